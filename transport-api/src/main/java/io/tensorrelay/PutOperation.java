@@ -1,0 +1,16 @@
+package io.tensorrelay;
+
+import reactor.core.publisher.Mono;
+
+/// A prepared put, which waits for its peer to fetch [#offer()].
+public interface PutOperation extends AutoCloseable {
+  Offer offer();
+
+  /// The put's one outcome, replayed to every subscriber. Subscribing and cancelling change
+  /// nothing.
+  Mono<Completion> completion();
+
+  /// Withdraws the offer if it is still open, which fails [#completion()]. Safe to repeat.
+  @Override
+  void close();
+}

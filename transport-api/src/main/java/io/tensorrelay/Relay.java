@@ -1,0 +1,137 @@
+package io.tensorrelay;
+
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Function;
+import org.reactivestreams.Publisher;
+import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
+/// One rank's links to its peers. Thread-safe.
+///
+/// As a [TensorSink] it is the default stream to its only destination. As a [TensorSource] it is
+/// the default streams of all its sources, merged fairly; that outlives the loss of a peer, and
+/// reports the loss once no source is left. A peer outside the topology, or an ambiguous one, is an
+/// [IllegalArgumentException], signalled if the method returns a publisher, a sink or a source.
+public interface Relay extends TensorSink, TensorSource, AutoCloseable {
+  static RelayBuilder builder() {
+    return new RelayBuilder();
+  }
+
+  int rank();
+
+  int worldSize();
+
+  String engineId();
+
+  /// Where [#allocate(DType, Shape)] puts tensors, and where tensors from a peer's GPU land.
+  Device device();
+
+  /// The ranks that this one sends to, in order.
+  List<Integer> destinations();
+
+  /// The ranks that this one receives from, in order.
+  List<Integer> sources();
+
+  /// The transport that carries tensors from `memory` to `peer`.
+  Transport transport(int peer, Device memory);
+
+  /// The default stream to one destination.
+  TensorSink to(int peer);
+
+  /// The default stream from one source.
+  TensorSource from(int peer);
+
+  default Mono<Completion> put(int peer, Tensor tensor) {
+    return to(peer).put(tensor);
+  }
+
+  default Flux<Tensor> receive(int peer) {
+    return from(peer).receive();
+  }
+
+  /// Takes uninitialised memory from the pool, on the host or on this relay's GPU. It moves in one
+  /// copy. The call never waits for memory to come back, but may take as long as growing the pool.
+  ///
+  /// @throws io.tensorrelay.error.RejectedException if there is no room
+  Tensor allocate(DType dtype, Shape shape, Device device);
+
+  default Tensor allocate(DType dtype, Shape shape) {
+    return allocate(dtype, shape, device());
+  }
+
+  /// As `allocate`, but grows the pool on another thread, and waits for room until the timeout.
+  Mono<Tensor> allocateAsync(DType dtype, Shape shape, Device device);
+
+  /// Wraps memory that was made elsewhere on this relay's GPU.
+  ///
+  /// @param onRelease runs once, on any thread, when the last handle and transfer have let go
+  Tensor wrap(long deviceAddress, DType dtype, Shape shape, Runnable onRelease);
+
+  /// On subscription, fetches an offer into the caller's tensors, which must have its dtypes and
+  /// shapes. They are borrowed. After a failure or a cancellation their contents are undefined, and
+  /// the device may write to them until [Tensor#released()].
+  Mono<Completion> get(Offer offer, List<Tensor> destinations, TransferOptions options);
+
+  default Mono<Completion> get(Offer offer, Tensor destination, TransferOptions options) {
+    return get(offer, List.of(destination), options);
+  }
+
+  default Mono<Completion> get(Offer offer, Tensor destination) {
+    return get(offer, destination, TransferOptions.DEFAULT);
+  }
+
+  /// Refuses an offer, so that its put fails with this reason. An offer that is gone is ignored.
+  void reject(Offer offer, String reason);
+
+  /// On subscription, borrows a tensor and makes an offer for the application to carry to `peer`.
+  /// It needs no demand, and holds no credit until it is fetched.
+  ///
+  /// @param requestId what [#cleanup] knows it by, or empty
+  /// @param options whose timeout is the offer's expiry
+  Mono<PutOperation> prepare(int peer, Tensor tensor, String requestId, TransferOptions options);
+
+  /// Prepares a put to the only destination, without a request id.
+  Mono<PutOperation> prepare(Tensor tensor);
+
+  /// Opens the stream with this name, or claims it if the peer has opened it. While it is open, the
+  /// name gives the same stream again. It fails if the peer does not take it up within the timeout.
+  /// Both directions work with any source or destination.
+  TensorStream stream(int peer, String name, Map<String, String> attributes);
+
+  default TensorStream stream(int peer, String name) {
+    return stream(peer, name, Map.of());
+  }
+
+  /// Gives `handler` each stream that a peer opens and nobody has claimed by name.
+  ///
+  /// The stream is closed when the handler's publisher completes, and failed when it fails. The
+  /// publisher is cancelled if the stream is cancelled or fails. While `maxStreams` handlers run,
+  /// more streams are refused. Disposing stops taking streams up; running handlers go on.
+  Disposable serve(Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams);
+
+  default Disposable serve(Function<? super TensorStream, ? extends Publisher<?>> handler) {
+    return serve(handler, Integer.MAX_VALUE);
+  }
+
+  /// Ends the streams of this name, and the prepared puts and gets of this request, with every peer
+  /// and with an error on both sides. An unknown id is harmless, and the id can be used again.
+  void cleanup(String requestId);
+
+  /// Emits what the relay holds when subscribed.
+  Mono<RelayStats> stats();
+
+  /// On subscription, refuses new work, lets transfers finish until `deadline`, fails the rest and
+  /// frees the relay. Cancelling does not stop it. Tensors stay valid until they are closed.
+  Mono<Void> closeGracefully(Duration deadline);
+
+  /// Closes with the builder's close timeout. It waits for that, except on a non-blocking thread.
+  @Override
+  void close();
+}

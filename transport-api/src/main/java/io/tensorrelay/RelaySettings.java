@@ -1,0 +1,56 @@
+package io.tensorrelay;
+
+import io.tensorrelay.spi.Backend;
+import io.tensorrelay.store.Store;
+import io.tensorrelay.tensor.Device;
+import java.net.InetSocketAddress;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
+import reactor.core.scheduler.Scheduler;
+
+/// A [RelayBuilder]'s settings, checked and with defaults filled in. This is for engines.
+public record RelaySettings(
+    Identity identity,
+    Meeting meeting,
+    Placement placement,
+    Flow flow,
+    Timing timing,
+    @Nullable Scheduler callbacks) {
+
+  /// Who this rank is. The two sets are both null if it takes whatever edges its peers declare.
+  public record Identity(
+      String name,
+      String engineId,
+      int rank,
+      int worldSize,
+      int localRank,
+      @Nullable Set<Integer> sendTo,
+      @Nullable Set<Integer> receiveFrom) {}
+
+  /// How ranks find each other: through `store` or at `address`. A world of one needs neither.
+  public record Meeting(
+      @Nullable Store store,
+      @Nullable InetSocketAddress address,
+      boolean hostsStore,
+      @Nullable String listenHost) {}
+
+  /// Where tensors are and how they move. A null is left for the engine to choose.
+  public record Placement(
+      String transport,
+      @Nullable Device device,
+      @Nullable Device landing,
+      Path sharedMemoryDirectory,
+      long poolCacheBytes,
+      @Nullable Backend backend,
+      Map<String, String> options) {}
+
+  /// How much may be under way.
+  public record Flow(
+      int credits, long bytesInFlight, long streamBudget, long totalBudget, int retryWindow) {}
+
+  /// How long things may take.
+  public record Timing(Duration operation, Duration connect, Duration close, Duration peer) {}
+}

@@ -1,0 +1,35 @@
+package io.tensorrelay.spi;
+
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.DeviceAccess;
+import java.util.Map;
+
+/// One GPU. Every method may be called from any platform thread.
+public interface Accelerator extends DeviceAccess {
+  Device device();
+
+  /// Allocates exportable memory, aligned to at least 256 bytes. May block.
+  ///
+  /// @return its address, or 0 if the device has no room
+  long allocate(long bytes);
+
+  /// Frees an allocation. Blocks until that cannot stall a [PairChannel] on this GPU.
+  void free(long address);
+
+  /// Checks that a caller's range lies within memory of this GPU.
+  ///
+  /// @throws IllegalArgumentException if it does not
+  void checkRange(long address, long bytes);
+
+  /// Page-locks host memory, so that copies to and from it do not block. May block.
+  void pin(long hostAddress, long bytes);
+
+  /// Undoes [#pin]. Blocks as [#free] does.
+  void unpin(long hostAddress);
+
+  /// A new queue that is independent of the caller's streams and of other queues. May block.
+  CopyQueue newCopyQueue();
+
+  /// One of the back end's [Backend#transports()]. Loads its library if need be, and may block.
+  DeviceTransport transport(String name, Map<String, String> options);
+}

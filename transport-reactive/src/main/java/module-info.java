@@ -1,0 +1,18 @@
+import org.jspecify.annotations.NullMarked;
+
+/// The relay engine, the `shm` and `tcp` back ends, the store, and safetensors files.
+@NullMarked
+module io.tensorrelay.reactive {
+  requires transitive io.tensorrelay.api;
+  requires io.netty.buffer;
+  requires io.netty.codec;
+  requires io.netty.common;
+  requires io.netty.handler;
+  requires io.netty.resolver;
+  requires io.netty.transport;
+  requires io.netty.transport.classes.epoll;
+  requires org.jctools.core;
+  requires org.slf4j;
+  requires reactor.netty.core;
+  requires tools.jackson.core;
+}
