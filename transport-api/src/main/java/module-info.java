@@ -14,4 +14,5 @@ module io.tensorrelay.api {
   exports io.tensorrelay.tensor;
 
   uses io.tensorrelay.RelayProvider;
+  uses io.tensorrelay.store.StoreProvider;
 }

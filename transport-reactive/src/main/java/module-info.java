@@ -15,4 +15,7 @@ module io.tensorrelay.reactive {
   requires org.slf4j;
   requires reactor.netty.core;
   requires tools.jackson.core;
+
+  provides io.tensorrelay.store.StoreProvider with
+      io.tensorrelay.reactive.store.TcpStoreProvider;
 }

@@ -1,0 +1,12 @@
+package io.tensorrelay.store;
+
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import reactor.core.publisher.Mono;
+
+/// Implements [Store#connect] and [StoreServer#listen]. Found through `ServiceLoader`.
+public interface StoreProvider {
+  Mono<Store> connect(InetSocketAddress address, Duration timeout);
+
+  Mono<StoreServer> listen(InetSocketAddress address);
+}

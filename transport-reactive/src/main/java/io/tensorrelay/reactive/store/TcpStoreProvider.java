@@ -1,0 +1,27 @@
+package io.tensorrelay.reactive.store;
+
+import io.tensorrelay.store.Store;
+import io.tensorrelay.store.StoreProvider;
+import io.tensorrelay.store.StoreServer;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import reactor.core.publisher.Mono;
+
+/// The store over TCP.
+public final class TcpStoreProvider implements StoreProvider {
+  /// For `ServiceLoader`.
+  public TcpStoreProvider() {}
+
+  @Override
+  public Mono<Store> connect(InetSocketAddress address, Duration timeout) {
+    if (!timeout.isPositive()) {
+      return Mono.error(new IllegalArgumentException("a timeout must be positive, not " + timeout));
+    }
+    return Connections.open(address, timeout).map(TcpStore::new);
+  }
+
+  @Override
+  public Mono<StoreServer> listen(InetSocketAddress address) {
+    return TcpStoreServer.listen(address);
+  }
+}
