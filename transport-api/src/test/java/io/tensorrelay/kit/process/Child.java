@@ -1,0 +1,129 @@
+package io.tensorrelay.kit.process;
+
+import java.io.IOException;
+import java.net.StandardProtocolFamily;
+import java.net.UnixDomainSocketAddress;
+import java.nio.channels.ServerSocketChannel;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.Map;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+
+/// One process of a [Cluster], as the test's process sees it.
+final class Child {
+  private static final int LOG_TAIL = 6000;
+
+  /// A note, and who sent it.
+  record Event(Child from, Note note) {}
+
+  private final int index;
+  private final Path folder;
+  private final Process process;
+  private final CompletableFuture<Line> line = new CompletableFuture<>();
+  private long logStart;
+
+  Child(int index, BlockingQueue<Event> events) throws IOException {
+    this.index = index;
+    this.folder = Files.createTempDirectory("relay-kit");
+    ServerSocketChannel server = ServerSocketChannel.open(StandardProtocolFamily.UNIX);
+    server.bind(UnixDomainSocketAddress.of(folder.resolve("line")));
+    this.process = command().start();
+    var _ =
+        process
+            .onExit()
+            .thenRun(() -> line.completeExceptionally(new IOException("the process has exited")));
+    Thread.ofPlatform().name("kit-child-" + index).daemon().start(() -> listen(server, events));
+  }
+
+  private ProcessBuilder command() {
+    ProcessBuilder command =
+        new ProcessBuilder(
+            Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+            "-ea",
+            "-Xmx512m",
+            "-XX:+UseSerialGC",
+            "-XX:TieredStopAtLevel=1",
+            "-XX:-UsePerfData",
+            "--enable-native-access=ALL-UNNAMED",
+            "-Dorg.slf4j.simpleLogger.defaultLogLevel="
+                + System.getProperty("tensorrelay.kit.log", "warn"),
+            "-cp",
+            System.getProperty("java.class.path"),
+            Player.class.getName(),
+            folder.resolve("line").toString());
+    // NCCL lets ranks share a GPU only if it takes them for different hosts.
+    command
+        .environment()
+        .putAll(
+            Map.of(
+                "NCCL_HOSTID", "kit-" + index,
+                "NCCL_SOCKET_IFNAME", "lo",
+                "NCCL_IB_DISABLE", "1",
+                "NCCL_RAS_ENABLE", "0"));
+    return command.redirectErrorStream(true).redirectOutput(folder.resolve("log").toFile());
+  }
+
+  private void listen(ServerSocketChannel server, BlockingQueue<Event> events) {
+    try {
+      try (server) {
+        line.complete(new Line(server.accept()));
+      }
+      while (true) {
+        events.add(new Event(this, line.join().receive()));
+      }
+    } catch (IOException | ClassNotFoundException e) {
+      events.add(new Event(this, new Note.Done("exited unexpectedly")));
+    }
+  }
+
+  int index() {
+    return index;
+  }
+
+  /// Forgets what the process has printed so far.
+  void markLog() throws IOException {
+    logStart = Files.size(folder.resolve("log"));
+  }
+
+  String log() throws IOException {
+    byte[] all = Files.readAllBytes(folder.resolve("log"));
+    int start = (int) Math.max(logStart, all.length - LOG_TAIL);
+    return new String(all, start, all.length - start, StandardCharsets.UTF_8);
+  }
+
+  void send(Note note) throws IOException, InterruptedException {
+    try {
+      line.get(30, TimeUnit.SECONDS).send(note);
+    } catch (ExecutionException | TimeoutException e) {
+      throw new IOException("process " + index + " did not start: " + log(), e);
+    }
+  }
+
+  void freeze() throws IOException, InterruptedException {
+    int status = new ProcessBuilder("sh", "-c", "kill -STOP " + process.pid()).start().waitFor();
+    if (status != 0) {
+      throw new IOException("could not stop process " + index);
+    }
+  }
+
+  void kill() {
+    process.destroyForcibly().onExit().orTimeout(30, TimeUnit.SECONDS).join();
+  }
+
+  /// Kills the process and removes its files.
+  void discard() throws IOException {
+    kill();
+    if (line.state() == Future.State.SUCCESS) {
+      line.resultNow().close();
+    }
+    Files.deleteIfExists(folder.resolve("line"));
+    Files.deleteIfExists(folder.resolve("log"));
+    Files.deleteIfExists(folder);
+  }
+}

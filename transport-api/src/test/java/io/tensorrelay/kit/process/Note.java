@@ -1,0 +1,21 @@
+package io.tensorrelay.kit.process;
+
+import java.io.Serializable;
+import java.time.Duration;
+
+/// What passes between a [Cluster] and its processes.
+sealed interface Note extends Serializable {
+  record Play(Role role, int index, int size, Duration patience) implements Note {}
+
+  /// A value that the cluster passes on to every member.
+  record Tell(String topic, String value) implements Note {}
+
+  /// Asks the cluster to send this process a signal, which ends its role.
+  record Signal(boolean fatal) implements Note {}
+
+  /// Asks a process to end its role with a failure that shows what its threads are doing.
+  record Dump() implements Note {}
+
+  /// The end of a role. `failure` is empty if it passed.
+  record Done(String failure) implements Note {}
+}
