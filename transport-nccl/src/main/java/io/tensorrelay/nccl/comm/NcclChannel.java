@@ -1,0 +1,165 @@
+package io.tensorrelay.nccl.comm;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.nccl.cuda.Gate;
+import io.tensorrelay.nccl.cuda.Gpu;
+import io.tensorrelay.nccl.cuda.TicketStream;
+import io.tensorrelay.nccl.ffi.Nccl;
+import io.tensorrelay.spi.PairChannel;
+import java.util.concurrent.atomic.AtomicBoolean;
+
+/// A blocking communicator of one or two ranks, with its stream.
+///
+/// A group is collected in Java and issued within [#end()], so NCCL's thread-local group is never
+/// left open.
+final class NcclChannel implements PairChannel, Gate.Launcher {
+  private final Nccl nccl;
+  private final Gpu gpu;
+  private final TicketStream stream;
+  private final long communicator;
+  private final int peer;
+  private final Group group = new Group();
+  private final AtomicBoolean ended = new AtomicBoolean();
+  private boolean begun;
+
+  /// Set while kernels may run that no ticket follows: in the warm-up, and after a failed launch.
+  private volatile boolean untracked = true;
+
+  NcclChannel(Nccl nccl, Gpu gpu, TicketStream stream, long communicator, int peer) {
+    this.nccl = nccl;
+    this.gpu = gpu;
+    this.stream = stream;
+    this.communicator = communicator;
+    this.peer = peer;
+  }
+
+  /// Exchanges `bytes` both ways during the warm-up, without taking the gate: a first launch waits
+  /// for the peer's, and ranks that held their gates meanwhile could wait in a circle.
+  void exchange(long source, long destination, long bytes) {
+    group.add(true, source, bytes);
+    group.add(false, destination, bytes);
+    stream.enter();
+    try {
+      launch();
+    } finally {
+      stream.leave();
+    }
+  }
+
+  boolean hasDrained() {
+    return gpu.context().call(() -> gpu.driver().isStreamIdle(stream.handle()));
+  }
+
+  void endWarmUp() {
+    untracked = false;
+  }
+
+  @Override
+  public boolean tryBegin() {
+    if (begun || ended.get()) {
+      throw new IllegalStateException(begun ? "a group is already open" : "the channel has ended");
+    }
+    begun = gpu.gate().tryEnter();
+    return begun;
+  }
+
+  @Override
+  public void send(long address, long bytes) {
+    checkBegun();
+    group.add(true, address, bytes);
+  }
+
+  @Override
+  public void receive(long address, long bytes) {
+    checkBegun();
+    group.add(false, address, bytes);
+  }
+
+  @Override
+  public long end() {
+    checkBegun();
+    try {
+      stream.enter();
+      try {
+        launch();
+        return stream.ticket();
+      } finally {
+        stream.leave();
+      }
+    } catch (NativeFailureException e) {
+      untracked = true;
+      throw e;
+    } finally {
+      begun = false;
+      group.clear();
+      gpu.gate().leave();
+    }
+  }
+
+  private void launch() {
+    group.check();
+    nccl.groupStart();
+    try {
+      for (int i = 0; i < group.size(); i++) {
+        if (group.isSend(i)) {
+          nccl.send(group.address(i), group.bytes(i), peer, communicator, stream.handle());
+        } else {
+          nccl.receive(group.address(i), group.bytes(i), peer, communicator, stream.handle());
+        }
+      }
+    } finally {
+      group.clear();
+      nccl.groupEnd();
+    }
+  }
+
+  private void checkBegun() {
+    if (!begun) {
+      throw new IllegalStateException("no group is open");
+    }
+  }
+
+  @Override
+  public long finished() {
+    return stream.finished();
+  }
+
+  @Override
+  public boolean isIdle() {
+    return !untracked && stream.finished() == stream.issued();
+  }
+
+  @Override
+  public void checkHealth() {
+    if (ended.get()) {
+      throw new IllegalStateException("the channel has ended");
+    }
+    nccl.checkCommunicator(communicator);
+    if (!begun && !isIdle()) {
+      stream.check();
+    }
+  }
+
+  @Override
+  public void close() {
+    endWith(() -> nccl.destroy(communicator));
+  }
+
+  @Override
+  public void abort() {
+    endWith(() -> nccl.abort(communicator));
+  }
+
+  /// Neither way of ending takes the gate, since both may wait for the peer.
+  private void endWith(Runnable call) {
+    if (!ended.compareAndSet(false, true)) {
+      return;
+    }
+    try {
+      gpu.context().run(call);
+      stream.close();
+    } finally {
+      gpu.gate().remove(this);
+    }
+  }
+}

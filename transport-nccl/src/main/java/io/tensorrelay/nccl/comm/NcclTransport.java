@@ -1,0 +1,67 @@
+package io.tensorrelay.nccl.comm;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.nccl.cuda.Gpu;
+import io.tensorrelay.nccl.cuda.TicketStream;
+import io.tensorrelay.nccl.ffi.Nccl;
+import io.tensorrelay.spi.PairChannel;
+import io.tensorrelay.spi.PairedTransport;
+
+/// The `nccl` transport: a communicator for each pair, so that one peer's trouble stays its own.
+public final class NcclTransport implements PairedTransport {
+  /// The kernels of all pairs must fit on the GPU at once, beside the application's.
+  private static final int MAX_CTAS = 8;
+
+  private final Nccl nccl;
+  private final Gpu gpu;
+  private final WarmUp warmUp;
+
+  public NcclTransport(Nccl nccl, Gpu gpu) {
+    this.nccl = nccl;
+    this.gpu = gpu;
+    this.warmUp = new WarmUp(gpu);
+  }
+
+  @Override
+  public String version() {
+    return "NCCL " + nccl.version();
+  }
+
+  @Override
+  public byte[] newId() {
+    return gpu.context().call(nccl::uniqueId);
+  }
+
+  @Override
+  public PairChannel connect(byte[] id, int rank, int size) {
+    if (size < 1 || size > 2 || rank < 0 || rank >= size) {
+      throw new IllegalArgumentException("a pair has no rank " + rank + " of " + size);
+    }
+    if (id.length != Nccl.ID_BYTES) {
+      throw new NativeFailureException(
+          "an NCCL id has " + Nccl.ID_BYTES + " bytes, not " + id.length);
+    }
+    int peer = size - 1 - rank;
+    NcclChannel channel = join(id, rank, size, peer);
+    gpu.gate().add(channel);
+    try {
+      warmUp.run(channel, rank, peer);
+    } catch (RuntimeException e) {
+      Thread.ofPlatform().name("tensor-relay-nccl-abort").daemon().start(channel::abort);
+      throw e;
+    }
+    channel.endWarmUp();
+    return channel;
+  }
+
+  private NcclChannel join(byte[] id, int rank, int size, int peer) {
+    TicketStream stream = gpu.newStream();
+    try {
+      long communicator = gpu.context().call(() -> nccl.init(id, rank, size, MAX_CTAS));
+      return new NcclChannel(nccl, gpu, stream, communicator, peer);
+    } catch (RuntimeException e) {
+      stream.close();
+      throw e;
+    }
+  }
+}

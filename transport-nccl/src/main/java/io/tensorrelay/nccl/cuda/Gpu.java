@@ -1,0 +1,134 @@
+package io.tensorrelay.nccl.cuda;
+
+import io.tensorrelay.nccl.ffi.Driver;
+import io.tensorrelay.nccl.ffi.Driver.Attribute;
+import io.tensorrelay.spi.CopyQueue;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.DeviceAccess;
+import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.tensor.Fence;
+import java.lang.foreign.MemorySegment;
+
+/// One GPU's memory, streams and fences. There is one for each GPU in a process. Thread-safe.
+public final class Gpu implements DeviceAccess {
+  /// The driver packs smaller allocations into one page, all of which an IPC handle would expose.
+  private static final long PAGE_BYTES = 2 << 20;
+
+  private static final int DEVICE_MEMORY = 2;
+
+  private final Driver driver;
+  private final Device device;
+  private final PrimaryContext context;
+  private final TicketSlots slots;
+  private final HostCopier copier;
+  private final Gate gate = new Gate();
+
+  public Gpu(Driver driver, int ordinal) {
+    this.driver = driver;
+    this.device = Device.cuda(ordinal);
+    this.context = new PrimaryContext(driver, ordinal);
+    this.slots = new TicketSlots(driver);
+    this.copier = new HostCopier(driver, context);
+  }
+
+  public Driver driver() {
+    return driver;
+  }
+
+  public Device device() {
+    return device;
+  }
+
+  public PrimaryContext context() {
+    return context;
+  }
+
+  public Gate gate() {
+    return gate;
+  }
+
+  /// The address of a new [Allocation], or 0 if there is no room.
+  public long allocate(long bytes) {
+    if (bytes < 0) {
+      throw new IllegalArgumentException("cannot allocate " + bytes + " bytes");
+    }
+    if (bytes > Long.MAX_VALUE - PAGE_BYTES) {
+      return 0;
+    }
+    long rounded = Math.max(1, Math.ceilDiv(bytes, PAGE_BYTES)) * PAGE_BYTES;
+    long address = context.call(() -> driver.allocate(rounded));
+    if (address != 0) {
+      Allocation.register(address, bytes, () -> whenIdle(() -> driver.free(address)));
+    }
+    return address;
+  }
+
+  /// Frees an allocation, once no kernel on this GPU waits for a peer.
+  public void free(long address) {
+    Allocation.disown(address);
+  }
+
+  /// Runs driver calls that wait for the whole GPU. See [Gate].
+  public void whenIdle(Runnable calls) {
+    gate.whenIdle(() -> context.run(calls));
+  }
+
+  /// Throws an [IllegalArgumentException] unless the range lies in one allocation on this GPU.
+  public void checkRange(long address, long bytes) {
+    String fault = bytes == 0 ? "" : context.call(() -> faultOf(address, bytes));
+    if (!fault.isEmpty()) {
+      throw new IllegalArgumentException(
+          bytes
+              + " bytes at 0x"
+              + Long.toHexString(address)
+              + " are not memory of "
+              + device
+              + ": "
+              + fault);
+    }
+  }
+
+  private String faultOf(long address, long bytes) {
+    if (driver.attribute(Attribute.MEMORY_TYPE, address) != DEVICE_MEMORY) {
+      return "that is not a device address";
+    }
+    long ordinal = driver.attribute(Attribute.DEVICE_ORDINAL, address);
+    if (ordinal != device.index()) {
+      return "the address is on cuda:" + ordinal;
+    }
+    long room =
+        driver.attribute(Attribute.RANGE_START, address)
+            + driver.attribute(Attribute.RANGE_SIZE, address)
+            - address;
+    if (bytes < 0 || bytes > room) {
+      return "its allocation ends after " + room + " bytes";
+    }
+    // A reserved range of virtual memory may be mapped only in part.
+    return driver.attribute(Attribute.MEMORY_TYPE, address + bytes - 1) == DEVICE_MEMORY
+        ? ""
+        : "the end is not mapped";
+  }
+
+  public TicketStream newStream() {
+    return context.call(() -> new TicketStream(driver, context, slots));
+  }
+
+  public CopyQueue newCopyQueue() {
+    return new StreamCopyQueue(driver, newStream());
+  }
+
+  @Override
+  public void write(long address, MemorySegment source) {
+    copier.write(address, source);
+  }
+
+  @Override
+  public void read(long address, MemorySegment destination) {
+    copier.read(address, destination);
+  }
+
+  @Override
+  public Fence fence(DeviceOrder order) {
+    return EventFence.capture(driver, context, order);
+  }
+}

@@ -1,0 +1,48 @@
+package io.tensorrelay.nccl.provider;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.nccl.cuda.Gpu;
+import io.tensorrelay.nccl.ffi.Driver;
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.Backend;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+
+/// NVIDIA GPUs, with the `cuda-ipc` and `nccl` transports.
+public final class CudaBackend implements Backend {
+  /// Static because each `ServiceLoader` makes its own back end, and a GPU must have one gate.
+  private static final Map<Integer, Accelerator> OPENED = new ConcurrentHashMap<>();
+
+  /// Loads nothing.
+  public CudaBackend() {}
+
+  @Override
+  public List<String> transports() {
+    return List.of(CudaAccelerator.IPC, CudaAccelerator.NCCL);
+  }
+
+  @Override
+  public int deviceCount(Map<String, String> options) {
+    int count = Driver.load(options).deviceCount();
+    if (count == 0) {
+      throw new NativeFailureException("no usable GPU: the CUDA driver reports none");
+    }
+    return count;
+  }
+
+  @Override
+  public Accelerator open(int index, Map<String, String> options) {
+    int count = deviceCount(options);
+    if (index < 0 || index >= count) {
+      throw new NativeFailureException(
+          "there is no cuda:"
+              + index
+              + ": this process sees "
+              + count
+              + (count == 1 ? " GPU" : " GPUs"));
+    }
+    Driver driver = Driver.load(options);
+    return OPENED.computeIfAbsent(index, _ -> new CudaAccelerator(new Gpu(driver, index)));
+  }
+}

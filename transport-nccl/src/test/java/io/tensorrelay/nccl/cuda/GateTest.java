@@ -1,0 +1,84 @@
+package io.tensorrelay.nccl.cuda;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.kit.process.Wait;
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.junit.jupiter.api.Test;
+
+class GateTest {
+  private final Gate gate = new Gate();
+
+  @Test
+  void aWaitingFreeLetsLaunchesThroughAndRunsOnceAllAreIdle() {
+    AtomicBoolean idle = new AtomicBoolean();
+    AtomicInteger looks = new AtomicInteger();
+    gate.add(() -> true);
+    gate.add(() -> looks.incrementAndGet() > 0 && idle.get());
+
+    CompletableFuture<Void> free = CompletableFuture.runAsync(() -> gate.whenIdle(() -> {}));
+    Wait.until(
+        "the free has looked ten times",
+        () -> {
+          if (!gate.tryEnter()) {
+            throw new IllegalStateException("a waiting free kept a launch out");
+          }
+          gate.leave();
+          return looks.get() > 10;
+        });
+    assertThat(free).isNotDone();
+
+    idle.set(true);
+    assertThat(free).succeedsWithin(Duration.ofSeconds(20));
+  }
+
+  @Test
+  void aRunningFreeKeepsLaunchesOut() {
+    AtomicBoolean entered = new AtomicBoolean(true);
+
+    gate.whenIdle(() -> entered.set(gate.tryEnter()));
+
+    assertThat(entered).isFalse();
+    assertThat(gate.tryEnter()).isTrue();
+  }
+
+  @Test
+  void aFreeLooksAgainAfterALaunchThatWasUnderWay() {
+    AtomicBoolean idle = new AtomicBoolean(true);
+    AtomicInteger looks = new AtomicInteger();
+    Gate.Launcher launcher =
+        () -> {
+          boolean answer = idle.get();
+          looks.incrementAndGet();
+          return answer;
+        };
+    gate.add(launcher);
+    assertThat(gate.tryEnter()).isTrue();
+    CompletableFuture<Void> free = CompletableFuture.runAsync(() -> gate.whenIdle(() -> {}));
+    Wait.until("the free has seen an idle GPU", () -> looks.get() > 0);
+
+    idle.set(false);
+    gate.leave();
+
+    Wait.until("the free has gone back to waiting", () -> looks.get() > 3);
+    assertThat(free).isNotDone();
+    gate.remove(launcher);
+    assertThat(free).succeedsWithin(Duration.ofSeconds(20));
+  }
+
+  @Test
+  void aFailedFreeOpensTheGate() {
+    assertThatThrownBy(() ->
+            gate.whenIdle(() -> {
+              throw new NativeFailureException("cuMemFree");
+            }))
+        .isInstanceOf(NativeFailureException.class);
+
+    assertThat(gate.tryEnter()).isTrue();
+  }
+}
