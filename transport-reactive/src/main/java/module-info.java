@@ -16,6 +16,8 @@ module io.tensorrelay.reactive {
   requires reactor.netty.core;
   requires tools.jackson.core;
 
+  exports io.tensorrelay.reactive.safetensors;
+
   provides io.tensorrelay.store.StoreProvider with
       io.tensorrelay.reactive.store.TcpStoreProvider;
 }

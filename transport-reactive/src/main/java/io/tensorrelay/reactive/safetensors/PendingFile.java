@@ -1,0 +1,127 @@
+package io.tensorrelay.reactive.safetensors;
+
+import static java.util.Objects.requireNonNull;
+
+import java.io.IOException;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
+import java.nio.file.StandardOpenOption;
+import java.util.UUID;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/// A file that takes the place of its target only when it is published.
+///
+/// Where it can, it has no name until then, so that not even SIGKILL leaves it behind. Elsewhere it
+/// is a hidden file, which a shutdown hook removes.
+final class PendingFile implements AutoCloseable {
+  private static final Logger LOG = LoggerFactory.getLogger(PendingFile.class);
+
+  private final Path target;
+  private final Path temporary;
+  private final Thread hook = new Thread(this::close, "tensor-relay-cleanup");
+  private @Nullable UnnamedFile unnamed;
+  private @Nullable FileChannel channel;
+
+  private PendingFile(Path target) {
+    this.target = target;
+    this.temporary = target.resolveSibling(".tensor-relay-" + UUID.randomUUID() + ".part");
+  }
+
+  static PendingFile create(Path path) throws IOException {
+    return create(path, true);
+  }
+
+  static PendingFile create(Path path, boolean tryUnnamed) throws IOException {
+    PendingFile file = new PendingFile(target(path));
+    try {
+      file.open(tryUnnamed);
+      return file;
+    } catch (IOException | RuntimeException e) {
+      file.close();
+      throw e;
+    }
+  }
+
+  private static Path target(Path path) throws IOException {
+    try {
+      // A rename would replace a device or a link, not write to it.
+      Path real = path.toRealPath();
+      if (!Files.isRegularFile(real)) {
+        throw new IOException(Files.isDirectory(real) ? "it is a folder" : "not a regular file");
+      }
+      return real;
+    } catch (NoSuchFileException e) {
+      if (Files.isSymbolicLink(path)) {
+        throw new IOException("a link that leads to no file", e);
+      }
+      return path.toAbsolutePath();
+    }
+  }
+
+  private synchronized void open(boolean tryUnnamed) throws IOException {
+    Runtime.getRuntime().addShutdownHook(hook);
+    unnamed = tryUnnamed ? UnnamedFile.in(folder()) : null;
+    channel =
+        unnamed != null
+            ? FileChannel.open(unnamed.path(), StandardOpenOption.WRITE)
+            : FileChannel.open(temporary, StandardOpenOption.WRITE, StandardOpenOption.CREATE_NEW);
+    if (Files.exists(target)
+        && target.getFileSystem().supportedFileAttributeViews().contains("posix")) {
+      Files.setPosixFilePermissions(
+          unnamed != null ? unnamed.path() : temporary, Files.getPosixFilePermissions(target));
+    }
+  }
+
+  private Path folder() {
+    return requireNonNull(target.getParent());
+  }
+
+  synchronized FileChannel channel() throws ClosedChannelException {
+    if (channel == null) {
+      throw new ClosedChannelException();
+    }
+    return channel;
+  }
+
+  void publish() throws IOException {
+    channel().force(true);
+    synchronized (this) {
+      channel().close();
+      if (unnamed != null) {
+        unnamed.link(temporary);
+      }
+      Files.move(temporary, target, StandardCopyOption.ATOMIC_MOVE);
+      close();
+    }
+    try (FileChannel folder = FileChannel.open(folder())) {
+      folder.force(true);
+    } catch (IOException e) {
+      LOG.debug("{} is in place, but its folder cannot be forced to disk", target, e);
+    }
+  }
+
+  @Override
+  public synchronized void close() {
+    try (FileChannel _ = channel;
+        UnnamedFile _ = unnamed) {
+      if (channel != null) {
+        Files.deleteIfExists(temporary);
+      }
+    } catch (IOException e) {
+      LOG.warn("Could not remove {}: {}", temporary, e.toString());
+    }
+    channel = null;
+    unnamed = null;
+    try {
+      Runtime.getRuntime().removeShutdownHook(hook);
+    } catch (IllegalStateException _) {
+      // The hooks are running, and this may be one.
+    }
+  }
+}

@@ -1,0 +1,105 @@
+package io.tensorrelay.reactive.safetensors;
+
+import static io.tensorrelay.reactive.safetensors.SafetensorsException.quote;
+
+import io.tensorrelay.tensor.Tensor;
+import java.lang.foreign.MemorySegment;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+
+/// Reads a model's tensors straight into the caller's memory. Thread-safe.
+///
+/// A problem with the files is a [SafetensorsException].
+public final class SafetensorsReader implements AutoCloseable {
+  private final List<Shard> shards;
+  private final Map<String, Place> places = new LinkedHashMap<>();
+  private final Manifest manifest;
+
+  private record Place(Shard shard, Header.Entry entry) {}
+
+  private SafetensorsReader(ModelFiles files, List<Shard> shards) {
+    this.shards = shards;
+    Map<String, String> metadata = null;
+    for (Shard shard : shards) {
+      shard.header().entries().forEach(entry -> add(files, new Place(shard, entry)));
+      Map<String, String> more = shard.header().metadata();
+      if (more != null) {
+        metadata = metadata == null ? new LinkedHashMap<>() : metadata;
+        more.forEach(metadata::putIfAbsent);
+      }
+    }
+    files
+        .weightMap()
+        .forEach((name, shard) -> {
+          if (!places.containsKey(name)) {
+            throw new SafetensorsException(
+                shard, "it lacks tensor " + quote(name) + ", which " + files.source() + " lists");
+          }
+        });
+    this.manifest =
+        new Manifest(places.values().stream().map(place -> place.entry.spec()).toList(), metadata);
+  }
+
+  /// Opens a safetensors file, a sharded model's index, or a folder that holds either, and checks
+  /// every header against its file.
+  public static SafetensorsReader open(Path model) {
+    ModelFiles files = ModelFiles.find(model);
+    List<Shard> shards = new ArrayList<>();
+    try {
+      files.shards().forEach(shard -> shards.add(Shard.open(shard)));
+      return new SafetensorsReader(files, shards);
+    } catch (RuntimeException e) {
+      shards.forEach(Shard::close);
+      throw e;
+    }
+  }
+
+  private void add(ModelFiles files, Place place) {
+    String name = place.entry.spec().name();
+    Path listed = files.weightMap().get(name);
+    if (listed != null && !listed.equals(place.shard.path())) {
+      return;
+    }
+    Place other = places.put(name, place);
+    if (other != null) {
+      throw new SafetensorsException(
+          place.shard.path(), "tensor " + quote(name) + " is also in " + other.shard.path());
+    }
+  }
+
+  /// The tensors in the order of their data, and the metadata of all shards. Where shards disagree
+  /// on a key, the first wins.
+  public Manifest manifest() {
+    return manifest;
+  }
+
+  /// Fills `into`, which is native memory or a byte array, with a tensor's bytes from `offset` on.
+  public void read(String name, long offset, MemorySegment into) {
+    Place place = place(name, offset, into.byteSize());
+    place.shard.read(place.entry.begin() + offset, into);
+  }
+
+  /// Fills `into`, on the host or a GPU, with a tensor's bytes from `offset` on.
+  public void read(String name, long offset, Tensor into) {
+    Place place = place(name, offset, into.byteSize());
+    Staging.fill(into, (at, bytes) -> place.shard.read(place.entry.begin() + offset + at, bytes));
+  }
+
+  private Place place(String name, long offset, long bytes) {
+    Place place = places.get(name);
+    if (place == null) {
+      throw new IllegalArgumentException("the model has no tensor " + quote(name));
+    }
+    Objects.checkFromIndexSize(offset, bytes, place.entry.spec().byteSize());
+    return place;
+  }
+
+  @Override
+  public void close() {
+    shards.forEach(Shard::close);
+  }
+}
