@@ -1,0 +1,10 @@
+package io.tensorrelay.samples.cli;
+
+/// What the user named cannot be used, and no connection was tried.
+final class BadInputException extends RuntimeException {
+  private static final long serialVersionUID = 1L;
+
+  BadInputException(RuntimeException cause) {
+    super(cause.getMessage(), cause);
+  }
+}

@@ -1,0 +1,101 @@
+package io.tensorrelay.samples.cli;
+
+import io.tensorrelay.tensor.Device;
+import java.io.PrintWriter;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.Objects;
+import org.slf4j.LoggerFactory;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.ExitCode;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.ParameterException;
+import picocli.CommandLine.ScopeType;
+import picocli.CommandLine.UnmatchedArgumentException;
+import reactor.core.publisher.Hooks;
+
+/// Parses the command line, and turns each failure into one line and an exit code.
+@Command(
+    name = "tensor-relay",
+    description = "Moves tensors between processes.",
+    subcommands = {
+      DemoCommand.class,
+      SendCommand.class,
+      ReceiveCommand.class,
+      StoreCommand.class,
+      DemoRank.class
+    },
+    footer = {
+      "  bench    Measures latency and throughput: see 'tensor-relay bench --help'.",
+      "",
+      "Exit codes: 0 for success, 1 for a failed transfer, 2 for bad usage or input."
+    })
+public final class Main {
+  private static final String LOG_LEVEL = "org.slf4j.simpleLogger.defaultLogLevel";
+
+  @Option(
+      names = {"-h", "--help"},
+      usageHelp = true,
+      scope = ScopeType.INHERIT,
+      description = "Shows this help.")
+  boolean help;
+
+  @Option(
+      names = {"-v", "--verbose"},
+      scope = ScopeType.INHERIT,
+      description = "Logs what the relay does, and shows stack traces.")
+  boolean verbose;
+
+  private Main() {}
+
+  public static void main(String[] args) {
+    Main main = new Main();
+    System.exit(
+        new CommandLine(main)
+            .setExpandAtFiles(false)
+            .registerConverter(Device.class, Arguments.converter(Device::parse))
+            .registerConverter(Duration.class, Arguments.converter(Arguments::duration))
+            .registerConverter(InetSocketAddress.class, Arguments.converter(Arguments::address))
+            .setParameterExceptionHandler((error, _) -> misused(error))
+            .setExecutionExceptionHandler(
+                (error, command, _) -> main.failed(error, command.getErr()))
+            .setExecutionStrategy(parsed -> {
+              main.setUpLogging();
+              return new CommandLine.RunLast().execute(parsed);
+            })
+            .execute(args));
+  }
+
+  private void setUpLogging() {
+    System.getProperties().putIfAbsent(LOG_LEVEL, verbose ? "info" : "warn");
+    // A cancelled read or write fails too, after the failure that is reported.
+    Hooks.onErrorDropped(error -> LoggerFactory.getLogger(Main.class).info("Also failed", error));
+  }
+
+  private static int misused(ParameterException error) {
+    CommandLine command = error.getCommandLine();
+    PrintWriter err = command.getErr();
+    report(err, error);
+    if (command.getParent() == null && !UnmatchedArgumentException.printSuggestions(error, err)) {
+      command.usage(err);
+    } else {
+      err.println("Try '" + command.getCommandSpec().qualifiedName() + " --help'.");
+    }
+    return ExitCode.USAGE;
+  }
+
+  private int failed(Exception error, PrintWriter err) {
+    report(err, error);
+    if (verbose) {
+      error.printStackTrace(err);
+    }
+    return error instanceof BadInputException ? ExitCode.USAGE : ExitCode.SOFTWARE;
+  }
+
+  private static void report(PrintWriter err, Exception error) {
+    String message = Objects.requireNonNullElse(error.getMessage(), error.toString());
+    // Part of it may be a peer's text.
+    err.println("tensor-relay: " + message.replaceAll("\\p{Cc}+", " "));
+  }
+}
