@@ -51,6 +51,11 @@ public final class UserCuda implements AutoCloseable {
     }
   }
 
+  public int deviceCount() {
+    call("cuDeviceGetCount", out.address());
+    return out.get(ValueLayout.JAVA_INT, 0);
+  }
+
   /// The application's stream.
   public long stream() {
     return stream;

@@ -1,5 +1,7 @@
 package io.tensorrelay.kit.process;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import java.io.IOException;
 import java.net.StandardProtocolFamily;
 import java.net.UnixDomainSocketAddress;
@@ -105,10 +107,20 @@ final class Child {
     }
   }
 
-  void freeze() throws IOException, InterruptedException {
-    int status = new ProcessBuilder("sh", "-c", "kill -STOP " + process.pid()).start().waitFor();
-    if (status != 0) {
-      throw new IOException("could not stop process " + index);
+  void pause() throws IOException, InterruptedException {
+    signal("STOP");
+    Path status = Path.of("/proc", String.valueOf(process.pid()), "status");
+    Wait.untilAsserted(() -> assertThat(status).content().contains("(stopped)"));
+  }
+
+  void resume() throws IOException, InterruptedException {
+    signal("CONT");
+  }
+
+  private void signal(String name) throws IOException, InterruptedException {
+    if (new ProcessBuilder("sh", "-c", "kill -" + name + " " + process.pid()).start().waitFor()
+        != 0) {
+      throw new IOException("could not signal process " + index);
     }
   }
 

@@ -62,7 +62,7 @@ public final class Cluster implements AutoCloseable {
     private final List<Role> roles;
     private final List<Child> cast = new ArrayList<>();
     private final Set<Child> playing = new HashSet<>();
-    private final List<Child> signalled = new ArrayList<>();
+    private final List<Child> killed = new ArrayList<>();
     private final StringBuilder failures = new StringBuilder();
 
     Run(Duration patience, List<Role> roles) {
@@ -82,7 +82,7 @@ public final class Cluster implements AutoCloseable {
       if (!failures.isEmpty()) {
         throw new AssertionError(failures + logs());
       }
-      signalled.forEach(Cluster.this::discard);
+      killed.forEach(Cluster.this::discard);
     }
 
     private void start() throws IOException, InterruptedException {
@@ -116,15 +116,9 @@ public final class Cluster implements AutoCloseable {
     private void handle(Child from, Note note) throws IOException, InterruptedException {
       switch (note) {
         case Note.Tell tell -> broadcast(tell);
-        case Note.Signal(boolean fatal) -> {
-          playing.remove(from);
-          signalled.add(from);
-          if (fatal) {
-            from.kill();
-          } else {
-            from.freeze();
-          }
-          broadcast(new Note.Tell(Member.gone(from.index()), ""));
+        case Note.Signal signal -> {
+          deliver(signal.kind(), cast.get(signal.target()));
+          broadcast(new Note.Tell(signal.receipt(), ""));
         }
         case Note.Done(String failure) -> {
           playing.remove(from);
@@ -133,6 +127,20 @@ public final class Cluster implements AutoCloseable {
           }
         }
         default -> throw new IllegalStateException("unexpected " + note);
+      }
+    }
+
+    private void deliver(Note.Signal.Kind kind, Child target)
+        throws IOException, InterruptedException {
+      switch (kind) {
+        case STOP -> target.pause();
+        case CONT -> target.resume();
+        case KILL -> {
+          playing.remove(target);
+          killed.add(target);
+          target.kill();
+          broadcast(new Note.Tell(Member.gone(target.index()), ""));
+        }
       }
     }
 

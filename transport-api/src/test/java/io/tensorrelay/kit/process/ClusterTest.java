@@ -41,15 +41,21 @@ class ClusterTest {
   }
 
   @Test
-  void aCrashIsRealAndTheOthersGoOn() {
+  void aPausedProcessGoesOnAndAKilledOneIsGone() {
     CLUSTER.run(
         survivor -> {
+          long pid = Long.parseLong(survivor.await("pid"));
+          survivor.pause(1);
+          survivor.resume(1);
           survivor.meet();
-          assertThat(ProcessHandle.of(Long.parseLong(survivor.await("pid")))).isEmpty();
+          survivor.kill(1);
+          survivor.meet();
+          assertThat(ProcessHandle.of(pid)).isEmpty();
         },
         victim -> {
           victim.tell("pid", String.valueOf(ProcessHandle.current().pid()));
-          victim.crash();
+          victim.meet();
+          victim.await("nothing");
         });
   }
 }

@@ -16,6 +16,7 @@ public final class Member {
   private final Note.Play play;
   private final Map<String, CompletableFuture<String>> topics = new ConcurrentHashMap<>();
   private int meetings;
+  private int signals;
 
   Member(Line line, Note.Play play) {
     this.line = line;
@@ -49,7 +50,7 @@ public final class Member {
     }
   }
 
-  /// Waits until every other member has come as far, or has crashed or frozen.
+  /// Waits until every other member has come as far, or has been killed.
   public void meet() {
     String meeting = "meeting " + ++meetings + " of ";
     tell(meeting + index(), "");
@@ -60,24 +61,29 @@ public final class Member {
     }
   }
 
-  /// Has this process killed, with no chance to clean up. Does not return.
-  public void crash() {
-    suffer(true);
+  /// Kills another member's process, which gets no chance to clean up. Its role counts as passed.
+  public void kill(int other) {
+    signal(other, Note.Signal.Kind.KILL);
   }
 
-  /// Has this process stopped until the run is over, with its sockets open. Does not return.
-  public void freeze() {
-    suffer(false);
+  /// Stops another member's process where it is, with its sockets open.
+  public void pause(int other) {
+    signal(other, Note.Signal.Kind.STOP);
   }
 
-  /// The topic that is told once a member has crashed or frozen.
-  public static String gone(int index) {
+  public void resume(int other) {
+    signal(other, Note.Signal.Kind.CONT);
+  }
+
+  private void signal(int other, Note.Signal.Kind kind) {
+    String receipt = "signal " + ++signals + " of " + index();
+    send(new Note.Signal(other, kind, receipt));
+    await(receipt);
+  }
+
+  /// The topic that is told once a member has been killed.
+  static String gone(int index) {
     return "gone " + index;
-  }
-
-  private void suffer(boolean fatal) {
-    send(new Note.Signal(fatal));
-    await("the end of this process");
   }
 
   CompletableFuture<String> topic(String name) {

@@ -10,8 +10,14 @@ sealed interface Note extends Serializable {
   /// A value that the cluster passes on to every member.
   record Tell(String topic, String value) implements Note {}
 
-  /// Asks the cluster to send this process a signal, which ends its role.
-  record Signal(boolean fatal) implements Note {}
+  /// Asks the cluster to signal a member, and to tell `receipt` once that has taken effect.
+  record Signal(int target, Kind kind, String receipt) implements Note {
+    enum Kind {
+      KILL,
+      STOP,
+      CONT
+    }
+  }
 
   /// Asks a process to end its role with a failure that shows what its threads are doing.
   record Dump() implements Note {}
