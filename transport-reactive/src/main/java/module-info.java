@@ -17,7 +17,12 @@ module io.tensorrelay.reactive {
   requires tools.jackson.core;
 
   exports io.tensorrelay.reactive.safetensors;
+  exports io.tensorrelay.reactive.testing;
 
+  uses io.tensorrelay.spi.Backend;
+
+  provides io.tensorrelay.RelayProvider with
+      io.tensorrelay.reactive.join.ReactiveRelayProvider;
   provides io.tensorrelay.store.StoreProvider with
       io.tensorrelay.reactive.store.TcpStoreProvider;
 }

@@ -1,0 +1,28 @@
+package io.tensorrelay.reactive.join;
+
+import io.tensorrelay.Offer;
+import io.tensorrelay.Relay;
+import io.tensorrelay.RelayProvider;
+import io.tensorrelay.RelaySettings;
+import io.tensorrelay.reactive.relay.OfferJson;
+import reactor.core.publisher.Mono;
+
+/// Gives the API its engine.
+public final class ReactiveRelayProvider implements RelayProvider {
+  public ReactiveRelayProvider() {}
+
+  @Override
+  public Mono<Relay> connect(RelaySettings settings) {
+    return Connector.connect(settings);
+  }
+
+  @Override
+  public String writeOffer(Offer offer) {
+    return OfferJson.write(offer);
+  }
+
+  @Override
+  public Offer readOffer(String json) {
+    return OfferJson.read(json);
+  }
+}

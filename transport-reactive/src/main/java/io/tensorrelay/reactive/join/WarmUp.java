@@ -1,0 +1,76 @@
+package io.tensorrelay.reactive.join;
+
+import io.tensorrelay.Relay;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.TransferOptions;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.link.Link;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.memory.Memories;
+import io.tensorrelay.reactive.transfer.Peer;
+import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CopyOnWriteArrayList;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
+/// Sends a tensor of each kind of memory both ways over a new link, and checks every byte. Blocks.
+final class WarmUp {
+  private static final String STREAM = "\0warm-up";
+  // Too large to ride in an offer, so that it takes the transport's own path.
+  private static final int BYTES = 2 * Limits.INLINE_BYTES;
+
+  private WarmUp() {}
+
+  static void run(Relay relay, Link link, Attempt attempt) {
+    Peer peer = link.wiring().peer();
+    Memories memories = link.wiring().host().memories();
+    List<Tensor> received = new CopyOnWriteArrayList<>();
+    List<Tensor> sent = new ArrayList<>();
+    try (TensorStream stream =
+        link.streams().open(STREAM, Map.of(), Timer.nanos(attempt.timeout()))) {
+      for (Device device :
+          memories.hasGpu()
+              ? List.of(Device.cpu(), memories.gpu().device())
+              : List.of(Device.cpu())) {
+        sent.add(relay.allocate(DType.UINT8, Shape.of(BYTES), device));
+        sent.getLast().copyFrom(pattern(peer, relay.rank(), sent.size()));
+      }
+      Mono<Void> exchange =
+          Mono.when(
+              stream.send(Flux.fromIterable(sent), TransferOptions.within(attempt.timeout())),
+              stream.receive().doOnNext(received::add));
+      var _ =
+          attempt.await(
+              exchange.thenReturn(true), () -> peer.label() + " has not finished the warm-up");
+      for (int i = 0; i < received.size(); i++) {
+        if (!Arrays.equals(received.get(i).toByteArray(), pattern(peer, peer.rank(), i + 1))) {
+          throw new NativeFailureException(
+              "the warm-up from "
+                  + peer.label()
+                  + " to rank "
+                  + relay.rank()
+                  + " arrived with wrong bytes");
+        }
+      }
+    } finally {
+      sent.forEach(Tensor::close);
+      received.forEach(Tensor::close);
+    }
+  }
+
+  private static byte[] pattern(Peer link, int sender, int index) {
+    byte[] bytes = new byte[BYTES];
+    for (int i = 0; i < BYTES; i++) {
+      bytes[i] = (byte) ((link.epoch() + 7L * sender + 13L * index + i) % 251);
+    }
+    return bytes;
+  }
+}

@@ -1,0 +1,392 @@
+package io.tensorrelay.reactive.link;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.reactive.loop.Poller;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.memory.Slab;
+import io.tensorrelay.reactive.route.Route;
+import io.tensorrelay.reactive.shm.Lane;
+import io.tensorrelay.reactive.stream.Server;
+import io.tensorrelay.reactive.stream.StreamTable;
+import io.tensorrelay.reactive.transfer.Inbox;
+import io.tensorrelay.reactive.transfer.Receiver;
+import io.tensorrelay.reactive.transfer.Sender;
+import io.tensorrelay.reactive.transfer.Wiring;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.wire.FrameDecoder;
+import io.tensorrelay.reactive.wire.FrameReader;
+import io.tensorrelay.reactive.wire.FrameType;
+import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.wire.Pipe;
+import io.tensorrelay.reactive.wire.ProtocolException;
+import io.tensorrelay.reactive.wire.Reason;
+import java.util.Objects;
+import java.util.function.LongFunction;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+
+/// Everything between this rank and one peer, as one of the loop's pollers.
+///
+/// A link goes down once, and fails its operations at that moment. Its memory is freed later. Each
+/// side ends its output only after it has unmapped the other's slabs, so the end of input says that
+/// the peer has let go or exited. Silence says nothing.
+public final class Link implements Poller {
+  private static final Logger LOG = LoggerFactory.getLogger(Link.class);
+  private static final int HEARTBEATS = 5;
+  private static final int PING_BYTES = Integer.BYTES + 1;
+  private static final int MAX_BACKLOG_BYTES = 256 << 20;
+
+  /// Why a side says BYE, in the order of the wire codes.
+  private enum Farewell {
+    DRAINED,
+    CUT_SHORT,
+    BROKEN
+  }
+
+  private final Wiring wiring;
+  private final Pipe pipe;
+  private final FrameDecoder decoder = new FrameDecoder(Limits.FRAME_BYTES, this::onFrame);
+  private final Route[] routes;
+  private final Sender sender;
+  private final Receiver receiver;
+  private final StreamTable streams;
+  private final LongFunction<@Nullable Inbox> inboxes;
+  private final Timer heartbeat = Timer.of(this::beat);
+  private final Sinks.Empty<Void> wentDown = Sinks.empty();
+  private final Sinks.Empty<Void> ended = Sinks.empty();
+
+  private boolean heard;
+  private int silentBeats;
+  private @Nullable Cause closing;
+  private boolean down;
+  private boolean orderly;
+  private boolean outputEnded;
+  private boolean peerLetGo;
+
+  public Link(Wiring wiring, Pipe pipe, Server server) {
+    this.wiring = wiring;
+    this.pipe = pipe;
+    this.routes = wiring.routes().distinct().toArray(Route[]::new);
+    this.sender = new Sender(wiring);
+    this.receiver = new Receiver(wiring);
+    this.streams = new StreamTable(wiring, sender, receiver, server);
+    this.inboxes = streams::inbox;
+    Stream.of(routes).forEach(route -> route.readFrom(decoder));
+  }
+
+  /// Joins the loop. Call it there. A peer on the same thread needs no `heartbeats`.
+  public void start(boolean heartbeats) {
+    wiring.loop().add(this);
+    if (heartbeats) {
+      wiring.loop().schedule(heartbeat, peerTimeoutNs() / HEARTBEATS);
+    }
+  }
+
+  public Wiring wiring() {
+    return wiring;
+  }
+
+  public Sender sender() {
+    return sender;
+  }
+
+  public Receiver receiver() {
+    return receiver;
+  }
+
+  public StreamTable streams() {
+    return streams;
+  }
+
+  /// Completes when the link is down.
+  public Mono<Void> wentDown() {
+    return wentDown.asMono();
+  }
+
+  public boolean isDown() {
+    return down;
+  }
+
+  /// Completes when the link is down and all its memory is free.
+  public Mono<Void> ended() {
+    return ended.asMono();
+  }
+
+  @Override
+  public int poll() {
+    try {
+      return down ? pollDown() : pollUp();
+    } catch (ProtocolException e) {
+      lose("it broke the protocol: " + e.getMessage());
+    } catch (NativeFailureException e) {
+      breakDown(
+          arrival ->
+              new NativeFailureException(
+                  "the link to " + label() + " failed: " + e.getMessage(), arrival, e),
+          String.valueOf(e.getMessage()));
+    } catch (RuntimeException | InternalError e) {
+      LOG.error("The link to {} met an unexpected error", label(), e);
+      if (down) {
+        wiring.loop().remove(this);
+      }
+      lose(e.toString());
+    }
+    return 1;
+  }
+
+  private int pollUp() {
+    int work = read();
+    if (down) {
+      return 1;
+    }
+    work += pollMoves() + sender.issue();
+    // Flushed before subscribers run, so that a sender never waits for the receiver's callback.
+    flush();
+    work += receiver.deliver();
+    flush();
+    if (pipe.hasEnded()) {
+      lose("its connection ended");
+    } else if (closing != null) {
+      closeIfDrained(closing);
+    }
+    return work;
+  }
+
+  private int read() {
+
+    int bytes = pipe.read(decoder);
+    heard |= bytes > 0;
+    // A lone PING is no reason to stay awake.
+    return bytes > PING_BYTES ? 1 : 0;
+  }
+
+  private int pollMoves() {
+    int work = wiring.host().memories().copier().poll();
+    for (Route route : routes) {
+      work += route.poll();
+    }
+    return work;
+  }
+
+  private void flush() {
+    wiring.out().drainTo(pipe);
+    pipe.flush();
+    ProtocolException.check(
+        wiring.out().backlog() < MAX_BACKLOG_BYTES, "it does not read its frames");
+  }
+
+  private boolean onFrame(FrameType type, FrameReader frame) {
+    switch (type) {
+      case OFFER -> receiver.onOffer(frame, inboxes);
+      case CHUNK, COMMIT, WITHDRAW -> receiver.onFrame(type, frame);
+      case PARK, ACCEPT, REFUSE, DONE, DROPPED -> sender.onFrame(type, frame);
+      case OPEN, JOIN, LIMIT, END, STOP, RESET -> streams.onFrame(type, frame);
+      case EXPORT, UNEXPORT, UNMAPPED, TAKEN, READY, POST -> {
+        int index = frame.u8();
+        ProtocolException.check(index < routes.length, "a frame names no route");
+        routes[index].onFrame(type, frame);
+      }
+      case BYE -> onBye(frame.code(Farewell.values()), frame.text());
+      case PING -> {}
+      case HANDSHAKE -> throw new ProtocolException("the handshake is over");
+    }
+    return !down;
+  }
+
+  /// Counts beats, not time, so that a pause of this process does not count against the peer.
+  private void beat() {
+    silentBeats = heard ? 0 : silentBeats + 1;
+    heard = false;
+    if (silentBeats >= HEARTBEATS) {
+      lose("it has been silent for " + Timer.describe(peerTimeoutNs()));
+    } else {
+      wiring.out().begin(FrameType.PING).end();
+      wiring.loop().schedule(heartbeat, peerTimeoutNs() / HEARTBEATS);
+    }
+  }
+
+  /// Ends a request's stream, prepared puts and gets.
+  public void cleanup(String requestId) {
+    Reason reason = Reason.cancelled("request '" + requestId + "' was cleaned up");
+    Cause cause = Cause.closed(Limits.printable(reason.text()));
+    streams.cleanup(requestId, reason, cause);
+    sender.cleanup(requestId, reason, cause);
+    receiver.cleanup(requestId, reason, cause);
+  }
+
+  /// Asks the peer to unmap a slab that is to be freed.
+  public void retire(Slab slab) {
+    if (!down) {
+      Stream.of(routes).forEach(route -> route.retire(slab));
+    }
+  }
+
+  /// Refuses new work, and says goodbye when the rest is done. `lenient` keeps taking offers.
+  public void beginClose(Cause cause, boolean lenient) {
+    closing = cause;
+    sender.beginClose(cause);
+    receiver.beginClose(cause, !lenient);
+    if (!down) {
+      streams.beginClose(cause);
+    }
+  }
+
+  private void closeIfDrained(Cause cause) {
+    if (sender.unfinished() == 0
+        && !sender.hasFeeders()
+        && receiver.isDrained()
+        && !receiver.hasWork()
+        && !streams.isEnding()) {
+      leave(Farewell.DRAINED, "", cause);
+    }
+  }
+
+  /// Says goodbye now, whatever is unfinished, and frees what landed for nobody.
+  public void closeNow(Cause cause) {
+    leave(
+        sender.unfinished() == 0 && !sender.hasFeeders() ? Farewell.DRAINED : Farewell.CUT_SHORT,
+        "",
+        cause);
+    receiver.defaultInbox().discard(Reason.cancelled("the relay has closed"), cause);
+  }
+
+  /// Drops the link as lost, and tells the peer if it can.
+  public void lose(String why) {
+    breakDown(
+        arrival ->
+            new PeerLostException("lost " + label() + ": " + why, wiring.peer().rank(), arrival),
+        why);
+  }
+
+  private void breakDown(Cause cause, String why) {
+    if (!down) {
+      LOG.warn("Rank {} lost its link to {}: {}", wiring.host().rank(), label(), why);
+      leave(Farewell.BROKEN, why, cause);
+    }
+  }
+
+  private void leave(Farewell farewell, String text, Cause cause) {
+    if (!down) {
+      wiring.out().begin(FrameType.BYE).code(farewell).string(Limits.printable(text)).end();
+      goDown(cause, farewell != Farewell.BROKEN, farewell != Farewell.BROKEN);
+    }
+  }
+
+  private void onBye(Farewell farewell, String text) {
+    if (farewell == Farewell.BROKEN) {
+      lose("it dropped the link: " + text);
+    } else {
+      goDown(
+          Cause.closed(
+              label()
+                  + " has closed"
+                  + (farewell == Farewell.DRAINED ? "" : " with puts unfinished")),
+          true,
+          farewell == Farewell.DRAINED);
+    }
+  }
+
+  private void goDown(Cause cause, boolean inOrder, boolean endsNormally) {
+    down = true;
+    orderly = inOrder;
+    wiring.loop().cancel(heartbeat);
+    Lane lane = wiring.outLane();
+    if (lane != null) {
+      lane.revokeAll();
+    }
+    // Operations fail before any route stops, so that no ticket behind an abort counts as success.
+    sender.stop(cause);
+    receiver.stop(cause);
+    streams.stop(cause);
+    receiver.defaultInbox().end(endsNormally ? null : cause);
+    for (Route route : routes) {
+      route.stop(cause, inOrder);
+    }
+    wentDown.tryEmitEmpty();
+  }
+
+  private int pollDown() {
+    pipe.discard();
+    int work = pollMoves() + receiver.deliver();
+    if (!outputEnded) {
+      endOutputWhenLetGo();
+    }
+    if (!peerLetGo && pipe.hasEnded()) {
+      peerLetGo = true;
+      sender.onPeerLetGo();
+      Stream.of(routes).forEach(Route::onPeerLetGo);
+      work++;
+    }
+    if (outputEnded && peerLetGo && sender.unfinished() == 0 && receiver.isDrained()) {
+      free();
+    }
+    return work;
+  }
+
+  private void endOutputWhenLetGo() {
+    boolean sent = true;
+    try {
+      flush();
+      sent = wiring.out().backlog() == 0;
+    } catch (ProtocolException e) {
+      LOG.debug("No goodbye can reach {}: {}", label(), e.getMessage());
+    }
+    boolean drain = orderly && !peerLetGo;
+    // A posted receive touches only this side's memory, and may never finish.
+    if ((sent || !drain)
+        && Stream.of(routes).allMatch(Route::hasLetGo)
+        && (receiver.isDrained() || !routes[0].lendsUntilPeerLetsGo())) {
+      outputEnded = true;
+      pipe.endOutput(drain);
+    }
+  }
+
+  private void free() {
+
+    wiring.loop().remove(this);
+    pipe.close();
+    Stream.of(routes).forEach(Route::close);
+    Stream.of(wiring.outLane(), wiring.inLane())
+        .filter(Objects::nonNull)
+        .forEach(lane -> wiring.host().workers().execute(lane::close));
+    ended.tryEmitEmpty();
+  }
+
+  @Override
+  public boolean isBusy() {
+    boolean busy = wiring.host().memories().copier().isBusy();
+    for (Route route : routes) {
+      busy |= route.isBusy();
+    }
+    return busy || (!down && (sender.isBusy() || receiver.isBusy()));
+  }
+
+  @Override
+  public boolean readsSocket() {
+    return pipe.isSocket();
+  }
+
+  @Override
+  public boolean prepareToPark() {
+    boolean wantsRoom = !outputEnded && wiring.out().backlog() > 0;
+    return pipe.prepareToPark(wantsRoom) && !receiver.hasWork();
+  }
+
+  @Override
+  public void unparked() {
+    pipe.unparked();
+  }
+
+  private long peerTimeoutNs() {
+    return Timer.nanos(wiring.host().settings().timing().peer());
+  }
+
+  private String label() {
+    return wiring.peer().label();
+  }
+}

@@ -1,0 +1,175 @@
+package io.tensorrelay.reactive.loop;
+
+import java.util.Queue;
+import java.util.concurrent.Executor;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.LongSupplier;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
+import org.jctools.queues.atomic.MpscUnboundedAtomicArrayQueue;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.publisher.Mono;
+
+/// Owns all of a relay's transfer state. It has no thread of its own: a driver calls [#turn()].
+///
+/// Other threads, and subscribers that the loop itself is calling, reach that state only through
+/// [#execute], so the engine is never re-entered. Every other method is for the driver's thread.
+public final class Loop implements Executor {
+  private static final Logger LOG = LoggerFactory.getLogger(Loop.class);
+  private static final int COMMANDS_PER_TURN = 1024;
+
+  // Unbounded so that cancel, request and close never need room. A command never waits in it.
+  private final Queue<Runnable> commands = new MpscUnboundedAtomicArrayQueue<>(1024);
+  private final TimerHeap timers = new TimerHeap();
+  private final AtomicInteger lateDrains = new AtomicInteger();
+  private final LongSupplier clock;
+  private final Runnable wake;
+  private Poller[] pollers = {};
+  private long nowNs;
+  private volatile boolean stopped;
+
+  /// Makes a loop that calls `wake`, from any thread, after each command is queued.
+  public Loop(LongSupplier clock, Runnable wake) {
+    this.clock = clock;
+    this.wake = wake;
+    this.nowNs = clock.getAsLong();
+  }
+
+  /// Queues a command. Once the loop has stopped, commands run one at a time on their callers'
+  /// threads, so that a late operation still gets its error.
+  @Override
+  public void execute(Runnable command) {
+    commands.add(command);
+    if (stopped) {
+      drainLate();
+    } else {
+      wake.run();
+    }
+  }
+
+  /// On subscription, computes a value on the loop.
+  public <T> Mono<T> call(Supplier<T> supplier) {
+    return Mono.create(sink ->
+        execute(() -> {
+          try {
+            sink.success(supplier.get());
+          } catch (RuntimeException e) {
+            sink.error(e);
+          }
+        }));
+  }
+
+  /// Runs commands, due timers and pollers once, and returns how much work that was.
+  public int turn() {
+    nowNs = clock.getAsLong();
+    int work = runCommands();
+
+    for (Timer timer; (timer = timers.earliest()) != null && timer.deadlineNs - nowNs <= 0; ) {
+      timers.cancel(timer);
+      guarded(timer::onDeadline);
+    }
+    for (Poller poller : pollers) {
+      work += poller.poll();
+    }
+    return work;
+  }
+
+  /// The clock as it was read at the start of this turn.
+  public long nowNs() {
+    return nowNs;
+  }
+
+  public void schedule(Timer timer, long delayNs) {
+    timers.schedule(timer, nowNs + delayNs);
+  }
+
+  public void cancel(Timer timer) {
+    timers.cancel(timer);
+  }
+
+  /// The time until the next deadline, or `Long.MAX_VALUE`.
+  public long untilNextDeadlineNs() {
+    Timer timer = timers.earliest();
+    return timer == null ? Long.MAX_VALUE : timer.deadlineNs - nowNs;
+  }
+
+  public void add(Poller poller) {
+    pollers = Stream.concat(Stream.of(pollers), Stream.of(poller)).toArray(Poller[]::new);
+  }
+
+  public void remove(Poller poller) {
+    pollers = Stream.of(pollers).filter(other -> !other.equals(poller)).toArray(Poller[]::new);
+  }
+
+  /// Says that the driver has made its last turn.
+  public void stop() {
+    stopped = true;
+    drainLate();
+  }
+
+  public boolean isBusy() {
+    for (Poller poller : pollers) {
+      if (poller.isBusy()) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  boolean readsSocket() {
+    for (Poller poller : pollers) {
+      if (poller.readsSocket()) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  boolean prepareToPark() {
+    boolean quiet = commands.isEmpty();
+    for (Poller poller : pollers) {
+      quiet &= poller.prepareToPark();
+    }
+    return quiet;
+  }
+
+  void unparked() {
+    for (Poller poller : pollers) {
+      poller.unparked();
+    }
+  }
+
+  private int runCommands() {
+    int count = 0;
+    for (Runnable command;
+        count < COMMANDS_PER_TURN && (command = commands.poll()) != null;
+        count++) {
+      guarded(command);
+    }
+    return count;
+  }
+
+  private void drainLate() {
+    if (lateDrains.getAndIncrement() == 0) {
+      int missed = 1;
+      while (runCommands() > 0 || (missed = lateDrains.addAndGet(-missed)) != 0) {
+        Thread.onSpinWait();
+      }
+    }
+  }
+
+  /// Runs code that may be a subscriber's. Whatever it throws must not stop other transfers.
+  public static void guarded(Runnable action) {
+    try {
+      action.run();
+    } catch (Throwable e) {
+      report(e);
+    }
+  }
+
+  /// Reports what a subscriber threw.
+  public static void report(Throwable thrown) {
+    LOG.error("A callback threw on the relay's thread", thrown);
+  }
+}

@@ -1,0 +1,109 @@
+package io.tensorrelay.reactive.loop;
+
+import io.netty.channel.EventLoopGroup;
+import io.netty.channel.ManualIoEventLoop;
+import io.netty.channel.epoll.Epoll;
+import io.netty.channel.epoll.EpollIoHandler;
+import io.netty.channel.nio.NioIoHandler;
+import io.netty.util.concurrent.FastThreadLocalThread;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicLong;
+import reactor.core.Disposable;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+import reactor.core.scheduler.NonBlocking;
+
+/// The platform thread that turns a [Loop] and runs its sockets. Idle, it spins, yields, then
+/// parks.
+public final class LoopThread extends FastThreadLocalThread implements NonBlocking {
+  private static final long SPIN_NS = 5_000;
+  // Waking costs over 100 us, so it pays to stay up across the gaps in a stream.
+  private static final long YIELD_NS = 3_000_000;
+  private static final long BUSY_YIELD_NS = 30_000_000;
+  private static final long BUSY_PARK_NS = 100_000;
+  private static final long MAX_PARK_NS = 1_000_000_000;
+  private static final int TURNS_PER_SOCKET_POLL = 512;
+
+  private final Loop loop = new Loop(System::nanoTime, this::wake);
+  private final ManualIoEventLoop io =
+      new ManualIoEventLoop(
+          this, Epoll.isAvailable() ? EpollIoHandler.newFactory() : NioIoHandler.newFactory());
+  private final Sinks.Empty<Void> ended = Sinks.empty();
+  private final AtomicLong turns = new AtomicLong();
+  private volatile boolean parked;
+  private volatile boolean running = true;
+
+  public LoopThread(String name) {
+    super(name);
+    setDaemon(true);
+  }
+
+  public Loop loop() {
+    return loop;
+  }
+
+  /// The event loop for this relay's sockets.
+  public EventLoopGroup sockets() {
+    return io;
+  }
+
+  /// On subscription, closes the sockets and ends the thread.
+  public Mono<Void> finish() {
+    return ended.asMono().doFirst(() -> loop.execute(() -> running = false));
+  }
+
+  @Override
+  public void run() {
+    Disposable watchdog =
+        Watchdog.watch(this, () -> parked ? Watchdog.RESTING : turns.getAcquire());
+    try {
+      long lastWorkNs = System.nanoTime();
+      for (long turn = 0; running; turn++) {
+        turns.setRelease(turn);
+        if (loop.readsSocket() || turn % TURNS_PER_SOCKET_POLL == 0) {
+          io.runNow();
+        }
+        if (loop.turn() > 0) {
+          lastWorkNs = loop.nowNs();
+        } else {
+          idle(loop.nowNs() - lastWorkNs);
+        }
+      }
+    } finally {
+      watchdog.dispose();
+      var _ = io.shutdownGracefully(0, 0, TimeUnit.SECONDS);
+      while (!io.isTerminated()) {
+        io.runNow();
+      }
+      loop.stop();
+      ended.tryEmitEmpty();
+    }
+  }
+
+  @SuppressWarnings("ThreadPriorityCheck") // Yielding lets a caller or peer on this core run.
+  private void idle(long idleNs) {
+    if (idleNs < SPIN_NS) {
+      Thread.onSpinWait();
+      return;
+    }
+    boolean busy = loop.isBusy();
+    if (idleNs < (busy ? BUSY_YIELD_NS : YIELD_NS)) {
+      Thread.yield();
+      return;
+    }
+    parked = true;
+    long limitNs = Math.min(loop.untilNextDeadlineNs(), busy ? BUSY_PARK_NS : MAX_PARK_NS);
+    if (loop.prepareToPark() && limitNs > 0) {
+      io.run(limitNs);
+    }
+    parked = false;
+    loop.unparked();
+  }
+
+  private void wake() {
+    if (parked) {
+      // A task, since a bare wake-up is lost if it comes before Netty has begun to wait.
+      io.execute(() -> {});
+    }
+  }
+}

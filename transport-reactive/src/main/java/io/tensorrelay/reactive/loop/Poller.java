@@ -1,0 +1,19 @@
+package io.tensorrelay.reactive.loop;
+
+/// Something that the [Loop] gives a slice of time on every turn.
+public interface Poller {
+  /// Does a bounded amount of work, and returns how much.
+  int poll();
+
+  /// Whether something is expected soon, or will finish without waking the loop.
+  boolean isBusy();
+
+  /// Whether its input comes from a socket, which must then be polled on every turn.
+  boolean readsSocket();
+
+  /// Asks to be woken for new work. Returns false if there is some already.
+  boolean prepareToPark();
+
+  /// Follows every [#prepareToPark()].
+  void unparked();
+}

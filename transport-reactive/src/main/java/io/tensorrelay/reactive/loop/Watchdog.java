@@ -1,0 +1,64 @@
+package io.tensorrelay.reactive.loop;
+
+import java.util.concurrent.Future;
+import java.util.concurrent.ScheduledExecutorService;
+import java.util.concurrent.ScheduledThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+import java.util.function.LongSupplier;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.Disposable;
+
+/// Logs the stack of a loop's thread that a callback is holding, since that delays heartbeats too.
+final class Watchdog implements Runnable {
+  /// The progress of a thread that is waiting for work.
+  static final long RESTING = -1;
+
+  private static final Logger LOG = LoggerFactory.getLogger(Watchdog.class);
+  private static final long PERIOD_MS = 1000;
+  private static final int PERIODS = 2;
+  private static final ScheduledExecutorService TIMER = timer();
+
+  private final Thread thread;
+  private final LongSupplier progress;
+  private long seen = RESTING;
+  private int stuck;
+
+  private Watchdog(Thread thread, LongSupplier progress) {
+    this.thread = thread;
+    this.progress = progress;
+  }
+
+  static Disposable watch(Thread thread, LongSupplier progress) {
+    Future<?> task =
+        TIMER.scheduleWithFixedDelay(
+            new Watchdog(thread, progress), PERIOD_MS, PERIOD_MS, TimeUnit.MILLISECONDS);
+    return () -> task.cancel(false);
+  }
+
+  @Override
+  public void run() {
+    long now = progress.getAsLong();
+    stuck = now == seen && now != RESTING ? stuck + 1 : 0;
+    seen = now;
+    if (stuck == PERIODS) {
+      Throwable where = new Throwable("where " + thread.getName() + " is");
+      where.setStackTrace(thread.getStackTrace());
+      LOG.warn(
+          "{} has been held for {} ms, which stalls all its transfers. Move slow work off it with publishOn.",
+          thread.getName(),
+          PERIODS * PERIOD_MS,
+          where);
+    }
+  }
+
+  private static ScheduledExecutorService timer() {
+    var timer =
+        new ScheduledThreadPoolExecutor(
+            1, Thread.ofPlatform().name("tensor-relay-watchdog").daemon().factory());
+    timer.setRemoveOnCancelPolicy(true);
+    timer.setKeepAliveTime(2 * PERIOD_MS, TimeUnit.MILLISECONDS);
+    timer.allowCoreThreadTimeOut(true);
+    return timer;
+  }
+}

@@ -1,0 +1,72 @@
+package io.tensorrelay.reactive.loop;
+
+import java.time.Duration;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.Executor;
+import java.util.concurrent.SynchronousQueue;
+import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
+
+/// Runs a relay's blocking work off its loop. Tasks never queue behind each other, because a native
+/// call may hang for good. Thread-safe.
+public final class Workers implements Executor {
+  /// Daemon platform threads that end soon after their last task.
+  public static final Executor THREADS =
+      new ThreadPoolExecutor(
+          0,
+          Integer.MAX_VALUE,
+          1,
+          TimeUnit.SECONDS,
+          new SynchronousQueue<>(),
+          Thread.ofPlatform().name("tensor-relay-worker-", 0).daemon().factory());
+
+  private final Executor executor;
+  private int running;
+
+  public Workers(Executor executor) {
+    this.executor = executor;
+  }
+
+  @Override
+  public void execute(Runnable task) {
+    count(1);
+    executor.execute(() -> {
+      try {
+        Loop.guarded(task);
+      } finally {
+        count(-1);
+      }
+    });
+  }
+
+  /// An executor whose tasks run here one at a time, in order.
+  public Executor serial() {
+    Queue<Runnable> tasks = new ConcurrentLinkedQueue<>();
+    AtomicInteger pending = new AtomicInteger();
+    return task -> {
+      tasks.add(task);
+      if (pending.getAndIncrement() == 0) {
+        execute(() -> {
+          do {
+            Loop.guarded(tasks.remove());
+          } while (pending.decrementAndGet() > 0);
+        });
+      }
+    };
+  }
+
+  /// Blocks until no task is running, or for `limit`.
+  public synchronized void awaitIdle(Duration limit) throws InterruptedException {
+    long deadlineNs = System.nanoTime() + limit.toNanos();
+    for (long leftNs; running > 0 && (leftNs = deadlineNs - System.nanoTime()) > 0; ) {
+      TimeUnit.NANOSECONDS.timedWait(this, leftNs);
+    }
+  }
+
+  private synchronized void count(int change) {
+    running += change;
+    notifyAll();
+  }
+}

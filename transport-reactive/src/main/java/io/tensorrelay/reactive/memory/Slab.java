@@ -1,0 +1,59 @@
+package io.tensorrelay.reactive.memory;
+
+import java.util.Arrays;
+import java.util.concurrent.Executor;
+import java.util.concurrent.atomic.AtomicLong;
+
+/// One allocation of a [Pool], cut into equal blocks. Slabs are the only memory that is exported.
+public final class Slab extends CountedRegion {
+  private static final AtomicLong IDS = new AtomicLong();
+
+  private final long id = IDS.incrementAndGet();
+  private final String handle;
+  final Pool pool;
+  final long blockBytes;
+
+  // Guarded by the pool.
+  private final int[] free;
+  private int freeCount;
+
+  Slab(Pool pool, Allocation allocation, long blockBytes, Executor workers) {
+    super(allocation.region(), allocation.free(), workers);
+    this.pool = pool;
+    this.handle = allocation.handle();
+    this.blockBytes = blockBytes;
+    this.freeCount = (int) (byteSize() / blockBytes);
+    this.free = new int[freeCount];
+    Arrays.setAll(free, i -> free.length - 1 - i);
+  }
+
+  /// Never reused within the process.
+  public long id() {
+    return id;
+  }
+
+  /// See [Allocation#handle()].
+  public String handle() {
+    return handle;
+  }
+
+  public boolean belongsTo(Pool owner) {
+    return pool == owner;
+  }
+
+  long takeBlock() {
+    return free[--freeCount] * blockBytes;
+  }
+
+  void returnBlock(long offset) {
+    free[freeCount++] = (int) (offset / blockBytes);
+  }
+
+  boolean isFull() {
+    return freeCount == 0;
+  }
+
+  boolean isUnused() {
+    return freeCount == free.length;
+  }
+}

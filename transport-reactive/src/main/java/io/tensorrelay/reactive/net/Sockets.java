@@ -1,0 +1,77 @@
+package io.tensorrelay.reactive.net;
+
+import io.netty.channel.AdaptiveRecvByteBufAllocator;
+import io.netty.channel.ChannelOption;
+import io.netty.channel.EventLoopGroup;
+import io.netty.resolver.NoopAddressResolverGroup;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.util.function.Consumer;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+import reactor.netty.DisposableServer;
+import reactor.netty.tcp.TcpClient;
+import reactor.netty.tcp.TcpServer;
+
+/// Listens and dials through Reactor Netty, on the relay's own thread.
+public final class Sockets {
+  private static final int MAX_READ_BYTES = 256 << 10;
+
+  private final EventLoopGroup events;
+
+  public Sockets(EventLoopGroup events) {
+    this.events = events;
+  }
+
+  /// Binds a free port on `host`, and gives `onAccept` each connection, on the loop.
+  public Mono<? extends DisposableServer> listen(InetAddress host, Consumer<SocketPipe> onAccept) {
+    return TcpServer.create()
+        .runOn(events)
+        .bindAddress(() -> new InetSocketAddress(host, 0))
+        .childOption(ChannelOption.TCP_NODELAY, true)
+        .childOption(ChannelOption.ALLOW_HALF_CLOSURE, true)
+        .childOption(ChannelOption.AUTO_CLOSE, false)
+        .childOption(ChannelOption.RECVBUF_ALLOCATOR, readBuffers())
+        .doOnConnection(connection -> onAccept.accept(new SocketPipe(connection.channel())))
+        .bind();
+  }
+
+  /// Connects to a resolved address.
+  public Mono<SocketPipe> dial(InetSocketAddress address) {
+    return TcpClient.newConnection()
+        .runOn(_ -> events)
+        .resolver(NoopAddressResolverGroup.INSTANCE)
+        .remoteAddress(() -> address)
+        .option(ChannelOption.TCP_NODELAY, true)
+        .option(ChannelOption.ALLOW_HALF_CLOSURE, true)
+        .option(ChannelOption.AUTO_CLOSE, false)
+        .option(ChannelOption.RECVBUF_ALLOCATOR, readBuffers())
+        .connect()
+        .map(connection -> new SocketPipe(connection.channel()));
+  }
+
+  /// A loopback connection that reads what it writes, for a rank's link to itself.
+  public Mono<SocketPipe> loopback() {
+    return Mono.defer(() -> {
+      Sinks.Many<SocketPipe> accepted = Sinks.many().unicast().onBackpressureBuffer();
+      return Mono.usingWhen(
+          listen(InetAddress.getLoopbackAddress(), accepted::tryEmitNext),
+          server ->
+              dial((InetSocketAddress) server.address())
+                  .flatMap(dialled ->
+                      accepted
+                          .asFlux()
+                          .filter(dialled::isOtherEnd)
+                          .next()
+                          .map(otherEnd -> {
+                            dialled.loopThrough(otherEnd);
+                            return dialled;
+                          })),
+          server -> Mono.fromRunnable(server::dispose));
+    });
+  }
+
+  private static AdaptiveRecvByteBufAllocator readBuffers() {
+    return new AdaptiveRecvByteBufAllocator(1024, 8192, MAX_READ_BYTES);
+  }
+}

@@ -1,0 +1,330 @@
+package io.tensorrelay.reactive.relay;
+
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Completion;
+import io.tensorrelay.Message;
+import io.tensorrelay.Offer;
+import io.tensorrelay.PutOperation;
+import io.tensorrelay.Relay;
+import io.tensorrelay.RelaySettings;
+import io.tensorrelay.RelayStats;
+import io.tensorrelay.TensorSink;
+import io.tensorrelay.TensorSource;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.TransferOptions;
+import io.tensorrelay.Transport;
+import io.tensorrelay.reactive.link.Link;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.stream.InboxSource;
+import io.tensorrelay.reactive.stream.OutboxSink;
+import io.tensorrelay.reactive.stream.PreparedPut;
+import io.tensorrelay.reactive.stream.Server;
+import io.tensorrelay.reactive.transfer.Get;
+import io.tensorrelay.reactive.transfer.Host;
+import io.tensorrelay.reactive.transfer.Inbox;
+import io.tensorrelay.reactive.transfer.Parcel;
+import io.tensorrelay.reactive.transfer.Receiver;
+import io.tensorrelay.reactive.transfer.Wiring;
+import io.tensorrelay.reactive.wire.Pipe;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorSpec;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.reactivestreams.Publisher;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+
+/// The application's view of a relay. It checks arguments, finds the link, and passes work to the
+/// loop.
+public final class ReactiveRelay implements Relay {
+  private static final Logger LOG = LoggerFactory.getLogger(ReactiveRelay.class);
+  private static final Duration TEARDOWN_LIMIT = Duration.ofSeconds(10);
+
+  private final Host host;
+  private final RelaySettings.Identity identity;
+  private final Neighbours neighbours;
+  private final Server server;
+  private final Shutdown shutdown;
+  private final Allocations allocations;
+  private final boolean threaded;
+  private volatile TensorSink onlyDestination;
+
+  /// Makes a relay without links.
+  ///
+  /// @param threaded whether its loop has a thread of its own, which `close()` can wait for
+  /// @param teardown stops the loop and frees what is left, when the links have ended
+  public ReactiveRelay(Host host, boolean threaded, Mono<Void> teardown) {
+    this.host = host;
+    this.identity = host.settings().identity();
+    this.neighbours = new Neighbours(identity);
+    this.server = new Server(host);
+    this.shutdown = new Shutdown(host, neighbours, teardown);
+    this.allocations = new Allocations(host, shutdown);
+    this.threaded = threaded;
+    this.onlyDestination = sink(neighbours::onlyDestination);
+    host.memories()
+        .onRetire(slab ->
+            host.loop()
+                .execute(() -> {
+                  neighbours.links().forEach(link -> link.retire(slab));
+                  slab.release();
+                }));
+  }
+
+  /// Starts a link. All are added before the application sees the relay.
+  public Link addLink(Wiring wiring, Pipe pipe, Edges edges) {
+    Link link = new Link(wiring, pipe, server);
+    neighbours.add(link, edges);
+    host.loop().execute(() -> link.start(threaded));
+    onlyDestination = sink(neighbours::onlyDestination);
+    return link;
+  }
+
+  public Neighbours neighbours() {
+    return neighbours;
+  }
+
+  @Override
+  public int rank() {
+    return identity.rank();
+  }
+
+  @Override
+  public int worldSize() {
+    return identity.worldSize();
+  }
+
+  @Override
+  public String engineId() {
+    return identity.engineId();
+  }
+
+  @Override
+  public Device device() {
+    return host.device();
+  }
+
+  @Override
+  public List<Integer> destinations() {
+    return neighbours.destinations();
+  }
+
+  @Override
+  public List<Integer> sources() {
+    return neighbours.sources();
+  }
+
+  @Override
+  public Transport transport(int peer, Device memory) {
+    return neighbours.neighbour(peer).wiring().routes().transportOf(memory);
+  }
+
+  @Override
+  public TensorSink to(int peer) {
+    return sink(() -> neighbours.destination(peer));
+  }
+
+  @Override
+  public TensorSource from(int peer) {
+    return source(List.of(peer));
+  }
+
+  @Override
+  public Mono<Completion> put(Tensor tensor, TransferOptions options) {
+    return onlyDestination.put(tensor, options);
+  }
+
+  @Override
+  public Mono<Completion> put(Message message, TransferOptions options) {
+    return onlyDestination.put(message, options);
+  }
+
+  @Override
+  public Flux<Completion> send(Publisher<Tensor> tensors, TransferOptions options) {
+    return onlyDestination.send(tensors, options);
+  }
+
+  @Override
+  public Flux<Completion> sendMessages(Publisher<Message> messages, TransferOptions options) {
+    return onlyDestination.sendMessages(messages, options);
+  }
+
+  @Override
+  public Flux<Tensor> receive() {
+    return source(sources()).receive();
+  }
+
+  @Override
+  public Flux<Message> messages() {
+    return source(sources()).messages();
+  }
+
+  @Override
+  public Flux<Offer> offers() {
+    return source(sources()).offers();
+  }
+
+  @Override
+  public Tensor allocate(DType dtype, Shape shape, Device device) {
+    return allocations.allocate(TensorSpec.of(dtype, shape), device);
+  }
+
+  @Override
+  public Mono<Tensor> allocateAsync(DType dtype, Shape shape, Device device) {
+    return allocations.allocateAsync(dtype, shape, device);
+  }
+
+  @Override
+  public Tensor wrap(long deviceAddress, DType dtype, Shape shape, Runnable onRelease) {
+    return allocations.wrap(deviceAddress, TensorSpec.of(dtype, shape), onRelease);
+  }
+
+  @Override
+  public Mono<Completion> get(Offer offer, List<Tensor> destinations, TransferOptions options) {
+    List<Tensor> tensors = List.copyOf(destinations);
+    return host.signalled(
+        Mono.create(sink -> {
+          Receiver receiver = receiverOf(offer);
+          Get get =
+              new Get(
+                  receiver,
+                  offer,
+                  Parcel.destination(host, tensors, options),
+                  host.timeoutNs(options),
+                  sink);
+          host.loop().execute(get);
+          sink.onCancel(get);
+        }));
+  }
+
+  @Override
+  public void reject(Offer offer, String reason) {
+    requireNonNull(reason);
+    Receiver receiver = receiverOf(offer);
+    host.loop().execute(() -> receiver.fetches().reject(offer, reason));
+  }
+
+  @Override
+  public Mono<PutOperation> prepare(
+      int peer, Tensor tensor, String requestId, TransferOptions options) {
+    return Mono.defer(() ->
+        PreparedPut.prepare(
+            host, neighbours.destination(peer).sender(), tensor, requestId, options));
+  }
+
+  @Override
+  public Mono<PutOperation> prepare(Tensor tensor) {
+    return Mono.defer(() ->
+        PreparedPut.prepare(
+            host, neighbours.onlyDestination().sender(), tensor, "", TransferOptions.DEFAULT));
+  }
+
+  @Override
+  public TensorStream stream(int peer, String name, Map<String, String> attributes) {
+    return neighbours
+        .neighbour(peer)
+        .streams()
+        .open(name, attributes, host.timeoutNs(TransferOptions.DEFAULT));
+  }
+
+  @Override
+  public Disposable serve(
+      Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
+    Disposable service = server.serve(handler, maxStreams);
+    host.loop().execute(() -> neighbours.links().forEach(link -> link.streams().offerUnclaimed()));
+    return service;
+  }
+
+  @Override
+  public void cleanup(String requestId) {
+    if (!requestId.isEmpty()) {
+      host.loop().execute(() -> neighbours.links().forEach(link -> link.cleanup(requestId)));
+    }
+  }
+
+  @Override
+  public Mono<RelayStats> stats() {
+    return host.signalled(
+        host.loop()
+            .call(() -> {
+              List<Link> links = neighbours.links();
+              return new RelayStats(
+                  links.stream().mapToInt(link -> link.sender().credits().inUse()).sum(),
+                  links.stream().mapToLong(link -> link.sender().credits().bytesInFlight()).sum(),
+                  links.stream().mapToInt(link -> link.sender().unfinished()).sum(),
+                  links.stream().mapToInt(link -> link.receiver().unfinished()).sum(),
+                  links.stream().mapToInt(link -> link.streams().size()).sum(),
+                  host.memories().usedBytes());
+            }));
+  }
+
+  @Override
+  public Mono<Void> closeGracefully(Duration deadline) {
+    return Mono.defer(() -> shutdown.start(deadline));
+  }
+
+  @Override
+  public void close() {
+    Duration deadline = host.settings().timing().close();
+    CompletableFuture<?> closed = shutdown.start(deadline).toFuture();
+    if (!threaded || Schedulers.isInNonBlockingThread()) {
+      return;
+    }
+    try {
+      closed.get(Timer.nanos(deadline) + TEARDOWN_LIMIT.toNanos(), TimeUnit.NANOSECONDS);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+    } catch (ExecutionException | TimeoutException e) {
+      LOG.warn("Rank {} did not close cleanly", rank(), e);
+    }
+  }
+
+  @Override
+  public String toString() {
+    return "relay '" + engineId() + "', rank " + rank() + " of " + worldSize();
+  }
+
+  private Receiver receiverOf(Offer offer) {
+    if (offer.destination() != rank()) {
+      throw new IllegalArgumentException(
+          "this offer is for rank " + offer.destination() + ", not rank " + rank());
+    }
+    return neighbours.neighbour(offer.source()).receiver();
+  }
+
+  private TensorSink sink(Supplier<Link> link) {
+    try {
+      return new OutboxSink(host, link.get().sender()::defaultOutbox);
+    } catch (IllegalArgumentException e) {
+      return OutboxSink.invalid(host, String.valueOf(e.getMessage()));
+    }
+  }
+
+  private TensorSource source(List<Integer> peers) {
+    if (peers.isEmpty()) {
+      return InboxSource.invalid(host, "rank " + rank() + " receives from no rank");
+    }
+    try {
+      List<Inbox> inboxes =
+          peers.stream().map(peer -> neighbours.source(peer).receiver().defaultInbox()).toList();
+      return new InboxSource(host, () -> inboxes);
+    } catch (IllegalArgumentException e) {
+      return InboxSource.invalid(host, String.valueOf(e.getMessage()));
+    }
+  }
+}

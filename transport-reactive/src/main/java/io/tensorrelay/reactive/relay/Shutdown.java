@@ -1,0 +1,99 @@
+package io.tensorrelay.reactive.relay;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.link.Link;
+import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.transfer.Host;
+import io.tensorrelay.reactive.wire.Cause;
+import java.time.Duration;
+import java.util.List;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+
+/// Closes a relay: it drains the links, says goodbye, waits briefly for the peers to let go, and
+/// frees the rest.
+final class Shutdown {
+  private static final Logger LOG = LoggerFactory.getLogger(Shutdown.class);
+  private static final long LET_GO_NS = 2_000_000_000;
+
+  private final Host host;
+  private final Neighbours neighbours;
+  private final Mono<Void> teardown;
+  private final Cause cause;
+  private final Sinks.Empty<Void> closed = Sinks.empty();
+  private final Timer drainTimer = Timer.of(this::closeLinks);
+  private final Timer letGoTimer = Timer.of(this::giveUp);
+  private volatile boolean requested;
+
+  private boolean begun;
+  private long deadlineNs;
+  private boolean finished;
+
+  /// Makes a shutdown that ends by subscribing to `teardown`, on the loop.
+  Shutdown(Host host, Neighbours neighbours, Mono<Void> teardown) {
+    this.host = host;
+    this.neighbours = neighbours;
+    this.teardown = teardown;
+    this.cause = Cause.closed("the relay of rank " + host.rank() + " is closed");
+  }
+
+  void checkOpen() {
+    if (requested) {
+      throw cause.toError(Arrival.NO);
+    }
+  }
+
+  /// Starts closing, or brings the deadline forward. Callable from any thread.
+  Mono<Void> start(Duration deadline) {
+    requested = true;
+    long delayNs = Math.max(0, Timer.nanos(deadline));
+    host.loop().execute(() -> begin(delayNs));
+    return closed.asMono();
+  }
+
+  private void begin(long delayNs) {
+    Loop loop = host.loop();
+    if (!finished && (!begun || loop.nowNs() + delayNs - deadlineNs < 0)) {
+      deadlineNs = loop.nowNs() + delayNs;
+      loop.schedule(drainTimer, delayNs);
+    }
+    if (begun) {
+      return;
+    }
+    begun = true;
+    List<Link> links = neighbours.links();
+    // A `send` that is still running may be fed by what this relay receives.
+    boolean sending = links.stream().anyMatch(link -> link.sender().hasFeeders());
+    links.forEach(link -> link.beginClose(cause, sending));
+    var _ =
+        Mono.when(links.stream().map(Link::wentDown).toList())
+            .subscribe(null, null, () -> loop.schedule(letGoTimer, LET_GO_NS));
+    var _ =
+        Mono.when(links.stream().map(Link::ended).toList())
+            .subscribe(null, null, () -> loop.execute(this::finish));
+  }
+
+  private void closeLinks() {
+    neighbours.links().forEach(link -> link.closeNow(cause));
+  }
+
+  private void giveUp() {
+    LOG.warn(
+        "Rank {} is closing although a peer or the GPU has not let go. The memory in question stays allocated.",
+        host.rank());
+    finish();
+  }
+
+  private void finish() {
+    if (!finished) {
+      finished = true;
+      host.loop().cancel(drainTimer);
+      host.loop().cancel(letGoTimer);
+      closeLinks();
+      var _ = teardown.subscribe(null, closed::tryEmitError, closed::tryEmitEmpty);
+    }
+  }
+}

@@ -1,0 +1,193 @@
+package io.tensorrelay.reactive.route;
+
+import io.netty.util.collection.LongObjectHashMap;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.memory.Allocation;
+import io.tensorrelay.reactive.memory.CopyListener;
+import io.tensorrelay.reactive.memory.CountedRegion;
+import io.tensorrelay.reactive.memory.Slab;
+import io.tensorrelay.reactive.memory.Span;
+import io.tensorrelay.reactive.memory.Staging;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.wire.FrameReader;
+import io.tensorrelay.reactive.wire.FrameType;
+import io.tensorrelay.reactive.wire.ProtocolException;
+import io.tensorrelay.tensor.Region;
+import java.util.ArrayList;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/// The route of `shm` and `cuda-ipc`: the receiver maps each of the sender's slabs once.
+///
+/// The route holds every slab that it exported until the peer has unmapped it or let go of the
+/// link. So a peer never reads freed memory, however late it is.
+public final class MappedRoute extends PullRoute {
+  public static final int HANDLE_BYTES = 1024;
+
+  private final Mapper mapper;
+  private final boolean onGpu;
+  private final LongObjectHashMap<Slab> exported = new LongObjectHashMap<>();
+  private final LongObjectHashMap<Import> imported = new LongObjectHashMap<>();
+
+  /// Imports that are being opened, are open, or are being closed.
+  private int mappings;
+
+  public MappedRoute(RouteContext context, Mapper mapper, Staging staging) {
+    super(context, staging);
+    this.mapper = mapper;
+    this.onGpu = staging.slab().device().isGpu();
+  }
+
+  @Override
+  public boolean readsInPlace(Region source) {
+    return source instanceof Slab slab && mapper.canExport(slab);
+  }
+
+  @Override
+  public boolean inlines(Region source) {
+    return !onGpu && !readsInPlace(source);
+  }
+
+  @Override
+  public long lend(Region source) {
+    Slab slab = (Slab) source;
+    if (!exported.containsKey(slab.id())) {
+      byte[] handle = mapper.export(slab);
+      context.begin(FrameType.EXPORT).i64(slab.id()).i64(slab.byteSize()).blob(handle).end();
+      slab.retain();
+      exported.put(slab.id(), slab);
+    }
+    return slab.id();
+  }
+
+  @Override
+  public void retire(Slab slab) {
+    if (exported.containsKey(slab.id())) {
+      context.begin(FrameType.UNEXPORT).i64(slab.id()).end();
+    }
+  }
+
+  @Override
+  public void pull(long key, long offset, Span destination, CopyListener listener) {
+    Import source = known(imported.get(key));
+    checkRange(offset, destination.bytes(), source.bytes);
+    source.copy(offset, destination, listener);
+  }
+
+  @Override
+  public void onFrame(FrameType type, FrameReader frame) {
+    switch (type) {
+      case EXPORT -> open(frame.i64(), frame.i64(), frame.blob(HANDLE_BYTES));
+      case UNEXPORT -> known(imported.remove(frame.i64())).close();
+      case UNMAPPED -> known(exported.remove(frame.i64())).release();
+      default -> super.onFrame(type, frame);
+    }
+  }
+
+  private void open(long id, long bytes, byte[] handle) {
+    ProtocolException.check(
+        bytes > 0 && !imported.containsKey(id), "a slab is empty or exported twice");
+    Import slab = new Import(id, bytes);
+    imported.put(id, slab);
+    mappings++;
+    context.workers().execute(() -> slab.open(handle));
+  }
+
+  @Override
+  public void stop(Cause cause, boolean orderly) {
+    super.stop(cause, orderly);
+    imported.values().forEach(Import::close);
+    imported.clear();
+  }
+
+  @Override
+  public boolean hasLetGo() {
+    return mappings == 0;
+  }
+
+  @Override
+  public void onPeerLetGo() {
+    super.onPeerLetGo();
+    exported.values().forEach(Slab::release);
+    exported.clear();
+  }
+
+  private static <T> T known(@Nullable T slab) {
+    if (slab == null) {
+      throw new ProtocolException("a frame names an unknown slab");
+    }
+    return slab;
+  }
+
+  /// A peer's slab. It is mapped off the loop, and what is asked of it meanwhile waits.
+  private final class Import {
+    private final long id;
+    private final long bytes;
+    private final List<Runnable> waiting = new ArrayList<>();
+    private @Nullable CountedRegion region;
+    private @Nullable Cause failure;
+
+    Import(long id, long bytes) {
+      this.id = id;
+      this.bytes = bytes;
+    }
+
+    void open(byte[] handle) {
+      try {
+        Allocation mapping = mapper.open(handle, bytes);
+        CountedRegion mapped =
+            new CountedRegion(mapping.region(), () -> unmap(mapping), context.workers());
+        context.loop().execute(() -> onOpened(mapped, null));
+      } catch (RuntimeException e) {
+        context
+            .loop()
+            .execute(() ->
+                onOpened(
+                    null,
+                    arrival ->
+                        new NativeFailureException(
+                            "could not map the sender's memory: " + e.getMessage(), arrival, e)));
+      }
+    }
+
+    void copy(long offset, Span destination, CopyListener listener) {
+      if (region != null) {
+        context.memories().copier().copy(destination, region, offset, listener);
+      } else if (failure != null) {
+        context.loop().execute(() -> listener.onCopied(failure));
+      } else {
+        waiting.add(() -> copy(offset, destination, listener));
+      }
+    }
+
+    void close() {
+      if (region != null) {
+        region.release();
+      } else if (failure != null) {
+        onUnmapped();
+      } else {
+        waiting.add(this::close);
+      }
+    }
+
+    private void onOpened(@Nullable CountedRegion mapped, @Nullable Cause problem) {
+      region = mapped;
+      failure = problem;
+      waiting.forEach(Runnable::run);
+      waiting.clear();
+    }
+
+    private void unmap(Allocation mapping) {
+      try {
+        mapping.free().run();
+      } finally {
+        context.loop().execute(this::onUnmapped);
+      }
+    }
+
+    private void onUnmapped() {
+      mappings--;
+      context.begin(FrameType.UNMAPPED).i64(id).end();
+    }
+  }
+}

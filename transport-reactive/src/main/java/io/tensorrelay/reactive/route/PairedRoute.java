@@ -1,0 +1,272 @@
+package io.tensorrelay.reactive.route;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.memory.CopyListener;
+import io.tensorrelay.reactive.memory.Span;
+import io.tensorrelay.reactive.memory.Staging;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.wire.FrameReader;
+import io.tensorrelay.reactive.wire.FrameType;
+import io.tensorrelay.reactive.wire.FrameWriter;
+import io.tensorrelay.reactive.wire.ProtocolException;
+import io.tensorrelay.spi.PairChannel;
+import io.tensorrelay.tensor.Region;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/// The route of `nccl`, whose operations are paired only by their order and cannot be cancelled.
+///
+/// A CHUNK says that the sender's memory is ready, and READY that the receiver's is. The leader
+/// then cuts the agreed chunks of both directions into groups and announces each with POST, so both
+/// sides post the same groups in the same order. An announced chunk moves even if it was cancelled.
+public final class PairedRoute extends Route {
+  /// Who orders the pair's operations.
+  public enum Role {
+    LEADER,
+    FOLLOWER,
+    ALONE
+  }
+
+  private static final long CHUNK_BYTES = 32 << 20;
+  private static final long WINDOW_BYTES = 256 << 20;
+  private static final int WINDOW_CHUNKS = 64;
+  // Few and small, so that posting never waits for room in NCCL's own queue.
+  private static final int MAX_GROUPS = 2;
+  private static final int GROUP_CHUNKS = 16;
+  private static final long HEALTH_CHECK_NS = 10_000_000;
+
+  private final PairChannel channel;
+  private final Role role;
+  private final Staging landing;
+  private final long stallNs;
+  private final ArrayDeque<Chunk> sends = new ArrayDeque<>();
+  private final ArrayDeque<Chunk> announced = new ArrayDeque<>();
+  private final ArrayDeque<Chunk> receives = new ArrayDeque<>();
+  private final ArrayDeque<Order> orders = new ArrayDeque<>();
+  private final ArrayDeque<Group> posted = new ArrayDeque<>();
+  private final List<Chunk> unticketed = new ArrayList<>();
+  private int sendsAgreed;
+  private long windowBytes;
+  private long progressNs;
+  private long checkedNs;
+  private @Nullable Cause stopped;
+
+  private record Chunk(Span span, CopyListener listener) {}
+
+  private record Order(int sends, int receives) {}
+
+  private record Group(long ticket, List<Chunk> chunks) {}
+
+  /// Makes a route that fails its link if a posted group does not finish within `stallNs`.
+  public PairedRoute(
+      RouteContext context,
+      PairChannel channel,
+      Role role,
+      Staging staging,
+      Staging landing,
+      long stallNs) {
+    super(context, staging);
+    this.channel = channel;
+    this.role = role;
+    this.landing = landing;
+    this.stallNs = stallNs;
+  }
+
+  @Override
+  public boolean readsInPlace(Region source) {
+    return source.device().isGpu();
+  }
+
+  @Override
+  public boolean inlines(Region source) {
+    return false;
+  }
+
+  @Override
+  public long maxChunkBytes() {
+    return CHUNK_BYTES;
+  }
+
+  @Override
+  public long maxChunkBytesInto(Region destination) {
+    return destination.device().isGpu() ? Long.MAX_VALUE : landing.slotBytes();
+  }
+
+  @Override
+  public boolean hasRoom() {
+    return windowBytes < WINDOW_BYTES && sends.size() < WINDOW_CHUNKS;
+  }
+
+  @Override
+  public void send(Span source, Supplier<FrameWriter> header, CopyListener listener) {
+    header.get().end();
+    windowBytes += source.bytes();
+    sends.add(
+        new Chunk(
+            source,
+            CopyListener.before(
+                listener,
+                failure -> {
+                  windowBytes -= source.bytes();
+                  listener.onCopied(failure);
+                })));
+  }
+
+  @Override
+  public void receive(Span destination, FrameReader frame, CopyListener listener) {
+    announced.add(new Chunk(destination, listener));
+  }
+
+  @Override
+  public void onFrame(FrameType type, FrameReader frame) {
+    if (type == FrameType.READY && role == Role.LEADER) {
+      sendsAgreed += frame.count(sends.size() - sendsAgreed);
+    } else if (type == FrameType.POST && role == Role.FOLLOWER) {
+      int theirSends = frame.count(GROUP_CHUNKS);
+      orders.add(new Order(frame.count(GROUP_CHUNKS), theirSends));
+    } else {
+      super.onFrame(type, frame);
+    }
+  }
+
+  @Override
+  public int poll() {
+    int work = posted.isEmpty() ? 0 : pollTickets();
+    return stopped != null ? work : work + prepareReceives() + post();
+  }
+
+  @Override
+  public boolean isBusy() {
+    return !posted.isEmpty() || !receives.isEmpty() || !sends.isEmpty();
+  }
+
+  /// Finds device memory for announced chunks, in order.
+  private int prepareReceives() {
+    int count = 0;
+    for (Chunk next;
+        (next = announced.peek()) != null && (next.span().isOnGpu() || landing.hasRoom());
+        count++) {
+      announced.remove();
+      receives.add(next.span().isOnGpu() ? next : throughSlot(next));
+    }
+    if (count > 0 && role == Role.FOLLOWER) {
+      context.begin(FrameType.READY).i32(count).end();
+    }
+    return count;
+  }
+
+  private Chunk throughSlot(Chunk chunk) {
+    Span slot = landing.take(chunk.span().bytes());
+    CopyListener landed = landing.giveAfter(slot, chunk.listener());
+    return new Chunk(
+        slot,
+        CopyListener.before(
+            landed,
+            failure -> {
+              if (failure == null) {
+                context
+                    .memories()
+                    .copier()
+                    .copy(chunk.span(), slot.region(), slot.offset(), landed);
+              } else {
+                landed.onCopied(failure);
+              }
+            }));
+  }
+
+  private int post() {
+    Order order = posted.size() < MAX_GROUPS ? nextOrder() : null;
+    if (order == null || !channel.tryBegin()) {
+      return 0;
+    }
+    for (int i = 0; i < order.sends(); i++) {
+      unticketed.add(sends.element());
+      Span span = sends.remove().span();
+      channel.send(span.address(), span.bytes());
+    }
+    for (int i = 0; i < order.receives(); i++) {
+      unticketed.add(receives.element());
+      Span span = receives.remove().span();
+      channel.receive(span.address(), span.bytes());
+    }
+    progressNs = posted.isEmpty() ? context.loop().nowNs() : progressNs;
+    posted.add(new Group(channel.end(), List.copyOf(unticketed)));
+    unticketed.clear();
+    if (role == Role.LEADER) {
+      sendsAgreed -= order.sends();
+      context.begin(FrameType.POST).i32(order.sends()).i32(order.receives()).end();
+    } else {
+      orders.poll();
+    }
+    return 1;
+  }
+
+  private @Nullable Order nextOrder() {
+    if (role == Role.FOLLOWER) {
+      Order order = orders.peek();
+      ProtocolException.check(
+          order == null || (order.sends() <= sends.size() && order.receives() <= receives.size()),
+          "POST names chunks that were not agreed");
+      return order;
+    }
+    int in = Math.min(receives.size(), GROUP_CHUNKS / 2);
+    int out = role == Role.ALONE ? in : Math.min(sendsAgreed, GROUP_CHUNKS - in);
+    return in + out == 0 ? null : new Order(out, in);
+  }
+
+  private int pollTickets() {
+    long nowNs = context.loop().nowNs();
+    long finished = channel.finished();
+    boolean due = posted.element().ticket() <= finished;
+    if (stopped == null && (due || nowNs - checkedNs > HEALTH_CHECK_NS)) {
+      // A ticket is also written behind an operation that failed.
+      checkedNs = nowNs;
+      channel.checkHealth();
+      if (!due && nowNs - progressNs > stallNs) {
+        throw new NativeFailureException(
+            "a posted group has not finished in " + Timer.describe(stallNs));
+      }
+    }
+    int work = 0;
+    for (; !posted.isEmpty() && posted.element().ticket() <= finished; work++) {
+      progressNs = nowNs;
+      finish(posted.remove().chunks());
+    }
+    return work;
+  }
+
+  @Override
+  public void stop(Cause cause, boolean orderly) {
+    stopped = cause;
+    boolean idle = orderly && !isBusy() && unticketed.isEmpty();
+    for (ArrayDeque<Chunk> unposted : List.of(sends, receives, announced)) {
+      finish(List.copyOf(unposted));
+      unposted.clear();
+    }
+    // What is posted stays leased until its ticket comes, which may be never.
+    context
+        .workers()
+        .execute(() -> {
+          if (idle) {
+            channel.close();
+          } else {
+            channel.abort();
+          }
+          context.loop().execute(() -> finish(unticketed));
+        });
+  }
+
+  private void finish(List<Chunk> chunks) {
+    chunks.forEach(chunk -> chunk.listener().onCopied(stopped));
+  }
+
+  @Override
+  public void close() {
+    super.close();
+    landing.close();
+  }
+}

@@ -1,0 +1,103 @@
+package io.tensorrelay.reactive.route;
+
+import io.netty.util.collection.LongObjectHashMap;
+import io.tensorrelay.reactive.memory.CopyListener;
+import io.tensorrelay.reactive.memory.Span;
+import io.tensorrelay.reactive.memory.Staging;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.wire.FrameReader;
+import io.tensorrelay.reactive.wire.FrameType;
+import io.tensorrelay.reactive.wire.FrameWriter;
+import io.tensorrelay.reactive.wire.ProtocolException;
+import io.tensorrelay.tensor.Region;
+import java.util.List;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/// A route on which the receiver copies straight out of the sender's memory.
+public abstract class PullRoute extends Route {
+  private final LongObjectHashMap<Loan> loans = new LongObjectHashMap<>();
+  private long nextLoan;
+  private @Nullable Cause stopped;
+
+  private record Loan(long key, CopyListener listener) {}
+
+  protected PullRoute(RouteContext context, @Nullable Staging staging) {
+    super(context, staging);
+  }
+
+  /// Lets the peer read a region, and returns the key that names it. It may write a frame.
+  public abstract long lend(Region source);
+
+  /// Ends what [#lend] began.
+  public void recall(long key) {}
+
+  /// Fills `destination` from the peer's region with this key. Key and offset are untrusted.
+  public abstract void pull(long key, long offset, Span destination, CopyListener listener);
+
+  @Override
+  public final long maxChunkBytes() {
+    return Long.MAX_VALUE;
+  }
+
+  @Override
+  public final void send(Span source, Supplier<FrameWriter> header, CopyListener listener) {
+    long key = lend(source.region());
+    long loan = nextLoan++;
+    loans.put(loan, new Loan(key, listener));
+    header.get().i64(loan).i64(key).i64(source.offset()).end();
+  }
+
+  @Override
+  public final void receive(Span destination, FrameReader frame, CopyListener listener) {
+    long loan = frame.i64();
+    pull(
+        frame.i64(),
+        frame.i64(),
+        destination,
+        CopyListener.before(
+            listener,
+            failure -> {
+              context.begin(FrameType.TAKEN).i64(loan).end();
+              listener.onCopied(failure);
+            }));
+  }
+
+  @Override
+  public void onFrame(FrameType type, FrameReader frame) {
+    ProtocolException.check(type == FrameType.TAKEN, "a frame does not belong to this transport");
+    Loan loan = loans.remove(frame.i64());
+    if (loan == null) {
+      throw new ProtocolException("TAKEN names no chunk");
+    }
+    recall(loan.key());
+    loan.listener().onCopied(null);
+  }
+
+  @Override
+  public void stop(Cause cause, boolean orderly) {
+    stopped = cause;
+    if (!lendsUntilPeerLetsGo()) {
+      failLoans();
+    }
+  }
+
+  @Override
+  public void onPeerLetGo() {
+    failLoans();
+  }
+
+  private void failLoans() {
+    List<Loan> open = List.copyOf(loans.values());
+    loans.clear();
+    for (Loan loan : open) {
+      recall(loan.key());
+      loan.listener().onCopied(stopped);
+    }
+  }
+
+  static void checkRange(long offset, long bytes, long regionBytes) {
+    ProtocolException.check(
+        offset >= 0 && bytes <= regionBytes - offset, "a chunk lies outside its memory");
+  }
+}

@@ -1,0 +1,246 @@
+package io.tensorrelay.reactive.stream;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.transfer.Inbox;
+import io.tensorrelay.reactive.transfer.Outbox;
+import io.tensorrelay.reactive.transfer.Receiver;
+import io.tensorrelay.reactive.transfer.Sender;
+import io.tensorrelay.reactive.transfer.Wiring;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.wire.FrameType;
+import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.wire.Reason;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Sinks;
+
+/// One side's state of a named stream: who holds it, and how each direction ends. For the loop.
+final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
+  private enum Ending {
+    OPEN,
+    REQUESTED,
+    ENDED
+  }
+
+  final String name;
+  final Outbox outbox;
+  final Inbox inbox;
+  final Sinks.One<Map<String, String>> attributes = Sinks.one();
+  final Sinks.One<Map<String, String>> closingAttributes = Sinks.one();
+  final Sinks.Empty<Void> endSent = Sinks.empty();
+  private final StreamTable table;
+  private final Wiring wiring;
+
+  long number;
+
+  /// Whether this side's application holds the stream, and whether the peer's does too.
+  boolean held;
+
+  boolean joined;
+
+  private Ending sending = Ending.OPEN;
+  private Ending receiving = Ending.OPEN;
+  private Map<String, String> endAttributes = Map.of();
+  private Reason stopReason = Reason.cancelled("");
+  private long takeUpNs;
+  private boolean stoppedByPeer;
+  private boolean finished;
+  private Runnable onUnheardAbort = () -> {};
+
+  NamedStream(
+      StreamTable table,
+      Wiring wiring,
+      Sender sender,
+      Receiver receiver,
+      long number,
+      String name) {
+    this.table = table;
+    this.wiring = wiring;
+    this.number = number;
+    this.name = name;
+    this.outbox = new Outbox(sender, number, name, this);
+    this.inbox = new Inbox(receiver, number, name, this);
+  }
+
+  /// Sets what runs if the stream is aborted while no subscriber is there to get the error.
+  void onUnheardAbort(Runnable action) {
+    onUnheardAbort = action;
+  }
+
+  void awaitJoin(long timeoutNs) {
+    takeUpNs = timeoutNs;
+    wiring.loop().schedule(this, timeoutNs);
+  }
+
+  void join() {
+    joined = true;
+    wiring.loop().cancel(this);
+    outbox.join(number);
+    inbox.join(number);
+    flush();
+  }
+
+  /// Ends this direction behind the puts made so far.
+  void end(Map<String, String> closing) {
+    if (sending == Ending.OPEN && !finished) {
+      sending = Ending.REQUESTED;
+      endAttributes = closing;
+      outbox.seal(Cause.closed(subject() + " has been ended by this side"));
+      flush();
+    }
+  }
+
+  void close() {
+    end(Map.of());
+    stopReceiving("it closed the stream");
+  }
+
+  /// Ends both directions from this side. The peer hears `reason`, and this side `cause`.
+  void reset(Reason reason, Cause cause) {
+    if (!finished) {
+      finish();
+      // Behind the WITHDRAW of each put, so that only what has arrived comes before the error.
+      outbox.abort(reason, cause);
+      wiring.begin(FrameType.RESET, number).reason(reason).end();
+      inbox.discard(reason, cause);
+      abort(reason, cause);
+    }
+  }
+
+  void cancel(String reason) {
+    reset(Reason.cancelled(reason), Cause.closed(subject() + " was cancelled: " + reason));
+  }
+
+  void fail(Throwable error) {
+    Reason reason = Reason.failed(error);
+    reset(reason, Cause.closed(subject() + " has failed: " + reason.text()));
+  }
+
+  void onEnd(Map<String, String> closing) {
+    receiving = Ending.ENDED;
+    inbox.end(null);
+    closingAttributes.tryEmitValue(closing);
+    flush();
+  }
+
+  void onStop(Reason reason) {
+    Cause cause = reason.from(wiring.peer().label(), subject());
+    stoppedByPeer = true;
+    sending = Ending.ENDED;
+    outbox.stop(cause);
+    endSent.tryEmitEmpty();
+    flush();
+  }
+
+  /// Ends both directions because the peer did, or the link. What has landed is still emitted.
+  void onReset(Reason reason, Cause cause) {
+    finish();
+    outbox.abort(reason, cause);
+    abort(reason, cause);
+  }
+
+  @Override
+  public void onDrained() {
+    flush();
+  }
+
+  @Override
+  public void onSendEnded(@Nullable Throwable error, boolean cancelled, boolean keepOpen) {
+    if (stoppedByPeer) {
+      return;
+    }
+    if (error != null) {
+      fail(error);
+    } else if (cancelled) {
+      cancel("its send was cancelled");
+    } else if (!keepOpen) {
+      end(Map.of());
+    }
+    flush();
+  }
+
+  @Override
+  public void onCancelled() {
+    stopReceiving("its subscriber cancelled");
+  }
+
+  @Override
+  protected void onDeadline() {
+    String message =
+        wiring.peer().label()
+            + " has not taken up "
+            + subject()
+            + " within "
+            + Timer.describe(takeUpNs);
+    reset(
+        Reason.cancelled("it was not taken up in time"),
+        arrival -> new RelayTimeoutException(message, arrival));
+  }
+
+  /// Whether an END that was asked for has yet to be sent.
+  boolean isEnding() {
+    return sending == Ending.REQUESTED;
+  }
+
+  String subject() {
+    return "stream '" + Limits.printable(name) + "'";
+  }
+
+  private void stopReceiving(String why) {
+    if (receiving != Ending.OPEN && inbox.hasSubscriber()) {
+      // The subscriber has all but finished, and gets the rest.
+      return;
+    }
+    Cause cause = Cause.closed("this side has stopped receiving on " + subject());
+    if (receiving == Ending.OPEN && !finished) {
+      receiving = Ending.REQUESTED;
+      stopReason = Reason.cancelled(why);
+      inbox.end(cause);
+      closingAttributes.tryEmitError(cause.toError(Arrival.NO));
+      flush();
+    }
+    inbox.discard(Reason.cancelled(why), cause);
+  }
+
+  /// Sends the ends that are due, and finishes the stream after the second.
+  private void flush() {
+    if (!joined || finished) {
+      return;
+    }
+    if (receiving == Ending.REQUESTED) {
+      receiving = Ending.ENDED;
+      wiring.begin(FrameType.STOP, number).reason(stopReason).end();
+    }
+    if (sending == Ending.REQUESTED && outbox.isDrained()) {
+      sending = Ending.ENDED;
+      wiring.begin(FrameType.END, number).attributes(endAttributes).end();
+      endSent.tryEmitEmpty();
+    }
+    if (sending == Ending.ENDED && receiving == Ending.ENDED) {
+      finish();
+    }
+  }
+
+  private void finish() {
+    finished = true;
+    wiring.loop().cancel(this);
+    table.remove(this);
+  }
+
+  private void abort(Reason reason, Cause cause) {
+    boolean heard = receiving == Ending.OPEN && inbox.hasSubscriber();
+    inbox.end(cause);
+    inbox.refuseEmitted(reason, cause);
+    RelayException error = cause.toError(Arrival.NO);
+    attributes.tryEmitError(error);
+    closingAttributes.tryEmitError(error);
+    endSent.tryEmitError(error);
+    if (!heard) {
+      // As a command, so that a `send` gets its error first.
+      wiring.loop().execute(onUnheardAbort);
+    }
+  }
+}

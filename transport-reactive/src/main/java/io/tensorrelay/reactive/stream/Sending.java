@@ -1,0 +1,263 @@
+package io.tensorrelay.reactive.stream;
+
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Completion;
+import io.tensorrelay.Discards;
+import io.tensorrelay.Message;
+import io.tensorrelay.RelaySettings;
+import io.tensorrelay.TransferOptions;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.transfer.Host;
+import io.tensorrelay.reactive.transfer.Outbox;
+import io.tensorrelay.reactive.transfer.Parcel;
+import io.tensorrelay.reactive.transfer.Put;
+import io.tensorrelay.reactive.wire.Cause;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+import org.reactivestreams.Subscription;
+import reactor.core.CoreSubscriber;
+import reactor.core.publisher.Operators;
+import reactor.util.context.Context;
+
+/// One subscription to `send`: it turns elements into puts, and emits their completions in order.
+///
+/// It asks its publisher only for what the receiver has asked for, plus one, so a slow receiver
+/// slows the producer itself. The Reactive Streams methods may be called from any thread, and pass
+/// their work to the loop.
+final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener, Outbox.Feeder {
+  private final Host host;
+  private final Supplier<Outbox> target;
+  private final Function<T, Message> asMessage;
+  private final TransferOptions options;
+  private final CoreSubscriber<? super Completion> downstream;
+  private final Context context;
+
+  /// Puts whose completions have not been emitted. A cancelling thread revokes them itself.
+  private final Queue<Put> pending = new ConcurrentLinkedQueue<>();
+
+  private volatile @Nullable Subscription upstream;
+  private volatile boolean stopped;
+  private volatile boolean cancelled;
+
+  private long demand;
+  private long asked;
+  private long queued;
+  private long emitted;
+  private long elementBytes = -1;
+  private boolean started;
+  private boolean sourceEnded;
+  private boolean terminated;
+  private @Nullable Throwable error;
+
+  Sending(
+      Host host,
+      Supplier<Outbox> target,
+      Function<T, Message> asMessage,
+      TransferOptions options,
+      CoreSubscriber<? super Completion> downstream) {
+    this.host = host;
+    this.target = target;
+    this.asMessage = asMessage;
+    this.options = options;
+    this.downstream = downstream;
+    this.context = Operators.enableOnDiscard(downstream.currentContext(), Discards::closeElement);
+  }
+
+  @Override
+  public Context currentContext() {
+    return context;
+  }
+
+  @Override
+  public void onSubscribe(Subscription subscription) {
+    if (Operators.validate(upstream, subscription)) {
+      upstream = subscription;
+      downstream.onSubscribe(this);
+      host.loop().execute(this::start);
+    }
+  }
+
+  @Override
+  public void onNext(T element) {
+    try (Message message = asMessage.apply(element)) {
+      if (stopped) {
+        return;
+      }
+      Parcel parcel = Parcel.source(host, message.tensors(), message.attributes(), options);
+      Put put =
+          new Put(
+              host,
+              target,
+              parcel,
+              options.timeout() == null ? Put.Kind.PATIENT_ELEMENT : Put.Kind.ELEMENT,
+              options,
+              this);
+      pending.add(put);
+      if (stopped) {
+        put.dispose();
+      }
+      host.loop().execute(put);
+    } catch (RuntimeException e) {
+      stopSource();
+      onError(e);
+    }
+  }
+
+  @Override
+  public void onError(Throwable failure) {
+    host.loop().execute(() -> onSourceEnded(failure));
+  }
+
+  @Override
+  public void onComplete() {
+    host.loop().execute(() -> onSourceEnded(null));
+  }
+
+  @Override
+  public void request(long n) {
+    if (Operators.validate(n)) {
+      host.loop()
+          .execute(() -> {
+            demand = Operators.addCap(demand, n);
+            pull();
+          });
+    }
+  }
+
+  @Override
+  public void cancel() {
+    cancelled = true;
+    stopSource();
+    pending.forEach(Put::dispose);
+    host.loop().execute(() -> terminate(null));
+  }
+
+  @Override
+  public void onQueued(Put put) {
+    queued++;
+    elementBytes = Math.max(put.bytes(), elementBytes - elementBytes / 8);
+    pull();
+  }
+
+  @Override
+  public void onOutcome(
+      Put put, @Nullable Completion completion, @Nullable RuntimeException failure) {
+    if (failure != null) {
+      stopSource();
+      sourceEnded = true;
+      // What is behind it must not arrive, or the receiver would see a gap.
+      pending.stream().dropWhile(earlier -> !earlier.equals(put)).skip(1).forEach(Put::dispose);
+    }
+    drain();
+  }
+
+  @Override
+  public void onDemand() {
+    pull();
+  }
+
+  @Override
+  public void onClosed(Cause cause) {
+    // As a command, so that a completion which is already queued counts first.
+    host.loop()
+        .execute(() -> {
+          if (!sourceEnded) {
+            stopSource();
+            onSourceEnded(cause.toError(Arrival.NO));
+          }
+        });
+  }
+
+  private void start() {
+    Cause refusal = terminated ? null : target.get().attach(this);
+    started = true;
+    if (refusal != null) {
+      stopSource();
+      onSourceEnded(refusal.toError(Arrival.NO));
+    }
+    pull();
+  }
+
+  private void onSourceEnded(@Nullable Throwable failure) {
+    if (!sourceEnded) {
+      sourceEnded = true;
+      error = failure;
+      drain();
+    }
+  }
+
+  private void drain() {
+    for (Put head; !terminated && (head = pending.peek()) != null && head.isSignalled(); ) {
+      pending.remove();
+      Completion completion = head.completion();
+      if (completion == null) {
+        terminate(head.error() != null ? head.error() : error);
+      } else if (!cancelled) {
+        emitted++;
+        downstream.onNext(completion);
+      }
+    }
+    if (sourceEnded && pending.isEmpty()) {
+      terminate(error);
+    }
+    pull();
+  }
+
+  private void pull() {
+    if (!started || sourceEnded || stopped) {
+      return;
+    }
+    long wanted = Math.min(target.get().spareDemand(), Integer.MAX_VALUE) + 1 - (asked - queued);
+    long count = Math.min(wanted, Math.min(window() - (asked - emitted), demand - asked));
+    if (count > 0) {
+      asked += count;
+      try {
+        requireNonNull(upstream).request(count);
+      } catch (Throwable e) {
+        stopSource();
+        onSourceEnded(e);
+      }
+    }
+  }
+
+  /// How many elements may be unfinished: enough to fill the credits, and to make one while one
+  /// moves.
+  private long window() {
+    if (elementBytes < 0) {
+      return 1;
+    }
+    RelaySettings.Flow flow = host.settings().flow();
+    return Math.max(2, Math.min(flow.credits(), flow.bytesInFlight() / Math.max(1, elementBytes)));
+  }
+
+  private void stopSource() {
+    if (!stopped) {
+      stopped = true;
+      Loop.guarded(requireNonNull(upstream)::cancel);
+    }
+  }
+
+  private void terminate(@Nullable Throwable failure) {
+    if (terminated) {
+      return;
+    }
+    terminated = true;
+    boolean finished = sourceEnded && pending.isEmpty() && !cancelled;
+    Outbox outbox = target.get();
+    outbox.detach(this);
+    outbox.owner().onSendEnded(failure, failure == null && !finished, options.keepOpen());
+    if (cancelled) {
+      return;
+    }
+    if (failure != null) {
+      downstream.onError(failure);
+    } else {
+      downstream.onComplete();
+    }
+  }
+}

@@ -1,0 +1,106 @@
+package io.tensorrelay.reactive.stream;
+
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Discards;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.reactive.transfer.Host;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.wire.Reason;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+import org.reactivestreams.Publisher;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
+import reactor.core.scheduler.Scheduler;
+
+/// Runs the application's handler for the streams that peers open. One serves all of a relay's
+/// links.
+public final class Server {
+  private static final Logger LOG = LoggerFactory.getLogger(Server.class);
+
+  private final Host host;
+  private final AtomicReference<@Nullable Service> current = new AtomicReference<>();
+
+  private final class Service implements Disposable {
+    final Function<? super TensorStream, ? extends Publisher<?>> handler;
+    final int maxStreams;
+    final AtomicInteger running = new AtomicInteger();
+
+    Service(Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
+      this.handler = handler;
+      this.maxStreams = maxStreams;
+    }
+
+    @Override
+    public void dispose() {
+      current.compareAndSet(this, null);
+    }
+
+    @Override
+    public boolean isDisposed() {
+      return !equals(current.get());
+    }
+  }
+
+  public Server(Host host) {
+    this.host = host;
+  }
+
+  /// Starts serving. Callable from any thread.
+  public Disposable serve(
+      Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
+    if (maxStreams < 1) {
+      throw new IllegalArgumentException("maxStreams must be at least 1, not " + maxStreams);
+    }
+    Service service = new Service(requireNonNull(handler), maxStreams);
+    if (!current.compareAndSet(null, service)) {
+      throw new IllegalStateException("this relay is already serving: dispose of that first");
+    }
+    return service;
+  }
+
+  /// Takes up or refuses a stream, if a handler is set. `takeUp` joins it and gives its handle.
+  void offer(NamedStream stream, Supplier<TensorStream> takeUp) {
+    Service service = current.get();
+    if (service == null) {
+      return;
+    }
+    if (service.running.get() >= service.maxStreams) {
+      String refusal = "it is serving its limit of " + service.maxStreams + " streams";
+      stream.reset(new Reason(Reason.Kind.BUSY, refusal), Cause.closed(refusal));
+      return;
+    }
+    service.running.incrementAndGet();
+    TensorStream handle = takeUp.get();
+    Flux<?> handling =
+        Flux.defer(() -> Flux.<Object>from(service.handler.apply(handle)))
+            .transform(Discards::close);
+    Scheduler callbacks = host.settings().callbacks();
+    // Counted down before the peer can hear of the end, so that its next stream finds room.
+    AtomicBoolean counted = new AtomicBoolean(true);
+    Runnable countDown = () -> service.running.addAndGet(counted.getAndSet(false) ? -1 : 0);
+    Disposable running =
+        (callbacks == null ? handling : handling.subscribeOn(callbacks))
+            .doOnTerminate(countDown)
+            .doOnCancel(countDown)
+            .subscribe(Discards::closeElement, error -> onFailed(handle, error), handle::close);
+    stream.onUnheardAbort(running::dispose);
+  }
+
+  private static void onFailed(TensorStream stream, Throwable error) {
+    if (error instanceof RelayException) {
+      LOG.debug("The handler of {} ended: {}", stream, error.toString());
+    } else {
+      LOG.warn("The handler of {} failed", stream, error);
+    }
+    stream.fail(error);
+  }
+}

@@ -1,0 +1,107 @@
+package io.tensorrelay.reactive.testing;
+
+import io.tensorrelay.reactive.loop.Loop;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+import reactor.core.scheduler.Scheduler;
+import reactor.core.scheduler.Schedulers;
+
+/// Turns several loops on whichever thread gives one of them work, until all are quiet.
+///
+/// Time comes from `Schedulers.parallel()` as it is at each moment, so it is virtual while a
+/// `StepVerifier.withVirtualTime` runs.
+final class InlineDriver {
+  private final List<Loop> loops = new CopyOnWriteArrayList<>();
+  private final Set<Loop> paused = ConcurrentHashMap.newKeySet();
+  private final AtomicInteger wakes = new AtomicInteger();
+
+  // For whichever thread is driving.
+  private Scheduler scheduler = Schedulers.parallel();
+  private long schedulerNs = scheduler.now(TimeUnit.NANOSECONDS);
+  private long elapsedNs;
+  private Disposable alarm = Disposables.disposed();
+
+  Loop newLoop() {
+    Loop loop = new Loop(() -> elapsedNs, this::wake);
+    loops.add(loop);
+    return loop;
+  }
+
+  void pause(Loop loop) {
+    paused.add(loop);
+  }
+
+  void resume(Loop loop) {
+    paused.remove(loop);
+    wake();
+  }
+
+  private void wake() {
+    if (wakes.getAndIncrement() != 0) {
+      return;
+    }
+    int missed = 1;
+    do {
+      // Two quiet rounds, since writing a frame is no work until the other side has read it.
+      for (int quiet = 0; quiet < 2; ) {
+        readClock();
+        quiet = turnAll() == 0 ? quiet + 1 : 0;
+      }
+      setAlarm();
+      missed = wakes.addAndGet(-missed);
+    } while (missed != 0);
+  }
+
+  private int turnAll() {
+    int work = 0;
+    for (Loop loop : loops) {
+      work += paused.contains(loop) ? 0 : loop.turn();
+    }
+    return work;
+  }
+
+  /// Adds up each scheduler's own progress, since their clocks have different origins.
+  private void readClock() {
+    Scheduler current = Schedulers.parallel();
+    long nowNs = current.now(TimeUnit.NANOSECONDS);
+    elapsedNs += current.equals(scheduler) ? nowNs - schedulerNs : 0;
+    scheduler = current;
+    schedulerNs = nowNs;
+  }
+
+  private void setAlarm() {
+    alarm.dispose();
+    long delayNs =
+        loops.stream()
+            .filter(loop -> !paused.contains(loop))
+            .mapToLong(Loop::untilNextDeadlineNs)
+            .min()
+            .orElse(Long.MAX_VALUE);
+    if (delayNs != Long.MAX_VALUE && !scheduler.isDisposed()) {
+      // Through a flag, since disposing a task that is running would interrupt the driver.
+      AtomicBoolean ringing = new AtomicBoolean();
+      Disposable task =
+          scheduler.schedule(
+              () -> {
+                if (ringing.compareAndSet(false, true)) {
+                  wake();
+                }
+              },
+              delayNs,
+              TimeUnit.NANOSECONDS);
+      alarm =
+          () -> {
+            if (ringing.compareAndSet(false, true)) {
+              task.dispose();
+            }
+          };
+    }
+  }
+}

@@ -1,0 +1,205 @@
+package io.tensorrelay.reactive.testing;
+
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Relay;
+import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.RelaySettings;
+import io.tensorrelay.RelayStats;
+import io.tensorrelay.reactive.link.Link;
+import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.reactive.memory.Allocator;
+import io.tensorrelay.reactive.memory.Memories;
+import io.tensorrelay.reactive.relay.Edges;
+import io.tensorrelay.reactive.relay.ReactiveRelay;
+import io.tensorrelay.reactive.route.DirectRoute;
+import io.tensorrelay.reactive.route.RouteContext;
+import io.tensorrelay.reactive.route.Routes;
+import io.tensorrelay.reactive.shm.Lane;
+import io.tensorrelay.reactive.shm.RingPipe;
+import io.tensorrelay.reactive.transfer.Host;
+import io.tensorrelay.reactive.transfer.Peer;
+import io.tensorrelay.reactive.transfer.Wiring;
+import io.tensorrelay.reactive.wire.Doorbell;
+import io.tensorrelay.reactive.wire.FrameWriter;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Region;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.ThreadLocalRandom;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
+import java.util.function.ObjIntConsumer;
+import java.util.stream.IntStream;
+import reactor.core.publisher.Mono;
+
+/// Connected relays in one JVM, for tests. They run the real engine on host memory, without sockets
+/// or threads.
+///
+/// Work happens on the thread that causes it, so a test sees its effects as soon as a call returns;
+/// a callback must therefore not block. Deadlines follow `StepVerifier.withVirtualTime`. Closing
+/// asserts that nothing has leaked.
+public final class TestRelays implements AutoCloseable {
+  private final InlineDriver driver = new InlineDriver();
+  private final List<Host> hosts = new ArrayList<>();
+  private final List<ReactiveRelay> relays = new ArrayList<>();
+
+  /// One side of a link between two of the relays.
+  private static final class End implements Doorbell {
+    final Lane lane = Lane.inProcess();
+    final Map<Long, Region> lent = new ConcurrentHashMap<>();
+    End other = this;
+    boolean outputEnded;
+
+    @Override
+    public void ring() {}
+
+    @Override
+    public boolean hasEnded() {
+      return other.outputEnded;
+    }
+
+    @Override
+    public void endOutput(boolean drain) {
+      outputEnded = true;
+    }
+
+    @Override
+    public void close() {}
+  }
+
+  private TestRelays(int worldSize, ObjIntConsumer<RelayBuilder> configure) {
+    for (int rank = 0; rank < worldSize; rank++) {
+      // The address is never dialled.
+      RelayBuilder builder =
+          Relay.builder()
+              .environment(Map.of())
+              .rendezvous("tcp://127.0.0.1:1")
+              .rank(rank)
+              .worldSize(worldSize);
+      configure.accept(builder, rank);
+      add(builder.settings());
+    }
+    long epoch = ThreadLocalRandom.current().nextLong(1L << 53);
+    for (int low = 0; low < worldSize; low++) {
+      for (int high = low; high < worldSize; high++) {
+        link(low, high, epoch);
+      }
+    }
+  }
+
+  /// Ranks 0 and 1 with default settings, each sending to the other.
+  public static TestRelays pair() {
+    return of(2, (_, _) -> {});
+  }
+
+  /// Two ranks with the same settings.
+  public static TestRelays pair(Consumer<RelayBuilder> configure) {
+    return of(2, (builder, _) -> configure.accept(builder));
+  }
+
+  /// A world of this size. `configure` gets each rank's builder and number. Settings about
+  /// addresses, transports and devices are ignored.
+  public static TestRelays of(int worldSize, ObjIntConsumer<RelayBuilder> configure) {
+    if (worldSize < 1) {
+      throw new IllegalArgumentException("the world size must be at least 1, not " + worldSize);
+    }
+    return new TestRelays(worldSize, configure);
+  }
+
+  public Relay rank(int rank) {
+    return relays.get(rank);
+  }
+
+  /// Cuts a rank off, as if its process had died. Operations on both sides fail with
+  /// `PeerLostException`.
+  public void kill(int rank) {
+    for (int other = 0; other < relays.size(); other++) {
+      Link link = relays.get(other).neighbours().find(rank);
+      if (link != null) {
+        hosts.get(other).loop().execute(() -> link.lose("it was killed"));
+      }
+    }
+    resume(rank);
+  }
+
+  /// Stops a rank, as a long pause would, until [#resume]. There are no heartbeats to notice it.
+  public void pause(int rank) {
+    driver.pause(hosts.get(rank).loop());
+  }
+
+  public void resume(int rank) {
+    driver.resume(hosts.get(rank).loop());
+  }
+
+  /// Throws an [AssertionError] if a rank still holds a tensor, a credit, an operation or a stream.
+  /// Work on other threads gets a second to finish.
+  public void assertNoLeaks() {
+    IntStream.range(0, relays.size()).forEach(this::resume);
+    long startNs = System.nanoTime();
+    for (Relay relay : relays) {
+      while (!stats(relay).equals(RelayStats.IDLE)) {
+        if (System.nanoTime() - startNs > TimeUnit.SECONDS.toNanos(1)) {
+          throw new AssertionError("rank " + relay.rank() + " still holds " + stats(relay));
+        }
+        LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(1));
+      }
+    }
+  }
+
+  /// Asserts that nothing has leaked, and closes the relays either way.
+  @Override
+  public void close() {
+    try {
+      assertNoLeaks();
+    } finally {
+      relays.forEach(relay -> relay.closeGracefully(Duration.ZERO).subscribe());
+    }
+  }
+
+  private static RelayStats stats(Relay relay) {
+    return requireNonNull(relay.stats().toFuture().join());
+  }
+
+  private void add(RelaySettings settings) {
+    Workers workers = new Workers(Runnable::run);
+    Memories memories =
+        new Memories(
+            Allocator.privateHost(null), null, settings.placement().poolCacheBytes(), workers);
+    Host host = Host.of(driver.newLoop(), workers, memories, settings, Device.cpu());
+    hosts.add(host);
+    relays.add(new ReactiveRelay(host, false, Mono.fromRunnable(memories::close)));
+  }
+
+  private void link(int low, int high, long epoch) {
+    End lowEnd = new End();
+    if (low != high) {
+      lowEnd.other = new End();
+      lowEnd.other.other = lowEnd;
+      link(high, low, epoch, lowEnd.other);
+    }
+    link(low, high, epoch, lowEnd);
+  }
+
+  private void link(int rank, int peer, long epoch, End end) {
+    Host host = hosts.get(rank);
+    RelaySettings.Identity other = hosts.get(peer).settings().identity();
+    Edges edges = Edges.between(host.settings().identity(), other);
+    if (edges.any()) {
+      FrameWriter out = new FrameWriter();
+      Routes routes =
+          DirectRoute.routes(
+              new RouteContext(host.loop(), host.workers(), host.memories(), out, 0),
+              end.lent,
+              end.other.lent);
+      Wiring wiring =
+          new Wiring(
+              host, Peer.of(peer, other.engineId(), epoch), out, routes, end.lane, end.other.lane);
+      relays.get(rank).addLink(wiring, new RingPipe(end.lane, end.other.lane, end), edges);
+    }
+  }
+}

@@ -1,0 +1,136 @@
+package io.tensorrelay.reactive.transfer;
+
+import io.tensorrelay.reactive.credit.Budget;
+import io.tensorrelay.reactive.memory.Block;
+import io.tensorrelay.reactive.memory.Pool;
+import io.tensorrelay.tensor.Device;
+import java.util.Arrays;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/// Finds budget and memory for the message at the head of one inbox. For the loop.
+final class Admission {
+  private final Host host;
+  private final Budget.Account account;
+  private final Runnable retry;
+
+  private @Nullable Device landing;
+
+  /// The message that the pool is growing for, and what came of it.
+  private @Nullable Incoming growingFor;
+
+  private Block @Nullable [] grown;
+  private @Nullable RuntimeException failure;
+
+  /// Makes one whose `retry` runs on the loop when a refusal may no longer hold.
+  Admission(Host host, Runnable retry) {
+    this.host = host;
+    this.retry = retry;
+    this.account = host.budget().open(() -> host.loop().execute(retry));
+  }
+
+  void landOn(Device device) {
+    landing = device;
+  }
+
+  /// Gives `incoming` its blocks and returns null, or returns what it must wait for.
+  ///
+  /// @throws RelayException if there is no memory for it
+  @Nullable Stall tryAdmit(Incoming incoming) {
+    if (growingFor != null) {
+      return Stall.MEMORY;
+    }
+    if (failure != null) {
+      RuntimeException thrown = failure;
+      failure = null;
+      throw thrown;
+    }
+    if (!account.tryCharge(incoming.offer.bytes())) {
+      return Stall.BUDGET;
+    }
+    Block[] blocks = grown != null ? grown : take(incoming.offer, landing, Pool::tryTake);
+    grown = null;
+    if (blocks == null) {
+      account.refund(incoming.offer.bytes());
+      grow(incoming);
+      return Stall.MEMORY;
+    }
+    for (Block block : blocks) {
+      block.chargeTo(account);
+    }
+    incoming.blocks = blocks;
+    return null;
+  }
+
+  /// Forgets what was found for the head of the inbox, which has left it unadmitted.
+  void reset() {
+    growingFor = null;
+    failure = null;
+    free(grown);
+    grown = null;
+  }
+
+  String describeBudget() {
+    return account.describe();
+  }
+
+  private void grow(Incoming incoming) {
+    growingFor = incoming;
+    Device chosen = landing;
+    pool(incoming.offer, 0, chosen)
+        .grow(() -> {
+          try {
+            Block[] blocks = take(incoming.offer, chosen, Pool::take);
+            host.loop().execute(() -> onGrown(incoming, blocks, null));
+          } catch (RuntimeException e) {
+            host.loop().execute(() -> onGrown(incoming, null, e));
+          }
+        });
+  }
+
+  private void onGrown(
+      Incoming incoming, Block @Nullable [] blocks, @Nullable RuntimeException problem) {
+    if (!incoming.equals(growingFor)) {
+      free(blocks);
+      return;
+    }
+    growingFor = null;
+    grown = blocks;
+    failure = problem;
+    retry.run();
+  }
+
+  private interface Taker {
+    @Nullable Block take(Pool pool, long bytes);
+  }
+
+  /// Takes a block for every tensor, or for none.
+  private Block @Nullable [] take(OfferFrame offer, @Nullable Device chosen, Taker taker) {
+    Block[] blocks = new Block[offer.specs().length];
+    int taken = 0;
+    try {
+      for (; taken < blocks.length; taken++) {
+        Block block = taker.take(pool(offer, taken, chosen), offer.specs()[taken].byteSize());
+        if (block == null) {
+          return null;
+        }
+        blocks[taken] = block;
+      }
+      return blocks;
+    } finally {
+      if (taken < blocks.length) {
+        free(Arrays.copyOf(blocks, taken));
+      }
+    }
+  }
+
+  private Pool pool(OfferFrame offer, int part, @Nullable Device chosen) {
+    return host.memories().pool(chosen != null ? chosen : host.landing(offer.devices()[part]));
+  }
+
+  private static void free(Block @Nullable [] blocks) {
+    if (blocks != null) {
+      Stream.of(blocks).forEach(Block::run);
+    }
+  }
+}

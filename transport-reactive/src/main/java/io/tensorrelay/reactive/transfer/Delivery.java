@@ -1,0 +1,233 @@
+package io.tensorrelay.reactive.transfer;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.wire.Cause;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.atomic.AtomicLong;
+import org.jspecify.annotations.Nullable;
+import org.reactivestreams.Subscription;
+import reactor.core.CoreSubscriber;
+import reactor.core.publisher.Operators;
+import reactor.core.scheduler.Scheduler;
+
+/// One subscriber's demand, shared by the inboxes that feed it.
+///
+/// Every inbox advertises all of the demand. The first offers to come reserve it, and the rest are
+/// parked. [#request] and [#cancel] may be called from any thread; the rest is for the loop.
+public final class Delivery<T> implements Subscription {
+  private final Host host;
+  private final Form<T> form;
+  private final CoreSubscriber<? super T> subscriber;
+  private final Scheduler.@Nullable Worker callbacks;
+  private final List<Inbox> inboxes = new ArrayList<>(1);
+  private final AtomicLong requested = new AtomicLong();
+  private final Runnable takeRequests = this::takeRequests;
+  private volatile boolean cancelled;
+
+  private long demand;
+  private long reserved;
+  private int nextInbox;
+  private boolean lending;
+  private boolean terminated;
+  private @Nullable Cause firstFailure;
+
+  public Delivery(Host host, Form<T> form, CoreSubscriber<? super T> subscriber) {
+    Scheduler scheduler = host.settings().callbacks();
+    this.host = host;
+    this.form = form;
+    this.subscriber = subscriber;
+    this.callbacks = scheduler == null ? null : scheduler.createWorker();
+  }
+
+  /// Subscribes to all of these inboxes, or fails.
+  public void attach(List<Inbox> sources) {
+    for (Inbox inbox : sources) {
+      String objection = inbox.objectionTo(this);
+      if (objection != null) {
+        terminate(new IllegalStateException(objection));
+        return;
+      }
+    }
+    inboxes.addAll(sources);
+    inboxes.forEach(inbox -> inbox.attach(this));
+    detachIfCancelled();
+  }
+
+  @Override
+  public void request(long n) {
+    if (Operators.validate(n) && requested.getAndAccumulate(n, Operators::addCap) == 0) {
+      host.loop().execute(takeRequests);
+    }
+  }
+
+  @Override
+  public void cancel() {
+    if (!cancelled) {
+      cancelled = true;
+      host.loop().execute(this::detachIfCancelled);
+    }
+  }
+
+  void detachIfCancelled() {
+    if (cancelled && !inboxes.isEmpty()) {
+      detachAll(true);
+      // A signal that is on its way must still run, to give its message back.
+      terminated = true;
+      disposeWorkerIfIdle();
+    }
+  }
+
+  boolean wantsOffers() {
+    return form.offers;
+  }
+
+  /// Whether a message that has been admitted, or is about to be, suits this subscriber.
+  boolean canTake(Incoming incoming) {
+    return !form.offers && (!form.singleTensors || incoming.offer.specs().length == 1);
+  }
+
+  long demand() {
+    return demand;
+  }
+
+  boolean hasFreeDemand() {
+    return reserved < demand && !cancelled;
+  }
+
+  boolean canEmit() {
+    return demand > 0 && !lending && !cancelled;
+  }
+
+  void reserve(int messages) {
+    reserved += messages;
+  }
+
+  void unreserveEmitted() {
+    reserved--;
+  }
+
+  /// Frees demand that dropped messages had reserved.
+  void unreserve(int messages) {
+    reserved -= messages;
+    wakeInboxes();
+  }
+
+  void emit(Inbox from, Incoming incoming, Peer peer) {
+    demand -= demand == Long.MAX_VALUE ? 0 : 1;
+    nextInbox = inboxes.size() == 1 ? 0 : inboxes.indexOf(from) + 1;
+    if (callbacks == null) {
+      signal(incoming, peer);
+      from.onEmitted(incoming, true);
+      return;
+    }
+    // One at a time, so that a message can go back to its inbox if the subscriber has cancelled.
+    lending = true;
+    try {
+      callbacks.schedule(() -> {
+        boolean taken = !cancelled;
+        if (taken) {
+          signal(incoming, peer);
+        }
+        host.loop().execute(() -> onLent(from, incoming, taken));
+      });
+    } catch (RejectedExecutionException e) {
+      detachAll(true);
+      onLent(from, incoming, false);
+      terminate(e);
+    }
+  }
+
+  /// Notes that an inbox has nothing more. The subscriber hears when the last one has ended.
+  void onEnded(Inbox inbox, @Nullable Cause failure) {
+    inboxes.remove(inbox);
+    inbox.detach(false);
+    firstFailure = firstFailure != null ? firstFailure : failure;
+    if (inboxes.isEmpty()) {
+      terminate(firstFailure == null ? null : firstFailure.toError(Arrival.NO));
+    }
+  }
+
+  /// Fails this subscriber, because `inbox` got back a message that does not suit it.
+  void refuse(Inbox inbox) {
+    detachAll(false);
+    terminate(new IllegalStateException(inbox.objectionTo(this)));
+  }
+
+  private void takeRequests() {
+    demand = Operators.addCap(demand, requested.getAndSet(0));
+    wakeInboxes();
+  }
+
+  /// Starts behind the inbox that was served last, so that scarce demand goes round.
+  private void wakeInboxes() {
+    for (int i = 0; i < inboxes.size(); i++) {
+      Inbox inbox = inboxes.get((nextInbox + i) % inboxes.size());
+      if (inboxes.size() == 1) {
+        inbox.schedule();
+      } else {
+        // As a command, since links are polled in a fixed order.
+        host.loop().execute(inbox::drain);
+      }
+    }
+  }
+
+  private void signal(Incoming incoming, Peer peer) {
+    try {
+      subscriber.onNext(form.maker.make(incoming, peer, host.rank()));
+    } catch (Throwable e) {
+      Loop.report(e);
+      cancel();
+    }
+  }
+
+  private void onLent(Inbox from, Incoming incoming, boolean taken) {
+    lending = false;
+    detachIfCancelled();
+    from.onEmitted(incoming, taken);
+    from.schedule();
+    wakeInboxes();
+    disposeWorkerIfIdle();
+  }
+
+  private void detachAll(boolean asCancel) {
+    List<Inbox> attached = List.copyOf(inboxes);
+    inboxes.clear();
+    attached.forEach(inbox -> inbox.detach(asCancel));
+  }
+
+  private void disposeWorkerIfIdle() {
+    if (callbacks != null && terminated && cancelled && !lending) {
+      callbacks.dispose();
+    }
+  }
+
+  private void terminate(@Nullable Throwable error) {
+    terminated = true;
+    Runnable signal =
+        () -> {
+          try {
+            if (error != null && !cancelled) {
+              subscriber.onError(error);
+            } else if (!cancelled) {
+              subscriber.onComplete();
+            }
+          } finally {
+            if (callbacks != null) {
+              callbacks.dispose();
+            }
+          }
+        };
+    try {
+      if (callbacks != null) {
+        callbacks.schedule(signal);
+        return;
+      }
+    } catch (RejectedExecutionException e) {
+      // With its scheduler gone, the subscriber still hears how it ended.
+    }
+    Loop.guarded(signal);
+  }
+}

@@ -1,0 +1,73 @@
+package io.tensorrelay.reactive.transfer;
+
+import io.tensorrelay.reactive.wire.FrameReader;
+import io.tensorrelay.reactive.wire.FrameType;
+import io.tensorrelay.reactive.wire.FrameWriter;
+import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.wire.ProtocolException;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.TensorSpec;
+import java.util.Map;
+
+/// The description in an OFFER, as the receiver reads it.
+///
+/// @param element whether it is an element of `send`, after whose loss a named stream must stop
+/// @param devices where the sender has each tensor, which decides its route
+@SuppressWarnings("ArrayRecordComponent") // Read once and never compared; lists would cost heap.
+record OfferFrame(
+    long stream,
+    boolean element,
+    String key,
+    String requestId,
+    Map<String, String> attributes,
+    TensorSpec[] specs,
+    Device[] devices,
+    long bytes,
+    Carriage carriage) {
+
+  /// Starts the OFFER of a put. What its carriage adds is for the caller to write.
+  static FrameWriter write(Wiring wiring, Put put, Carriage carriage) {
+    Parcel parcel = put.parcel;
+    FrameWriter out =
+        wiring
+            .begin(FrameType.OFFER, put.id())
+            .i64(put.outbox().number)
+            .flag(put.kind.isElement())
+            .string(put.key)
+            .string(put.kind == Put.Kind.PREPARED ? put.outbox().name : "")
+            .attributes(parcel.attributes)
+            .i32(parcel.specs.length);
+    for (int part = 0; part < parcel.specs.length; part++) {
+      out.spec(parcel.specs[part]).i32(parcel.device(part).index() + 1);
+    }
+    return out.code(carriage);
+  }
+
+  /// Reads from after the id up to what the carriage adds.
+  static OfferFrame read(FrameReader frame) {
+    long stream = frame.i64();
+    boolean element = frame.flag();
+    String key = frame.name();
+    String requestId = frame.name();
+    Map<String, String> attributes = frame.attributes();
+    TensorSpec[] specs = new TensorSpec[frame.count(Limits.MESSAGE_TENSORS)];
+    Device[] devices = new Device[specs.length];
+    long bytes = 0;
+    for (int part = 0; part < specs.length; part++) {
+      specs[part] = frame.spec();
+      int device = frame.count(Short.MAX_VALUE);
+      devices[part] = device == 0 ? Device.cpu() : Device.cuda(device - 1);
+      bytes += specs[part].byteSize();
+      ProtocolException.check(bytes <= Limits.MESSAGE_BYTES, "a message is over the size limit");
+    }
+    Carriage carriage = frame.code(Carriage.ALL);
+    ProtocolException.check(
+        carriage == Carriage.NONE || (specs.length == 1 && bytes > 0),
+        "only one tensor with bytes can ride in its offer");
+    ProtocolException.check(
+        carriage != Carriage.INLINE || bytes <= Limits.INLINE_BYTES,
+        "an inline payload is over its limit");
+    return new OfferFrame(
+        stream, element, key, requestId, attributes, specs, devices, bytes, carriage);
+  }
+}

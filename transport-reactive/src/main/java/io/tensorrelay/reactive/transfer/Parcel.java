@@ -1,0 +1,139 @@
+package io.tensorrelay.reactive.transfer;
+
+import io.tensorrelay.TransferOptions;
+import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Fence;
+import io.tensorrelay.tensor.Lease;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorSpec;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/// The caller's tensors, borrowed for one put or get, and the GPU work to wait for first.
+public final class Parcel {
+  final TensorSpec[] specs;
+  final Lease[] leases;
+  final Map<String, String> attributes;
+  final long bytes;
+  private @Nullable Fence fence;
+
+  private Parcel(
+      Host host,
+      List<Tensor> tensors,
+      Map<String, String> attributes,
+      TransferOptions options,
+      boolean write) {
+    this.specs = new TensorSpec[tensors.size()];
+    this.leases = new Lease[specs.length];
+    this.attributes = attributes;
+    for (int i = 0; i < specs.length; i++) {
+      specs[i] = tensors.get(i).spec();
+      host.memories().check(tensors.get(i).device());
+    }
+    this.bytes = Limits.checkTensors(specs);
+    Limits.checkAttributes(attributes);
+    Limits.checkName("the key", options.key());
+    try {
+      for (int i = 0; i < specs.length; i++) {
+        leases[i] = tensors.get(i).lease(write);
+        checkDistinct(i, write);
+      }
+      fence = host.fence(options);
+    } catch (RuntimeException e) {
+      release();
+      throw e;
+    }
+  }
+
+  /// Borrows tensors to send, on the subscriber's thread. It throws if they cannot be sent.
+  public static Parcel source(
+      Host host, List<Tensor> tensors, Map<String, String> attributes, TransferOptions options) {
+    return new Parcel(host, tensors, attributes, options, false);
+  }
+
+  /// Borrows tensors to receive into.
+  public static Parcel destination(Host host, List<Tensor> tensors, TransferOptions options) {
+    return new Parcel(host, tensors, Map.of(), options, true);
+  }
+
+  public long bytes() {
+    return bytes;
+  }
+
+  /// Whether the memory may be touched.
+  ///
+  /// @throws NativeFailureException if the GPU work before it failed
+  boolean isReady() {
+    if (fence != null) {
+      if (!fence.isDone()) {
+        return false;
+      }
+      closeFence();
+    }
+    for (Lease lease : leases) {
+      if (!lease.isGranted()) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  /// What [#isReady()] is waiting for, or null.
+  @Nullable String obstacle() {
+    if (fence != null) {
+      return "the GPU work ordered before it has not finished";
+    }
+    return Stream.of(leases).allMatch(Lease::isGranted)
+        ? null
+        : "an earlier transfer still holds its memory";
+  }
+
+  Device device(int part) {
+    return leases[part].region().device();
+  }
+
+  /// Gives the tensors back. Safe to repeat.
+  public void release() {
+    closeFence();
+    for (Lease lease : leases) {
+      if (lease != null) {
+        lease.close();
+      }
+    }
+  }
+
+  private void closeFence() {
+    if (fence != null) {
+      fence.close();
+      fence = null;
+    }
+  }
+
+  private void checkDistinct(int part, boolean write) {
+    if (write && !leases[part].isGranted()) {
+      for (int i = 0; i < part; i++) {
+        if (leases[i].overlaps(leases[part])) {
+          throw new IllegalArgumentException("destinations " + i + " and " + part + " overlap");
+        }
+      }
+    }
+  }
+
+  static String describe(TensorSpec[] specs) {
+    return specs.length == 1
+        ? Limits.printable(specs[0].toString())
+        : "a message of " + specs.length + " tensors";
+  }
+
+  /// The index of the largest tensor, whose transport stands for the message's, or -1.
+  static int largest(TensorSpec[] specs) {
+    int largest = specs.length - 1;
+    for (int i = 0; i < specs.length - 1; i++) {
+      largest = specs[i].byteSize() > specs[largest].byteSize() ? i : largest;
+    }
+    return largest;
+  }
+}

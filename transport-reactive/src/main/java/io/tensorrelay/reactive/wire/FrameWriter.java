@@ -1,0 +1,122 @@
+package io.tensorrelay.reactive.wire;
+
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.TensorSpec;
+import java.lang.foreign.MemorySegment;
+import java.lang.foreign.ValueLayout;
+import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
+import java.util.Map;
+
+/// Gathers the frames of one turn, so that they leave in one write. Not thread-safe.
+public final class FrameWriter {
+  private byte[] bytes = new byte[4096];
+  private int drained;
+  private int complete;
+  private int position;
+
+  /// Starts a frame, dropping any that was begun and not ended.
+  public FrameWriter begin(FrameType type) {
+    position = complete;
+    return i32(0).u8(type.code);
+  }
+
+  public void end() {
+    LittleEndian.INT.set(bytes, complete, position - complete - Integer.BYTES);
+    complete = position;
+  }
+
+  public FrameWriter u8(int value) {
+    int at = reserve(1);
+    bytes[at] = (byte) value;
+    return this;
+  }
+
+  public FrameWriter flag(boolean value) {
+    return u8(value ? 1 : 0);
+  }
+
+  public FrameWriter code(Enum<?> value) {
+    @SuppressWarnings("EnumOrdinal") // Wire enums list their constants in code order.
+    int code = value.ordinal();
+    return u8(code);
+  }
+
+  public FrameWriter i32(int value) {
+    int at = reserve(Integer.BYTES);
+    LittleEndian.INT.set(bytes, at, value);
+    return this;
+  }
+
+  public FrameWriter i64(long value) {
+    int at = reserve(Long.BYTES);
+    LittleEndian.LONG.set(bytes, at, value);
+    return this;
+  }
+
+  public FrameWriter blob(byte[] value) {
+    int at = i32(value.length).reserve(value.length);
+    System.arraycopy(value, 0, bytes, at, value.length);
+    return this;
+  }
+
+  public FrameWriter string(String value) {
+    return value.isEmpty() ? i32(0) : blob(value.getBytes(StandardCharsets.UTF_8));
+  }
+
+  public FrameWriter attributes(Map<String, String> attributes) {
+    i32(attributes.size());
+    if (!attributes.isEmpty()) {
+      attributes.forEach((key, value) -> string(key).string(value));
+    }
+    return this;
+  }
+
+  public FrameWriter reason(Reason reason) {
+    return code(reason.kind()).string(Limits.printable(reason.text()));
+  }
+
+  public FrameWriter spec(TensorSpec spec) {
+    Shape shape = spec.shape();
+    string(spec.name()).u8(spec.dtype().code()).u8(shape.rank());
+    for (int axis = 0; axis < shape.rank(); axis++) {
+      i64(shape.dim(axis));
+    }
+    return this;
+  }
+
+  public FrameWriter payload(MemorySegment source, long offset, int length) {
+    int at = reserve(length);
+    MemorySegment.copy(source, ValueLayout.JAVA_BYTE, offset, bytes, at, length);
+    return this;
+  }
+
+  /// The bytes of ended frames that the pipe has not taken yet.
+  public int backlog() {
+    return complete - drained;
+  }
+
+  /// Gives the pipe as much as it will take, and returns how much. No frame may be open.
+  public int drainTo(Pipe pipe) {
+    if (complete == drained) {
+      return 0;
+    }
+    int taken = pipe.write(bytes, drained, complete - drained);
+    drained += taken;
+    if (drained >= complete - drained) {
+      System.arraycopy(bytes, drained, bytes, 0, complete - drained);
+      complete -= drained;
+      drained = 0;
+    }
+    return taken;
+  }
+
+  private int reserve(int length) {
+    int at = position;
+    position += length;
+    if (position > bytes.length) {
+      bytes = Arrays.copyOf(bytes, Math.max(position, 2 * bytes.length));
+    }
+    return at;
+  }
+}
