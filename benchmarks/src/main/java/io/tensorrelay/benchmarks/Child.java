@@ -51,6 +51,10 @@ final class Child implements AutoCloseable {
         : output.stream();
   }
 
+  void passOnOutput() {
+    output.forEach(System.err::println);
+  }
+
   /// Passes the output on to standard error, but for the line with this prefix, which it returns.
   String lineAfter(String prefix) {
     String found = null;

@@ -26,6 +26,7 @@ final class Harness {
       try (Child sender = start(Plan.SENDER, rendezvous, sending, shareGpu);
           Child receiver = start(Plan.RECEIVER, rendezvous, receiving, shareGpu)) {
         Child.awaitAll(sender, receiver);
+        receiver.passOnOutput();
         String[] result = sender.lineAfter(Rank.RESULT).split(" ", 3);
         Figures figures = Figures.parse(sending.bytes(), result[2]);
         return new Report(sending, result[0], result[1], figures, null);

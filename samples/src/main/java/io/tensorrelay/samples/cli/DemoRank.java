@@ -29,10 +29,13 @@ final class DemoRank implements Runnable {
   static final String NAME = "demo-rank";
 
   /// The first passes grow the pools and warm the JIT compiler up.
-  private static final int PASSES = 4;
+  private static final int PASSES = 8;
 
   private static final int PROBE_BYTES = 4096;
-  private static final Duration PROBE_TIME = Duration.ofMillis(1500);
+
+  /// Long enough for most probes to meet compiled code, even on two cores.
+  private static final Duration PROBE_TIME = Duration.ofSeconds(3);
+
   private static final String PROBES = "probes";
   private static final String CHECKED = "checked";
 
@@ -76,15 +79,16 @@ final class DemoRank implements Runnable {
     List<Tensor> model = DemoModel.generate(relay);
     long bytes = model.stream().mapToLong(Tensor::byteSize).sum();
     print("Model", "%d bfloat16 tensors, %s", model.size(), Units.bytes(bytes));
-    long nanos = 0;
+    long nanos = Long.MAX_VALUE;
     for (int pass = 0; pass < PASSES; pass++) {
-      nanos = sendPass(relay.stream(RelayOptions.RECEIVER, "pass-" + pass), model, bytes);
+      TensorStream stream = relay.stream(RelayOptions.RECEIVER, "pass-" + pass);
+      nanos = Math.min(nanos, sendPass(stream, model, bytes));
     }
     model.forEach(Tensor::close);
     double gbPerSecond = (double) bytes / nanos;
     print("Checked", "every byte, in each of %d passes", PASSES);
     print("Latency", "%.1f us for 4 KiB, the median from put to Completion", latency);
-    print("Throughput", "%.2f GB/s, in the last pass", gbPerSecond);
+    print("Throughput", "%.2f GB/s, in the fastest pass", gbPerSecond);
   }
 
   /// Returns the median of puts made one after another, in microseconds.

@@ -33,6 +33,8 @@ import reactor.core.publisher.Hooks;
     })
 public final class Main {
   private static final String LOG_LEVEL = "org.slf4j.simpleLogger.defaultLogLevel";
+  private static final String LINK_LOG_LEVEL =
+      "org.slf4j.simpleLogger.log.io.tensorrelay.reactive.link";
 
   @Option(
       names = {"-h", "--help"},
@@ -69,6 +71,8 @@ public final class Main {
 
   private void setUpLogging() {
     System.getProperties().putIfAbsent(LOG_LEVEL, verbose ? "info" : "warn");
+    // A lost link is the command's error, so the log need not say it too.
+    System.getProperties().putIfAbsent(LINK_LOG_LEVEL, verbose ? "info" : "error");
     // A cancelled read or write fails too, after the failure that is reported.
     Hooks.onErrorDropped(error -> LoggerFactory.getLogger(Main.class).info("Also failed", error));
   }

@@ -62,7 +62,15 @@ final class ReceiveCommand implements Runnable {
     stream
         .receive()
         .publishOn(Schedulers.boundedElastic(), ModelStream.WINDOW)
-        .doOnNext(model::accept)
+        .doOnNext(tensor -> {
+          try {
+            model.accept(tensor);
+          } catch (RuntimeException e) {
+            // Before Reactor cancels, which would tell the sender nothing of the cause.
+            stream.fail(e);
+            throw e;
+          }
+        })
         .transform(Discards::close)
         .blockLast();
     model.commit(attributes.getOrDefault(ModelStream.TRANSPORT, "?").replaceAll("[^\\w-]", "?"));

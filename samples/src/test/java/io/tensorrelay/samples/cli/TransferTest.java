@@ -106,15 +106,15 @@ class TransferTest {
     Path model = Models.write(in.resolve("m"), Models.of(1, 1));
     try (Cli receive = new Cli("receive", out, at, "--timeout=500ms");
         Cli send = new Cli("send", model, "--rendezvous", Cli.freeRendezvous(), "--timeout=1s")) {
-      receive.assertFails(1, "no store answers at 127.0.0.1:");
-      send.assertFails(1, "rank 1 has not joined");
+      receive.assertFails(1, "could not connect within 500 ms");
+      send.assertFails(1, "could not connect within 1 s");
     }
     assertThat(folder).isEmptyDirectory();
   }
 
   @Test
   void theReceiversFailureIsTheSendersToo() throws Exception {
-    Path model = Models.write(in.resolve("m"), Models.of(1, 1));
+    Path model = Models.write(in.resolve("m"), Models.of(100, 1));
     Path doomed = Files.createDirectory(folder.resolve("doomed"));
     var anyPort = new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
     try (StoreServer server = StoreServer.listen(anyPort).block();
