@@ -112,9 +112,10 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   /// Gives `handler` each stream that a peer opens and nobody has claimed by name.
   ///
   /// The stream is closed when the handler's publisher completes, and failed when it fails. If the
-  /// stream is cancelled or fails, a handler that is receiving gets the error, and any other is
-  /// cancelled. While `maxStreams` handlers run, more streams are refused. Disposing stops taking
-  /// streams up; running handlers go on.
+  /// stream is cancelled or fails, a handler that is receiving gets the error, and is cancelled if
+  /// it still runs after the close timeout; any other is cancelled at once. While `maxStreams`
+  /// handlers run, more streams are refused. Disposing stops taking streams up; running handlers go
+  /// on.
   Disposable serve(Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams);
 
   default Disposable serve(Function<? super TensorStream, ? extends Publisher<?>> handler) {

@@ -49,6 +49,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   private boolean stoppedByPeer;
   private boolean finished;
   private Runnable onUnheardAbort = () -> {};
+  private Runnable onHeardAbort = () -> {};
 
   NamedStream(
       StreamTable table,
@@ -65,9 +66,10 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     this.inbox = new Inbox(receiver, number, name, this);
   }
 
-  /// Sets what runs if the stream is aborted while no subscriber is there to get the error.
-  void onUnheardAbort(Runnable action) {
-    onUnheardAbort = action;
+  /// Sets what runs if the stream is aborted, with and without a subscriber to get the error.
+  void onAbort(Runnable heard, Runnable unheard) {
+    onHeardAbort = heard;
+    onUnheardAbort = unheard;
   }
 
   void awaitJoin(long timeoutNs) {
@@ -238,9 +240,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     attributes.tryEmitError(error);
     closingAttributes.tryEmitError(error);
     endSent.tryEmitError(error);
-    if (!heard) {
-      // As a command, so that a `send` gets its error first.
-      wiring.loop().execute(onUnheardAbort);
-    }
+    // As a command, so that a `send` gets its error first.
+    wiring.loop().execute(heard ? onHeardAbort : onUnheardAbort);
   }
 }

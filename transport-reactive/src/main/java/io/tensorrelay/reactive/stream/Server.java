@@ -18,7 +18,9 @@ import org.reactivestreams.Publisher;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
+import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Scheduler;
 
 /// Runs the application's handler for the streams that peers open. One serves all of a relay's
@@ -87,12 +89,22 @@ public final class Server {
     // Counted down before the peer can hear of the end, so that its next stream finds room.
     AtomicBoolean counted = new AtomicBoolean(true);
     Runnable countDown = () -> service.running.addAndGet(counted.getAndSet(false) ? -1 : 0);
-    Disposable running =
+    Disposable.Composite running = Disposables.composite();
+    running.add(
         (callbacks == null ? handling : handling.subscribeOn(callbacks))
             .doOnTerminate(countDown)
             .doOnCancel(countDown)
-            .subscribe(Discards::closeElement, error -> onFailed(handle, error), handle::close);
-    stream.onUnheardAbort(running::dispose);
+            .doAfterTerminate(running::dispose)
+            .subscribe(Discards::closeElement, error -> onFailed(handle, error), handle::close));
+    stream.onAbort(() -> disposeLater(running), running::dispose);
+  }
+
+  /// A handler that gets the stream's error may still pass on what came before it. But one that is
+  /// stalled behind a queue, as in `publishOn`, would never reach the error.
+  private void disposeLater(Disposable.Composite running) {
+    if (!running.isDisposed()) {
+      running.add(Mono.delay(host.settings().timing().close()).subscribe(_ -> running.dispose()));
+    }
   }
 
   private static void onFailed(TensorStream stream, Throwable error) {
