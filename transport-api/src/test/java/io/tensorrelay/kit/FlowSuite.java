@@ -14,6 +14,7 @@ import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import reactor.core.publisher.Flux;
 
@@ -78,47 +79,58 @@ abstract class FlowSuite extends Suite {
 
   @Test
   void creditsBoundTheMessagesInFlight() {
-    // Each stream may take all credits but one.
-    boundsWhatIsInFlight((builder, _) -> builder.credits(4), 3);
+    boundsWhatIsInFlight((builder, _) -> builder.credits(4), 3, 4);
+  }
+
+  @Test
+  void oneStreamLeavesACreditForTheOthers() {
+    boundsWhatIsInFlight((builder, _) -> builder.credits(4), 1, 3);
   }
 
   @Test
   void theByteLimitBoundsTheMessagesInFlight() {
-    boundsWhatIsInFlight((builder, _) -> builder.bytesInFlight(250_000), 2);
+    boundsWhatIsInFlight((builder, _) -> builder.bytesInFlight(250_000), 3, 2);
   }
 
   @Test
   void aMessageOverTheByteLimitMovesAlone() {
-    boundsWhatIsInFlight((builder, _) -> builder.bytesInFlight(1000), 1);
+    boundsWhatIsInFlight((builder, _) -> builder.bytesInFlight(1000), 3, 1);
   }
 
-  private void boundsWhatIsInFlight(Setup limit, int moving) {
-    int count = 8;
+  private void boundsWhatIsInFlight(Setup limit, int streams, int moving) {
+    int each = 5;
     int bytes = 100_000;
     world.fresh(
         limit,
         r -> {
-          List<Tensor> tensors = r.tensors(count, bytes);
-          r.await(r.relay().put(tensors.getFirst()));
+          Tensor tensor = r.tensor(bytes, 1);
+          List<TensorStream> all =
+              IntStream.range(0, streams).mapToObj(i -> r.stream("bounded-" + i)).toList();
+          all.forEach(stream -> r.await(stream.put(tensor)));
           r.process().pause(1);
 
           Probe<Completion> puts =
-              r.start(Flux.fromIterable(tensors).skip(1).flatMap(r.relay()::put));
+              r.start(
+                  Flux.fromIterable(all).repeat(each - 1).flatMap(stream -> stream.put(tensor)));
           r.awaitStats(stats ->
               assertThat(stats)
                   .extracting(
                       RelayStats::outgoing, RelayStats::creditsInUse, RelayStats::bytesInFlight)
-                  .containsExactly(count - 1, moving, (long) moving * bytes));
-          assertThat(
-                  r.failure(
-                      r.relay().put(tensors.getFirst(), BRIEFLY), RelayTimeoutException.class))
+                  .containsExactly(streams * each, moving, (long) moving * bytes));
+          assertThat(r.failure(all.getFirst().put(tensor, BRIEFLY), RelayTimeoutException.class))
               .hasMessageContaining("credit");
           assertThat(r.stats().creditsInUse()).isEqualTo(moving);
 
           r.process().resume(1);
-          puts.next(count - 1);
+          puts.next(streams * each);
         },
-        r -> consumeAll(r.start(r.relay().receive()).next(count), bytes));
+        r ->
+            r.start(
+                    Flux.range(0, streams)
+                        .map(i -> r.stream("bounded-" + i))
+                        .flatMap(TensorStream::receive))
+                .next(streams * (each + 1))
+                .forEach(tensor -> consume(tensor, bytes, 1)));
   }
 
   @Test

@@ -10,6 +10,7 @@ import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.kit.process.Wait;
 import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
 import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -29,7 +30,8 @@ abstract class ManyStreamsSuite extends Suite {
   @Test
   void aThousandStalledStreamsDoNotStopTheNextWithTwoCredits() {
     int stalled = 1000;
-    world.withTwoCredits(
+    world.fresh(
+        (builder, _) -> builder.credits(2).closeTimeout(Duration.ofMillis(100)),
         r -> {
           Flux<Tensor> chunks = r.endless(64, 1);
           List<TensorStream> streams =
@@ -137,8 +139,17 @@ abstract class ManyStreamsSuite extends Suite {
               .errorAfterElements(PeerCancelledException.class, _ -> {});
           Wait.until("the first publisher is cancelled", stopped::get);
         },
-        r -> r.serve(in -> r.relay().stream(2, in.name()).send(in.receive()), 1),
+        r ->
+            r.serve(
+                in -> {
+                  TensorStream out = r.relay().stream(2, in.name());
+                  r.tell("forwarding");
+                  return out.send(in.receive());
+                },
+                1),
         r -> {
+          // Any sooner, rank 1 would take this for a new request.
+          r.await("forwarding");
           try (TensorStream in = r.relay().stream(1, "chain")) {
             List<Tensor> taken = r.awaitAll(in.receive().take(10));
             assertThat(taken).hasSize(10);

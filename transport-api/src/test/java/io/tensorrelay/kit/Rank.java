@@ -68,8 +68,9 @@ final class Rank {
     return port;
   }
 
+  /// The relay that was connected last.
   Relay relay() {
-    return relays.getFirst();
+    return relays.getLast();
   }
 
   /// A builder that knows the subject, but not who or where it is.

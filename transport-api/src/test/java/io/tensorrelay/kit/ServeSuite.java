@@ -13,7 +13,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
 import org.junit.jupiter.api.Test;
-import org.reactivestreams.Publisher;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
@@ -24,7 +23,7 @@ abstract class ServeSuite extends Suite {
     super(world);
   }
 
-  private static Publisher<?> echo(TensorStream in) {
+  private static Flux<Completion> echo(TensorStream in) {
     return in.send(in.receive());
   }
 
@@ -79,10 +78,11 @@ abstract class ServeSuite extends Suite {
           assertThat(refusal.isRetryable()).isTrue();
 
           first.cancel("making room");
+          r.await("first has ended");
           assertEchoes(r, "third");
         },
         r -> {
-          r.serve(ServeSuite::echo, 1);
+          r.serve(in -> echo(in).doFinally(_ -> r.tell(in.name() + " has ended")), 1);
           r.tell("serving");
         });
   }

@@ -31,12 +31,13 @@ abstract class StreamSuite extends Suite {
     world.shared(
         r -> {
           TensorStream stream = r.relay().stream(1, "request", Map.of("model", "small"));
-          assertThat(r.relay().stream(1, "request")).isSameAs(stream);
+
           assertThat(stream)
               .extracting(TensorStream::name, TensorStream::peer)
               .containsExactly("request", 1);
           r.tensors(5, SMALL).forEach(tensor -> r.start(stream.put(tensor)));
-          r.await(stream.end(Map.of("chunks", "5")));
+          // The name gives the same stream, so this end comes behind those puts.
+          r.await(r.relay().stream(1, "request").end(Map.of("chunks", "5")));
 
           List<Tensor> replies = r.awaitAll(stream.receive());
 

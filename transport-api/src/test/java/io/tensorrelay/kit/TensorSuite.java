@@ -29,7 +29,7 @@ abstract class TensorSuite extends Suite {
 
   @Test
   void everyDType() {
-    Shape shape = Shape.of(3, 4096);
+    long[] dims = {3, 4096};
     List<DType> types = List.of(DType.values());
     world.shared(
         r ->
@@ -38,14 +38,14 @@ abstract class TensorSuite extends Suite {
                     .send(
                         Flux.fromIterable(
                             types.stream()
-                                .map(type -> r.tensor(type, shape, type.code()))
+                                .map(type -> r.tensor(type, Shape.of(dims), type.code()))
                                 .toList()))),
         r -> {
           Probe<Tensor> arriving = r.watch(r.relay().receive(), types.size());
           for (DType type : types) {
             Tensor tensor = arriving.next();
-            assertThat(tensor.spec()).isEqualTo(TensorSpec.of(type, shape));
-            consume(tensor, type.byteSize(shape.elements()), type.code());
+            assertThat(tensor.spec()).isEqualTo(TensorSpec.of(type, Shape.of(dims)));
+            consume(tensor, type.byteSize(dims[0] * dims[1]), type.code());
           }
         });
   }

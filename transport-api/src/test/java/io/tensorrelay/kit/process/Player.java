@@ -72,6 +72,7 @@ public final class Player {
           List<StackTraceElement> ours =
               Arrays.stream(frames)
                   .filter(frame -> frame.getClassName().startsWith("io.tensorrelay."))
+                  .filter(frame -> !frame.getClassName().contains("$$Lambda"))
                   .limit(FRAMES_PER_THREAD)
                   .toList();
           if (!ours.isEmpty() && !thread.equals(Thread.currentThread())) {
