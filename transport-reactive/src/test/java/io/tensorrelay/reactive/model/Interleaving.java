@@ -1,0 +1,390 @@
+package io.tensorrelay.reactive.model;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.tensorrelay.Offer;
+import io.tensorrelay.Relay;
+import io.tensorrelay.RelayStats;
+import io.tensorrelay.TensorSink;
+import io.tensorrelay.TensorSource;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.TransferOptions;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.SplittableRandom;
+import java.util.function.Consumer;
+import org.reactivestreams.Publisher;
+import org.reactivestreams.Subscription;
+import reactor.core.CoreSubscriber;
+import reactor.core.publisher.Flux;
+
+/// One seeded run of random operations and steps on a [SteppedPair], which checks the rules as it
+/// goes.
+final class Interleaving {
+  private static final int[] SIZES = {0, 1, 64, 64, 64, 4096, 40_000, 40_000};
+  private static final int CHUNKED = (4 << 20) + 5;
+  private static final String[] NAMES = {"", "", "a", "b", "c"};
+
+  final Set<Integer> delivered = new HashSet<>();
+  int cancelled;
+  int timedOut;
+
+  private final SplittableRandom random;
+  private final SteppedPair pair;
+  private final List<Throwable> problems = new ArrayList<>();
+  private final List<Probe<?>> probes = new ArrayList<>();
+  private final List<Runnable> chores = new ArrayList<>();
+  private final List<TensorStream> streams = new ArrayList<>();
+  private final List<Offer> offers = new ArrayList<>();
+  private final Map<Integer, Offer> offered = new HashMap<>();
+  private final Set<Integer> mustArrive = new HashSet<>();
+  private final Set<Integer> mustNotArrive = new HashSet<>();
+  private int numbers;
+
+  /// A subscriber that allows one terminal signal, and only errors of the expected kinds.
+  private final class Probe<T> implements CoreSubscriber<T> {
+    final Consumer<T> onValue;
+    final Consumer<Throwable> onEnd;
+    final boolean mustEnd;
+    Subscription subscription;
+    boolean ended;
+    boolean terminated;
+
+    Probe(
+        Publisher<T> publisher,
+        long demand,
+        boolean mustEnd,
+        Consumer<T> onValue,
+        Consumer<Throwable> onEnd) {
+      this.onValue = onValue;
+      this.onEnd = onEnd;
+      this.mustEnd = mustEnd;
+      probes.add(this);
+      publisher.subscribe(this);
+      subscription.request(demand);
+    }
+
+    @Override
+    public void onSubscribe(Subscription given) {
+      subscription = given;
+    }
+
+    @Override
+    public void onNext(T value) {
+      check(() -> onValue.accept(value));
+    }
+
+    @Override
+    public void onError(Throwable error) {
+      boolean second =
+          error instanceof IllegalStateException
+              && String.valueOf(error.getMessage()).contains("subscriber");
+      if (!(error instanceof RelayException) && !second) {
+        problems.add(error);
+      }
+      timedOut += error instanceof RelayTimeoutException ? 1 : 0;
+      terminate(error);
+    }
+
+    @Override
+    public void onComplete() {
+      terminate(null);
+    }
+
+    void cancel() {
+      subscription.cancel();
+      cancelled += ended ? 0 : 1;
+      end(null);
+    }
+
+    private void terminate(Throwable error) {
+      check(() -> assertThat(terminated).as("a second terminal signal").isFalse());
+      terminated = true;
+      end(error);
+    }
+
+    private void end(Throwable error) {
+      if (!ended) {
+        ended = true;
+        check(() -> onEnd.accept(error));
+      }
+    }
+  }
+
+  Interleaving(SteppedPair.Kind kind, long seed) {
+    random = new SplittableRandom(seed);
+    int credits = 1 + random.nextInt(4);
+    long budget = random.nextBoolean() ? 100 : 1 << 30;
+    pair =
+        new SteppedPair(
+            kind,
+            () -> random.nextInt(3) > 0,
+            builder ->
+                builder
+                    .credits(credits)
+                    .receiveBudget(budget, 2 * budget)
+                    .poolCacheBytes(0)
+                    .timeout(Duration.ofSeconds(10)));
+  }
+
+  void run(int steps) {
+    for (int step = 0; step < steps; step++) {
+      act(random.nextInt(2));
+    }
+    finish();
+    if (!problems.isEmpty()) {
+      throw new AssertionError(problems.size() + " problems", problems.getFirst());
+    }
+  }
+
+  private void act(int rank) {
+    int roll = random.nextInt(1000);
+    if (roll < 520) {
+      pair.turn(rank);
+    } else if (roll < 620) {
+      pair.work(random.nextInt(8));
+    } else if (roll < 720) {
+      put(rank);
+    } else if (roll < 740) {
+      send(rank);
+    } else if (roll < 760) {
+      prepare(rank);
+    } else if (roll < 810) {
+      subscribe(rank);
+    } else if (roll < 860) {
+      pick(offers, true).ifPresent(this::answer);
+    } else if (roll < 910) {
+      pick(probes, false).ifPresent(probe -> probe.subscription.request(1 + random.nextInt(3)));
+    } else if (roll < 935) {
+      pick(probes, false).ifPresent(Probe::cancel);
+    } else if (roll < 975) {
+      pick(chores, true).ifPresent(Runnable::run);
+    } else if (roll < 985) {
+      pair.advance(Duration.ofSeconds(random.nextInt(6)));
+    } else if (roll < 992) {
+      pair.rank(rank).cleanup(name());
+    } else if (roll < 999) {
+      pick(streams, false)
+          .ifPresent(
+              random.nextBoolean() ? TensorStream::close : stream -> stream.cancel("at random"));
+    } else {
+      pair.lose(rank);
+    }
+    probes.removeIf(probe -> probe.ended);
+  }
+
+  private void put(int rank) {
+    String name = name();
+    Tensor tensor = tensor(rank);
+    int number = numbers - 1;
+    TensorSink sink = name.isEmpty() ? pair.rank(rank) : stream(rank, name);
+    TransferOptions options =
+        ordered(
+            random.nextInt(5) == 0
+                ? TransferOptions.keyed("key" + number)
+                : TransferOptions.DEFAULT);
+    new Probe<>(
+        sink.put(tensor, options),
+        1,
+        true,
+        _ -> {
+          if (name.isEmpty()) {
+            mustArrive.add(number);
+          }
+        },
+        error -> {
+          if (error instanceof RelayException failure && !failure.mayHaveArrived()) {
+            mustNotArrive.add(number);
+          }
+          spoil(tensor);
+        });
+  }
+
+  private void send(int rank) {
+    String name = name();
+    TensorSink sink = name.isEmpty() ? pair.rank(rank) : stream(rank, name);
+    List<Tensor> kept = new ArrayList<>();
+    Flux<Tensor> tensors =
+        Flux.range(0, random.nextInt(6))
+            .map(_ -> tensor(rank))
+            .doOnNext(tensor -> kept.add(tensor.retain()));
+    new Probe<>(sink.send(tensors), Long.MAX_VALUE, false, _ -> {}, _ -> kept.forEach(this::spoil));
+  }
+
+  private void prepare(int rank) {
+    Tensor tensor = tensor(rank);
+    boolean[] made = {false};
+    new Probe<>(
+        pair.rank(rank).prepare(1 - rank, tensor, name(), ordered(TransferOptions.DEFAULT)),
+        1,
+        true,
+        operation -> {
+          made[0] = true;
+          offers.add(Offer.fromJson(operation.offer().toJson()));
+          new Probe<>(
+              operation.completion(),
+              1,
+              true,
+              _ -> {},
+              _ -> {
+                operation.close();
+                spoil(tensor);
+              });
+        },
+        _ -> {
+          if (!made[0]) {
+            spoil(tensor);
+          }
+        });
+  }
+
+  private void subscribe(int rank) {
+    String name = name();
+    TensorSource source = name.isEmpty() ? pair.rank(rank) : stream(rank, name).landOn(device());
+    long demand = random.nextBoolean() ? Long.MAX_VALUE : 1 + random.nextInt(3);
+    if (random.nextInt(4) == 0) {
+      new Probe<>(source.offers(), demand, false, offers::add, _ -> {});
+      return;
+    }
+    int[] last = {-1};
+    new Probe<>(
+        source.receive(),
+        demand,
+        false,
+        tensor -> {
+          Tensor held = tensor.retain();
+          chores.add(held::close);
+          int number = arrive(tensor);
+          assertThat(number).as("order within a stream").isGreaterThan(last[0]);
+          last[0] = number;
+        },
+        _ -> {});
+  }
+
+  private void answer(Offer offer) {
+    Relay relay = pair.rank(offer.destination());
+    if (random.nextInt(6) == 0) {
+      relay.reject(offer, "at random");
+      return;
+    }
+    Tensor destination =
+        relay
+            .allocate(offer.spec().dtype(), offer.spec().shape(), device())
+            .named(offer.spec().name());
+    offered.put(Integer.parseInt(offer.spec().name()), offer);
+    new Probe<>(
+        relay.get(offer, destination, ordered(TransferOptions.DEFAULT)),
+        1,
+        true,
+        _ -> arrive(destination),
+        _ -> destination.close());
+  }
+
+  private int arrive(Tensor tensor) {
+    int number = Numbered.take(tensor);
+    assertThat(delivered.add(number)).as("tensor %d is delivered once", number).isTrue();
+    return number;
+  }
+
+  /// Lets every deadline pass, and checks that all has ended and nothing is left.
+  private void finish() {
+    drainChores();
+    pair.advance(Duration.ofMinutes(1));
+    drainChores();
+    assertThat(probes)
+        .as("operations that outlived their deadline")
+        .noneMatch(probe -> probe.mustEnd && !probe.ended);
+    List.copyOf(probes).forEach(Probe::cancel);
+    streams.forEach(stream -> stream.cancel("the run is over"));
+    drainChores();
+    for (int rank = 0; rank < 2; rank++) {
+      new Probe<>(pair.rank(rank).receive(), Long.MAX_VALUE, false, this::arrive, _ -> {});
+    }
+    pair.advance(Duration.ofMinutes(1));
+    drainChores();
+    // A get that was cancelled as it landed has its bytes, but nobody looked at them.
+    mustArrive.removeAll(offered.keySet());
+    assertThat(mustArrive).as("completed puts").allMatch(delivered::contains);
+    assertThat(mustNotArrive)
+        .as("puts that said they had not arrived")
+        .noneMatch(delivered::contains);
+    for (int rank = 0; rank < 2; rank++) {
+      assertThat(pair.stats(rank)).isEqualTo(RelayStats.IDLE);
+      pair.rank(rank).close();
+    }
+    pair.settle();
+    assertThat(pair.gpu.violations()).isEmpty();
+    assertThat(pair.gpu.allocatedBytes()).as("device memory after closing").isZero();
+  }
+
+  private void drainChores() {
+    do {
+      while (!chores.isEmpty()) {
+        chores.removeLast().run();
+      }
+      pair.settle();
+    } while (!chores.isEmpty());
+  }
+
+  private Tensor tensor(int rank) {
+    int bytes = random.nextInt(150) == 0 ? CHUNKED : SIZES[random.nextInt(SIZES.length)];
+    return Numbered.tensor(pair.rank(rank), numbers++, bytes, device());
+  }
+
+  /// Overwrites a source the moment that its put has ended, as a caller may.
+  private void spoil(Tensor tensor) {
+    tensor.copyFrom(new byte[(int) tensor.byteSize()]).close();
+  }
+
+  private TransferOptions ordered(TransferOptions options) {
+    if (random.nextInt(8) > 0) {
+      return options;
+    }
+    long event = random.nextLong(1, Long.MAX_VALUE);
+    chores.add(() -> pair.gpu.fire(event));
+    return options.withOrder(DeviceOrder.event(event));
+  }
+
+  private TensorStream stream(int rank, String name) {
+    streams.add(pair.rank(rank).stream(1 - rank, name));
+    return streams.getLast();
+  }
+
+  private Device device() {
+    return random.nextBoolean() ? Device.cpu() : Device.cuda(0);
+  }
+
+  private String name() {
+    return NAMES[random.nextInt(NAMES.length)];
+  }
+
+  private <T> Optional<T> pick(List<T> from, boolean remove) {
+    if (from.isEmpty()) {
+      return Optional.empty();
+    }
+    int index = random.nextInt(from.size());
+    return Optional.of(remove ? from.remove(index) : from.get(index));
+  }
+
+  @SuppressWarnings(
+      "AssertionFailureIgnored") // Thrown at the end, since the engine would only log it.
+  private void check(Runnable action) {
+    try {
+      action.run();
+    } catch (RuntimeException | AssertionError e) {
+      problems.add(e);
+    }
+  }
+}

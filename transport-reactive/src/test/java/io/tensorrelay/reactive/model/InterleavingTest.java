@@ -1,0 +1,38 @@
+package io.tensorrelay.reactive.model;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.util.List;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+
+/// Drives the engine through seeded interleavings of put, get, request, cancel, timeout, cleanup
+/// and peer loss.
+class InterleavingTest {
+  private static final int SEEDS = Integer.getInteger("tensorrelay.seeds", 150);
+
+  @ParameterizedTest
+  @EnumSource
+  @Timeout(600)
+  void theRulesHoldInEveryInterleaving(SteppedPair.Kind kind) {
+    int delivered = 0;
+    int cancelled = 0;
+    int timedOut = 0;
+    for (long seed = 0; seed < SEEDS; seed++) {
+      Interleaving run = new Interleaving(kind, seed);
+      try {
+        run.run(800);
+      } catch (RuntimeException | AssertionError e) {
+        throw new AssertionError("seed " + seed + " on " + kind + ": " + e.getMessage(), e);
+      }
+      delivered += run.delivered.size();
+      cancelled += run.cancelled;
+      timedOut += run.timedOut;
+    }
+
+    assertThat(List.of(delivered, cancelled, timedOut))
+        .as("the runs exercise each outcome")
+        .allMatch(count -> count > 3 * SEEDS);
+  }
+}

@@ -1,0 +1,186 @@
+package io.tensorrelay.reactive.model;
+
+import io.tensorrelay.Relay;
+import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.RelaySettings;
+import io.tensorrelay.RelayStats;
+import io.tensorrelay.Transport;
+import io.tensorrelay.reactive.link.Link;
+import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.reactive.memory.Allocator;
+import io.tensorrelay.reactive.memory.Memories;
+import io.tensorrelay.reactive.memory.Staging;
+import io.tensorrelay.reactive.relay.Edges;
+import io.tensorrelay.reactive.relay.ReactiveRelay;
+import io.tensorrelay.reactive.route.DirectRoute;
+import io.tensorrelay.reactive.route.MappedRoute;
+import io.tensorrelay.reactive.route.Mapper;
+import io.tensorrelay.reactive.route.PairedRoute;
+import io.tensorrelay.reactive.route.RouteContext;
+import io.tensorrelay.reactive.route.Routes;
+import io.tensorrelay.reactive.shm.Lane;
+import io.tensorrelay.reactive.shm.RingPipe;
+import io.tensorrelay.reactive.transfer.Host;
+import io.tensorrelay.reactive.transfer.Peer;
+import io.tensorrelay.reactive.transfer.Wiring;
+import io.tensorrelay.reactive.wire.Doorbell;
+import io.tensorrelay.reactive.wire.FrameWriter;
+import io.tensorrelay.tensor.Region;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BooleanSupplier;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import reactor.core.publisher.Mono;
+
+/// Two engines whose loops, workers, device and clock advance only when a test says so.
+final class SteppedPair {
+  /// What joins the two.
+  enum Kind {
+    DIRECT,
+    MAPPED,
+    PAIRED
+  }
+
+  final ModelGpu gpu;
+  private final List<Runnable> tasks = new ArrayList<>();
+  private final List<End> ends = new ArrayList<>();
+  private long nowNs;
+
+  private final class End implements Doorbell {
+    final Lane lane = Lane.inProcess();
+    final Map<Long, Region> lent = new ConcurrentHashMap<>();
+    final Host host;
+    final ReactiveRelay relay;
+    Link link;
+    boolean outputEnded;
+
+    End(RelaySettings settings) {
+      Workers workers = new Workers(tasks::add);
+      Memories memories =
+          new Memories(
+              Allocator.privateHost(gpu), gpu, settings.placement().poolCacheBytes(), workers);
+      host = Host.of(new Loop(() -> nowNs, () -> {}), workers, memories, settings, gpu.device());
+      relay =
+          new ReactiveRelay(
+              host,
+              false,
+              Mono.fromRunnable(() -> {
+                memories.close();
+              }));
+    }
+
+    End other() {
+      return ends.get(1 - host.rank());
+    }
+
+    @Override
+    public void ring() {}
+
+    @Override
+    public boolean hasEnded() {
+      return other().outputEnded;
+    }
+
+    @Override
+    public void endOutput(boolean drain) {
+      outputEnded = true;
+    }
+
+    @Override
+    public void close() {}
+  }
+
+  SteppedPair(Kind kind, BooleanSupplier deviceProgress, Consumer<RelayBuilder> configure) {
+    gpu = new ModelGpu(deviceProgress);
+    for (int rank = 0; rank < 2; rank++) {
+      RelayBuilder builder =
+          Relay.builder()
+              .environment(Map.of())
+              .rendezvous("tcp://127.0.0.1:1")
+              .rank(rank)
+              .worldSize(2);
+      configure.accept(builder);
+      ends.add(new End(builder.settings()));
+    }
+    byte[] id = gpu.nccl().newId();
+    ends.forEach(end -> link(end, kind, id));
+  }
+
+  Relay rank(int rank) {
+    return ends.get(rank).relay;
+  }
+
+  int turn(int rank) {
+    return ends.get(rank).host.loop().turn();
+  }
+
+  /// Runs one of the workers' tasks, if there is any.
+  boolean work(int choice) {
+    if (tasks.isEmpty()) {
+      return false;
+    }
+    tasks.remove(choice % tasks.size()).run();
+    return true;
+  }
+
+  void advance(Duration time) {
+    nowNs += time.toNanos();
+  }
+
+  /// Makes one side take the other for dead, as a missed heartbeat does.
+  void lose(int rank) {
+    End end = ends.get(rank);
+    end.host.loop().execute(() -> end.link.lose("it was cut off"));
+  }
+
+  /// Steps everything until nothing has happened for a good while.
+  void settle() {
+    for (int quiet = 0; quiet < 60; ) {
+      quiet = turn(0) + turn(1) > 0 || work(0) ? 0 : quiet + 1;
+    }
+  }
+
+  RelayStats stats(int rank) {
+    CompletableFuture<RelayStats> stats = rank(rank).stats().toFuture();
+    turn(rank);
+    return stats.getNow(null);
+  }
+
+  private void link(End end, Kind kind, byte[] id) {
+    Host host = end.host;
+    FrameWriter out = new FrameWriter();
+    RouteContext context = new RouteContext(host.loop(), host.workers(), host.memories(), out, 0);
+    Supplier<Staging> staging = () -> new Staging(host.memories().pool(gpu.device()), true);
+    Transport named = new Transport(kind.name(), "a model");
+    Routes routes =
+        switch (kind) {
+          case DIRECT -> DirectRoute.routes(context, end.lent, end.other().lent);
+          case MAPPED ->
+              Routes.single(
+                  new MappedRoute(context, Mapper.device(gpu, host.memories()), staging.get()),
+                  named);
+          case PAIRED ->
+              Routes.single(
+                  new PairedRoute(
+                      context,
+                      gpu.nccl().connect(id, host.rank(), 2),
+                      host.rank() == 0 ? PairedRoute.Role.LEADER : PairedRoute.Role.FOLLOWER,
+                      staging.get(),
+                      staging.get(),
+                      Long.MAX_VALUE),
+                  named);
+        };
+    int peer = 1 - host.rank();
+    Wiring wiring =
+        new Wiring(host, Peer.of(peer, "rank-" + peer, 1), out, routes, end.lane, end.other().lane);
+    end.link =
+        end.relay.addLink(
+            wiring, new RingPipe(end.lane, end.other().lane, end), new Edges(true, true));
+  }
+}

@@ -1,0 +1,175 @@
+package io.tensorrelay.reactive.stream;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.tensorrelay.Discards;
+import io.tensorrelay.RelayStats;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.reactive.support.Pair;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.MethodSource;
+import org.reactivestreams.Publisher;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Hooks;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+
+/// Common operators on `receive()`, each raced against a cancellation and against an error.
+class OperatorRaceTest {
+  private static final int ROUNDS = 150;
+  private static final int TENSORS = 24;
+  private static final AtomicLong NAMES = new AtomicLong();
+
+  private static Pair pair;
+
+  /// How a pipeline is ended from outside, while it runs.
+  enum Interruption {
+    LOCAL_CANCEL,
+    REMOTE_CANCEL,
+    REMOTE_ERROR
+  }
+
+  /// What stands between `receive()` and a subscriber that closes what it gets.
+  enum Operator {
+    TAKE,
+    NEXT,
+    TIMEOUT,
+    BUFFER,
+    PUBLISH_ON,
+    FLAT_MAP,
+    SWITCH_MAP,
+    RETRY;
+
+    Publisher<?> apply(Flux<Tensor> tensors) {
+      return switch (this) {
+        case TAKE -> tensors.take(5, false);
+        case NEXT -> tensors.next();
+        case TIMEOUT -> tensors.timeout(Duration.ofNanos(200_000));
+        case BUFFER -> tensors.buffer(5);
+        case PUBLISH_ON -> tensors.publishOn(Schedulers.parallel(), 8);
+        case FLAT_MAP -> tensors.flatMap(Operator::checkElsewhere, 4);
+        case SWITCH_MAP -> tensors.switchMap(Operator::checkElsewhere);
+        case RETRY -> tensors.retry(2);
+      };
+    }
+
+    private static Mono<Long> checkElsewhere(Tensor tensor) {
+      return Mono.using(
+          () -> tensor, held -> Mono.just(held.byteSize()).publishOn(Schedulers.parallel()));
+    }
+  }
+
+  @BeforeAll
+  static void connect() {
+    pair = Pair.connect(builder -> builder.transport("shm").credits(4));
+    // Reactor reports here what a race made it drop.
+    Hooks.onErrorDropped(_ -> {});
+  }
+
+  @AfterAll
+  static void close() {
+    Hooks.resetOnErrorDropped();
+    pair.close();
+  }
+
+  static Stream<Object[]> table() {
+    return Stream.of(Operator.values())
+        .flatMap(operator ->
+            Stream.of(Interruption.values())
+                .map(interruption -> new Object[] {operator, interruption}));
+  }
+
+  @ParameterizedTest
+  @MethodSource("table")
+  void everyTensorIsReleasedOnce(Operator operator, Interruption interruption) {
+    SplittableRandom random = new SplittableRandom(1);
+    List<AtomicInteger> releases = new CopyOnWriteArrayList<>();
+    AtomicInteger arrived = new AtomicInteger();
+    for (int round = 0; round < ROUNDS; round++) {
+      race(operator, interruption, random.nextInt(TENSORS / 3), releases, arrived);
+    }
+
+    // What Reactor loses without discarding it is the cleaner's to reclaim.
+    Pair.await(
+        () -> {
+          boolean idle = Pair.stats(pair.b()).equals(RelayStats.IDLE);
+          if (!idle) {
+            System.gc();
+          }
+          return idle;
+        },
+        () -> Pair.stats(pair.b()));
+    Pair.awaitIdle(pair.a());
+    Pair.await(
+        () -> releases.stream().allMatch(count -> count.get() > 0), () -> "unreleased sources");
+    assertThat(releases).isNotEmpty().allSatisfy(count -> assertThat(count).hasValue(1));
+    assertThat(arrived).hasPositiveValue();
+  }
+
+  private static void race(
+      Operator operator,
+      Interruption interruption,
+      int after,
+      List<AtomicInteger> releases,
+      AtomicInteger arrived) {
+    String name = "race-" + NAMES.incrementAndGet();
+    CompletableFuture<Void> reached = new CompletableFuture<>();
+    AtomicInteger seen = new AtomicInteger();
+    try (TensorStream out = pair.a().stream(1, name);
+        TensorStream in = pair.b().stream(0, name)) {
+      CompletableFuture<?> sent =
+          out.send(Flux.range(0, TENSORS).map(number -> counted(number, releases)))
+              .then()
+              .onErrorComplete()
+              .toFuture();
+      Flux<Tensor> tensors =
+          in.receive()
+              .doOnNext(_ -> {
+                arrived.incrementAndGet();
+                if (seen.incrementAndGet() > after) {
+                  reached.complete(null);
+                }
+              });
+      CompletableFuture<?> consumed =
+          Flux.from(operator.apply(tensors))
+              .doOnNext(Discards::closeElement)
+              .transform(Discards::close)
+              .then()
+              .onErrorComplete()
+              .toFuture();
+      CompletableFuture.anyOf(reached, consumed).join();
+      switch (interruption) {
+        case LOCAL_CANCEL -> consumed.cancel(true);
+        case REMOTE_CANCEL -> out.cancel("raced");
+        case REMOTE_ERROR -> out.fail(new IllegalStateException("raced"));
+      }
+      CompletableFuture.allOf(sent, consumed.exceptionally(_ -> null)).join();
+    }
+  }
+
+  private static Tensor counted(int number, List<AtomicInteger> releases) {
+    Tensor pooled = Numbered.tensor(pair.a(), number);
+    AtomicInteger count = new AtomicInteger();
+    releases.add(count);
+    return Tensor.wrap(
+        pooled.segment(),
+        pooled.dtype(),
+        pooled.shape(),
+        () -> {
+          count.incrementAndGet();
+          pooled.close();
+        });
+  }
+}
