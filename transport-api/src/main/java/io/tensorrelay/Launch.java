@@ -5,7 +5,7 @@ import java.util.Map;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
-/// Reads what torchrun tells a process through its environment.
+/// Reads what a process is told through its environment, by torchrun above all.
 record Launch(Map<String, String> variables) {
   int number(String variable, String setting) {
     String value = text(variable, setting);
@@ -13,6 +13,11 @@ record Launch(Map<String, String> variables) {
       throw new IllegalArgumentException(variable + " must be a number, not '" + value + "'");
     }
     return Integer.parseInt(value);
+  }
+
+  @Nullable String secret() {
+    String value = variables.getOrDefault(RelayBuilder.SECRET_VARIABLE, "");
+    return value.isEmpty() ? null : value;
   }
 
   int localRank(int rank) {

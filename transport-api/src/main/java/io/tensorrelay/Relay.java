@@ -17,7 +17,8 @@ import reactor.core.publisher.Mono;
 ///
 /// As a [TensorSink] it is the default stream to its only destination. As a [TensorSource] it is
 /// the default streams of all its sources, merged fairly; that outlives the loss of a peer, and
-/// reports the loss once no source is left. A peer outside the topology, or an ambiguous one, is an
+/// reports the loss once no source is left. A rank that was lost is linked again when it is back,
+/// and operations with it fail until then. A peer outside the topology, or an ambiguous one, is an
 /// [IllegalArgumentException], signalled if the method returns a publisher, a sink or a source.
 public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   static RelayBuilder builder() {

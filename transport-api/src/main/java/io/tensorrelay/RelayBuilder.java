@@ -14,6 +14,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
 import java.util.stream.Collectors;
+import javax.net.ssl.SSLContext;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Scheduler;
@@ -29,6 +30,9 @@ public final class RelayBuilder {
   /// The option that names NCCL's library file.
   public static final String NCCL_LIBRARY = "nccl.library";
 
+  /// The environment variable that holds the shared secret, unless [#secret] is called.
+  public static final String SECRET_VARIABLE = "TENSOR_RELAY_SECRET";
+
   private static final int MAX_CREDITS = 4096;
   private static final int MAX_WORLD_SIZE = 1024;
 
@@ -43,6 +47,9 @@ public final class RelayBuilder {
   private @Nullable Store store;
   private @Nullable Boolean hostStore;
   private @Nullable String listenHost;
+  private @Nullable Set<Integer> awaited;
+  private @Nullable String secret;
+  private @Nullable SSLContext tls;
   private String transport = Transport.AUTO;
   private @Nullable Device device;
   private @Nullable Device landing;
@@ -54,6 +61,7 @@ public final class RelayBuilder {
   private long bytesInFlight = 1L << 30;
   private long streamBudget = 1L << 30;
   private long totalBudget = 4L << 30;
+  private long maxMessageBytes = 64L << 30;
   private int retryWindow = 4096;
   private Duration timeout = Duration.ofSeconds(30);
   private @Nullable Duration connectTimeout;
@@ -84,6 +92,30 @@ public final class RelayBuilder {
   /// The address to listen on for peers. By default, the one that reaches the store.
   public RelayBuilder listenOn(String host) {
     this.listenHost = host;
+    return this;
+  }
+
+  /// Connects as soon as these ranks have joined, and not all. The world size is then a capacity:
+  /// others are linked when they come, and until then a put to one fails with a
+  /// `PeerLostException`.
+  public RelayBuilder waitFor(int... ranks) {
+    this.awaited = setOf(ranks);
+    return this;
+  }
+
+  /// The secret that every peer must prove before it learns anything of this rank's memory.
+  public RelayBuilder secret(String secret) {
+    if (secret.isEmpty()) {
+      throw new IllegalArgumentException("the secret is empty");
+    }
+    this.secret = secret;
+    return this;
+  }
+
+  /// Puts TLS on the sockets between ranks. Every rank both dials and listens, so the context needs
+  /// a key, and must trust the certificates of its peers. Host names are not checked.
+  public RelayBuilder tls(SSLContext context) {
+    this.tls = context;
     return this;
   }
 
@@ -188,6 +220,12 @@ public final class RelayBuilder {
     return this;
   }
 
+  /// The largest tensor or message that this rank accepts, 64 GiB by default.
+  public RelayBuilder maxMessageBytes(long bytes) {
+    this.maxMessageBytes = inRange("maxMessageBytes", bytes, 1 << 20, Long.MAX_VALUE);
+    return this;
+  }
+
   /// How many keys of arrived puts are remembered for each peer, 4,096 by default.
   public RelayBuilder retryWindow(int keys) {
     this.retryWindow = (int) inRange("retryWindow", keys, 1, Integer.MAX_VALUE);
@@ -249,6 +287,7 @@ public final class RelayBuilder {
     return new RelaySettings(
         identity,
         meeting(launch, identity),
+        new RelaySettings.Access(secret != null ? secret : launch.secret(), tls),
         new RelaySettings.Placement(
             transport,
             device,
@@ -257,7 +296,8 @@ public final class RelayBuilder {
             poolCacheBytes,
             backend,
             Map.copyOf(options)),
-        new RelaySettings.Flow(credits, bytesInFlight, streamBudget, totalBudget, retryWindow),
+        new RelaySettings.Flow(
+            credits, bytesInFlight, streamBudget, totalBudget, maxMessageBytes, retryWindow),
         new RelaySettings.Timing(
             timeout,
             Objects.requireNonNullElse(connectTimeout, timeout),
@@ -307,13 +347,15 @@ public final class RelayBuilder {
     if (store != null && rendezvous != null) {
       throw new IllegalArgumentException("give a store or a rendezvous address, not both");
     }
+    Set<Integer> waitingFor =
+        awaited == null ? null : edges(identity.rank(), identity.worldSize(), awaited, "wait for");
     if (store != null || (identity.worldSize() == 1 && rendezvous == null)) {
-      return new RelaySettings.Meeting(store, null, false, listenHost);
+      return new RelaySettings.Meeting(store, null, false, listenHost, waitingFor);
     }
     InetSocketAddress address = launch.storeAddress(rendezvous);
     boolean hosts =
         hostStore != null ? hostStore : identity.rank() == 0 && !launch.isAgentStore(address);
-    return new RelaySettings.Meeting(null, address, hosts, listenHost);
+    return new RelaySettings.Meeting(null, address, hosts, listenHost, waitingFor);
   }
 
   private static Set<Integer> setOf(int[] ranks) {

@@ -8,6 +8,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Map;
 import java.util.Set;
+import javax.net.ssl.SSLContext;
 import org.jspecify.annotations.Nullable;
 import reactor.core.scheduler.Scheduler;
 
@@ -15,6 +16,7 @@ import reactor.core.scheduler.Scheduler;
 public record RelaySettings(
     Identity identity,
     Meeting meeting,
+    Access access,
     Placement placement,
     Flow flow,
     Timing timing,
@@ -31,11 +33,21 @@ public record RelaySettings(
       @Nullable Set<Integer> receiveFrom) {}
 
   /// How ranks find each other: through `store` or at `address`. A world of one needs neither.
+  /// Connecting waits for the `awaited` ranks, or for all if that is null.
   public record Meeting(
       @Nullable Store store,
       @Nullable InetSocketAddress address,
       boolean hostsStore,
-      @Nullable String listenHost) {}
+      @Nullable String listenHost,
+      @Nullable Set<Integer> awaited) {}
+
+  /// Who may join, and how the sockets are protected.
+  public record Access(@Nullable String secret, @Nullable SSLContext tls) {
+    @Override
+    public String toString() {
+      return "Access[secret=" + (secret == null ? "none" : "set") + ", tls=" + (tls != null) + "]";
+    }
+  }
 
   /// Where tensors are and how they move. A null is left for the engine to choose.
   public record Placement(
@@ -49,7 +61,12 @@ public record RelaySettings(
 
   /// How much may be under way.
   public record Flow(
-      int credits, long bytesInFlight, long streamBudget, long totalBudget, int retryWindow) {}
+      int credits,
+      long bytesInFlight,
+      long streamBudget,
+      long totalBudget,
+      long maxMessageBytes,
+      int retryWindow) {}
 
   /// How long things may take.
   public record Timing(Duration operation, Duration connect, Duration close, Duration peer) {}

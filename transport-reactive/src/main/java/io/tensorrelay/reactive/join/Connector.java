@@ -1,20 +1,30 @@
 package io.tensorrelay.reactive.join;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Relay;
+import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayClosedException;
-import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.LoopThread;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.memory.Memories;
+import io.tensorrelay.reactive.net.SocketPipe;
 import io.tensorrelay.reactive.net.Sockets;
+import io.tensorrelay.reactive.relay.Edges;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
-import io.tensorrelay.reactive.route.Routes;
 import io.tensorrelay.reactive.transfer.Host;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.net.UnknownHostException;
 import java.time.Duration;
+import java.util.Map;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
@@ -25,16 +35,19 @@ import reactor.core.publisher.Mono;
 final class Connector {
   private static final Logger LOG = LoggerFactory.getLogger(Connector.class);
   private static final Duration FREE_LIMIT = Duration.ofSeconds(3);
+  // Covers a card that was overwritten, and a store whose host restarts meanwhile.
+  private static final Duration REREAD_DELAY = Duration.ofMillis(500);
 
   private final RelaySettings settings;
   private final Attempt attempt;
   private final Rendezvous rendezvous;
   private final Workers workers = new Workers(Workers.THREADS);
+  private volatile @Nullable Linker linker;
 
   private Connector(RelaySettings settings) {
     this.settings = settings;
     this.attempt = new Attempt(settings);
-    this.rendezvous = new Rendezvous(settings, attempt);
+    this.rendezvous = new Rendezvous(settings);
   }
 
   static Mono<Relay> connect(RelaySettings settings) {
@@ -53,7 +66,9 @@ final class Connector {
             sink.success(relay);
           }
         } catch (Throwable e) {
-          sink.error(e);
+          if (!onCancel.isDisposed()) {
+            sink.error(e);
+          }
         }
       });
     });
@@ -87,45 +102,95 @@ final class Connector {
                       sink.success();
                     })));
     ReactiveRelay relay = new ReactiveRelay(host, true, teardown);
+    Linker links = new Linker(host, hardware, shared, relay);
+    linker = links;
     thread.start();
     try {
-      Greeter greeter =
-          new Greeter(
-              settings,
-              host.loop(),
-              new Sockets(thread.sockets()),
-              attempt,
-              rank -> hasLeft(relay, rank));
-      // One peer at a time and in order of rank, so that no two ranks can wait for each other.
-      for (Greeting greeting : greeter.meetAll(rendezvous)) {
-        Negotiation.Result result =
-            new Negotiation(host, hardware, shared, greeting, attempt).run();
-        Link link = relay.addLink(result.wiring(), result.pipe(), greeting.edges());
-        WarmUp.run(relay, link, attempt);
-        Routes routes = result.wiring().routes();
-        LOG.info(
-            "Rank {} reaches {} by {}",
-            host.rank(),
-            result.wiring().peer().label(),
-            routes.transportOf(hardware.device()));
+      Sockets sockets = new Sockets(thread.sockets(), settings.access().tls());
+      if (settings.identity().worldSize() > 1) {
+        meetPeers(host.loop(), sockets, links);
       }
+      linkToSelf(host.loop(), sockets, links);
       return relay;
-    } catch (UnknownHostException e) {
-      relay.closeGracefully(Duration.ZERO).block();
-      throw new IllegalArgumentException(
-          "cannot resolve the address to listen on: " + e.getMessage(), e);
     } catch (RuntimeException e) {
       relay.closeGracefully(Duration.ZERO).block();
       throw e;
     }
   }
 
-  private static boolean hasLeft(ReactiveRelay relay, int rank) {
-    Link link = relay.neighbours().find(rank);
-    return link != null && link.isDown();
+  private void meetPeers(Loop loop, Sockets sockets, Linker links) {
+    InetAddress towardsStore = rendezvous.open(attempt);
+    InetAddress bound = listenAddress(towardsStore);
+    AtomicReference<Consumer<SocketPipe>> onAccept = new AtomicReference<>(SocketPipe::close);
+    var listener =
+        attempt.await(
+            sockets
+                .listen(bound, socket -> onAccept.get().accept(socket))
+                .onErrorMap(e ->
+                    new RejectedException(
+                        "cannot listen on " + bound.getHostAddress() + ": " + e.getMessage(),
+                        false)),
+            () -> "the listener has not started");
+    Card card =
+        new Card(
+            new InetSocketAddress(
+                bound.isAnyLocalAddress() ? towardsStore : bound, listener.port()),
+            Hello.randomName());
+    Matchmaker matchmaker =
+        new Matchmaker(settings, loop, sockets, new Handshake(settings, card), links, attempt);
+    onAccept.set(matchmaker::onAccept);
+
+    Consumer<Map<Integer, Card>> onCards = cards -> loop.execute(() -> matchmaker.onCards(cards));
+    Disposable reading =
+        rendezvous
+            .exchange(card, matchmaker::unmet)
+            .repeatWhen(rounds -> rounds.delayElements(REREAD_DELAY))
+            .subscribe(onCards, attempt::fail);
+    try {
+      var _ = attempt.await(matchmaker.allMet().thenReturn(true), matchmaker::describeMissing);
+    } finally {
+      reading.dispose();
+    }
+    rendezvous.keepPublished(card, matchmaker::others, onCards);
+  }
+
+  private InetAddress listenAddress(InetAddress towardsStore) {
+    String named = settings.meeting().listenHost();
+    try {
+      InetAddress address = named == null ? towardsStore : InetAddress.getByName(named);
+      if (!address.isLoopbackAddress() && settings.access().secret() == null) {
+        LOG.warn(
+            "Rank {} listens on {} without a secret, so whoever can reach it and its store can join. Set {} or secret(...).",
+            settings.identity().rank(),
+            address.getHostAddress(),
+            RelayBuilder.SECRET_VARIABLE);
+      }
+      return address;
+    } catch (UnknownHostException e) {
+      throw new IllegalArgumentException(
+          "cannot resolve the address to listen on: " + e.getMessage(), e);
+    }
+  }
+
+  private void linkToSelf(Loop loop, Sockets sockets, Linker links) {
+    Hello own =
+        Hello.of(
+            settings, new Card(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), ""));
+    Edges edges = own.edgesWith(own);
+    if (edges.any()) {
+      var _ =
+          attempt.await(
+              sockets
+                  .loopback()
+                  .flatMap(socket ->
+                      links.link(
+                          new Greeting(new Conversation(loop, socket), own, own, edges), false)),
+              () -> "its link to itself is not ready");
+    }
   }
 
   private void free(Memories memories, SharedMemory shared) {
+    requireNonNull(linker).close();
     rendezvous.close();
     shared.close();
     workers.execute(memories::close);

@@ -138,7 +138,7 @@ final class DeviceTrial {
           return own;
         });
     byte[] id = (role == PairedRoute.Role.FOLLOWER ? peer : new Fields(own)).bytes("id");
-    talks.confirm(() -> {
+    talks.confirmAlone(() -> {
       PairChannel connected =
           talks.await(connect(paired, id, role), "has not joined the communicator");
       talks.onFailure(() -> Workers.THREADS.execute(connected::abort));

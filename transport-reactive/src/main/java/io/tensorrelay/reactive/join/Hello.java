@@ -18,14 +18,15 @@ import org.jspecify.annotations.Nullable;
 ///
 /// @param process a random name of the JVM
 /// @param salt this side's half of the link's epoch
-record Hello(RelaySettings.Identity identity, String transport, String process, long salt) {
+record Hello(
+    RelaySettings.Identity identity, String transport, String process, Card card, long salt) {
   private static final SecureRandom RANDOM = new SecureRandom();
   private static final String PROCESS = randomName();
   private static final String OPEN = "*";
 
-  static Hello of(RelaySettings settings) {
+  static Hello of(RelaySettings settings, Card card) {
     return new Hello(
-        settings.identity(), settings.placement().transport(), PROCESS, RANDOM.nextLong());
+        settings.identity(), settings.placement().transport(), PROCESS, card, RANDOM.nextLong());
   }
 
   static String randomName() {
@@ -61,21 +62,27 @@ record Hello(RelaySettings.Identity identity, String transport, String process, 
             ranks(read.raw("receiveFrom"))),
         read.text("transport"),
         read.text("process"),
+        Card.parse(read.text("card")),
         read.number("salt"));
   }
 
+  /// Its frame, with a fresh challenge.
   Map<String, String> fields() {
-    return new HashMap<>(
-        Map.of(
-            "version", Integer.toString(Limits.VERSION),
-            "engine", identity.engineId(),
-            "rank", Integer.toString(identity.rank()),
-            "world", Integer.toString(identity.worldSize()),
-            "sendTo", text(identity.sendTo()),
-            "receiveFrom", text(identity.receiveFrom()),
-            "transport", transport,
-            "process", process,
-            "salt", Long.toString(salt)));
+    Map<String, String> fields =
+        new HashMap<>(
+            Map.of(
+                "version", Integer.toString(Limits.VERSION),
+                "engine", identity.engineId(),
+                "rank", Integer.toString(identity.rank()),
+                "world", Integer.toString(identity.worldSize()),
+                "sendTo", text(identity.sendTo()),
+                "receiveFrom", text(identity.receiveFrom()),
+                "transport", transport,
+                "process", process,
+                "salt", Long.toString(salt)));
+    fields.put("card", card.text());
+    fields.put("challenge", randomName());
+    return fields;
   }
 
   int rank() {

@@ -6,6 +6,7 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.memory.Allocation;
 import io.tensorrelay.reactive.memory.Staging;
 import io.tensorrelay.reactive.net.SocketPipe;
@@ -34,13 +35,11 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.StringJoiner;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BiFunction;
 import org.jspecify.annotations.Nullable;
 
 /// Chooses the pipe and the routes to one peer by trying them, best first. Blocks.
 final class Negotiation {
-  /// What a link is made from.
-  record Result(Wiring wiring, Pipe pipe) {}
-
   private record DirectEnd(Lane lane, Map<Long, Region> lent) {}
 
   /// Where relays in this JVM leave their ends for each other during a handshake.
@@ -58,16 +57,16 @@ final class Negotiation {
   private @Nullable Lane inLane;
   private @Nullable Staging hostStaging;
 
-  Negotiation(
-      Host host, Hardware hardware, SharedMemory shared, Greeting greeting, Attempt attempt) {
+  Negotiation(Host host, Hardware hardware, SharedMemory shared, Greeting greeting, Talks talks) {
     this.host = host;
     this.hardware = hardware;
     this.shared = shared;
     this.greeting = greeting;
-    this.talks = new Talks(greeting, attempt);
+    this.talks = talks;
   }
 
-  Result run() {
+  /// Negotiates, and has `adopt` make the link on the loop.
+  Link run(BiFunction<Wiring, Pipe, Link> adopt) {
     Hello own = greeting.own();
     Hello peer = greeting.peer();
     String transport = own.transportWith(peer);
@@ -84,9 +83,9 @@ final class Negotiation {
               routes,
               outLane,
               inLane);
-      Pipe pipe = talks.await(host.loop().call(this::pipe), "has not been linked");
+      Link link = requireNonNull(host.loop().call(() -> adopt.apply(wiring, pipe())).block());
       linked = true;
-      return new Result(wiring, pipe);
+      return link;
     } catch (Talks.Unavailable e) {
       throw new NativeFailureException(
           "transport "

@@ -3,136 +3,140 @@ package io.tensorrelay.reactive.join;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.RelaySettings;
-import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.net.UnknownHostException;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.util.retry.Retry;
 
-/// Where ranks publish their addresses: a store that this rank hosts, connects to, or was given.
+/// Where ranks find each other's cards: a store that this rank hosts, connects to, or was given.
 ///
-/// A store may outlive a run, so a card may be stale. Its nonce lets the listener say so.
+/// Each rank publishes its card and then reads the others', so of any two, one sees the other. A
+/// store may outlive a run, so a card may be stale. Links do not depend on the store.
 final class Rendezvous {
-  /// Where a rank listens, and the nonce of that listener.
-  record Card(InetSocketAddress address, String nonce) {}
-
+  private static final Logger LOG = LoggerFactory.getLogger(Rendezvous.class);
   private static final Duration TIDY_LIMIT = Duration.ofMillis(500);
+  private static final Duration WATCH = Duration.ofHours(1);
+  private static final Duration RECONNECT = Duration.ofSeconds(10);
 
   private final RelaySettings settings;
-  private final Attempt attempt;
+  private final Disposable.Swap keeper = Disposables.swap();
+  private final Disposable.Swap ownStore = Disposables.swap();
   private @Nullable StoreServer server;
-  private @Nullable Store store;
-  private @Nullable Card own;
+  private volatile @Nullable Store store;
 
-  Rendezvous(RelaySettings settings, Attempt attempt) {
+  Rendezvous(RelaySettings settings) {
     this.settings = settings;
-    this.attempt = attempt;
   }
 
-  /// Reaches the store, and returns the address to listen on. Blocks.
-  InetAddress open() throws UnknownHostException {
+  /// Reaches the store, and returns this host's address on the way there. Blocks.
+  InetAddress open(Attempt attempt) {
     RelaySettings.Meeting meeting = settings.meeting();
     if (meeting.hostsStore()) {
-      server =
-          attempt.await(
-              StoreServer.listen(requireNonNull(meeting.address())),
-              () -> "the store has not started");
+      server = attempt.await(StoreServer.listen(address()), () -> "the store has not started");
     }
-    store = meeting.store() != null ? meeting.store() : connect();
-    if (meeting.listenHost() == null) {
-      return store.localAddress();
-    }
-    return InetAddress.getByName(meeting.listenHost());
+    Store reached =
+        meeting.store() != null
+            ? meeting.store()
+            : attempt.await(
+                connect(attempt.timeout().plusSeconds(1)),
+                () ->
+                    "no store answers at "
+                        + address().getHostString()
+                        + ":"
+                        + address().getPort()
+                        + (meeting.hostsStore() ? "" : ", so rank 0 may not have started"));
+    store = reached;
+    return reached.localAddress();
   }
 
-  /// Publishes this rank's card. Blocks.
-  void publish(InetSocketAddress listening, String nonce) {
-    InetAddress host =
-        listening.getAddress().isAnyLocalAddress()
-            ? store().localAddress()
-            : listening.getAddress();
-    own = new Card(new InetSocketAddress(host, listening.getPort()), nonce);
-    var _ = withStore(this::write, () -> "the store does not answer");
+  /// Publishes `own`, and emits the cards of those `ranks` that have one.
+  ///
+  /// A store that is lost is connected to again, since its host may have restarted.
+  Mono<Map<Integer, Card>> exchange(Card own, Supplier<List<Integer>> ranks) {
+    Mono<Map<Integer, Card>> once =
+        Mono.defer(() -> {
+          Store current = requireNonNull(store);
+          return current
+              .set(key(settings.identity().rank()), own.text().getBytes(StandardCharsets.US_ASCII))
+              .thenMany(Flux.fromIterable(ranks.get()).concatMap(rank -> read(current, rank)))
+              .collectMap(Map.Entry::getKey, Map.Entry::getValue);
+        });
+    return !canReconnect()
+        ? once
+        : once.retryWhen(
+            Retry.indefinitely()
+                .filter(Rendezvous::isStoreFailure)
+                .doBeforeRetryAsync(_ -> connect(RECONNECT).retry().then()));
   }
 
-  /// Waits for a rank's card. Blocks.
-  Card find(int rank) {
-    byte[] text =
-        withStore(
-            () -> store().get(key(rank), attempt.timeout().plusSeconds(1)),
-            () -> "rank " + rank + " has not joined");
-    List<String> words = List.of(new String(text, StandardCharsets.US_ASCII).split(" ", -1));
-    try {
-      return new Card(
-          new InetSocketAddress(
-              InetAddress.ofLiteral(words.get(0)), Integer.parseInt(words.get(1))),
-          words.get(2));
-    } catch (IllegalArgumentException | IndexOutOfBoundsException e) {
-      throw new MismatchException(
-          "the store's key " + key(rank) + " does not hold a rank's address");
+  /// Runs [#exchange] again whenever the store has been replaced, so that its host can rejoin.
+  void keepPublished(
+      Card own, Supplier<List<Integer>> ranks, Consumer<Map<Integer, Card>> onCards) {
+    if (canReconnect()) {
+      // Nobody sets this key. Waiting for it is how the loss of the store shows.
+      keeper.update(
+          Mono.defer(() -> requireNonNull(store).await(List.of(key(-1)), WATCH))
+              .onErrorComplete(Rendezvous::isStoreFailure)
+              .then(Mono.delay(TIDY_LIMIT))
+              .then(exchange(own, ranks))
+              .repeat()
+              .subscribe(onCards, error -> LOG.debug("No longer watching the store", error)));
     }
   }
 
   /// Lets go of the store. Blocks briefly.
   void close() {
-    if (store != null && settings.meeting().store() == null) {
-      store.close();
-    }
+    keeper.dispose();
+    ownStore.dispose();
     if (server != null) {
       server.close();
       var _ = server.closed().timeout(TIDY_LIMIT).onErrorComplete().block();
     }
   }
 
-  private Mono<Boolean> write() {
-    Card card = requireNonNull(own);
-    String host = card.address().getAddress().getHostAddress().replaceFirst("%.*", "");
-    String text = host + " " + card.address().getPort() + " " + card.nonce();
-    return store()
-        .set(key(settings.identity().rank()), text.getBytes(StandardCharsets.US_ASCII))
-        .thenReturn(true);
+  private Mono<Map.Entry<Integer, Card>> read(Store from, int rank) {
+    return from.check(List.of(key(rank)))
+        .filter(present -> present)
+        .flatMap(_ -> from.get(key(rank), RECONNECT))
+        .map(text -> Map.entry(rank, Card.parse(new String(text, StandardCharsets.US_ASCII))))
+        .onErrorComplete(ProtocolException.class);
   }
 
-  /// Runs a request, and starts over if the store that it reached was an earlier run's, now
-  /// closing.
-  private <T> T withStore(Supplier<Mono<T>> request, Supplier<String> waitingFor) {
-    for (boolean again = false; ; again = true) {
-      try {
-        return attempt.await(again ? write().then(Mono.defer(request)) : request.get(), waitingFor);
-      } catch (PeerLostException e) {
-        if (e.peer() != PeerLostException.STORE
-            || settings.meeting().store() != null
-            || server != null) {
-          throw e;
-        }
-        store().close();
-        store = connect();
-      }
-    }
+  private Mono<Store> connect(Duration timeout) {
+    return Store.connect(address(), timeout)
+        .doOnNext(connected -> {
+          store = connected;
+          ownStore.update(connected::close);
+        });
   }
 
-  private Store connect() {
-    InetSocketAddress address = requireNonNull(settings.meeting().address());
-    return attempt.await(
-        Store.connect(address, attempt.timeout().plusSeconds(1)),
-        () ->
-            "no store answers at "
-                + address.getHostString()
-                + ":"
-                + address.getPort()
-                + ", so rank 0 may not have started");
+  private boolean canReconnect() {
+    return settings.meeting().address() != null && server == null;
   }
 
-  private Store store() {
-    return requireNonNull(store);
+  private static boolean isStoreFailure(Throwable error) {
+    return error instanceof PeerLostException || error instanceof RelayTimeoutException;
+  }
+
+  private InetSocketAddress address() {
+    return requireNonNull(settings.meeting().address());
   }
 
   private String key(int rank) {

@@ -6,9 +6,11 @@ import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.wire.Limits;
 import java.io.IOException;
 import java.nio.file.FileSystemException;
+import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.concurrent.Semaphore;
 import reactor.core.publisher.Mono;
 
 /// The steps of a handshake after HELLO. In each, both sides say something and hear the other.
@@ -31,9 +33,11 @@ final class Talks {
 
   private final Greeting greeting;
   private final Attempt attempt;
+  private final Semaphore pairing;
   private final ArrayDeque<Runnable> undo = new ArrayDeque<>();
 
-  Talks(Greeting greeting, Attempt attempt) {
+  Talks(Greeting greeting, Attempt attempt, Semaphore pairing) {
+    this.pairing = pairing;
     this.greeting = greeting;
     this.attempt = attempt;
   }
@@ -72,6 +76,28 @@ final class Talks {
   /// A step that has nothing to say but whether it worked.
   void confirm(Step step) throws Unavailable {
     var _ = exchange(step);
+  }
+
+  /// As [#confirm], while neither rank runs such a step with any other.
+  ///
+  /// The lower rank's turn is always taken first, so no two pairs can wait for each other.
+  void confirmAlone(Step step) throws Unavailable {
+    boolean first = greeting.own().rank() <= greeting.peer().rank();
+    if (!first) {
+      confirm(Map::of);
+    }
+    while (!pairing.tryAcquire()) {
+      var _ = await(Mono.delay(Duration.ofMillis(2)), "has not had its turn");
+    }
+    try {
+      if (first) {
+        confirm(Map::of);
+      }
+      confirm(Map::of);
+      confirm(step);
+    } finally {
+      pairing.release();
+    }
   }
 
   <T> T await(Mono<T> step, String peerHasNot) {

@@ -1,15 +1,21 @@
 package io.tensorrelay.reactive.link;
 
+import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.reactive.loop.Poller;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.memory.Slab;
+import io.tensorrelay.reactive.route.DirectRoute;
 import io.tensorrelay.reactive.route.Route;
+import io.tensorrelay.reactive.route.RouteContext;
+import io.tensorrelay.reactive.route.Routes;
 import io.tensorrelay.reactive.shm.Lane;
 import io.tensorrelay.reactive.stream.Server;
 import io.tensorrelay.reactive.stream.StreamTable;
+import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.transfer.Inbox;
+import io.tensorrelay.reactive.transfer.Peer;
 import io.tensorrelay.reactive.transfer.Receiver;
 import io.tensorrelay.reactive.transfer.Sender;
 import io.tensorrelay.reactive.transfer.Wiring;
@@ -17,10 +23,12 @@ import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.FrameDecoder;
 import io.tensorrelay.reactive.wire.FrameReader;
 import io.tensorrelay.reactive.wire.FrameType;
+import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.Pipe;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.reactive.wire.Reason;
+import java.util.Map;
 import java.util.Objects;
 import java.util.function.LongFunction;
 import java.util.stream.Stream;
@@ -60,7 +68,8 @@ public final class Link implements Poller {
   private final Sinks.Empty<Void> wentDown = Sinks.empty();
   private final Sinks.Empty<Void> ended = Sinks.empty();
 
-  private boolean heard;
+  private long bytesHeard;
+  private long bytesAtLastBeat;
   private int silentBeats;
   private @Nullable Cause closing;
   private boolean down;
@@ -77,6 +86,51 @@ public final class Link implements Poller {
     this.streams = new StreamTable(wiring, sender, receiver, server);
     this.inboxes = streams::inbox;
     Stream.of(routes).forEach(route -> route.readFrom(decoder));
+  }
+
+  /// The link to a rank that has not joined. Puts fail, and a subscriber waits for the real one.
+  public static Link absent(Host host, int rank, Server server) {
+    String why = "rank " + rank + " has not joined";
+    FrameWriter out = new FrameWriter();
+    Route nowhere =
+        DirectRoute.routes(
+                new RouteContext(host.loop(), host.workers(), host.memories(), out, 0),
+                Map.of(),
+                Map.of())
+            .host();
+    Wiring wiring =
+        new Wiring(
+            host,
+            Peer.of(rank, "rank-" + rank, 0),
+            out,
+            Routes.single(nowhere, new Transport("none", why)),
+            null,
+            null);
+    Link link = new Link(wiring, NoPipe.INSTANCE, server);
+    link.stopOperations(arrival -> new PeerLostException(why, rank, arrival));
+    link.wentDown.tryEmitEmpty();
+    link.ended.tryEmitEmpty();
+    return link;
+  }
+
+  /// Takes the place of the last link to this peer, which is down.
+  ///
+  /// @param resumed whether that led to the same process
+  /// @param receives whether this one's default stream is in the topology
+  public void succeed(Link old, boolean resumed, boolean receives) {
+    Inbox oldInbox = old.receiver.defaultInbox();
+    if (old.pipe == NoPipe.INSTANCE && receives) {
+      oldInbox.handOver(receiver.defaultInbox());
+      return;
+    }
+    oldInbox.end(null);
+    oldInbox.discard(
+        Reason.cancelled("the link was replaced"),
+        arrival ->
+            new PeerLostException(label() + " has joined again", wiring.peer().rank(), arrival));
+    if (resumed) {
+      receiver.inheritKeys(old.receiver);
+    }
   }
 
   /// Joins the loop. Call it there. A peer on the same thread needs no `heartbeats`.
@@ -106,6 +160,15 @@ public final class Link implements Poller {
   /// Completes when the link is down.
   public Mono<Void> wentDown() {
     return wentDown.asMono();
+  }
+
+  /// Whether it went down without a goodbye, so that the peer may still be there.
+  public boolean wasLost() {
+    return down && !orderly;
+  }
+
+  public long bytesHeard() {
+    return bytesHeard;
   }
 
   public boolean isDown() {
@@ -160,7 +223,7 @@ public final class Link implements Poller {
   private int read() {
 
     int bytes = pipe.read(decoder);
-    heard |= bytes > 0;
+    bytesHeard += bytes;
     // A lone PING is no reason to stay awake.
     return bytes > PING_BYTES ? 1 : 0;
   }
@@ -200,8 +263,8 @@ public final class Link implements Poller {
 
   /// Counts beats, not time, so that a pause of this process does not count against the peer.
   private void beat() {
-    silentBeats = heard ? 0 : silentBeats + 1;
-    heard = false;
+    silentBeats = bytesHeard > bytesAtLastBeat ? 0 : silentBeats + 1;
+    bytesAtLastBeat = bytesHeard;
     if (silentBeats >= HEARTBEATS) {
       lose("it has been silent for " + Timer.describe(peerTimeoutNs()));
     } else {
@@ -252,6 +315,7 @@ public final class Link implements Poller {
         sender.unfinished() == 0 && !sender.hasFeeders() ? Farewell.DRAINED : Farewell.CUT_SHORT,
         "",
         cause);
+    receiver.defaultInbox().end(null);
     receiver.defaultInbox().discard(Reason.cancelled("the relay has closed"), cause);
   }
 
@@ -292,7 +356,6 @@ public final class Link implements Poller {
   }
 
   private void goDown(Cause cause, boolean inOrder, boolean endsNormally) {
-    down = true;
     orderly = inOrder;
     wiring.loop().cancel(heartbeat);
     Lane lane = wiring.outLane();
@@ -300,14 +363,19 @@ public final class Link implements Poller {
       lane.revokeAll();
     }
     // Operations fail before any route stops, so that no ticket behind an abort counts as success.
-    sender.stop(cause);
-    receiver.stop(cause);
-    streams.stop(cause);
+    stopOperations(cause);
     receiver.defaultInbox().end(endsNormally ? null : cause);
     for (Route route : routes) {
       route.stop(cause, inOrder);
     }
     wentDown.tryEmitEmpty();
+  }
+
+  private void stopOperations(Cause cause) {
+    down = true;
+    sender.stop(cause);
+    receiver.stop(cause);
+    streams.stop(cause);
   }
 
   private int pollDown() {

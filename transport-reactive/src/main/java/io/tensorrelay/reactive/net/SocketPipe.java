@@ -13,6 +13,7 @@ import io.tensorrelay.reactive.wire.Pipe;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
+import reactor.netty.NettyPipeline;
 
 /// A TCP connection as a [Pipe], or as the [Doorbell] beside a ring. For the loop's thread.
 ///
@@ -32,7 +33,7 @@ public final class SocketPipe implements Pipe, Doorbell {
   SocketPipe(Channel channel) {
     this.in = channel;
     this.out = channel;
-    channel.pipeline().addFirst(new Reader());
+    channel.pipeline().addBefore(NettyPipeline.ReactiveBridge, null, new Reader());
     channel.config().setAutoRead(true);
   }
 

@@ -1,12 +1,22 @@
 package io.tensorrelay.reactive.net;
 
+import static java.util.Objects.requireNonNull;
+
 import io.netty.channel.AdaptiveRecvByteBufAllocator;
 import io.netty.channel.ChannelOption;
+import io.netty.channel.ConnectTimeoutException;
 import io.netty.channel.EventLoopGroup;
+import io.netty.handler.ssl.ClientAuth;
+import io.netty.handler.ssl.IdentityCipherSuiteFilter;
+import io.netty.handler.ssl.JdkSslContext;
+import io.netty.handler.ssl.SslContext;
 import io.netty.resolver.NoopAddressResolverGroup;
+import java.net.ConnectException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.function.Consumer;
+import javax.net.ssl.SSLContext;
+import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.netty.DisposableServer;
@@ -18,14 +28,19 @@ public final class Sockets {
   private static final int MAX_READ_BYTES = 256 << 10;
 
   private final EventLoopGroup events;
+  private final @Nullable SSLContext tls;
 
-  public Sockets(EventLoopGroup events) {
+  /// Makes sockets that speak TLS, with certificates on both sides, if `tls` is given.
+  public Sockets(EventLoopGroup events, @Nullable SSLContext tls) {
+    this.tls = tls;
     this.events = events;
   }
 
   /// Binds a free port on `host`, and gives `onAccept` each connection, on the loop.
   public Mono<? extends DisposableServer> listen(InetAddress host, Consumer<SocketPipe> onAccept) {
-    return TcpServer.create()
+    return (tls == null
+            ? TcpServer.create()
+            : TcpServer.create().secure(spec -> spec.sslContext(context(false))))
         .runOn(events)
         .bindAddress(() -> new InetSocketAddress(host, 0))
         .childOption(ChannelOption.TCP_NODELAY, true)
@@ -38,7 +53,9 @@ public final class Sockets {
 
   /// Connects to a resolved address.
   public Mono<SocketPipe> dial(InetSocketAddress address) {
-    return TcpClient.newConnection()
+    return (tls == null
+            ? TcpClient.newConnection()
+            : TcpClient.newConnection().secure(spec -> spec.sslContext(context(true))))
         .runOn(_ -> events)
         .resolver(NoopAddressResolverGroup.INSTANCE)
         .remoteAddress(() -> address)
@@ -69,6 +86,23 @@ public final class Sockets {
                           })),
           server -> Mono.fromRunnable(server::dispose));
     });
+  }
+
+  /// Whether a dial failed because nothing listens there.
+  public static boolean isRefusal(Throwable error) {
+    return error instanceof ConnectException && !(error instanceof ConnectTimeoutException);
+  }
+
+  private SslContext context(boolean client) {
+    return new JdkSslContext(
+        requireNonNull(tls),
+        client,
+        null,
+        IdentityCipherSuiteFilter.INSTANCE,
+        null,
+        ClientAuth.REQUIRE,
+        null,
+        false);
   }
 
   private static AdaptiveRecvByteBufAllocator readBuffers() {

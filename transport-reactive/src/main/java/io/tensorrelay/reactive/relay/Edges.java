@@ -11,12 +11,21 @@ public record Edges(boolean sends, boolean receives) {
   ///
   /// @throws MismatchException if one lists an edge that the other rules out
   public static Edges between(RelaySettings.Identity self, RelaySettings.Identity peer) {
-    if (self.rank() == peer.rank()) {
-      boolean listed = lists(self.sendTo(), self) || lists(self.receiveFrom(), self);
-      boolean loops = listed || (self.sendTo() == null && self.worldSize() == 1);
-      return new Edges(loops, loops);
+    return self.rank() == peer.rank()
+        ? expected(self, self.rank())
+        : new Edges(hasEdge(self, peer), hasEdge(peer, self));
+  }
+
+  /// The edges with a rank that has not been met: all that this one does not rule out.
+  static Edges expected(RelaySettings.Identity self, int rank) {
+    Set<Integer> sendTo = self.sendTo();
+    Set<Integer> receiveFrom = self.receiveFrom();
+    if (sendTo == null || receiveFrom == null) {
+      boolean open = rank != self.rank() || self.worldSize() == 1;
+      return new Edges(open, open);
     }
-    return new Edges(hasEdge(self, peer), hasEdge(peer, self));
+    Edges listed = new Edges(sendTo.contains(rank), receiveFrom.contains(rank));
+    return rank == self.rank() ? new Edges(listed.any(), listed.any()) : listed;
   }
 
   public boolean any() {

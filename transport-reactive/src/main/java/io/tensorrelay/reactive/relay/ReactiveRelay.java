@@ -20,9 +20,9 @@ import io.tensorrelay.reactive.stream.InboxSource;
 import io.tensorrelay.reactive.stream.OutboxSink;
 import io.tensorrelay.reactive.stream.PreparedPut;
 import io.tensorrelay.reactive.stream.Server;
+import io.tensorrelay.reactive.stream.StreamTable;
 import io.tensorrelay.reactive.transfer.Get;
 import io.tensorrelay.reactive.transfer.Host;
-import io.tensorrelay.reactive.transfer.Inbox;
 import io.tensorrelay.reactive.transfer.Parcel;
 import io.tensorrelay.reactive.transfer.Receiver;
 import io.tensorrelay.reactive.transfer.Wiring;
@@ -71,8 +71,8 @@ public final class ReactiveRelay implements Relay {
   public ReactiveRelay(Host host, boolean threaded, Mono<Void> teardown) {
     this.host = host;
     this.identity = host.settings().identity();
-    this.neighbours = new Neighbours(identity);
     this.server = new Server(host);
+    this.neighbours = new Neighbours(host, server);
     this.shutdown = new Shutdown(host, neighbours, teardown);
     this.allocations = new Allocations(host, shutdown);
     this.threaded = threaded;
@@ -86,13 +86,30 @@ public final class ReactiveRelay implements Relay {
                 }));
   }
 
-  /// Starts a link. All are added before the application sees the relay.
-  public Link addLink(Wiring wiring, Pipe pipe, Edges edges) {
+  /// Starts a link, in place of the last one to its peer. For the loop.
+  ///
+  /// @param resumed whether that one led to the same process
+  public Link addLink(Wiring wiring, Pipe pipe, Edges edges, boolean resumed) {
+    checkOpen();
     Link link = new Link(wiring, pipe, server);
-    neighbours.add(link, edges);
-    host.loop().execute(() -> link.start(threaded));
+    neighbours.replace(link, edges, resumed);
+    link.start(threaded);
     onlyDestination = sink(neighbours::onlyDestination);
     return link;
+  }
+
+  /// Notes that a rank shares no edge with this one. For the loop.
+  public void exclude(int rank) {
+    neighbours.exclude(rank);
+    onlyDestination = sink(neighbours::onlyDestination);
+  }
+
+  public boolean isClosing() {
+    return shutdown.isRequested();
+  }
+
+  public void checkOpen() {
+    shutdown.checkOpen();
   }
 
   public Neighbours neighbours() {
@@ -131,7 +148,7 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public Transport transport(int peer, Device memory) {
-    return neighbours.neighbour(peer).wiring().routes().transportOf(memory);
+    return neighbours.neighbour(peer).link().wiring().routes().transportOf(memory);
   }
 
   @Override
@@ -141,7 +158,13 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public TensorSource from(int peer) {
-    return source(List.of(peer));
+    try {
+      Neighbours.Neighbour source = neighbours.source(peer);
+      return new InboxSource(
+          host, delivery -> delivery.attach(List.of(source.link().receiver().defaultInbox())));
+    } catch (IllegalArgumentException e) {
+      return InboxSource.invalid(host, String.valueOf(e.getMessage()));
+    }
   }
 
   @Override
@@ -166,17 +189,17 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public Flux<Tensor> receive() {
-    return source(sources()).receive();
+    return allSources().receive();
   }
 
   @Override
   public Flux<Message> messages() {
-    return source(sources()).messages();
+    return allSources().messages();
   }
 
   @Override
   public Flux<Offer> offers() {
-    return source(sources()).offers();
+    return allSources().offers();
   }
 
   @Override
@@ -224,20 +247,28 @@ public final class ReactiveRelay implements Relay {
       int peer, Tensor tensor, String requestId, TransferOptions options) {
     return Mono.defer(() ->
         PreparedPut.prepare(
-            host, neighbours.destination(peer).sender(), tensor, requestId, options));
+            host, neighbours.destination(peer).link().sender(), tensor, requestId, options));
   }
 
   @Override
   public Mono<PutOperation> prepare(Tensor tensor) {
     return Mono.defer(() ->
         PreparedPut.prepare(
-            host, neighbours.onlyDestination().sender(), tensor, "", TransferOptions.DEFAULT));
+            host,
+            neighbours.onlyDestination().link().sender(),
+            tensor,
+            "",
+            TransferOptions.DEFAULT));
   }
 
   @Override
   public TensorStream stream(int peer, String name, Map<String, String> attributes) {
+    if (StreamTable.isReserved(name)) {
+      throw new IllegalArgumentException("a stream's name cannot start with a null character");
+    }
     return neighbours
         .neighbour(peer)
+        .link()
         .streams()
         .open(name, attributes, host.timeoutNs(TransferOptions.DEFAULT));
   }
@@ -304,27 +335,21 @@ public final class ReactiveRelay implements Relay {
       throw new IllegalArgumentException(
           "this offer is for rank " + offer.destination() + ", not rank " + rank());
     }
-    return neighbours.neighbour(offer.source()).receiver();
+    return neighbours.neighbour(offer.source()).link().receiver();
   }
 
-  private TensorSink sink(Supplier<Link> link) {
+  private TensorSink sink(Supplier<Neighbours.Neighbour> lookup) {
     try {
-      return new OutboxSink(host, link.get().sender()::defaultOutbox);
+      Neighbours.Neighbour destination = lookup.get();
+      return new OutboxSink(host, () -> destination.link().sender().defaultOutbox());
     } catch (IllegalArgumentException e) {
       return OutboxSink.invalid(host, String.valueOf(e.getMessage()));
     }
   }
 
-  private TensorSource source(List<Integer> peers) {
-    if (peers.isEmpty()) {
-      return InboxSource.invalid(host, "rank " + rank() + " receives from no rank");
-    }
-    try {
-      List<Inbox> inboxes =
-          peers.stream().map(peer -> neighbours.source(peer).receiver().defaultInbox()).toList();
-      return new InboxSource(host, () -> inboxes);
-    } catch (IllegalArgumentException e) {
-      return InboxSource.invalid(host, String.valueOf(e.getMessage()));
-    }
+  private TensorSource allSources() {
+    return sources().isEmpty()
+        ? InboxSource.invalid(host, "rank " + rank() + " receives from no rank")
+        : new InboxSource(host, neighbours::merge);
   }
 }

@@ -40,6 +40,10 @@ final class Shutdown {
     this.cause = Cause.closed("the relay of rank " + host.rank() + " is closed");
   }
 
+  boolean isRequested() {
+    return requested;
+  }
+
   void checkOpen() {
     if (requested) {
       throw cause.toError(Arrival.NO);

@@ -6,10 +6,8 @@ import io.tensorrelay.TensorSource;
 import io.tensorrelay.reactive.transfer.Delivery;
 import io.tensorrelay.reactive.transfer.Form;
 import io.tensorrelay.reactive.transfer.Host;
-import io.tensorrelay.reactive.transfer.Inbox;
 import io.tensorrelay.tensor.Tensor;
-import java.util.List;
-import java.util.function.Supplier;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
@@ -17,23 +15,23 @@ import reactor.core.publisher.Flux;
 /// The publishers of the receiving side of one stream, or of several merged.
 public final class InboxSource implements TensorSource {
   private final Host host;
-  private final Supplier<List<Inbox>> inboxes;
+  private final Consumer<Delivery<?>> attach;
   private final @Nullable String problem;
 
-  /// A source fed by the inboxes that `inboxes` gives when it is called on the loop.
-  public InboxSource(Host host, Supplier<List<Inbox>> inboxes) {
-    this(host, inboxes, null);
+  /// A source whose subscribers `attach` joins to their inboxes, on the loop.
+  public InboxSource(Host host, Consumer<Delivery<?>> attach) {
+    this(host, attach, null);
   }
 
-  private InboxSource(Host host, Supplier<List<Inbox>> inboxes, @Nullable String problem) {
+  private InboxSource(Host host, Consumer<Delivery<?>> attach, @Nullable String problem) {
     this.host = host;
-    this.inboxes = inboxes;
+    this.attach = attach;
     this.problem = problem;
   }
 
   /// A source whose publishers all fail with an [IllegalArgumentException].
   public static InboxSource invalid(Host host, String problem) {
-    return new InboxSource(host, List::of, problem);
+    return new InboxSource(host, _ -> {}, problem);
   }
 
   @Override
@@ -61,7 +59,7 @@ public final class InboxSource implements TensorSource {
         Delivery<T> delivery = new Delivery<>(host, form, subscriber);
         // In this order, so that no signal can overtake onSubscribe.
         subscriber.onSubscribe(delivery);
-        host.loop().execute(() -> delivery.attach(inboxes.get()));
+        host.loop().execute(() -> attach.accept(delivery));
       }
     };
   }

@@ -31,7 +31,8 @@ import reactor.util.context.Context;
 /// their work to the loop.
 final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener, Outbox.Feeder {
   private final Host host;
-  private final Supplier<Outbox> target;
+  private final Supplier<Outbox> lookup;
+  private final Supplier<Outbox> target = this::outbox;
   private final Function<T, Message> asMessage;
   private final TransferOptions options;
   private final CoreSubscriber<? super Completion> downstream;
@@ -44,6 +45,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   private volatile boolean stopped;
   private volatile boolean cancelled;
 
+  private @Nullable Outbox outbox;
   private long demand;
   private long asked;
   private long queued;
@@ -61,7 +63,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
       TransferOptions options,
       CoreSubscriber<? super Completion> downstream) {
     this.host = host;
-    this.target = target;
+    this.lookup = target;
     this.asMessage = asMessage;
     this.options = options;
     this.downstream = downstream;
@@ -173,8 +175,16 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
         });
   }
 
+  /// Looked up once, so that a send ends with its link and does not go on after a gap.
+  private Outbox outbox() {
+    if (outbox == null) {
+      outbox = lookup.get();
+    }
+    return outbox;
+  }
+
   private void start() {
-    Cause refusal = terminated ? null : target.get().attach(this);
+    Cause refusal = terminated ? null : outbox().attach(this);
     started = true;
     if (refusal != null) {
       stopSource();
@@ -212,7 +222,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
     if (!started || sourceEnded || stopped) {
       return;
     }
-    long wanted = Math.min(target.get().spareDemand(), Integer.MAX_VALUE) + 1 - (asked - queued);
+    long wanted = Math.min(outbox().spareDemand(), Integer.MAX_VALUE) + 1 - (asked - queued);
     long count = Math.min(wanted, Math.min(window() - (asked - emitted), demand - asked));
     if (count > 0) {
       asked += count;
@@ -248,9 +258,8 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
     }
     terminated = true;
     boolean finished = sourceEnded && pending.isEmpty() && !cancelled;
-    Outbox outbox = target.get();
-    outbox.detach(this);
-    outbox.owner().onSendEnded(failure, failure == null && !finished, options.keepOpen());
+    outbox().detach(this);
+    outbox().owner().onSendEnded(failure, failure == null && !finished, options.keepOpen());
     if (cancelled) {
       return;
     }

@@ -38,7 +38,7 @@ final class StreamHandle implements TensorStream {
     this.peer = wiring.peer().rank();
     this.name = name;
     this.sink = new OutboxSink(host, () -> stream().outbox);
-    this.source = new InboxSource(host, () -> List.of(stream().inbox));
+    this.source = new InboxSource(host, delivery -> delivery.attach(List.of(stream().inbox)));
   }
 
   void bind(NamedStream state) {

@@ -68,6 +68,11 @@ public final class StreamTable {
     return handle;
   }
 
+  /// Whether a name is for the relay's own use, and so is never served.
+  public static boolean isReserved(String name) {
+    return name.startsWith("\0");
+  }
+
   public int size() {
     return byNumber.size();
   }
@@ -209,6 +214,9 @@ public final class StreamTable {
   }
 
   private void offer(NamedStream stream) {
+    if (isReserved(stream.name)) {
+      return;
+    }
     server.offer(
         stream,
         () -> {

@@ -199,7 +199,9 @@ public final class TestRelays implements AutoCloseable {
       Wiring wiring =
           new Wiring(
               host, Peer.of(peer, other.engineId(), epoch), out, routes, end.lane, end.other.lane);
-      relays.get(rank).addLink(wiring, new RingPipe(end.lane, end.other.lane, end), edges);
+      relays.get(rank).addLink(wiring, new RingPipe(end.lane, end.other.lane, end), edges, false);
+    } else {
+      relays.get(rank).exclude(peer);
     }
   }
 }

@@ -4,7 +4,9 @@ import io.tensorrelay.error.Arrival;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.wire.Cause;
 import java.util.ArrayList;
+import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
@@ -32,7 +34,9 @@ public final class Delivery<T> implements Subscription {
   private int nextInbox;
   private boolean lending;
   private boolean terminated;
-  private @Nullable Cause firstFailure;
+
+  /// Why each peer's latest link ended, if it did not end normally.
+  private final Map<Integer, Cause> failures = new LinkedHashMap<>();
 
   public Delivery(Host host, Form<T> form, CoreSubscriber<? super T> subscriber) {
     Scheduler scheduler = host.settings().callbacks();
@@ -42,18 +46,30 @@ public final class Delivery<T> implements Subscription {
     this.callbacks = scheduler == null ? null : scheduler.createWorker();
   }
 
-  /// Subscribes to all of these inboxes, or fails.
-  public void attach(List<Inbox> sources) {
+  /// Subscribes to all of these inboxes or fails, and says which.
+  public boolean attach(List<Inbox> sources) {
     for (Inbox inbox : sources) {
       String objection = inbox.objectionTo(this);
       if (objection != null) {
         terminate(new IllegalStateException(objection));
-        return;
+        return false;
       }
     }
     inboxes.addAll(sources);
     inboxes.forEach(inbox -> inbox.attach(this));
     detachIfCancelled();
+    if (sources.isEmpty()) {
+      terminate(null);
+    }
+    return true;
+  }
+
+  /// Takes in a new link's inbox, unless this subscription has ended or that has a subscriber.
+  public void include(Inbox inbox) {
+    if (!terminated && !inbox.hasSubscriber()) {
+      inboxes.add(inbox);
+      inbox.attach(this);
+    }
   }
 
   @Override
@@ -144,9 +160,10 @@ public final class Delivery<T> implements Subscription {
   void onEnded(Inbox inbox, @Nullable Cause failure) {
     inboxes.remove(inbox);
     inbox.detach(false);
-    firstFailure = firstFailure != null ? firstFailure : failure;
+    failures.compute(inbox.peerRank(), (_, _) -> failure);
     if (inboxes.isEmpty()) {
-      terminate(firstFailure == null ? null : firstFailure.toError(Arrival.NO));
+      terminate(
+          failures.isEmpty() ? null : failures.values().iterator().next().toError(Arrival.NO));
     }
   }
 

@@ -77,6 +77,18 @@ public final class Inbox {
     return delivery != null;
   }
 
+  /// Passes the subscriber of a rank that had not joined to the inbox of its first link.
+  public void handOver(Inbox next) {
+    if (delivery != null) {
+      delivery.include(next);
+    }
+    end(null);
+  }
+
+  int peerRank() {
+    return receiver.peer().rank();
+  }
+
   /// Ends the stream behind what is still to be emitted: normally, or with `cause`.
   public void end(@Nullable Cause cause) {
     if (!ended) {
@@ -163,6 +175,7 @@ public final class Inbox {
 
   private void free(Incoming landed) {
     landed.freeBlocks();
+    receiver.forgetKey(landed.offer);
     receiver.countLanded(-1);
   }
 
@@ -340,6 +353,7 @@ public final class Inbox {
     long limit = subscriber == null ? retired : Operators.addCap(retired, subscriber.demand());
     if (joined
         && !ended
+        && !receiver.isDown()
         && (subscribed != advertisedSubscriber || (subscribed && limit > advertised))) {
       advertised = limit;
       advertisedSubscriber = subscribed;

@@ -29,6 +29,7 @@ public final class Receiver {
   private final SlotTable<Incoming> offers = new SlotTable<>();
   private final Fetches fetches = new Fetches(this);
   private final RetryWindow window;
+  private final long maxBytes;
   private final Inbox defaultInbox;
   private final ArrayDeque<Inbox> dirty = new ArrayDeque<>();
   private int moving;
@@ -39,6 +40,7 @@ public final class Receiver {
 
   public Receiver(Wiring wiring) {
     this.wiring = wiring;
+    this.maxBytes = wiring.host().settings().flow().maxMessageBytes();
     this.window = new RetryWindow(wiring.host().settings().flow().retryWindow());
     this.defaultInbox = new Inbox(this, Outbox.DEFAULT_STREAM, "", null);
   }
@@ -94,6 +96,13 @@ public final class Receiver {
     offers.put(id, incoming);
     if (refusing) {
       refuse(incoming, new Reason(Reason.Kind.CLOSED, ""), null);
+    } else if (offer.bytes() > maxBytes) {
+      refuse(
+          incoming,
+          new Reason(
+              Reason.Kind.REJECTED,
+              "its " + offer.bytes() + " bytes are over maxMessageBytes, which is " + maxBytes),
+          null);
     } else if (prepared) {
       incoming.state = Incoming.State.ANNOUNCED;
       fetches.onPrepared(incoming);
@@ -157,6 +166,11 @@ public final class Receiver {
     }
   }
 
+  /// Remembers the keys that arrived over the last link to the same process.
+  public void inheritKeys(Receiver earlier) {
+    window.inherit(earlier.window);
+  }
+
   Wiring wiring() {
     return wiring;
   }
@@ -167,6 +181,15 @@ public final class Receiver {
 
   Loop loop() {
     return wiring.loop();
+  }
+
+  boolean isDown() {
+    return down != null;
+  }
+
+  /// Lets a retry deliver a message that landed and was then thrown away.
+  void forgetKey(OfferFrame offer) {
+    window.forget(offer);
   }
 
   @Nullable Cause refusal() {

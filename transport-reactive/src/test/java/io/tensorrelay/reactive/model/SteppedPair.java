@@ -181,6 +181,6 @@ final class SteppedPair {
         new Wiring(host, Peer.of(peer, "rank-" + peer, 1), out, routes, end.lane, end.other().lane);
     end.link =
         end.relay.addLink(
-            wiring, new RingPipe(end.lane, end.other().lane, end), new Edges(true, true));
+            wiring, new RingPipe(end.lane, end.other().lane, end), new Edges(true, true), false);
   }
 }

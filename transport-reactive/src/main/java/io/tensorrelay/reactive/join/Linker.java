@@ -1,0 +1,89 @@
+package io.tensorrelay.reactive.join;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.reactive.link.Link;
+import io.tensorrelay.reactive.relay.ReactiveRelay;
+import io.tensorrelay.reactive.transfer.Host;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Semaphore;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.publisher.Mono;
+
+/// Turns a greeted peer into a link: it negotiates, hands the link to the relay, and warms it up.
+final class Linker {
+  private static final Logger LOG = LoggerFactory.getLogger(Linker.class);
+
+  private final Host host;
+  private final Hardware hardware;
+  private final SharedMemory shared;
+  private final ReactiveRelay relay;
+  private final Set<Attempt> running = ConcurrentHashMap.newKeySet();
+  private final Semaphore pairing = new Semaphore(1, true);
+
+  Linker(Host host, Hardware hardware, SharedMemory shared, ReactiveRelay relay) {
+    this.host = host;
+    this.hardware = hardware;
+    this.shared = shared;
+    this.relay = relay;
+  }
+
+  /// On subscription, links on a worker. `resumed` says that the last link led to the same process.
+  Mono<Link> link(Greeting greeting, boolean resumed) {
+    return Mono.create(sink ->
+        host.workers()
+            .execute(() -> {
+              Attempt attempt = new Attempt(host.settings());
+              running.add(attempt);
+              try {
+                relay.checkOpen();
+                sink.success(link(greeting, resumed, attempt));
+              } catch (Throwable e) {
+                sink.error(e);
+              } finally {
+                running.remove(attempt);
+              }
+            }));
+  }
+
+  /// Notes, on the loop, that a rank shares no edge with this one.
+  void exclude(int rank) {
+    relay.exclude(rank);
+  }
+
+  boolean isClosed() {
+    return relay.isClosing();
+  }
+
+  /// Ends the handshakes that are under way.
+  void close() {
+    running.forEach(
+        attempt -> attempt.fail(new RelayClosedException("the relay is closed", Arrival.NO)));
+  }
+
+  private Link link(Greeting greeting, boolean resumed, Attempt attempt) {
+    Link link;
+    try {
+      link =
+          new Negotiation(host, hardware, shared, greeting, new Talks(greeting, attempt, pairing))
+              .run((wiring, pipe) -> relay.addLink(wiring, pipe, greeting.edges(), resumed));
+    } catch (RuntimeException e) {
+      greeting.conversation().close();
+      throw e;
+    }
+    try {
+      WarmUp.run(relay, link, attempt);
+    } catch (RuntimeException e) {
+      host.loop().execute(() -> link.lose("the warm-up failed: " + e.getMessage()));
+      throw e;
+    }
+    LOG.info(
+        "Rank {} reaches {} by {}",
+        host.rank(),
+        link.wiring().peer().label(),
+        link.wiring().routes().transportOf(hardware.device()));
+    return link;
+  }
+}

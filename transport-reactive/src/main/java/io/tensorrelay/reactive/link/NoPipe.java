@@ -1,0 +1,49 @@
+package io.tensorrelay.reactive.link;
+
+import io.tensorrelay.reactive.wire.FrameDecoder;
+import io.tensorrelay.reactive.wire.Pipe;
+
+/// The pipe to a rank that has not joined.
+enum NoPipe implements Pipe {
+  INSTANCE;
+
+  @Override
+  public int write(byte[] bytes, int offset, int length) {
+    return length;
+  }
+
+  @Override
+  public void flush() {}
+
+  @Override
+  public int read(FrameDecoder decoder) {
+    return 0;
+  }
+
+  @Override
+  public void discard() {}
+
+  @Override
+  public boolean isSocket() {
+    return false;
+  }
+
+  @Override
+  public boolean prepareToPark(boolean wantsRoom) {
+    return true;
+  }
+
+  @Override
+  public void unparked() {}
+
+  @Override
+  public boolean hasEnded() {
+    return true;
+  }
+
+  @Override
+  public void endOutput(boolean drain) {}
+
+  @Override
+  public void close() {}
+}
