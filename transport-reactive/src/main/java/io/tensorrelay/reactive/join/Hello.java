@@ -20,13 +20,21 @@ import org.jspecify.annotations.Nullable;
 /// @param salt this side's half of the link's epoch
 record Hello(
     RelaySettings.Identity identity, String transport, String process, Card card, long salt) {
+  /// The option that, set to `false`, makes relays in one JVM meet as two processes would.
+  static final String DIRECT_OPTION = "direct";
+
   private static final SecureRandom RANDOM = new SecureRandom();
   private static final String PROCESS = randomName();
   private static final String OPEN = "*";
 
   static Hello of(RelaySettings settings, Card card) {
+    boolean direct = !"false".equals(settings.placement().options().get(DIRECT_OPTION));
     return new Hello(
-        settings.identity(), settings.placement().transport(), PROCESS, card, RANDOM.nextLong());
+        settings.identity(),
+        settings.placement().transport(),
+        direct ? PROCESS : randomName(),
+        card,
+        RANDOM.nextLong());
   }
 
   static String randomName() {

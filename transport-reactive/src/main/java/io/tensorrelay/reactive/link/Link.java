@@ -187,11 +187,7 @@ public final class Link implements Poller {
     } catch (ProtocolException e) {
       lose("it broke the protocol: " + e.getMessage());
     } catch (NativeFailureException e) {
-      breakDown(
-          arrival ->
-              new NativeFailureException(
-                  "the link to " + label() + " failed: " + e.getMessage(), arrival, e),
-          String.valueOf(e.getMessage()));
+      lose(String.valueOf(e.getMessage()));
     } catch (RuntimeException | InternalError e) {
       LOG.error("The link to {} met an unexpected error", label(), e);
       if (down) {
@@ -321,16 +317,13 @@ public final class Link implements Poller {
 
   /// Drops the link as lost, and tells the peer if it can.
   public void lose(String why) {
-    breakDown(
-        arrival ->
-            new PeerLostException("lost " + label() + ": " + why, wiring.peer().rank(), arrival),
-        why);
-  }
-
-  private void breakDown(Cause cause, String why) {
     if (!down) {
       LOG.warn("Rank {} lost its link to {}: {}", wiring.host().rank(), label(), why);
-      leave(Farewell.BROKEN, why, cause);
+      leave(
+          Farewell.BROKEN,
+          why,
+          arrival ->
+              new PeerLostException("lost " + label() + ": " + why, wiring.peer().rank(), arrival));
     }
   }
 

@@ -1,0 +1,238 @@
+package io.tensorrelay.reactive.model;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.tensorrelay.Completion;
+import io.tensorrelay.PutOperation;
+import io.tensorrelay.Relay;
+import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.RelayRetry;
+import io.tensorrelay.RelayStats;
+import io.tensorrelay.TransferOptions;
+import io.tensorrelay.Transport;
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.support.Meeting;
+import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.reactive.support.Pair;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.ThreadLocalRandom;
+import java.util.function.Consumer;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+import reactor.test.StepVerifier;
+import reactor.util.retry.Retry;
+
+/// Relays with threads and sockets, on a modelled GPU that misbehaves as real ones have.
+class DeviceFaultTest {
+  private static final Device GPU = Device.cuda(0);
+  private static final TransferOptions BRIEFLY = TransferOptions.within(Duration.ofMillis(200));
+
+  // The device takes about 50 polls over everything.
+  private final ModelGpu gpu = new ModelGpu(() -> ThreadLocalRandom.current().nextInt(50) == 0);
+
+  @AfterEach
+  void nothingUndefinedHappened() {
+    assertThat(gpu.violations()).isEmpty();
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {ModelGpu.MAPPED, ModelGpu.PAIRED})
+  void nothingIsEmittedBeforeTheDeviceHasFinishedThoughBothSidesSendFirst(String transport) {
+    try (Pair pair = connect(builder -> builder.transport(transport).credits(1))) {
+      Flux.just(pair.a(), pair.b())
+          .flatMap(relay ->
+              Mono.when(
+                  relay.send(
+                      Flux.range(0, 200)
+                          .map(number -> Numbered.tensor(relay, number, 100, Device.cpu()))),
+                  relay
+                      .receive()
+                      .take(200)
+                      .publishOn(Schedulers.boundedElastic())
+                      .map(Numbered::take)
+                      .collectList()
+                      .doOnNext(numbers ->
+                          assertThat(numbers).isSorted().doesNotHaveDuplicates().hasSize(200))))
+          .blockLast();
+
+      Pair.awaitIdle(pair.a(), pair.b());
+    }
+  }
+
+  @Test
+  void whenMappingFailsTheNextTransportIsTriedAndTheReasonKept() {
+    gpu.refuseMappings();
+    try (Pair pair = connect(builder -> builder.option("direct", "false"))) {
+      Transport transport = pair.a().transport(1, GPU);
+
+      assertThat(transport.name()).isEqualTo(ModelGpu.PAIRED);
+      assertThat(transport.reason()).contains("model-ipc did not work", "cannot map");
+      assertThat(pair.a().transport(1, Device.cpu()).name()).isEqualTo("shm");
+    }
+  }
+
+  @Test
+  void aMismatchedGetPostsNothing() {
+    try (Pair pair = connect(builder -> builder.transport(ModelGpu.PAIRED));
+        Tensor source = pair.a().allocate(DType.FLOAT32, Shape.of(1024));
+        Tensor destination = pair.b().allocate(DType.FLOAT32, Shape.of(1023))) {
+      int posted = gpu.nccl().operations();
+      PutOperation put = pair.a().prepare(source).block();
+
+      StepVerifier.create(pair.b().get(put.offer(), destination))
+          .verifyError(MismatchException.class);
+      StepVerifier.create(put.completion()).verifyError(MismatchException.class);
+      assertThat(gpu.nccl().operations()).isEqualTo(posted);
+    }
+  }
+
+  @Test
+  void aPostedSendThatTimesOutHoldsItsCreditAndMemoryUntilItDrains() {
+    try (Pair pair = connect(builder -> builder.transport(ModelGpu.PAIRED))) {
+      BlockingQueue<Tensor> arrived = new LinkedBlockingQueue<>();
+      pair.b().receive().subscribe(arrived::add);
+      Tensor source = Numbered.tensor(pair.a(), 1, 100, GPU);
+      CompletableFuture<Completion> put =
+          post(pair.a(), source, TransferOptions.within(Duration.ofSeconds(1)));
+
+      assertThatThrownBy(put::join).cause().isInstanceOf(RelayTimeoutException.class);
+      source.close();
+      assertThat(Pair.stats(pair.a())).isEqualTo(new RelayStats(1, 100, 1, 0, 0, 100));
+
+      gpu.nccl().stall(false);
+      source.released().block();
+      Pair.awaitIdle(pair.a(), pair.b());
+      assertThat(arrived).isEmpty();
+    }
+  }
+
+  @Test
+  void aTicketWrittenByAnAbortIsNoSuccessAndTheLinkIsRebuilt() {
+    try (Pair pair =
+            connect(builder ->
+                builder
+                    .transport(ModelGpu.PAIRED)
+                    .timeout(Duration.ofSeconds(1))
+                    .peerTimeout(Duration.ofMillis(500)));
+        Tensor source = Numbered.tensor(pair.a(), 1, 100, GPU)) {
+      CompletableFuture<Tensor> arrival = pair.b().receive().next().toFuture();
+      CompletableFuture<Completion> put =
+          post(pair.a(), source, TransferOptions.within(Duration.ofMinutes(1)));
+
+      assertThatThrownBy(put::join)
+          .cause()
+          .isInstanceOf(RelayException.class)
+          .hasMessageContaining("a posted group has not finished");
+      assertThatThrownBy(arrival::join).cause().isInstanceOf(RelayException.class);
+      source.released().block();
+      gpu.nccl().stall(false);
+
+      pair.b()
+          .receive()
+          .retryWhen(Retry.fixedDelay(1000, Duration.ofMillis(10)))
+          .subscribe(Tensor::close, _ -> {});
+      assertThat(
+              pair.a()
+                  .put(source)
+                  .retryWhen(
+                      RelayRetry.safe(100, Duration.ofMillis(10))
+                          .maxBackoff(Duration.ofMillis(100)))
+                  .block())
+          .isNotNull();
+    }
+  }
+
+  @Test
+  void anAbortThatNeverReturnsHoldsNeitherSubscribersNorClose() {
+    CountDownLatch aborts = gpu.nccl().hangAborts();
+    try (Pair pair = connect(builder -> builder.transport(ModelGpu.PAIRED));
+        Tensor source = Numbered.tensor(pair.a(), 1, 100, GPU)) {
+      CompletableFuture<Tensor> arrival = pair.b().receive().next().toFuture();
+      CompletableFuture<Completion> put = post(pair.a(), source, TransferOptions.DEFAULT);
+
+      pair.a().closeGracefully(Duration.ZERO).block(Meeting.LIMIT);
+
+      assertThatThrownBy(put::join).cause().isInstanceOf(RelayClosedException.class);
+      assertThatThrownBy(arrival::join).cause().isInstanceOf(RelayClosedException.class);
+      assertThat(source.released().toFuture())
+          .as("memory that the device may still read")
+          .isNotDone();
+      aborts.countDown();
+    }
+  }
+
+  @Test
+  void aFullDeviceIsAnErrorOnBothSidesAndThenRecovers() {
+    try (Pair pair = connect(builder -> builder.transport(ModelGpu.MAPPED));
+        Tensor source = Numbered.tensor(pair.a(), 1, 8 << 20, GPU)) {
+      gpu.limitTo(gpu.allocatedBytes() - (6 << 20));
+      pair.b().receive().subscribe(Tensor::close);
+
+      assertThatThrownBy(() -> pair.b().allocate(DType.UINT8, Shape.of(8 << 20)))
+          .isInstanceOf(RejectedException.class)
+          .hasMessageContaining("no room for 8388608 bytes on cuda:0");
+      StepVerifier.create(pair.a().put(source))
+          .verifyErrorSatisfies(error ->
+              assertThat(error)
+                  .isInstanceOf(RejectedException.class)
+                  .hasMessageContainingAll("rank 1", "no room"));
+
+      CompletableFuture<Tensor> waiting =
+          pair.b().allocateAsync(DType.UINT8, Shape.of(8 << 20), GPU).toFuture();
+      gpu.limitTo(Long.MAX_VALUE);
+      waiting.join().close();
+      assertThat(pair.a().put(source).block()).isNotNull();
+    }
+  }
+
+  @Test
+  void aPutWaitsForTheWorkOrderedBeforeItAndSaysSo() {
+    try (Pair pair = connect(builder -> builder.transport(ModelGpu.MAPPED));
+        Tensor source = Numbered.tensor(pair.a(), 1, 100, GPU)) {
+      pair.b().receive().subscribe(Tensor::close);
+      pair.a().put(source).block();
+
+      StepVerifier.create(pair.a().put(source, BRIEFLY.withOrder(DeviceOrder.event(7))))
+          .verifyErrorSatisfies(error ->
+              assertThat(error)
+                  .hasMessageEndingWith("the GPU work ordered before it has not finished"));
+      CompletableFuture<Completion> ordered =
+          pair.a().put(source, TransferOptions.after(DeviceOrder.event(7))).toFuture();
+      gpu.fire(7);
+      assertThat(ordered.join()).isNotNull();
+    }
+  }
+
+  /// Starts a put, and returns when both sides have posted it and the device is stuck.
+  private CompletableFuture<Completion> post(Relay sender, Tensor source, TransferOptions options) {
+    gpu.nccl().stall(true);
+    int before = gpu.nccl().operations();
+    CompletableFuture<Completion> put = sender.put(source, options).toFuture();
+    Pair.await(() -> gpu.nccl().operations() == before + 2, () -> "not posted");
+    return put;
+  }
+
+  private Pair connect(Consumer<RelayBuilder> configure) {
+    return Pair.connect(
+        builder -> configure.accept(builder.backend(gpu).connectTimeout(Meeting.LIMIT)));
+  }
+}
