@@ -28,6 +28,7 @@ import reactor.core.publisher.Hooks;
     },
     footer = {
       "  bench    Measures latency and throughput: see 'tensor-relay bench --help'.",
+      "  soak     Checks for wrong data, hangs and leaks: see 'tensor-relay soak --help'.",
       "",
       "Exit codes: 0 for success, 1 for a failed transfer, 2 for bad usage or input."
     })

@@ -1,0 +1,66 @@
+package io.tensorrelay.benchmarks.soak;
+
+import java.time.Duration;
+import java.util.LinkedHashMap;
+import java.util.Locale;
+import java.util.Map;
+import java.util.StringJoiner;
+import org.jspecify.annotations.Nullable;
+
+/// The result of a run.
+///
+/// @param early the survivor after the warm-up, or null if the run stalled before that
+/// @param end the survivor when it was last measured
+record Report(
+    Plan plan, Ledger ledger, Duration duration, @Nullable Usage early, @Nullable Usage end) {
+  private Map<String, Long> counts() {
+    Map<String, Long> counts = new LinkedHashMap<>();
+    counts.put("seed", plan.seed());
+    counts.put("operations", ledger.operations);
+    counts.put("delivered", ledger.delivered());
+    counts.put("cancelled", ledger.cancelled);
+    counts.put("timed_out", ledger.timedOut);
+    counts.put("failed", ledger.failed);
+    counts.put("kills", ledger.kills);
+    counts.put("wrong", ledger.wrong);
+    counts.put("hung", ledger.hung);
+    counts.put("leaked", ledger.leaked);
+    counts.put("seconds", duration.toSeconds());
+    return counts;
+  }
+
+  String toJson() {
+    StringJoiner json = new StringJoiner(",", "{", "}");
+    json.add("\"transport\":\"" + plan.transport() + "\"")
+        .add("\"device\":\"" + plan.device() + "\"");
+    counts().forEach((name, count) -> json.add("\"" + name + "\":" + count));
+    if (early != null && end != null) {
+      json.add("\"early\":" + early.toJson()).add("\"end\":" + end.toJson());
+    }
+    return json.toString();
+  }
+
+  String toText() {
+    StringJoiner text = new StringJoiner("\n").add(plan.transport() + " on " + plan.device());
+    counts()
+        .forEach((name, count) -> text.add(String.format(Locale.ROOT, "%-13s %12d", name, count)));
+    if (early != null && end != null) {
+      String row = "%-13s %12s %12s %12s";
+      text.add("")
+          .add(
+              String.format(
+                  Locale.ROOT, row, "rank " + Plan.SURVIVOR, "early", "end", "may grow by"));
+      for (Usage.Gauge gauge : Usage.Gauge.values()) {
+        text.add(
+            String.format(
+                Locale.ROOT,
+                row,
+                gauge.label(),
+                early.get(gauge),
+                end.get(gauge),
+                gauge.allowance));
+      }
+    }
+    return text.toString();
+  }
+}

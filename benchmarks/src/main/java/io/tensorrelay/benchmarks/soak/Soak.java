@@ -1,0 +1,160 @@
+package io.tensorrelay.benchmarks.soak;
+
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.tensor.Device;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.ExitCode;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.ParameterException;
+import picocli.CommandLine.Spec;
+
+/// The `soak` command.
+@Command(
+    name = "tensor-relay soak",
+    description =
+        "Runs three processes under cancels, timeouts and kills, and fails if a tensor is wrong, an operation hangs or anything leaks.",
+    sortOptions = false)
+public final class Soak implements Callable<Integer> {
+  private static final List<String> TRANSPORTS = List.of("shm", "tcp", "cuda-ipc", "nccl");
+  private static final int MAX_OPERATIONS = 1_000_000_000;
+
+  @Option(
+      names = "--transport",
+      paramLabel = "NAME",
+      description = "shm (the default), tcp, cuda-ipc or nccl.")
+  String transport = "shm";
+
+  @Option(
+      names = "--operations",
+      paramLabel = "N",
+      description = "Transfers to start; by default 20000.")
+  int operations = 20_000;
+
+  @Option(
+      names = "--seed",
+      paramLabel = "S",
+      description = "What sizes, contents and faults follow from; by default 1.")
+  long seed = 1;
+
+  @Option(
+      names = "--kills",
+      paramLabel = "N",
+      description =
+          "By default one in 50000 operations, or in 1000 on nccl, and 2 at least from 2000 on.")
+  @Nullable Integer kills;
+
+  @Option(
+      names = "--device",
+      paramLabel = "DEVICE",
+      description = "cpu or cuda:N. By default cpu for shm and tcp, and otherwise cuda:0.")
+  @Nullable String device;
+
+  @Option(
+      names = "--patience",
+      paramLabel = "SECONDS",
+      description = "When an operation counts as hung; by default 20.")
+  double patience = 20;
+
+  @Option(names = "--json", description = "Prints one JSON object.")
+  boolean json;
+
+  @Option(names = "--nccl-library", paramLabel = "FILE", description = "The libnccl.so.2 to load.")
+  String ncclLibrary = "";
+
+  @Option(
+      names = {"-h", "--help"},
+      usageHelp = true,
+      description = "Shows this help.")
+  boolean help;
+
+  @Spec @Nullable CommandSpec spec;
+
+  private final Class<?> worker;
+
+  private Soak(Class<?> worker) {
+    this.worker = worker;
+  }
+
+  public static void main(String[] args) {
+    System.getProperties().putIfAbsent("org.slf4j.simpleLogger.defaultLogLevel", "warn");
+    // A launcher passes the command's name on.
+    int first = args.length > 0 && args[0].equals("soak") ? 1 : 0;
+    System.exit(commandLine(Worker.class).execute(Arrays.copyOfRange(args, first, args.length)));
+  }
+
+  /// The command, whose processes run the main class `worker`.
+  static CommandLine commandLine(Class<?> worker) {
+    return new CommandLine(new Soak(worker))
+        .setParameterExceptionHandler((error, _) -> {
+          complain(error.getCommandLine(), String.valueOf(error.getMessage()));
+          error.getCommandLine().getErr().println("Try 'tensor-relay soak --help'.");
+          return ExitCode.USAGE;
+        })
+        .setExecutionExceptionHandler((error, command, _) -> {
+          complain(command, Objects.requireNonNullElse(error.getMessage(), error.toString()));
+          return ExitCode.SOFTWARE;
+        });
+  }
+
+  private static void complain(CommandLine command, String text) {
+    command.getErr().println("tensor-relay: " + text);
+    command.getErr().flush();
+  }
+
+  @Override
+  public Integer call() throws IOException, InterruptedException {
+    CommandLine command = requireNonNull(spec).commandLine();
+    Plan plan;
+    try {
+      plan = plan();
+    } catch (IllegalArgumentException e) {
+      throw new ParameterException(command, e.getMessage());
+    }
+    Report report = new Coordinator(plan, worker, text -> complain(command, text)).run();
+    command.getOut().println(json ? report.toJson() : report.toText());
+    command.getOut().flush();
+    return report.ledger().isClean() ? ExitCode.OK : ExitCode.SOFTWARE;
+  }
+
+  private Plan plan() {
+    require(
+        TRANSPORTS.contains(transport),
+        "'" + transport + "' is not a transport: use " + String.join(", ", TRANSPORTS));
+    require(
+        operations >= 1 && operations <= MAX_OPERATIONS,
+        "--operations must be from 1 to " + MAX_OPERATIONS);
+    require(
+        kills == null || (kills >= 0 && kills <= operations),
+        "--kills must be from 0 to the number of operations");
+    require(patience >= 0.1 && patience <= 3600, "--patience must be from 0.1 to 3600");
+    boolean onHost = transport.equals("shm") || transport.equals("tcp");
+    int usualKills =
+        operations < 2000
+            ? 0
+            : Math.max(2, operations / (transport.equals("nccl") ? 1000 : 50_000));
+    return new Plan(
+        transport,
+        device != null ? Device.parse(device) : onHost ? Device.cpu() : Device.cuda(0),
+        operations,
+        kills != null ? kills : usualKills,
+        seed,
+        ncclLibrary,
+        Duration.ofNanos((long) (patience * 1e9)));
+  }
+
+  private static void require(boolean condition, String problem) {
+    if (!condition) {
+      throw new IllegalArgumentException(problem);
+    }
+  }
+}

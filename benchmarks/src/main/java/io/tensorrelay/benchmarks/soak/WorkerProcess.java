@@ -1,0 +1,115 @@
+package io.tensorrelay.benchmarks.soak;
+
+import java.io.BufferedInputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.BlockingQueue;
+import org.jspecify.annotations.Nullable;
+
+/// A [Worker], as the coordinator sees it.
+final class WorkerProcess {
+  /// A line of output, or null once the process has exited.
+  record Event(WorkerProcess from, @Nullable String line) {}
+
+  enum State {
+    STARTING,
+    WARM,
+    JOINING,
+    IDLE,
+    SENDING,
+    MEASURING,
+    FINISHING,
+    KILLED
+  }
+
+  private final Process process;
+
+  State state = State.STARTING;
+  int rank = -1;
+
+  /// The size of the round that it is sending.
+  int owed;
+
+  /// Starts `main`, which runs a worker. `serial` tells it from every other of the run.
+  WorkerProcess(Class<?> main, List<String> arguments, int serial, BlockingQueue<Event> events)
+      throws IOException {
+    List<String> command = new ArrayList<>();
+    Collections.addAll(
+        command,
+        Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+        "--enable-native-access=ALL-UNNAMED",
+        // A fixed heap and fixed thread pools, so that what grows is the relay's.
+        "-XX:+UseSerialGC",
+        "-Xms128m",
+        "-Xmx128m",
+        "-XX:+AlwaysPreTouch",
+        "-XX:-UsePerfData",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:CICompilerCount=1",
+        "-Dreactor.schedulers.defaultPoolSize=1",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        "-cp",
+        System.getProperty("java.class.path"),
+        main.getName());
+    command.addAll(arguments);
+    ProcessBuilder builder = new ProcessBuilder(command).redirectErrorStream(true);
+    // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
+    builder
+        .environment()
+        .putAll(
+            Map.of(
+                "NCCL_HOSTID", "tensor-relay-" + serial,
+                "NCCL_SOCKET_IFNAME", "lo",
+                "NCCL_IB_DISABLE", "1",
+                "NCCL_RAS_ENABLE", "0",
+                "MALLOC_ARENA_MAX", "2"));
+    this.process = builder.start();
+    Thread.ofPlatform().daemon().start(() -> read(events));
+  }
+
+  /// Passes on whole lines only, since a kill may cut the last one short.
+  private void read(BlockingQueue<Event> events) {
+    StringBuilder line = new StringBuilder();
+    try (InputStream output = new BufferedInputStream(process.getInputStream())) {
+      for (int next = output.read(); next >= 0; next = output.read()) {
+        if (next == '\n') {
+          events.add(new Event(this, line.toString()));
+          line.setLength(0);
+        } else {
+          line.append((char) next);
+        }
+      }
+    } catch (IOException e) {
+      events.add(new Event(this, "its output broke off: " + e));
+    }
+    var _ = process.onExit().join();
+    events.add(new Event(this, null));
+  }
+
+  void order(State next, String command) throws IOException {
+    state = next;
+    process.getOutputStream().write((command + "\n").getBytes(StandardCharsets.US_ASCII));
+    process.getOutputStream().flush();
+  }
+
+  /// Sends SIGKILL through the handle, which leaves what the process has written readable.
+  void kill() {
+    state = State.KILLED;
+    process.toHandle().destroyForcibly();
+  }
+
+  int awaitExit() {
+    return process.onExit().join().exitValue();
+  }
+
+  @Override
+  public String toString() {
+    return rank < 0 ? "a spare process" : "rank " + rank;
+  }
+}
