@@ -66,7 +66,6 @@ final class Coordinator {
             StoreServer.listen(InetSocketAddress.createUnresolved("127.0.0.1", 0)).block())) {
       Collections.addAll(
           arguments, "tcp://127.0.0.1:" + store.address().getPort(), folder.toString());
-      arguments.addAll(plan.toArguments());
       start();
       int warmUpKills = Math.ceilDiv(plan.kills(), 10);
       play(0, warmUpKills + 1);
@@ -100,7 +99,7 @@ final class Coordinator {
   }
 
   private void spawn() throws IOException {
-    workers.add(new WorkerProcess(main, arguments, started++, events));
+    workers.add(new WorkerProcess(main, plan, arguments, started++, events));
   }
 
   private void seat(int rank) throws IOException, InterruptedException, Stalled {

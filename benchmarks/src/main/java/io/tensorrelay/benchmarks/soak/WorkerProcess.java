@@ -28,6 +28,9 @@ final class WorkerProcess {
     KILLED
   }
 
+  /// In a shorter run, the optimising compiler costs more than it saves.
+  private static final int WORTH_OPTIMISING = 100_000;
+
   private final Process process;
 
   State state = State.STARTING;
@@ -37,7 +40,8 @@ final class WorkerProcess {
   int owed;
 
   /// Starts `main`, which runs a worker. `serial` tells it from every other of the run.
-  WorkerProcess(Class<?> main, List<String> arguments, int serial, BlockingQueue<Event> events)
+  WorkerProcess(
+      Class<?> main, Plan plan, List<String> arguments, int serial, BlockingQueue<Event> events)
       throws IOException {
     List<String> command = new ArrayList<>();
     Collections.addAll(
@@ -50,14 +54,16 @@ final class WorkerProcess {
         "-Xmx128m",
         "-XX:+AlwaysPreTouch",
         "-XX:-UsePerfData",
-        "-XX:TieredStopAtLevel=1",
-        "-XX:CICompilerCount=1",
+        "-XX:TieredStopAtLevel=" + (plan.operations() < WORTH_OPTIMISING ? 1 : 4),
+        "-XX:CICompilerCount=2",
+        "-XX:-UseDynamicNumberOfCompilerThreads",
         "-Dreactor.schedulers.defaultPoolSize=1",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         "-cp",
         System.getProperty("java.class.path"),
         main.getName());
     command.addAll(arguments);
+    command.addAll(plan.toArguments());
     ProcessBuilder builder = new ProcessBuilder(command).redirectErrorStream(true);
     // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
     builder

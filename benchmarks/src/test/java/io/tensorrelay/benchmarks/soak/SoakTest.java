@@ -8,6 +8,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -30,10 +31,20 @@ class SoakTest {
     return Long.parseLong(number.group(1));
   }
 
-  @ParameterizedTest
-  @ValueSource(strings = {"shm", "tcp"})
+  @Test
   @Timeout(120)
-  void aShortSoakIsClean(String transport) {
+  void aShortSoakOnShmIsClean() {
+    assertClean("shm");
+  }
+
+  @Test
+  @Tag("slow")
+  @Timeout(120)
+  void aShortSoakOnTcpIsClean() {
+    assertClean("tcp");
+  }
+
+  private void assertClean(String transport) {
     int exit =
         soak(Worker.class, "--transport " + transport + " --operations 20000 --seed 7 --json");
 
