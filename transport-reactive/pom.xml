@@ -65,5 +65,62 @@
       <version>1.1.0</version>
       <scope>test</scope>
     </dependency>
+    <dependency>
+      <groupId>org.jetbrains.lincheck</groupId>
+      <artifactId>lincheck</artifactId>
+      <version>3.7</version>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>io.projectreactor.tools</groupId>
+      <artifactId>blockhound</artifactId>
+      <version>1.0.18.RELEASE</version>
+      <scope>test</scope>
+    </dependency>
   </dependencies>
+
+  <properties>
+    <instrumented.phase>test</instrumented.phase>
+  </properties>
+
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-surefire-plugin</artifactId>
+        <executions>
+          <execution>
+            <id>default-test</id>
+            <configuration>
+              <excludedGroups>instrumented,${excludedGroups}</excludedGroups>
+            </configuration>
+          </execution>
+          <!-- BlockHound and Lincheck rewrite classes, so each of their test classes gets a JVM. -->
+          <execution>
+            <id>instrumented</id>
+            <phase>${instrumented.phase}</phase>
+            <goals>
+              <goal>test</goal>
+            </goals>
+            <configuration>
+              <includes>
+                <include>**/instrumented/*Test.java</include>
+              </includes>
+              <groups>instrumented</groups>
+              <reuseForks>false</reuseForks>
+              <argLine>@{argLine} --enable-native-access=ALL-UNNAMED --sun-misc-unsafe-memory-access=allow -Xshare:off -XX:+EnableDynamicAgentLoading -XX:+AllowRedefinitionToAddDeleteMethods</argLine>
+            </configuration>
+          </execution>
+        </executions>
+      </plugin>
+    </plugins>
+  </build>
+
+  <profiles>
+    <profile>
+      <id>slow</id>
+      <properties>
+        <instrumented.phase>none</instrumented.phase>
+      </properties>
+    </profile>
+  </profiles>
 </project>

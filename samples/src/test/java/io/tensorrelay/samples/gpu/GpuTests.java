@@ -8,6 +8,7 @@ import java.util.regex.Pattern;
 import org.junit.platform.engine.FilterResult;
 import org.junit.platform.engine.TestDescriptor;
 import org.junit.platform.engine.discovery.DiscoverySelectors;
+import org.junit.platform.engine.discovery.PackageNameFilter;
 import org.junit.platform.launcher.EngineFilter;
 import org.junit.platform.launcher.PostDiscoveryFilter;
 import org.junit.platform.launcher.TagFilter;
@@ -48,6 +49,8 @@ public final class GpuTests {
             .selectors(DiscoverySelectors.selectPackage("io.tensorrelay"))
             .filters(
                 EngineFilter.includeEngines("junit-jupiter"),
+                // The bundle does not hold the libraries that these need.
+                PackageNameFilter.excludePackageNames("io.tensorrelay.reactive.instrumented"),
                 TagFilter.includeTags(quick ? "gpu & !slow" : "gpu"),
                 (PostDiscoveryFilter)
                     test -> FilterResult.includedIf(filter.matcher(nameOf(test)).find()))

@@ -5,6 +5,7 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.reactive.relay.Edges;
 import io.tensorrelay.reactive.wire.Limits;
+import java.security.NoSuchAlgorithmException;
 import java.security.SecureRandom;
 import java.util.HashMap;
 import java.util.HexFormat;
@@ -23,7 +24,7 @@ record Hello(
   /// The option that, set to `false`, makes relays in one JVM meet as two processes would.
   static final String DIRECT_OPTION = "direct";
 
-  private static final SecureRandom RANDOM = new SecureRandom();
+  private static final SecureRandom RANDOM = generator();
   private static final String PROCESS = randomName();
   private static final String OPEN = "*";
 
@@ -153,5 +154,16 @@ record Hello(
     return Fields.list(text).stream()
         .map(rank -> (int) Fields.parse(rank))
         .collect(Collectors.toUnmodifiableSet());
+  }
+
+  /// Seeded here, because the default generator reads a file, which the loop must not do.
+  private static SecureRandom generator() {
+    try {
+      SecureRandom random = SecureRandom.getInstance("DRBG");
+      var _ = random.nextLong();
+      return random;
+    } catch (NoSuchAlgorithmException e) {
+      return new SecureRandom();
+    }
   }
 }
