@@ -5,11 +5,13 @@ import static io.tensorrelay.kit.Patterns.consumeAll;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.Completion;
+import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
 import java.util.List;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import reactor.core.publisher.Flux;
 
@@ -92,6 +94,38 @@ abstract class CloseSuite extends Suite {
           r.await(r.relay().closeGracefully(Duration.ZERO));
           r.meet();
           consume(received, LARGE, 1);
+        });
+  }
+
+  @Test
+  void ranksExitWhetherTheyCloseFirstLastOrNotAtAll() {
+    int witness = 3;
+    Part part =
+        r -> {
+          Relay relay = r.connect(r.builder().worldSize(witness));
+          Probe<Tensor> arriving = r.start(relay.receive());
+          // Each now maps the memory of another, or has a communicator with it.
+          r.await(relay.put((r.index() + 1) % witness, r.tensor(LARGE, 1)));
+          consume(arriving.next(), LARGE, 1);
+          r.tell("ready " + r.index());
+          r.await("turn of " + r.index());
+          if (r.index() != 1) {
+            relay.close();
+            relay.close();
+          }
+          r.tell("done " + r.index());
+        };
+    world.fatalUnconnected(
+        part,
+        part,
+        part,
+        r -> {
+          IntStream.range(0, witness).forEach(rank -> r.await("ready " + rank));
+          for (int rank = 0; rank < witness; rank++) {
+            r.tell("turn of " + rank);
+            r.await("done " + rank);
+            r.process().exit(rank);
+          }
         });
   }
 }

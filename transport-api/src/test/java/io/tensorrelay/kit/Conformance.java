@@ -136,4 +136,18 @@ public abstract class Conformance {
       super(Conformance.this.world);
     }
   }
+
+  @Nested
+  final class Faults extends FaultSuite {
+    Faults() {
+      super(Conformance.this.world);
+    }
+  }
+
+  @Nested
+  final class Rejoining extends RejoinSuite {
+    Rejoining() {
+      super(Conformance.this.world);
+    }
+  }
 }

@@ -17,6 +17,8 @@ import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
 
 /// Demand, credits and budgets.
 abstract class FlowSuite extends Suite {
@@ -175,6 +177,35 @@ abstract class FlowSuite extends Suite {
 
           consumeAll(held, bytes);
           consume(hoarded.next(), bytes, 2);
+        });
+  }
+
+  @Test
+  void aSubscriberThatBlocksBehindPublishOnHoldsUpNothingElse() {
+    world.withTwoCredits(
+        r -> {
+          r.start(r.stream("blocked").send(r.endless(SMALL, 1)));
+          r.await("blocking");
+          TensorStream other = r.stream("other");
+          r.await(other.put(r.tensor(LARGE, 2)));
+          r.failure(other.put(r.tensor(SMALL, 3), Rank.BRIEFLY), RelayTimeoutException.class);
+          r.tell("went on");
+        },
+        r -> {
+          Probe<Tensor> other = r.watch(r.stream("other").receive(), 1);
+          Mono<Long> blocked =
+              r.stream("blocked")
+                  .receive()
+                  .take(1)
+                  .publishOn(Schedulers.boundedElastic())
+                  .doOnNext(tensor -> {
+                    r.tell("blocking");
+                    r.await("went on");
+                    Patterns.consume(tensor, SMALL, 1);
+                  })
+                  .count();
+          assertThat(r.await(blocked)).isEqualTo(1);
+          Patterns.consume(other.next(), LARGE, 2);
         });
   }
 }

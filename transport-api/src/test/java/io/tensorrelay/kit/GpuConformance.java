@@ -23,4 +23,11 @@ public abstract class GpuConformance extends Conformance {
       super(GpuConformance.this.world);
     }
   }
+
+  @Nested
+  final class DeviceMemory extends DeviceMemorySuite {
+    DeviceMemory() {
+      super(GpuConformance.this.world);
+    }
+  }
 }

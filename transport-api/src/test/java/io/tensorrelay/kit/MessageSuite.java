@@ -139,4 +139,26 @@ abstract class MessageSuite extends Suite {
           assertMixed(destinations, 1);
         });
   }
+
+  @Test
+  void narrowTensorsDoNotMisalignTheWideOnesBehindThem() {
+    world.shared(
+        r ->
+            r.await(
+                r.relay()
+                    .put(
+                        Message.of(
+                            r.tensor(DType.BFLOAT16, Shape.of(3), 0),
+                                r.tensor(DType.FLOAT32, Shape.of(4), 1),
+                            r.tensor(DType.BOOL, Shape.of(1), 2),
+                                r.tensor(DType.INT64, Shape.of(1), 3)))),
+        r -> {
+          List<Tensor> tensors = r.own(r.watch(r.relay().messages(), 1).next()).tensors();
+          assertThat(tensors).hasSize(4);
+          for (int i = 0; i < tensors.size(); i++) {
+            assertThat(tensors.get(i).address() % tensors.get(i).dtype().byteSize(1)).isZero();
+            Patterns.assertHolds(tensors.get(i), i);
+          }
+        });
+  }
 }

@@ -13,6 +13,7 @@ import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
+import java.lang.foreign.Arena;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
@@ -175,6 +176,29 @@ abstract class OfferSuite extends Suite {
           Tensor destination = r.blank(SMALL);
           r.await(r.relay().get(offers.next(), destination));
           assertHolds(destination, 2);
+        });
+  }
+
+  @Test
+  void aRejectedSourceMayBeUnmappedOnceItIsReleased() {
+    world.shared(
+        r -> {
+          TensorStream stream = r.stream("refused");
+          try (Arena arena = Arena.ofShared();
+              Tensor source =
+                  Tensor.wrap(arena.allocate(32 << 20), DType.UINT8, Shape.of(32 << 20))) {
+            assertThat(r.failure(stream.put(source), RejectedException.class).mayHaveArrived())
+                .isFalse();
+            r.await(source.released());
+          }
+          r.await(stream.put(r.tensor(SMALL, 1)));
+        },
+        r -> {
+          Probe<Offer> offers = r.start(r.stream("refused").offers());
+          r.relay().reject(offers.next(), "too large");
+          Tensor destination = r.blank(SMALL);
+          r.await(r.relay().get(offers.next(), destination));
+          Patterns.assertHolds(destination, 1);
         });
   }
 }

@@ -204,4 +204,37 @@ abstract class TensorSuite extends Suite {
         r -> assertThat(r.await(r.relay().put(r.tensor(bytes, 1))).bytes()).isEqualTo(bytes),
         r -> consume(r.watch(r.relay().receive(), 1).next(), bytes, 1));
   }
+
+  @Test
+  @Tag("slow")
+  void aTensorPastTwoGibibytes() {
+    long bytes = (1L << 31) + 5;
+    world.slow(
+        r -> assertThat(r.await(r.relay().put(r.tensor(bytes, 1))).bytes()).isEqualTo(bytes),
+        r -> consume(r.watch(r.relay().receive(), 1).next(), bytes, 1));
+  }
+
+  @Test
+  void unpooledTensorsAroundAndFarPastAStagingSlotArriveWithOneCredit() {
+    int[] sizes = {
+      (1 << 20) - 1, 1 << 20, (1 << 20) + 1, (4 << 20) - 1, 4 << 20, (4 << 20) + 1, (40 << 20) + 3
+    };
+    // A stream takes all but one of the credits.
+    world.withTwoCredits(
+        r -> {
+          for (int size : sizes) {
+            try (Arena arena = Arena.ofShared();
+                Tensor tensor = Tensor.wrap(arena.allocate(size), DType.UINT8, Shape.of(size))) {
+              r.await(r.relay().put(Patterns.fill(tensor, size)));
+              r.await(tensor.released());
+            }
+          }
+        },
+        r -> {
+          Probe<Tensor> arriving = r.watch(r.relay().receive(), sizes.length);
+          for (int size : sizes) {
+            consume(arriving.next(), size, size);
+          }
+        });
+  }
 }

@@ -13,6 +13,7 @@ import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.List;
 import java.util.stream.IntStream;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
@@ -205,5 +206,26 @@ abstract class TransferSuite extends Suite {
                   1);
           assertThat(threads.next()).startsWith("boundedElastic");
         });
+  }
+
+  @Test
+  @Tag("slow")
+  void aRingOfThreeSendsFirstPastEveryBufferWithOneCredit() {
+    int bytes = 256 << 20;
+    Part part =
+        r -> {
+          Probe<Completion> sent =
+              r.start(
+                  r.relay()
+                      .to((r.index() + 1) % 3)
+                      .send(Flux.just(r.tensor(bytes, r.index()), r.tensor(4, r.index()))));
+          r.meet();
+          Probe<Tensor> arriving = r.watch(r.relay().receive(), 2);
+
+          consume(arriving.next(), bytes, (r.index() + 2) % 3);
+          consume(arriving.next(), 4, (r.index() + 2) % 3);
+          sent.next(2);
+        };
+    world.fresh((builder, _) -> builder.credits(1), part, part, part);
   }
 }

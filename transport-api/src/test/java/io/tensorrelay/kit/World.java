@@ -69,6 +69,12 @@ final class World implements AutoCloseable {
     run(PATIENCE, _ -> {}, parts);
   }
 
+  /// As [#unconnected], for a test that ends a process.
+  void fatalUnconnected(Part... parts) {
+    closeShared();
+    unconnected(parts);
+  }
+
   private void share(String settings, Setup setup, Part... parts) {
     String key = settings + " for " + parts.length;
     sharers = Math.max(sharers, parts.length);

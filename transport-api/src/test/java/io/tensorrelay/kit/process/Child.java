@@ -124,6 +124,11 @@ final class Child {
     }
   }
 
+  boolean exitsCleanly() throws IOException, InterruptedException {
+    send(new Note.Exit());
+    return process.waitFor(10, TimeUnit.SECONDS) && process.exitValue() == 0;
+  }
+
   void kill() {
     process.destroyForcibly().onExit().orTimeout(30, TimeUnit.SECONDS).join();
   }

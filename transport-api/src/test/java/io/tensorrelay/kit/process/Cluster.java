@@ -135,9 +135,12 @@ public final class Cluster implements AutoCloseable {
       switch (kind) {
         case STOP -> target.pause();
         case CONT -> target.resume();
-        case KILL -> {
+        case KILL, EXIT -> {
           playing.remove(target);
           killed.add(target);
+          if (kind == Note.Signal.Kind.EXIT && !target.exitsCleanly()) {
+            fail(target, "did not exit with code 0 after its main method had returned");
+          }
           target.kill();
           broadcast(new Note.Tell(Member.gone(target.index()), ""));
         }

@@ -66,6 +66,11 @@ public final class Member {
     signal(other, Note.Signal.Kind.KILL);
   }
 
+  /// Lets another member's main method return. The run fails unless its JVM then exits cleanly.
+  public void exit(int other) {
+    signal(other, Note.Signal.Kind.EXIT);
+  }
+
   /// Stops another member's process where it is, with its sockets open.
   public void pause(int other) {
     signal(other, Note.Signal.Kind.STOP);

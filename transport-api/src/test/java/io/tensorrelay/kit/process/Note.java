@@ -14,6 +14,7 @@ sealed interface Note extends Serializable {
   record Signal(int target, Kind kind, String receipt) implements Note {
     enum Kind {
       KILL,
+      EXIT,
       STOP,
       CONT
     }
@@ -21,6 +22,9 @@ sealed interface Note extends Serializable {
 
   /// Asks a process to end its role with a failure that shows what its threads are doing.
   record Dump() implements Note {}
+
+  /// Asks a process to return from its main method, whatever its role is doing.
+  record Exit() implements Note {}
 
   /// The end of a role. `failure` is empty if it passed.
   record Done(String failure) implements Note {}

@@ -39,6 +39,9 @@ public final class Player {
           stage.execute(() -> report(line, outcomeOf(play.role(), next)));
         }
         case Note.Tell(String topic, String value) -> member.topic(topic).complete(value);
+        case Note.Exit() -> {
+          return;
+        }
         case Note.Dump() -> report(line, "had not finished\n" + threads());
         case Note other -> throw new IllegalStateException("unexpected " + other);
       }
