@@ -91,7 +91,7 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
   @Override
   public synchronized Mapping open(byte[] handle, long bytes) {
     long address = ByteBuffer.wrap(handle).getLong();
-    if (!mappable || !live.containsKey(address)) {
+    if (!mappable || !live.containsKey(address) || bytes > live.get(address).byteSize()) {
       throw new NativeFailureException("the model cannot map this handle");
     }
     mappings.merge(address, 1, Integer::sum);

@@ -26,6 +26,7 @@ import io.tensorrelay.reactive.transfer.Peer;
 import io.tensorrelay.reactive.transfer.Wiring;
 import io.tensorrelay.reactive.wire.Doorbell;
 import io.tensorrelay.reactive.wire.FrameWriter;
+import io.tensorrelay.reactive.wire.Pipe;
 import io.tensorrelay.tensor.Region;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -36,6 +37,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
 import reactor.core.publisher.Mono;
 
 /// Two engines whose loops, workers, device and clock advance only when a test says so.
@@ -97,6 +99,15 @@ final class SteppedPair {
   }
 
   SteppedPair(Kind kind, BooleanSupplier deviceProgress, Consumer<RelayBuilder> configure) {
+    this(kind, deviceProgress, configure, pipe -> pipe);
+  }
+
+  /// `tap` stands between each link and its pipe.
+  SteppedPair(
+      Kind kind,
+      BooleanSupplier deviceProgress,
+      Consumer<RelayBuilder> configure,
+      UnaryOperator<Pipe> tap) {
     gpu = new ModelGpu(deviceProgress);
     for (int rank = 0; rank < 2; rank++) {
       RelayBuilder builder =
@@ -109,7 +120,7 @@ final class SteppedPair {
       ends.add(new End(builder.settings()));
     }
     byte[] id = gpu.nccl().newId();
-    ends.forEach(end -> link(end, kind, id));
+    ends.forEach(end -> link(end, kind, id, tap));
   }
 
   Relay rank(int rank) {
@@ -152,7 +163,7 @@ final class SteppedPair {
     return stats.getNow(null);
   }
 
-  private void link(End end, Kind kind, byte[] id) {
+  private void link(End end, Kind kind, byte[] id, UnaryOperator<Pipe> tap) {
     Host host = end.host;
     FrameWriter out = new FrameWriter();
     RouteContext context = new RouteContext(host.loop(), host.workers(), host.memories(), out, 0);
@@ -181,6 +192,9 @@ final class SteppedPair {
         new Wiring(host, Peer.of(peer, "rank-" + peer, 1), out, routes, end.lane, end.other().lane);
     end.link =
         end.relay.addLink(
-            wiring, new RingPipe(end.lane, end.other().lane, end), new Edges(true, true), false);
+            wiring,
+            tap.apply(new RingPipe(end.lane, end.other().lane, end)),
+            new Edges(true, true),
+            false);
   }
 }

@@ -18,7 +18,10 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.MethodSource;
 import org.reactivestreams.Publisher;
 import reactor.core.publisher.Flux;
@@ -94,7 +97,21 @@ class OperatorRaceTest {
   @ParameterizedTest
   @MethodSource("table")
   void everyTensorIsReleasedOnce(Operator operator, Interruption interruption) {
-    SplittableRandom random = new SplittableRandom(1);
+    raceRounds(operator, interruption, 1);
+  }
+
+  @ParameterizedTest
+  @EnumSource(names = {"TAKE", "TIMEOUT", "PUBLISH_ON"})
+  @Tag("slow")
+  @Timeout(600)
+  void aHundredThousandRacesWithDisposeLoseNoTensor(Operator operator) {
+    for (int seed = 0; 3 * seed * ROUNDS < 100_000; seed++) {
+      raceRounds(operator, Interruption.LOCAL_CANCEL, seed);
+    }
+  }
+
+  private static void raceRounds(Operator operator, Interruption interruption, long seed) {
+    SplittableRandom random = new SplittableRandom(seed);
     List<AtomicInteger> releases = new CopyOnWriteArrayList<>();
     AtomicInteger arrived = new AtomicInteger();
     for (int round = 0; round < ROUNDS; round++) {

@@ -10,6 +10,7 @@ import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Tensor;
+import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.charset.StandardCharsets;
@@ -50,6 +51,19 @@ public final class Meeting implements AutoCloseable {
                   StandardCharsets.US_ASCII)
               .split(" "));
     }
+  }
+
+  /// Makes ranks that start later reach `rank` through a proxy, on their first connection.
+  public Proxy divert(int rank) throws IOException {
+    List<String> card = card(rank);
+    Proxy proxy = new Proxy(Integer.parseInt(card.get(1)));
+    try (Store store = Store.connect(server.address(), LIMIT).block(LIMIT)) {
+      String diverted = card.get(0) + " " + proxy.port() + " " + card.get(2);
+      store
+          .set("tensorrelay/default/" + rank, diverted.getBytes(StandardCharsets.US_ASCII))
+          .block(LIMIT);
+    }
+    return proxy;
   }
 
   /// Checks that a tensor gets from one relay to another.
