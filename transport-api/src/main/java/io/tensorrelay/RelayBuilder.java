@@ -67,6 +67,7 @@ public final class RelayBuilder {
   private @Nullable Duration connectTimeout;
   private Duration closeTimeout = Duration.ofSeconds(5);
   private Duration peerTimeout = Duration.ofSeconds(15);
+  private IdleStrategy idle = IdleStrategy.BACK_OFF;
   private @Nullable Scheduler callbacks;
 
   RelayBuilder() {}
@@ -256,6 +257,12 @@ public final class RelayBuilder {
     return this;
   }
 
+  /// What the relay's thread does when it has no work. By default it backs off.
+  public RelayBuilder idleStrategy(IdleStrategy strategy) {
+    this.idle = requireNonNull(strategy);
+    return this;
+  }
+
   /// Signals subscribers on this scheduler, not on the relay's thread. Demand is not changed.
   public RelayBuilder callbacksOn(Scheduler scheduler) {
     this.callbacks = scheduler;
@@ -303,6 +310,7 @@ public final class RelayBuilder {
             Objects.requireNonNullElse(connectTimeout, timeout),
             closeTimeout,
             peerTimeout),
+        idle,
         callbacks);
   }
 

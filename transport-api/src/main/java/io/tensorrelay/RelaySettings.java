@@ -20,6 +20,7 @@ public record RelaySettings(
     Placement placement,
     Flow flow,
     Timing timing,
+    IdleStrategy idle,
     @Nullable Scheduler callbacks) {
 
   /// Who this rank is. The two sets are both null if it takes whatever edges its peers declare.

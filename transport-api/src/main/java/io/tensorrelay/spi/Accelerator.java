@@ -30,6 +30,11 @@ public interface Accelerator extends DeviceAccess {
   /// A new queue that is independent of the caller's streams and of other queues. May block.
   CopyQueue newCopyQueue();
 
+  /// A new queue whose copies the device prefers to those of [#newCopyQueue()], if it can.
+  default CopyQueue newUrgentCopyQueue() {
+    return newCopyQueue();
+  }
+
   /// One of the back end's [Backend#transports()]. Loads its library if need be, and may block.
   DeviceTransport transport(String name, Map<String, String> options);
 }

@@ -4,12 +4,11 @@ import org.jspecify.annotations.Nullable;
 
 /// A transfer's hold on some bytes, which keeps them alive past `close()`. This is for engines.
 ///
-/// Leases queue like a readers-writer lock over byte ranges: one is granted when no older lease
-/// that overlaps it conflicts with it.
+/// Leases queue like a readers-writer lock over bytes: one is granted when no older lease that
+/// overlaps it conflicts with it.
 public final class Lease implements AutoCloseable {
   private final Storage storage;
-  private final long offset;
-  private final long byteSize;
+  private final Span span;
 
   // Guarded by the storage.
   final boolean write;
@@ -18,24 +17,14 @@ public final class Lease implements AutoCloseable {
   @Nullable Lease older;
   @Nullable Lease newer;
 
-  Lease(Storage storage, long offset, long byteSize, boolean write) {
+  Lease(Storage storage, Span span, boolean write) {
     this.storage = storage;
-    this.offset = offset;
-    this.byteSize = byteSize;
+    this.span = span;
     this.write = write;
   }
 
-  public Region region() {
-    return storage.region;
-  }
-
-  /// Where the bytes start within the region.
-  public long offset() {
-    return offset;
-  }
-
-  public long byteSize() {
-    return byteSize;
+  public Span span() {
+    return span;
   }
 
   /// Whether the holder may touch the bytes. Once true, it stays true.
@@ -45,16 +34,7 @@ public final class Lease implements AutoCloseable {
 
   /// Whether the two leases have a byte in common.
   public boolean overlaps(Lease other) {
-    return storage == other.storage && overlaps(other.offset, other.byteSize);
-  }
-
-  boolean overlaps(long start, long bytes) {
-    return Math.max(start, offset) < Math.min(start + bytes, offset + byteSize);
-  }
-
-  /// Another read lease on these bytes, or null if this one has ended.
-  public @Nullable Lease share() {
-    return storage.share(this);
+    return storage == other.storage && span.overlaps(other.span);
   }
 
   /// Ends the lease. Safe to repeat.

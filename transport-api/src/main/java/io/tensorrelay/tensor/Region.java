@@ -59,6 +59,22 @@ public class Region {
     return segment;
   }
 
+  final void write(long offset, MemorySegment source) {
+    if (segment != null) {
+      MemorySegment.copy(source, 0, segment, offset, source.byteSize());
+    } else {
+      access().write(address + offset, source);
+    }
+  }
+
+  final void read(long offset, MemorySegment destination) {
+    if (segment != null) {
+      MemorySegment.copy(segment, offset, destination, 0, destination.byteSize());
+    } else {
+      access().read(address + offset, destination);
+    }
+  }
+
   final DeviceAccess access() {
     if (access == null) {
       throw new IllegalStateException(

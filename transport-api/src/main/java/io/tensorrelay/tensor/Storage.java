@@ -4,7 +4,9 @@ import static java.util.Objects.requireNonNull;
 
 import java.lang.ref.Cleaner;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.MonoSink;
@@ -18,7 +20,7 @@ final class Storage {
   private static final Logger LOG = Loggers.getLogger(Tensor.class);
   private static final Cleaner CLEANER = Cleaner.create();
 
-  final Region region;
+  private final Device device;
   private final Runnable onRelease;
   private final TensorSpec spec;
   private final Cleaner.Cleanable cleanable;
@@ -27,13 +29,23 @@ final class Storage {
   private int writers;
   private boolean addressTaken;
   private @Nullable Lease newest;
-  private @Nullable List<Waiter> waiters;
+  private @Nullable Map<Lease, List<Waiter>> waiters;
 
-  private record Waiter(long offset, long bytes, MonoSink<Void> sink) {}
+  /// A subscriber to `released`. It is looked at again only when the lease in its way ends.
+  private static final class Waiter {
+    final Span span;
+    final MonoSink<Void> sink;
+    @Nullable Lease obstacle;
+
+    Waiter(Span span, MonoSink<Void> sink) {
+      this.span = span;
+      this.sink = sink;
+    }
+  }
 
   /// Only open handles refer to `anchor`, so once it is collected they have all been forgotten.
-  Storage(Region region, TensorSpec spec, Object anchor, Runnable onRelease) {
-    this.region = region;
+  Storage(TensorSpec spec, Device device, Object anchor, Runnable onRelease) {
+    this.device = device;
     this.spec = spec;
     this.onRelease = onRelease;
     this.cleanable = CLEANER.register(anchor, this::reclaim);
@@ -62,17 +74,9 @@ final class Storage {
     addressTaken = true;
   }
 
-  synchronized Lease lease(long offset, long bytes, boolean write) {
+  synchronized Lease lease(Span span, boolean write) {
     checkOpen();
-    return link(new Lease(this, offset, bytes, write));
-  }
-
-  /// A second read lease on the bytes of `lease`, unless that one has ended.
-  synchronized @Nullable Lease share(Lease lease) {
-    if (lease.ended) {
-      return null;
-    }
-    return link(new Lease(this, lease.offset(), lease.byteSize(), false));
+    return link(new Lease(this, span, write));
   }
 
   private Lease link(Lease lease) {
@@ -87,23 +91,23 @@ final class Storage {
   }
 
   synchronized boolean isGranted(Lease lease) {
-    return !conflicts(lease.older, lease.offset(), lease.byteSize(), lease.write);
+    return conflict(lease.older, lease.span(), lease.write) == null;
   }
 
-  synchronized boolean isBeingWritten(long offset, long bytes) {
-    return conflicts(newest, offset, bytes, false);
+  synchronized boolean isBeingWritten(Span span) {
+    return conflict(newest, span, false) != null;
   }
 
-  private boolean conflicts(@Nullable Lease from, long offset, long bytes, boolean write) {
+  private @Nullable Lease conflict(@Nullable Lease from, Span span, boolean write) {
     if (!write && writers == 0) {
-      return false;
+      return null;
     }
     for (Lease other = from; other != null; other = other.older) {
-      if ((write || other.write) && other.overlaps(offset, bytes)) {
-        return true;
+      if ((write || other.write) && other.span().overlaps(span)) {
+        return other;
       }
     }
-    return false;
+    return null;
   }
 
   void end(Lease lease) {
@@ -115,13 +119,13 @@ final class Storage {
       }
       unlink(lease);
       free = handles == 0 && newest == null;
-      due = takeDueWaiters();
+      due = takeDueWaiters(lease);
     }
     if (free) {
       release();
     }
     for (int i = 0; i < due.size(); i++) {
-      due.get(i).sink().success();
+      guarded(due.get(i).sink::success, "A subscriber to released()");
     }
   }
 
@@ -140,22 +144,18 @@ final class Storage {
     writers -= lease.write ? 1 : 0;
   }
 
-  private List<Waiter> takeDueWaiters() {
-    if (waiters == null || waiters.isEmpty()) {
+  private List<Waiter> takeDueWaiters(Lease ended) {
+    List<Waiter> due = waiters == null ? null : waiters.remove(ended);
+    if (due == null) {
       return List.of();
     }
-    List<Waiter> due = waiters.stream().filter(this::isDue).toList();
-    waiters.removeAll(due);
+    due.removeIf(this::enlist);
     return due;
   }
 
-  private boolean isDue(Waiter waiter) {
-    return !conflicts(newest, waiter.offset(), waiter.bytes(), true);
-  }
-
-  Mono<Void> released(long offset, long bytes) {
+  Mono<Void> released(Span span) {
     return Mono.create(sink -> {
-      Waiter waiter = new Waiter(offset, bytes, sink);
+      Waiter waiter = new Waiter(span, sink);
       if (enlist(waiter)) {
         sink.onCancel(() -> delist(waiter));
       } else {
@@ -164,18 +164,22 @@ final class Storage {
     });
   }
 
+  /// Files a waiter under a lease that is in its way, and returns whether there is one.
   private synchronized boolean enlist(Waiter waiter) {
-    if (isDue(waiter)) {
+    waiter.obstacle = conflict(newest, waiter.span, true);
+    if (waiter.obstacle == null) {
       return false;
     }
     if (waiters == null) {
-      waiters = new ArrayList<>();
+      waiters = new HashMap<>();
     }
-    return waiters.add(waiter);
+    return waiters.computeIfAbsent(waiter.obstacle, _ -> new ArrayList<>()).add(waiter);
   }
 
   private synchronized void delist(Waiter waiter) {
-    requireNonNull(waiters).remove(waiter);
+    if (waiter.obstacle != null) {
+      requireNonNull(requireNonNull(waiters).get(waiter.obstacle)).remove(waiter);
+    }
   }
 
   private void checkOpen() {
@@ -199,7 +203,7 @@ final class Storage {
     LOG.warn(
         "Tensor {} on {} was never closed. {}",
         spec,
-        region.device(),
+        device,
         keep ? "Its address was taken, so its memory is lost." : "Its memory is reclaimed.");
     if (free) {
       release();
@@ -207,10 +211,15 @@ final class Storage {
   }
 
   private void release() {
+    guarded(onRelease, "The release callback");
+  }
+
+  /// The thread may be a relay's, which the application's errors must not end.
+  private void guarded(Runnable callback, String who) {
     try {
-      onRelease.run();
-    } catch (RuntimeException e) {
-      LOG.warn("The release callback of tensor " + spec + " failed", e);
+      callback.run();
+    } catch (Throwable e) {
+      LOG.warn(who + " of tensor " + spec + " failed", e);
     }
   }
 }

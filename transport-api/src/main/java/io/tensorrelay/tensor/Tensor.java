@@ -9,7 +9,8 @@ import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 
-/// A handle on contiguous, row-major memory that is shared and counted.
+/// A handle on memory that is shared and counted. It is contiguous and row-major, unless it comes
+/// from [#strided] or a [PagePool]; such a handle can be sent, fetched into, copied and retained.
 ///
 /// Every handle, from [#retain()] and the views too, is closed once by its owner. The memory is
 /// freed when the last handle is closed and no transfer still uses it. A handle that is forgotten
@@ -20,17 +21,15 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   private static final Thread STRANGER = Thread.ofVirtual().unstarted(() -> {});
 
   private final Storage storage;
-  private final long offset;
-  private final long byteSize;
+  private final Span span;
   private TensorSpec spec;
 
   /// Null once closed.
   private volatile @Nullable Object anchor;
 
-  private Tensor(Storage storage, Object anchor, long offset, TensorSpec spec) {
+  private Tensor(Storage storage, Object anchor, Span span, TensorSpec spec) {
     this.storage = storage;
-    this.offset = offset;
-    this.byteSize = spec.byteSize();
+    this.span = span;
     this.spec = spec;
     this.anchor = anchor;
   }
@@ -59,9 +58,15 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   /// The first handle on part of a region. This is for engines and back ends.
   public static Tensor in(Region region, long offset, TensorSpec spec, Runnable onRelease) {
-    Objects.checkFromIndexSize(offset, spec.byteSize(), region.byteSize());
+    return in(new Span(region, offset, spec.byteSize()), spec, onRelease);
+  }
+
+  /// The first handle on a span in one piece, which has the size of `spec`.
+  public static Tensor in(Span span, TensorSpec spec, Runnable onRelease) {
+    Objects.checkFromIndexSize(span.offset(), span.bytes(), span.region().byteSize());
     Object anchor = new Object();
-    return new Tensor(new Storage(region, spec, anchor, onRelease), anchor, offset, spec);
+    return new Tensor(
+        new Storage(spec, span.region().device(), anchor, onRelease), anchor, span, spec);
   }
 
   public TensorSpec spec() {
@@ -90,22 +95,22 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   @Override
   public long byteSize() {
-    return byteSize;
+    return span.bytes();
   }
 
   public Device device() {
-    return storage.region.device();
+    return span.region().device();
   }
 
   /// The host or device address of the first byte, valid until this handle is closed.
   public long address() {
     takeAddress();
-    return storage.region.address() + offset;
+    return whole().address();
   }
 
   /// The memory of a host tensor, valid until this handle is closed.
   public MemorySegment segment() {
-    MemorySegment segment = storage.region.segment().asSlice(offset, byteSize);
+    MemorySegment segment = whole().segment();
     takeAddress();
     return segment;
   }
@@ -121,7 +126,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   /// Another handle on the same bytes.
   public Tensor retain() {
-    return handle(0, spec);
+    return handle(span, spec);
   }
 
   /// Another handle on the same bytes, under a shape with as many elements.
@@ -147,31 +152,53 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   /// alignment.
   public Tensor view(DType dtype, Shape shape, long byteOffset) {
     TensorSpec view = TensorSpec.of(dtype, shape);
-    if (byteOffset < 0 || view.byteSize() > byteSize - byteOffset) {
+    if (byteOffset < 0 || view.byteSize() > byteSize() - byteOffset) {
       throw new IllegalArgumentException(
           view + " at byte " + byteOffset + " does not fit in " + spec);
     }
-    if ((storage.region.address() + offset + byteOffset) % Math.max(1, dtype.bits() / 8) != 0) {
+    if ((whole().address() + byteOffset) % Math.max(1, dtype.bits() / 8) != 0) {
       throw new IllegalArgumentException("byte " + byteOffset + " is not aligned for " + dtype);
     }
     return handle(byteOffset, view);
   }
 
+  /// Another handle, without a name, whose element `[i, j, ...]` is element `i * strides[0] + j *
+  /// strides[1] + ...` of this one. No two may be the same.
+  ///
+  /// It travels in row-major order, and is quick if its last dimension is contiguous and long.
+  public Tensor strided(Shape shape, long... strides) {
+    return scattered(shape, Strides.layout(dtype(), shape, strides, shape().elements()));
+  }
+
+  Tensor scattered(Shape shape, @Nullable Layout layout) {
+    TensorSpec view = TensorSpec.of(dtype(), shape);
+    return handle(new Span(span.region(), whole().offset(), view.byteSize(), layout, 0), view);
+  }
+
   private Tensor handle(long byteOffset, TensorSpec view) {
+    return handle(whole().slice(byteOffset, view.byteSize()), view);
+  }
+
+  private Tensor handle(Span bytes, TensorSpec view) {
     Object shared = checkOpen();
     storage.openHandle();
-    return new Tensor(storage, shared, offset + byteOffset, view);
+    return new Tensor(storage, shared, bytes, view);
+  }
+
+  private Span whole() {
+    if (span.isScattered()) {
+      throw new IllegalStateException(
+          spec + " is not contiguous: use the tensor that it was made from");
+    }
+    return span;
   }
 
   @Override
   public Tensor copyFrom(MemorySegment source) {
     try (Tensor _ = holdForCopy(source)) {
-      Region region = storage.region;
-      if (!region.device().isGpu()) {
-        MemorySegment.copy(source, 0, region.segment(), offset, byteSize);
-      } else if (byteSize > 0) {
-        region.access().write(region.address() + offset, source);
-      }
+      span.forEachPiece(
+          new Span(new Region(source, null), 0, byteSize()),
+          (to, from, bytes) -> span.region().write(to, source.asSlice(from, bytes)));
     }
     return this;
   }
@@ -179,15 +206,12 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   @Override
   public void copyTo(MemorySegment destination) {
     try (Tensor _ = holdForCopy(destination)) {
-      Region region = storage.region;
       if (destination.isReadOnly()) {
         throw new IllegalArgumentException("the destination segment is read-only");
       }
-      if (!region.device().isGpu()) {
-        MemorySegment.copy(region.segment(), offset, destination, 0, byteSize);
-      } else if (byteSize > 0) {
-        region.access().read(region.address() + offset, destination);
-      }
+      new Span(new Region(destination, null), 0, byteSize())
+          .forEachPiece(
+              span, (to, from, bytes) -> span.region().read(from, destination.asSlice(to, bytes)));
     }
   }
 
@@ -211,7 +235,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
               + Thread.currentThread().getName()
               + ": use copyFromAsync or copyToAsync, or publishOn(Schedulers.boundedElastic())");
     }
-    if (storage.isBeingWritten(offset, byteSize)) {
+    if (storage.isBeingWritten(span)) {
       throw new IllegalStateException(
           "a transfer is still writing into " + spec + ": wait for released()");
     }
@@ -221,15 +245,15 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   /// Completes when no transfer, a cancelled one included, and no [#closeAfter(DeviceOrder)] still
   /// holds these bytes. It works on a closed handle too, and signals on the thread that let go.
   public Mono<Void> released() {
-    return storage.released(offset, byteSize);
+    return storage.released(span);
   }
 
   /// Queues a hold on these bytes for a transfer. This is for engines.
   public Lease lease(boolean write) {
     Object held = checkOpen();
     try {
-      storage.region.checkUsable(write);
-      return storage.lease(offset, byteSize, write);
+      span.region().checkUsable(write);
+      return storage.lease(span, write);
     } finally {
       Reference.reachabilityFence(held);
     }
@@ -246,7 +270,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     }
     Lease lease = lease(false);
     try {
-      FenceWatcher.closeWhenDone(storage.region.access().fence(order), lease);
+      FenceWatcher.closeWhenDone(span.region().access().fence(order), lease);
     } catch (RuntimeException e) {
       lease.close();
       throw e;

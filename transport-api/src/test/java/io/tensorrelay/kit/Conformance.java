@@ -33,6 +33,13 @@ public abstract class Conformance {
   }
 
   @Nested
+  final class Pages extends PageSuite {
+    Pages() {
+      super(Conformance.this.world);
+    }
+  }
+
+  @Nested
   final class Offers extends OfferSuite {
     Offers() {
       super(Conformance.this.world);

@@ -1,5 +1,6 @@
 package io.tensorrelay.nccl.cuda;
 
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.nccl.ffi.Driver.Attribute;
 import io.tensorrelay.spi.CopyQueue;
@@ -21,6 +22,7 @@ public final class Gpu implements DeviceAccess {
   private final PrimaryContext context;
   private final TicketSlots slots;
   private final HostCopier copier;
+  private final Kernels kernels;
   private final Gate gate = new Gate();
 
   public Gpu(Driver driver, int ordinal) {
@@ -29,6 +31,7 @@ public final class Gpu implements DeviceAccess {
     this.context = new PrimaryContext(driver, ordinal);
     this.slots = new TicketSlots(driver);
     this.copier = new HostCopier(driver, context);
+    this.kernels = context.call(() -> Kernels.load(driver));
   }
 
   public Driver driver() {
@@ -110,11 +113,20 @@ public final class Gpu implements DeviceAccess {
   }
 
   public TicketStream newStream() {
-    return context.call(() -> new TicketStream(driver, context, slots));
+    return context.call(() -> new TicketStream(driver, context, slots, false));
   }
 
-  public CopyQueue newCopyQueue() {
-    return new StreamCopyQueue(driver, newStream());
+  public CopyQueue newCopyQueue(boolean urgent) {
+    return context.call(() -> {
+      TicketStream stream = new TicketStream(driver, context, slots, urgent);
+      try {
+        return new StreamCopyQueue(
+            this, stream, new KernelCopier(driver, kernels, stream.handle()));
+      } catch (NativeFailureException e) {
+        stream.close();
+        throw e;
+      }
+    });
   }
 
   @Override

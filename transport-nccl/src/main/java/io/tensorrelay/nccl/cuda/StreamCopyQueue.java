@@ -1,21 +1,30 @@
 package io.tensorrelay.nccl.cuda;
 
-import io.tensorrelay.nccl.ffi.Driver;
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.spi.CopyQueue;
+import io.tensorrelay.tensor.Span;
+import org.jspecify.annotations.Nullable;
 
-/// Copies on a stream of their own. Nothing here allocates.
+/// Copies on a stream of their own. Small ones within the device that are submitted together share
+/// a launch.
 final class StreamCopyQueue implements CopyQueue {
   /// A query costs a sixth of a small copy, so it is kept for a ticket that is this late.
   private static final long QUERY_AFTER_NS = 2_000_000;
 
-  private final Driver driver;
+  // Above this, the copy itself takes as long as a launch.
+  private static final long BATCHED_BYTES = 1 << 20;
+
+  private final Gpu gpu;
+  private final KernelCopier kernels;
   private final TicketStream stream;
   private long awaited;
   private long queryAtNs;
+  private @Nullable NativeFailureException batchFailure;
   private boolean closed;
 
-  StreamCopyQueue(Driver driver, TicketStream stream) {
-    this.driver = driver;
+  StreamCopyQueue(Gpu gpu, TicketStream stream, KernelCopier kernels) {
+    this.gpu = gpu;
+    this.kernels = kernels;
     this.stream = stream;
   }
 
@@ -23,9 +32,30 @@ final class StreamCopyQueue implements CopyQueue {
   public void copy(long destination, long source, long bytes) {
     enter();
     try {
-      driver.copy(destination, source, bytes, stream.handle());
+      gpu.driver().copy(destination, source, bytes, stream.handle());
     } finally {
       stream.leave();
+    }
+  }
+
+  @Override
+  public void copy(Span destination, Span source) {
+    boolean contiguous = !destination.isScattered() && !source.isScattered();
+    if (contiguous
+        && (destination.bytes() > BATCHED_BYTES || !destination.isOnGpu() || !source.isOnGpu())) {
+      copy(destination.address(), source.address(), destination.bytes());
+    } else if (!contiguous
+        || kernels.add(destination.address(), source.address(), destination.bytes())) {
+      enter();
+      try {
+        if (contiguous) {
+          flushFullBatch();
+        } else {
+          kernels.copyRuns(destination, source);
+        }
+      } finally {
+        stream.leave();
+      }
     }
   }
 
@@ -33,6 +63,10 @@ final class StreamCopyQueue implements CopyQueue {
   public long submit() {
     enter();
     try {
+      kernels.flush();
+      if (batchFailure != null) {
+        throw batchFailure;
+      }
       return stream.ticket();
     } finally {
       stream.leave();
@@ -46,6 +80,15 @@ final class StreamCopyQueue implements CopyQueue {
       watch(finished + 1);
     }
     return finished;
+  }
+
+  /// A failure here belongs to every copy of the batch, so it is kept for [#submit()] to throw.
+  private void flushFullBatch() {
+    try {
+      kernels.flush();
+    } catch (NativeFailureException e) {
+      batchFailure = e;
+    }
   }
 
   private void watch(long ticket) {
@@ -71,6 +114,7 @@ final class StreamCopyQueue implements CopyQueue {
     if (!closed) {
       closed = true;
       stream.close();
+      gpu.whenIdle(kernels::free);
     }
   }
 }

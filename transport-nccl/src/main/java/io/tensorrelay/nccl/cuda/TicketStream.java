@@ -25,13 +25,13 @@ public final class TicketStream {
   private boolean pushed;
 
   /// Needs a current context.
-  TicketStream(Driver driver, PrimaryContext context, TicketSlots slots) {
+  TicketStream(Driver driver, PrimaryContext context, TicketSlots slots, boolean urgent) {
     this.driver = driver;
     this.context = context;
     this.slots = slots;
     this.slot = slots.take();
     this.base = (long) WORD.getAcquire(slot, 0L);
-    this.handle = driver.createStream();
+    this.handle = urgent ? driver.createUrgentStream() : driver.createStream();
   }
 
   public long handle() {

@@ -27,6 +27,11 @@ final class Calls {
   private static final MethodHandle IL = handle(JAVA_INT, JAVA_LONG);
   private static final MethodHandle LI = handle(JAVA_LONG, JAVA_INT);
   private static final MethodHandle LL = handle(JAVA_LONG, JAVA_LONG);
+  private static final MethodHandle LII = handle(JAVA_LONG, JAVA_INT, JAVA_INT);
+  private static final MethodHandle LAUNCH =
+      handle(
+          JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_INT, JAVA_INT, JAVA_INT, JAVA_INT, JAVA_INT,
+          JAVA_LONG, JAVA_LONG, JAVA_LONG);
   private static final MethodHandle LIL = handle(JAVA_LONG, JAVA_INT, JAVA_LONG);
   private static final MethodHandle LLI = handle(JAVA_LONG, JAVA_LONG, JAVA_INT);
   private static final MethodHandle LLL = handle(JAVA_LONG, JAVA_LONG, JAVA_LONG);
@@ -85,6 +90,31 @@ final class Calls {
   static int ll(MemorySegment function, long a, long b) {
     try {
       return (int) LL.invokeExact(function, a, b);
+    } catch (Throwable thrown) {
+      throw unchecked(thrown);
+    }
+  }
+
+  static int lii(MemorySegment function, long a, int b, int c) {
+    try {
+      return (int) LII.invokeExact(function, a, b, c);
+    } catch (Throwable thrown) {
+      throw unchecked(thrown);
+    }
+  }
+
+  /// The signature of `cuLaunchKernel`, for a flat grid of one-dimensional blocks.
+  static int launch(
+      MemorySegment function,
+      long kernel,
+      int x,
+      int y,
+      int threads,
+      long stream,
+      long parameters) {
+    try {
+      return (int)
+          LAUNCH.invokeExact(function, kernel, x, y, 1, threads, 1, 1, 0, stream, parameters, 0L);
     } catch (Throwable thrown) {
       throw unchecked(thrown);
     }

@@ -18,6 +18,8 @@ public final class Driver {
   private static final int OUT_OF_MEMORY = 2;
   private static final int NOT_READY = 600;
   private static final int STREAM_NON_BLOCKING = 1;
+  // The driver clamps it to what the device has.
+  private static final int HIGHEST_PRIORITY = -100;
   private static final int EVENT_DISABLE_TIMING = 2;
   private static final int HOST_PORTABLE_AND_MAPPED = 1 | 2;
   private static final int IPC_LAZY_ENABLE_PEER_ACCESS = 1;
@@ -71,6 +73,10 @@ public final class Driver {
   private final MemorySegment cuStreamQuery;
   private final MemorySegment cuStreamSynchronize;
   private final MemorySegment cuStreamWriteValue64;
+  private final MemorySegment cuStreamCreateWithPriority;
+  private final MemorySegment cuModuleLoadData;
+  private final MemorySegment cuModuleGetFunction;
+  private final MemorySegment cuLaunchKernel;
   private final MemorySegment cuEventCreate;
   private final MemorySegment cuEventRecord;
   private final MemorySegment cuEventQuery;
@@ -103,6 +109,10 @@ public final class Driver {
     cuStreamQuery = library.function("cuStreamQuery");
     cuStreamSynchronize = library.function("cuStreamSynchronize");
     cuStreamWriteValue64 = library.function("cuStreamWriteValue64_v2");
+    cuStreamCreateWithPriority = library.function("cuStreamCreateWithPriority");
+    cuModuleLoadData = library.function("cuModuleLoadData");
+    cuModuleGetFunction = library.function("cuModuleGetFunction");
+    cuLaunchKernel = library.function("cuLaunchKernel");
     cuEventCreate = library.function("cuEventCreate");
     cuEventRecord = library.function("cuEventRecord");
     cuEventQuery = library.function("cuEventQuery");
@@ -226,6 +236,47 @@ public final class Driver {
       check(Calls.li(cuStreamCreate, stream.address(), STREAM_NON_BLOCKING), "cuStreamCreate");
       return stream.asLong();
     }
+  }
+
+  /// As [#createStream()], with the highest priority.
+  public long createUrgentStream() {
+    try (Out stream = new Out()) {
+      check(
+          Calls.lii(
+              cuStreamCreateWithPriority, stream.address(), STREAM_NON_BLOCKING, HIGHEST_PRIORITY),
+          "cuStreamCreateWithPriority");
+      return stream.asLong();
+    }
+  }
+
+  /// Compiles and loads PTX text.
+  public long loadModule(String ptx) {
+    try (Arena arena = Arena.ofConfined();
+        Out module = new Out()) {
+      check(
+          Calls.ll(cuModuleLoadData, module.address(), arena.allocateFrom(ptx).address()),
+          "cuModuleLoadData");
+      return module.asLong();
+    }
+  }
+
+  public long function(long module, String name) {
+    try (Arena arena = Arena.ofConfined();
+        Out function = new Out()) {
+      check(
+          Calls.lll(
+              cuModuleGetFunction, function.address(), module, arena.allocateFrom(name).address()),
+          "cuModuleGetFunction");
+      return function.asLong();
+    }
+  }
+
+  /// Launches a kernel. `parameters` points to the addresses of its arguments, which are read now.
+  public void launch(
+      long function, int gridX, int gridY, int threads, long stream, long parameters) {
+    check(
+        Calls.launch(cuLaunchKernel, function, gridX, gridY, threads, stream, parameters),
+        "cuLaunchKernel");
   }
 
   public void destroyStream(long stream) {

@@ -60,7 +60,12 @@ final class CudaAccelerator implements Accelerator {
 
   @Override
   public CopyQueue newCopyQueue() {
-    return gpu.newCopyQueue();
+    return gpu.newCopyQueue(false);
+  }
+
+  @Override
+  public CopyQueue newUrgentCopyQueue() {
+    return gpu.newCopyQueue(true);
   }
 
   @Override

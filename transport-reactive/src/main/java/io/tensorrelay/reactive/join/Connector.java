@@ -90,7 +90,8 @@ final class Connector {
       shared.close();
       throw e;
     }
-    LoopThread thread = new LoopThread("tensor-relay-" + settings.identity().engineId());
+    LoopThread thread =
+        new LoopThread("tensor-relay-" + settings.identity().engineId(), settings.idle());
     Host host = Host.of(thread.loop(), workers, memories, settings, hardware.device());
     Mono<Void> teardown =
         thread
@@ -183,8 +184,7 @@ final class Connector {
               sockets
                   .loopback()
                   .flatMap(socket ->
-                      links.link(
-                          new Greeting(new Conversation(loop, socket), own, own, edges), false)),
+                      links.link(new Greeting(new Conversation(loop, socket), own, own, edges))),
               () -> "its link to itself is not ready");
     }
   }

@@ -5,6 +5,8 @@ import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.transfer.Host;
+import java.util.HashMap;
+import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Semaphore;
@@ -21,6 +23,10 @@ final class Linker {
   private final SharedMemory shared;
   private final ReactiveRelay relay;
   private final Set<Attempt> running = ConcurrentHashMap.newKeySet();
+
+  /// The start of each rank that the latest link led to. For the loop.
+  private final Map<Integer, Card> lastLinked = new HashMap<>();
+
   private final Semaphore pairing = new Semaphore(1, true);
 
   Linker(Host host, Hardware hardware, SharedMemory shared, ReactiveRelay relay) {
@@ -30,8 +36,8 @@ final class Linker {
     this.relay = relay;
   }
 
-  /// On subscription, links on a worker. `resumed` says that the last link led to the same process.
-  Mono<Link> link(Greeting greeting, boolean resumed) {
+  /// On subscription, links on a worker.
+  Mono<Link> link(Greeting greeting) {
     return Mono.create(sink ->
         host.workers()
             .execute(() -> {
@@ -39,7 +45,7 @@ final class Linker {
               running.add(attempt);
               try {
                 relay.checkOpen();
-                sink.success(link(greeting, resumed, attempt));
+                sink.success(link(greeting, attempt));
               } catch (Throwable e) {
                 sink.error(e);
               } finally {
@@ -63,12 +69,17 @@ final class Linker {
         attempt -> attempt.fail(new RelayClosedException("the relay is closed", Arrival.NO)));
   }
 
-  private Link link(Greeting greeting, boolean resumed, Attempt attempt) {
+  private boolean resumes(Hello peer) {
+    return peer.card().equals(lastLinked.put(peer.rank(), peer.card()));
+  }
+
+  private Link link(Greeting greeting, Attempt attempt) {
     Link link;
     try {
       link =
           new Negotiation(host, hardware, shared, greeting, new Talks(greeting, attempt, pairing))
-              .run((wiring, pipe) -> relay.addLink(wiring, pipe, greeting.edges(), resumed));
+              .run((wiring, pipe) ->
+                  relay.addLink(wiring, pipe, greeting.edges(), resumes(greeting.peer())));
     } catch (RuntimeException e) {
       greeting.conversation().close();
       throw e;

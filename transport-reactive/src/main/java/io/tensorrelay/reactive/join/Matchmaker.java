@@ -322,7 +322,7 @@ final class Matchmaker {
     String nonce = greeting.peer().card().nonce();
     var _ =
         linker
-            .link(greeting, nonce.equals(seat.linkNonce))
+            .link(greeting)
             .subscribe(
                 link -> loop.execute(() -> onLinked(seat, link, nonce)),
                 error -> loop.execute(() -> onLinkFailed(seat, error)));
@@ -349,14 +349,14 @@ final class Matchmaker {
   private void onLinkFailed(Seat seat, Throwable error) {
     seat.linking = false;
     seat.problem = String.valueOf(error.getMessage());
-    if (error instanceof PeerLostException
+    if (!(error instanceof PeerLostException
         || error instanceof RelayTimeoutException
         || error instanceof RelayClosedException
-        || error instanceof PeerCancelledException) {
-      redial(seat);
-    } else {
+        || error instanceof PeerCancelledException)) {
       giveUp(error);
     }
+    // For a relay that is running, a lack of memory or a failed communicator may pass.
+    redial(seat);
   }
 
   private void onMet(Seat seat) {

@@ -252,10 +252,7 @@ final class Negotiation {
   private Route tcp() {
     boolean gpu = host.memories().hasGpu();
     return new TcpRoute(
-        context(0),
-        greeting.conversation().socket(),
-        gpu ? staging() : null,
-        gpu ? staging() : null);
+        context(0), greeting.conversation().socket(), staging(), gpu ? staging() : null);
   }
 
   private Staging staging() {

@@ -1,11 +1,13 @@
 package io.tensorrelay.reactive.join;
 
+import io.tensorrelay.Discards;
 import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.memory.Memories;
 import io.tensorrelay.reactive.transfer.Peer;
 import io.tensorrelay.reactive.wire.Limits;
@@ -20,6 +22,8 @@ import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Scheduler;
+import reactor.core.scheduler.Schedulers;
 
 /// Sends a tensor of each kind of memory both ways over a new link, and checks every byte. Blocks.
 final class WarmUp {
@@ -27,12 +31,14 @@ final class WarmUp {
   // Too large to ride in an offer, so that it takes the transport's own path.
   private static final int BYTES = 2 * Limits.INLINE_BYTES;
 
+  private static final Scheduler WORKERS = Schedulers.fromExecutor(Workers.THREADS, true);
+
   private WarmUp() {}
 
   static void run(Relay relay, Link link, Attempt attempt) {
     Peer peer = link.wiring().peer();
     Memories memories = link.wiring().host().memories();
-    List<Tensor> received = new CopyOnWriteArrayList<>();
+    List<byte[]> received = new CopyOnWriteArrayList<>();
     List<Tensor> sent = new ArrayList<>();
     try (TensorStream stream =
         link.streams().open(STREAM, Map.of(), Timer.nanos(attempt.timeout()))) {
@@ -46,12 +52,17 @@ final class WarmUp {
       Mono<Void> exchange =
           Mono.when(
               stream.send(Flux.fromIterable(sent), TransferOptions.within(attempt.timeout())),
-              stream.receive().doOnNext(received::add));
+              stream
+                  .receive()
+                  .publishOn(WORKERS)
+                  .map(WarmUp::take)
+                  .doOnNext(received::add)
+                  .transform(Discards::close));
       var _ =
           attempt.await(
               exchange.thenReturn(true), () -> peer.label() + " has not finished the warm-up");
       for (int i = 0; i < received.size(); i++) {
-        if (!Arrays.equals(received.get(i).toByteArray(), pattern(peer, peer.rank(), i + 1))) {
+        if (!Arrays.equals(received.get(i), pattern(peer, peer.rank(), i + 1))) {
           throw new NativeFailureException(
               "the warm-up from "
                   + peer.label()
@@ -62,7 +73,13 @@ final class WarmUp {
       }
     } finally {
       sent.forEach(Tensor::close);
-      received.forEach(Tensor::close);
+    }
+  }
+
+  /// Closed at once, since the next may need its share of the receive budget.
+  private static byte[] take(Tensor tensor) {
+    try (tensor) {
+      return tensor.toByteArray();
     }
   }
 

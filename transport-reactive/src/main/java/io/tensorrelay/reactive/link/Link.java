@@ -124,10 +124,7 @@ public final class Link implements Poller {
       return;
     }
     oldInbox.end(null);
-    oldInbox.discard(
-        Reason.cancelled("the link was replaced"),
-        arrival ->
-            new PeerLostException(label() + " has joined again", wiring.peer().rank(), arrival));
+    receiver.defaultInbox().follow(oldInbox);
     if (resumed) {
       receiver.inheritKeys(old.receiver);
     }
@@ -188,7 +185,7 @@ public final class Link implements Poller {
       lose("it broke the protocol: " + e.getMessage());
     } catch (NativeFailureException e) {
       lose(String.valueOf(e.getMessage()));
-    } catch (RuntimeException | InternalError e) {
+    } catch (Throwable e) {
       LOG.error("The link to {} met an unexpected error", label(), e);
       if (down) {
         wiring.loop().remove(this);
@@ -366,9 +363,10 @@ public final class Link implements Poller {
 
   private void stopOperations(Cause cause) {
     down = true;
+    // Streams first, or a failed `send` would end its stream with an error of its own.
+    streams.stop(cause);
     sender.stop(cause);
     receiver.stop(cause);
-    streams.stop(cause);
   }
 
   private int pollDown() {

@@ -6,6 +6,8 @@ import io.netty.channel.epoll.Epoll;
 import io.netty.channel.epoll.EpollIoHandler;
 import io.netty.channel.nio.NioIoHandler;
 import io.netty.util.concurrent.FastThreadLocalThread;
+import io.tensorrelay.IdleStrategy;
+import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
 import reactor.core.Disposable;
@@ -13,8 +15,7 @@ import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.core.scheduler.NonBlocking;
 
-/// The platform thread that turns a [Loop] and runs its sockets. Idle, it spins, yields, then
-/// parks.
+/// The platform thread that turns a [Loop] and runs its sockets.
 public final class LoopThread extends FastThreadLocalThread implements NonBlocking {
   private static final long SPIN_NS = 5_000;
   // Waking costs over 100 us, so it pays to stay up across the gaps in a stream.
@@ -30,11 +31,13 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
           this, Epoll.isAvailable() ? EpollIoHandler.newFactory() : NioIoHandler.newFactory());
   private final Sinks.Empty<Void> ended = Sinks.empty();
   private final AtomicLong turns = new AtomicLong();
+  private final IdleStrategy strategy;
   private volatile boolean parked;
   private volatile boolean running = true;
 
-  public LoopThread(String name) {
+  public LoopThread(String name, IdleStrategy strategy) {
     super(name);
+    this.strategy = strategy;
     setDaemon(true);
   }
 
@@ -82,12 +85,12 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
 
   @SuppressWarnings("ThreadPriorityCheck") // Yielding lets a caller or peer on this core run.
   private void idle(long idleNs) {
-    if (idleNs < SPIN_NS) {
+    if (strategy == IdleStrategy.SPIN || (strategy == IdleStrategy.BACK_OFF && idleNs < SPIN_NS)) {
       Thread.onSpinWait();
       return;
     }
     boolean busy = loop.isBusy();
-    if (idleNs < (busy ? BUSY_YIELD_NS : YIELD_NS)) {
+    if (strategy == IdleStrategy.BACK_OFF && idleNs < (busy ? BUSY_YIELD_NS : YIELD_NS)) {
       Thread.yield();
       return;
     }
@@ -103,7 +106,11 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
   private void wake() {
     if (parked) {
       // A task, since a bare wake-up is lost if it comes before Netty has begun to wait.
-      io.execute(() -> {});
+      try {
+        io.execute(() -> {});
+      } catch (RejectedExecutionException ended) {
+        // The thread has stopped since, and drains the commands as it goes.
+      }
     }
   }
 }

@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.memory;
 
 import io.tensorrelay.reactive.credit.Budget;
+import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import org.jspecify.annotations.Nullable;
@@ -25,7 +26,7 @@ public final class Block implements Runnable {
 
   /// Hands this block over to a tensor.
   public Tensor toTensor(TensorSpec spec) {
-    return Tensor.in(span.region(), span.offset(), spec, this);
+    return Tensor.in(span, spec, this);
   }
 
   /// Releases the block.

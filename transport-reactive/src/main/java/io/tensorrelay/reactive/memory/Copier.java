@@ -2,101 +2,117 @@ package io.tensorrelay.reactive.memory;
 
 import static java.util.Objects.requireNonNull;
 
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.spi.Accelerator;
-import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.tensor.Region;
-import java.lang.foreign.MemorySegment;
+import io.tensorrelay.tensor.Span;
 import java.util.ArrayDeque;
-import java.util.ArrayList;
-import java.util.List;
+import java.util.Objects;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /// Copies between any two kinds of memory without holding the loop for long. For the loop's thread.
 ///
 /// What the CPU must carry goes a slice per turn, behind any small copies. What the GPU can carry
-/// by itself is queued whole, and all of one turn shares a ticket.
+/// by itself is queued whole, and small copies have a queue of their own so that they pass large
+/// ones.
 public final class Copier {
   private static final long SLICE_BYTES = 1 << 20;
+  private static final int SLICE_RUNS = 4096;
 
-  private final ArrayDeque<Job> fresh = new ArrayDeque<>();
-  private final ArrayDeque<Job> sliced = new ArrayDeque<>();
-  private final List<Job> unsubmitted = new ArrayList<>();
-  private final ArrayDeque<Job> onDevice = new ArrayDeque<>();
+  private final ArrayDeque<Copy> fresh = new ArrayDeque<>();
+  private final ArrayDeque<Copy> sliced = new ArrayDeque<>();
   private final @Nullable Accelerator gpu;
-  private final @Nullable CopyQueue queue;
-
-  private static final class Job {
-    final Span to;
-    final Region from;
-    final long fromOffset;
-    final CopyListener listener;
-    long copied;
-    long ticket;
-    @Nullable Cause failure;
-
-    Job(Span to, Region from, long fromOffset, CopyListener listener) {
-      this.to = to;
-      this.from = from;
-      this.fromOffset = fromOffset;
-      this.listener = listener;
-    }
-
-    boolean usesGpu() {
-      return to.isOnGpu() || from.device().isGpu();
-    }
-  }
+  private final @Nullable DeviceQueue urgent;
+  private final @Nullable DeviceQueue bulk;
 
   Copier(@Nullable Accelerator gpu) {
     this.gpu = gpu;
-    this.queue = gpu == null ? null : gpu.newCopyQueue();
+    this.urgent = gpu == null ? null : new DeviceQueue(gpu.newUrgentCopyQueue());
+    this.bulk = gpu == null ? null : new DeviceQueue(gpu.newCopyQueue());
   }
 
   /// Fills `to`, which is not empty, from `from`. The listener is called from a later [#poll()].
-  public void copy(Span to, Region from, long fromOffset, CopyListener listener) {
-    if (from instanceof CountedRegion counted) {
-      counted.retain();
-    }
-    fresh.add(new Job(to, from, fromOffset, listener));
+  public void copy(Span to, Span from, CopyListener listener) {
+    fresh.add(new Copy(to, from, listener));
   }
 
   public int poll() {
     int work = fresh.size();
     for (int i = 0; i < work; i++) {
-      start(fresh.remove());
-    }
-    Job head = sliced.peek();
-    if (head != null) {
-      work++;
-      if (advance(head, SLICE_BYTES)) {
-        settle(sliced.remove());
+      Copy copy = fresh.remove();
+      if (nextBytes(copy) < copy.to.bytes() || !advance(copy)) {
+        sliced.add(copy);
       }
     }
-    return unsubmitted.isEmpty() && onDevice.isEmpty()
-        ? work
-        : work + pollDevice(requireNonNull(queue));
+    if (!sliced.isEmpty()) {
+      work++;
+      if (advance(sliced.element())) {
+        sliced.remove();
+      }
+    }
+    return urgent == null || bulk == null ? work : work + urgent.poll() + bulk.poll();
   }
 
   public boolean isBusy() {
-    return !fresh.isEmpty() || !sliced.isEmpty() || !onDevice.isEmpty();
+    return !fresh.isEmpty()
+        || !sliced.isEmpty()
+        || (urgent != null && urgent.isBusy())
+        || (bulk != null && bulk.isBusy());
   }
 
-  /// Frees the device's queue. May block.
+  /// Frees the device's queues. May block.
   void close() {
-    if (queue != null && !isBusy()) {
-      queue.close();
+    Stream.of(urgent, bulk).filter(Objects::nonNull).forEach(DeviceQueue::close);
+  }
+
+  /// Copies or queues the next slice, and returns whether that was the last.
+  private boolean advance(Copy copy) {
+    if (!copy.listener.isAbandoned()) {
+      long bytes = nextBytes(copy);
+      try {
+        move(copy, copy.to.slice(copy.copied, bytes), copy.from.slice(copy.copied, bytes));
+      } catch (RuntimeException e) {
+        copy.fail(e);
+      }
+      copy.copied += bytes;
+      if (copy.failure == null && copy.copied < copy.to.bytes()) {
+        return false;
+      }
+    }
+    if (copy.usesGpu() && copy.copied > 0) {
+      queueOf(copy).add(copy);
+    } else {
+      copy.finish();
+    }
+    return true;
+  }
+
+  private long nextBytes(Copy copy) {
+    long left = copy.to.bytes() - copy.copied;
+    if (isUnaided(copy)) {
+      return left;
+    }
+    long bytes = Math.min(left, SLICE_BYTES);
+    // A piece that the driver copies from pageable memory costs microseconds.
+    int runs = copy.usesGpu() ? SLICE_RUNS / 64 : SLICE_RUNS;
+    return Math.min(
+        copy.to.slice(copy.copied, bytes).bytesInRuns(runs),
+        copy.from.slice(copy.copied, bytes).bytesInRuns(runs));
+  }
+
+  private void move(Copy copy, Span to, Span from) {
+    if (!copy.usesGpu()) {
+      to.copyFrom(from);
+    } else if (isUnaided(copy)) {
+      queueOf(copy).queue.copy(to, from);
+    } else {
+      queueOf(copy).queue.copyInPieces(to, from);
     }
   }
 
-  private void start(Job job) {
-    boolean direct = job.usesGpu() && (isReachable(job.from) && isReachable(job.to.region()));
-    if (direct || job.to.bytes() <= SLICE_BYTES) {
-      advance(job, job.to.bytes());
-      settle(job);
-    } else {
-      sliced.add(job);
-    }
+  /// Whether the GPU can reach both sides without the CPU's help.
+  private boolean isUnaided(Copy copy) {
+    return copy.usesGpu() && isReachable(copy.from.region()) && isReachable(copy.to.region());
   }
 
   private boolean isReachable(Region region) {
@@ -104,78 +120,7 @@ public final class Copier {
         || (region instanceof CountedRegion counted && counted.requestPin(requireNonNull(gpu)));
   }
 
-  /// Copies or queues up to `limit` more bytes, and returns whether there is nothing left to do.
-  private boolean advance(Job job, long limit) {
-    if (job.listener.isAbandoned()) {
-      return true;
-    }
-    long bytes = Math.min(limit, job.to.bytes() - job.copied);
-    long from = job.fromOffset + job.copied;
-    try {
-      if (job.usesGpu()) {
-        requireNonNull(queue).copy(job.to.address() + job.copied, job.from.address() + from, bytes);
-      } else {
-        MemorySegment.copy(
-            job.from.segment(),
-            from,
-            job.to.region().segment(),
-            job.to.offset() + job.copied,
-            bytes);
-      }
-    } catch (RuntimeException e) {
-      job.failure = failure(e);
-      return true;
-    }
-    job.copied += bytes;
-    return job.copied == job.to.bytes();
-  }
-
-  private void settle(Job job) {
-    if (job.usesGpu() && job.copied > 0) {
-      unsubmitted.add(job);
-    } else {
-      finish(job);
-    }
-  }
-
-  private int pollDevice(CopyQueue device) {
-    long finished;
-    try {
-      submit(device);
-      finished = device.finished();
-    } catch (NativeFailureException e) {
-      // Such an error ends the context, so the device has let go of everything.
-      onDevice.addAll(unsubmitted);
-      unsubmitted.clear();
-      onDevice.forEach(job -> job.failure = failure(e));
-      finished = Long.MAX_VALUE;
-    }
-    int work = 0;
-    for (; !onDevice.isEmpty() && onDevice.element().ticket <= finished; work++) {
-      finish(onDevice.remove());
-    }
-    return work;
-  }
-
-  private void submit(CopyQueue device) {
-    if (!unsubmitted.isEmpty()) {
-      long ticket = device.submit();
-      for (int i = 0; i < unsubmitted.size(); i++) {
-        unsubmitted.get(i).ticket = ticket;
-        onDevice.add(unsubmitted.get(i));
-      }
-      unsubmitted.clear();
-    }
-  }
-
-  private static void finish(Job job) {
-    if (job.from instanceof CountedRegion counted) {
-      counted.release();
-    }
-    job.listener.onCopied(job.failure);
-  }
-
-  private static Cause failure(RuntimeException e) {
-    return arrival -> new NativeFailureException("a copy failed: " + e.getMessage(), arrival, e);
+  private DeviceQueue queueOf(Copy copy) {
+    return requireNonNull(copy.to.bytes() <= SLICE_BYTES ? urgent : bulk);
   }
 }

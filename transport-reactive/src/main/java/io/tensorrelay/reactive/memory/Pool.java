@@ -4,6 +4,7 @@ import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Iterator;

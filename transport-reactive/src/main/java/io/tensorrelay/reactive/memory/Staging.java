@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.memory;
 
+import io.tensorrelay.tensor.Span;
+
 /// A few equal slots, made up front, for tensors that a transport cannot reach where they lie.
 public final class Staging {
   private static final int SLOTS = 4;

@@ -290,18 +290,22 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public Mono<RelayStats> stats() {
-    return host.signalled(
-        host.loop()
-            .call(() -> {
-              List<Link> links = neighbours.links();
-              return new RelayStats(
-                  links.stream().mapToInt(link -> link.sender().credits().inUse()).sum(),
-                  links.stream().mapToLong(link -> link.sender().credits().bytesInFlight()).sum(),
-                  links.stream().mapToInt(link -> link.sender().unfinished()).sum(),
-                  links.stream().mapToInt(link -> link.receiver().unfinished()).sum(),
-                  links.stream().mapToInt(link -> link.streams().size()).sum(),
-                  host.memories().usedBytes());
-            }));
+    return host.signalled(statsOnLoop());
+  }
+
+  /// As [#stats()], but never through the callback scheduler.
+  public Mono<RelayStats> statsOnLoop() {
+    return host.loop()
+        .call(() -> {
+          List<Link> links = neighbours.links();
+          return new RelayStats(
+              links.stream().mapToInt(link -> link.sender().credits().inUse()).sum(),
+              links.stream().mapToLong(link -> link.sender().credits().bytesInFlight()).sum(),
+              links.stream().mapToInt(link -> link.sender().unfinished()).sum(),
+              links.stream().mapToInt(link -> link.receiver().unfinished()).sum(),
+              links.stream().mapToInt(link -> link.streams().size()).sum(),
+              host.memories().usedBytes());
+        });
   }
 
   @Override

@@ -17,6 +17,7 @@ import reactor.core.publisher.Sinks;
 /// frees the rest.
 final class Shutdown {
   private static final Logger LOG = LoggerFactory.getLogger(Shutdown.class);
+  private static final long HAND_OVER_POLL_NS = 1_000_000;
   private static final long LET_GO_NS = 2_000_000_000;
 
   private final Host host;
@@ -24,12 +25,14 @@ final class Shutdown {
   private final Mono<Void> teardown;
   private final Cause cause;
   private final Sinks.Empty<Void> closed = Sinks.empty();
-  private final Timer drainTimer = Timer.of(this::closeLinks);
+  private final Timer drainTimer = Timer.of(this::onDeadline);
+  private final Timer handOverTimer = Timer.of(this::finish);
   private final Timer letGoTimer = Timer.of(this::giveUp);
   private volatile boolean requested;
 
   private boolean begun;
   private long deadlineNs;
+  private boolean overdue;
   private boolean finished;
 
   /// Makes a shutdown that ends by subscribing to `teardown`, on the loop.
@@ -80,6 +83,11 @@ final class Shutdown {
             .subscribe(null, null, () -> loop.execute(this::finish));
   }
 
+  private void onDeadline() {
+    overdue = true;
+    closeLinks();
+  }
+
   private void closeLinks() {
     neighbours.links().forEach(link -> link.closeNow(cause));
   }
@@ -92,10 +100,15 @@ final class Shutdown {
   }
 
   private void finish() {
-    if (!finished) {
+    host.loop().cancel(letGoTimer);
+    if (!finished
+        && !overdue
+        && neighbours.links().stream().anyMatch(link -> link.receiver().isHandingOver())) {
+      // Their senders have been told that these arrived.
+      host.loop().schedule(handOverTimer, HAND_OVER_POLL_NS);
+    } else if (!finished) {
       finished = true;
       host.loop().cancel(drainTimer);
-      host.loop().cancel(letGoTimer);
       closeLinks();
       var _ = teardown.subscribe(null, closed::tryEmitError, closed::tryEmitEmpty);
     }

@@ -2,9 +2,9 @@ package io.tensorrelay.reactive.route;
 
 import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.memory.CopyListener;
-import io.tensorrelay.reactive.memory.Span;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
 import java.util.Map;
 
 /// The route between relays in one JVM, which copy from each other's memory as it is.
@@ -28,12 +28,12 @@ public final class DirectRoute extends PullRoute {
   }
 
   @Override
-  public boolean readsInPlace(Region source) {
+  public boolean readsInPlace(Span source) {
     return true;
   }
 
   @Override
-  public boolean inlines(Region source) {
+  public boolean inlines(Span source) {
     return false;
   }
 
@@ -49,13 +49,13 @@ public final class DirectRoute extends PullRoute {
   }
 
   @Override
-  public void pull(long key, long offset, Span destination, CopyListener listener) {
+  public void pull(long key, Location where, Span destination, CopyListener listener) {
     Region source = borrowed.get(key);
     if (source == null) {
       throw new ProtocolException("an offer names no memory");
     }
-    checkRange(offset, destination.bytes(), source.byteSize());
-    context.memories().copier().copy(destination, source, offset, listener);
+    where.check(destination.bytes(), source.byteSize());
+    context.memories().copier().copy(destination, where.in(source, destination.bytes()), listener);
   }
 
   @Override

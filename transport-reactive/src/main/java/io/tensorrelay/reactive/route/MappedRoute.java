@@ -6,13 +6,13 @@ import io.tensorrelay.reactive.memory.Allocation;
 import io.tensorrelay.reactive.memory.CopyListener;
 import io.tensorrelay.reactive.memory.CountedRegion;
 import io.tensorrelay.reactive.memory.Slab;
-import io.tensorrelay.reactive.memory.Span;
 import io.tensorrelay.reactive.memory.Staging;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.FrameReader;
 import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -39,12 +39,12 @@ public final class MappedRoute extends PullRoute {
   }
 
   @Override
-  public boolean readsInPlace(Region source) {
-    return source instanceof Slab slab && mapper.canExport(slab);
+  public boolean readsInPlace(Span source) {
+    return source.region() instanceof Slab slab && mapper.canExport(slab);
   }
 
   @Override
-  public boolean inlines(Region source) {
+  public boolean inlines(Span source) {
     return !onGpu && !readsInPlace(source);
   }
 
@@ -68,10 +68,10 @@ public final class MappedRoute extends PullRoute {
   }
 
   @Override
-  public void pull(long key, long offset, Span destination, CopyListener listener) {
+  public void pull(long key, Location where, Span destination, CopyListener listener) {
     Import source = known(imported.get(key));
-    checkRange(offset, destination.bytes(), source.bytes);
-    source.copy(offset, destination, listener);
+    where.check(destination.bytes(), source.bytes);
+    source.copy(where, destination, listener);
   }
 
   @Override
@@ -87,10 +87,10 @@ public final class MappedRoute extends PullRoute {
   private void open(long id, long bytes, byte[] handle) {
     ProtocolException.check(
         bytes > 0 && !imported.containsKey(id), "a slab is empty or exported twice");
-    Import slab = new Import(id, bytes);
+    Import slab = new Import(id, bytes, handle);
     imported.put(id, slab);
     mappings++;
-    context.workers().execute(() -> slab.open(handle));
+    context.workers().execute(slab::open);
   }
 
   @Override
@@ -123,16 +123,18 @@ public final class MappedRoute extends PullRoute {
   private final class Import {
     private final long id;
     private final long bytes;
+    private final byte[] handle;
     private final List<Runnable> waiting = new ArrayList<>();
     private @Nullable CountedRegion region;
     private @Nullable Cause failure;
 
-    Import(long id, long bytes) {
+    Import(long id, long bytes, byte[] handle) {
+      this.handle = handle;
       this.id = id;
       this.bytes = bytes;
     }
 
-    void open(byte[] handle) {
+    void open() {
       try {
         Allocation mapping = mapper.open(handle, bytes);
         CountedRegion mapped =
@@ -150,14 +152,26 @@ public final class MappedRoute extends PullRoute {
       }
     }
 
-    void copy(long offset, Span destination, CopyListener listener) {
+    void copy(Location where, Span destination, CopyListener listener) {
       if (region != null) {
-        context.memories().copier().copy(destination, region, offset, listener);
-      } else if (failure != null) {
-        context.loop().execute(() -> listener.onCopied(failure));
-      } else {
-        waiting.add(() -> copy(offset, destination, listener));
+        context
+            .memories()
+            .copier()
+            .copy(destination, where.in(region, destination.bytes()), listener);
+        return;
       }
+      if (failure != null) {
+        // The cause may have passed.
+        failure = null;
+        context.workers().execute(this::open);
+      }
+      waiting.add(() -> {
+        if (failure != null) {
+          listener.onCopied(failure);
+        } else {
+          copy(where, destination, listener);
+        }
+      });
     }
 
     void close() {
@@ -173,8 +187,9 @@ public final class MappedRoute extends PullRoute {
     private void onOpened(@Nullable CountedRegion mapped, @Nullable Cause problem) {
       region = mapped;
       failure = problem;
-      waiting.forEach(Runnable::run);
+      List<Runnable> due = List.copyOf(waiting);
       waiting.clear();
+      due.forEach(Runnable::run);
     }
 
     private void unmap(Allocation mapping) {

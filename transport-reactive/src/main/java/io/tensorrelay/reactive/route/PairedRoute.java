@@ -3,7 +3,6 @@ package io.tensorrelay.reactive.route;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.memory.CopyListener;
-import io.tensorrelay.reactive.memory.Span;
 import io.tensorrelay.reactive.memory.Staging;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.FrameReader;
@@ -11,7 +10,7 @@ import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.spi.PairChannel;
-import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
@@ -77,23 +76,23 @@ public final class PairedRoute extends Route {
   }
 
   @Override
-  public boolean readsInPlace(Region source) {
-    return source.device().isGpu();
+  public boolean readsInPlace(Span source) {
+    return source.isOnGpu() && !source.isScattered();
   }
 
   @Override
-  public boolean inlines(Region source) {
+  public boolean inlines(Span source) {
     return false;
   }
 
   @Override
-  public long maxChunkBytes() {
+  public long maxChunkBytes(Span source) {
     return CHUNK_BYTES;
   }
 
   @Override
-  public long maxChunkBytesInto(Region destination) {
-    return destination.device().isGpu() ? Long.MAX_VALUE : landing.slotBytes();
+  public long maxChunkBytesInto(Span destination) {
+    return readsInPlace(destination) ? Long.MAX_VALUE : landing.slotBytes();
   }
 
   @Override
@@ -148,10 +147,10 @@ public final class PairedRoute extends Route {
   private int prepareReceives() {
     int count = 0;
     for (Chunk next;
-        (next = announced.peek()) != null && (next.span().isOnGpu() || landing.hasRoom());
+        (next = announced.peek()) != null && (readsInPlace(next.span()) || landing.hasRoom());
         count++) {
       announced.remove();
-      receives.add(next.span().isOnGpu() ? next : throughSlot(next));
+      receives.add(readsInPlace(next.span()) ? next : throughSlot(next));
     }
     if (count > 0 && role == Role.FOLLOWER) {
       context.begin(FrameType.READY).i32(count).end();
@@ -168,10 +167,7 @@ public final class PairedRoute extends Route {
             landed,
             failure -> {
               if (failure == null) {
-                context
-                    .memories()
-                    .copier()
-                    .copy(chunk.span(), slot.region(), slot.offset(), landed);
+                context.memories().copier().copy(chunk.span(), slot, landed);
               } else {
                 landed.onCopied(failure);
               }

@@ -2,7 +2,6 @@ package io.tensorrelay.reactive.route;
 
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.reactive.memory.CopyListener;
-import io.tensorrelay.reactive.memory.Span;
 import io.tensorrelay.reactive.memory.Staging;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.FrameReader;
@@ -10,6 +9,7 @@ import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
 import java.util.List;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -32,12 +32,12 @@ public abstract class PullRoute extends Route {
   /// Ends what [#lend] began.
   public void recall(long key) {}
 
-  /// Fills `destination` from the peer's region with this key. Key and offset are untrusted.
-  public abstract void pull(long key, long offset, Span destination, CopyListener listener);
+  /// Fills `destination` from the peer's region with this key. Key and location are untrusted.
+  public abstract void pull(long key, Location where, Span destination, CopyListener listener);
 
   @Override
-  public final long maxChunkBytes() {
-    return Long.MAX_VALUE;
+  public final long maxChunkBytes(Span source) {
+    return source.bytesInRuns(Location.MAX_RUNS);
   }
 
   @Override
@@ -45,7 +45,7 @@ public abstract class PullRoute extends Route {
     long key = lend(source.region());
     long loan = nextLoan++;
     loans.put(loan, new Loan(key, listener));
-    header.get().i64(loan).i64(key).i64(source.offset()).end();
+    Location.write(header.get().i64(loan).i64(key), source).end();
   }
 
   @Override
@@ -53,7 +53,7 @@ public abstract class PullRoute extends Route {
     long loan = frame.i64();
     pull(
         frame.i64(),
-        frame.i64(),
+        Location.read(frame),
         destination,
         CopyListener.before(
             listener,
@@ -94,10 +94,5 @@ public abstract class PullRoute extends Route {
       recall(loan.key());
       loan.listener().onCopied(stopped);
     }
-  }
-
-  static void checkRange(long offset, long bytes, long regionBytes) {
-    ProtocolException.check(
-        offset >= 0 && bytes <= regionBytes - offset, "a chunk lies outside its memory");
   }
 }

@@ -4,7 +4,6 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.reactive.memory.CopyListener;
 import io.tensorrelay.reactive.memory.Slab;
-import io.tensorrelay.reactive.memory.Span;
 import io.tensorrelay.reactive.memory.Staging;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.FrameDecoder;
@@ -12,7 +11,7 @@ import io.tensorrelay.reactive.wire.FrameReader;
 import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.ProtocolException;
-import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
@@ -30,18 +29,18 @@ public abstract class Route {
   }
 
   /// Whether it can send this memory without staging it.
-  public abstract boolean readsInPlace(Region source);
+  public abstract boolean readsInPlace(Span source);
 
   /// The slots for sources that it cannot read in place.
   public final Staging staging() {
     return requireNonNull(staging);
   }
 
-  /// The largest chunk that it sends in place.
-  public abstract long maxChunkBytes();
+  /// The largest chunk from the start of `source` that it sends in place.
+  public abstract long maxChunkBytes(Span source);
 
   /// The largest chunk that it can receive into this memory.
-  public long maxChunkBytesInto(Region destination) {
+  public long maxChunkBytesInto(Span destination) {
     return Long.MAX_VALUE;
   }
 
@@ -51,7 +50,7 @@ public abstract class Route {
   }
 
   /// Whether a small host payload is best carried in its offer.
-  public abstract boolean inlines(Region source);
+  public abstract boolean inlines(Span source);
 
   /// Announces and sends a chunk. `header` starts the CHUNK frame, for the route to add to and end.
   public abstract void send(Span source, Supplier<FrameWriter> header, CopyListener listener);

@@ -3,7 +3,6 @@ package io.tensorrelay.reactive.route;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.reactive.memory.CopyListener;
-import io.tensorrelay.reactive.memory.Span;
 import io.tensorrelay.reactive.memory.Staging;
 import io.tensorrelay.reactive.net.SocketPipe;
 import io.tensorrelay.reactive.wire.Cause;
@@ -11,6 +10,7 @@ import io.tensorrelay.reactive.wire.FrameDecoder;
 import io.tensorrelay.reactive.wire.FrameReader;
 import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
 import java.lang.foreign.MemorySegment;
 import java.nio.ByteBuffer;
 import java.util.function.Consumer;
@@ -29,12 +29,9 @@ public final class TcpRoute extends Route {
   private long unwritten;
   private @Nullable Payload arriving;
 
-  /// Makes a route. The two sets of slots are needed only by a relay with a GPU.
+  /// Makes a route. Only a relay with a GPU needs `landing`.
   public TcpRoute(
-      RouteContext context,
-      SocketPipe socket,
-      @Nullable Staging staging,
-      @Nullable Staging landing) {
+      RouteContext context, SocketPipe socket, Staging staging, @Nullable Staging landing) {
     super(context, staging);
     this.socket = socket;
     this.landing = landing;
@@ -46,23 +43,23 @@ public final class TcpRoute extends Route {
   }
 
   @Override
-  public boolean readsInPlace(Region source) {
-    return !source.device().isGpu();
+  public boolean readsInPlace(Span source) {
+    return !source.isOnGpu() && !source.isScattered();
   }
 
   @Override
-  public boolean inlines(Region source) {
+  public boolean inlines(Span source) {
     return true;
   }
 
   @Override
-  public long maxChunkBytes() {
+  public long maxChunkBytes(Span source) {
     return CHUNK_BYTES;
   }
 
   @Override
-  public long maxChunkBytesInto(Region destination) {
-    return destination.device().isGpu() ? requireNonNull(landing).slotBytes() : Long.MAX_VALUE;
+  public long maxChunkBytesInto(Span destination) {
+    return destination.isOnGpu() ? requireNonNull(landing).slotBytes() : Long.MAX_VALUE;
   }
 
   @Override
@@ -135,12 +132,9 @@ public final class TcpRoute extends Route {
       Span target = slot != null ? slot : destination;
       int length = (int) Math.min(bytes.remaining(), target.bytes() - filled);
       if (!listener.isAbandoned()) {
-        MemorySegment.copy(
-            MemorySegment.ofBuffer(bytes),
-            0,
-            target.region().segment(),
-            target.offset() + filled,
-            length);
+        target
+            .slice(filled, length)
+            .copyFrom(new Span(new Region(MemorySegment.ofBuffer(bytes), null), 0, length));
       }
       bytes.position(bytes.position() + length);
       filled += length;
@@ -159,11 +153,7 @@ public final class TcpRoute extends Route {
         context
             .memories()
             .copier()
-            .copy(
-                destination,
-                slot.region(),
-                slot.offset(),
-                requireNonNull(landing).giveAfter(slot, listener));
+            .copy(destination, slot, requireNonNull(landing).giveAfter(slot, listener));
       } else {
         requireNonNull(landing).giveAfter(slot, listener).onCopied(failure);
       }

@@ -3,6 +3,7 @@ package io.tensorrelay.reactive.stream;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.transfer.Inbox;
 import io.tensorrelay.reactive.transfer.Outbox;
@@ -121,10 +122,14 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     reset(reason, Cause.closed(subject() + " has failed: " + reason.text()));
   }
 
+  void onAttributes(Map<String, String> opening) {
+    Loop.guarded(() -> attributes.tryEmitValue(opening));
+  }
+
   void onEnd(Map<String, String> closing) {
     receiving = Ending.ENDED;
     inbox.end(null);
-    closingAttributes.tryEmitValue(closing);
+    Loop.guarded(() -> closingAttributes.tryEmitValue(closing));
     flush();
   }
 
@@ -133,7 +138,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     stoppedByPeer = true;
     sending = Ending.ENDED;
     outbox.stop(cause);
-    endSent.tryEmitEmpty();
+    Loop.guarded(() -> endSent.tryEmitEmpty());
     flush();
   }
 
@@ -201,7 +206,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
       receiving = Ending.REQUESTED;
       stopReason = Reason.cancelled(why);
       inbox.end(cause);
-      closingAttributes.tryEmitError(cause.toError(Arrival.NO));
+      Loop.guarded(() -> closingAttributes.tryEmitError(cause.toError(Arrival.NO)));
       flush();
     }
     inbox.discard(Reason.cancelled(why), cause);
@@ -219,7 +224,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     if (sending == Ending.REQUESTED && outbox.isDrained()) {
       sending = Ending.ENDED;
       wiring.begin(FrameType.END, number).attributes(endAttributes).end();
-      endSent.tryEmitEmpty();
+      Loop.guarded(() -> endSent.tryEmitEmpty());
     }
     if (sending == Ending.ENDED && receiving == Ending.ENDED) {
       finish();
@@ -237,9 +242,9 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     inbox.end(cause);
     inbox.refuseEmitted(reason, cause);
     RelayException error = cause.toError(Arrival.NO);
-    attributes.tryEmitError(error);
-    closingAttributes.tryEmitError(error);
-    endSent.tryEmitError(error);
+    Loop.guarded(() -> attributes.tryEmitError(error));
+    Loop.guarded(() -> closingAttributes.tryEmitError(error));
+    Loop.guarded(() -> endSent.tryEmitError(error));
     // As a command, so that a `send` gets its error first.
     wiring.loop().execute(heard ? onHeardAbort : onUnheardAbort);
   }

@@ -18,6 +18,7 @@ import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.function.Function;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
@@ -135,7 +136,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   public void cancel() {
     cancelled = true;
     stopSource();
-    pending.forEach(Put::dispose);
+    disposeNewestFirst(pending.stream());
     host.loop().execute(() -> terminate(null));
   }
 
@@ -153,7 +154,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
       stopSource();
       sourceEnded = true;
       // What is behind it must not arrive, or the receiver would see a gap.
-      pending.stream().dropWhile(earlier -> !earlier.equals(put)).skip(1).forEach(Put::dispose);
+      disposeNewestFirst(pending.stream().dropWhile(earlier -> !earlier.equals(put)).skip(1));
     }
     drain();
   }
@@ -242,7 +243,16 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
       return 1;
     }
     RelaySettings.Flow flow = host.settings().flow();
-    return Math.max(2, Math.min(flow.credits(), flow.bytesInFlight() / Math.max(1, elementBytes)));
+    // Streams that queue for the same credits share them, or thousands would each fill a window.
+    int share = flow.credits() / Math.max(1, outbox().contenders());
+    return share == 0
+        ? 1
+        : Math.max(2, Math.min(share, flow.bytesInFlight() / Math.max(1, elementBytes)));
+  }
+
+  /// In this order, so that taking one back never lets a later one through.
+  private static void disposeNewestFirst(Stream<Put> puts) {
+    puts.toList().reversed().forEach(Put::dispose);
   }
 
   private void stopSource() {

@@ -90,12 +90,18 @@ public final class Server {
     AtomicBoolean counted = new AtomicBoolean(true);
     Runnable countDown = () -> service.running.addAndGet(counted.getAndSet(false) ? -1 : 0);
     Disposable.Composite running = Disposables.composite();
-    running.add(
-        (callbacks == null ? handling : handling.subscribeOn(callbacks))
-            .doOnTerminate(countDown)
-            .doOnCancel(countDown)
-            .doAfterTerminate(running::dispose)
-            .subscribe(Discards::closeElement, error -> onFailed(handle, error), handle::close));
+    try {
+      running.add(
+          (callbacks == null ? handling : handling.subscribeOn(callbacks))
+              .doOnTerminate(countDown)
+              .doOnCancel(countDown)
+              .doAfterTerminate(running::dispose)
+              .subscribe(Discards::closeElement, error -> onFailed(handle, error), handle::close));
+    } catch (Throwable fatal) {
+      // Reactor throws such errors as a missing class, where it would signal any other.
+      countDown.run();
+      onFailed(handle, fatal);
+    }
     stream.onAbort(() -> disposeLater(running), running::dispose);
   }
 

@@ -34,7 +34,7 @@ final class StreamHandle implements TensorStream {
   private @Nullable NamedStream stream;
 
   StreamHandle(Wiring wiring, String name) {
-    this.host = wiring.host();
+    this.host = StreamTable.isReserved(name) ? wiring.host().withoutCallbacks() : wiring.host();
     this.peer = wiring.peer().rank();
     this.name = name;
     this.sink = new OutboxSink(host, () -> stream().outbox);

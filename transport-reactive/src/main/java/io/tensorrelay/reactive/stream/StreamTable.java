@@ -192,7 +192,7 @@ public final class StreamTable {
       refuse(number, new Reason(Reason.Kind.BUSY, tooMany()));
     } else {
       NamedStream stream = add(number, name);
-      stream.attributes.tryEmitValue(attributes);
+      stream.onAttributes(attributes);
       offer(stream);
     }
   }
@@ -202,14 +202,14 @@ public final class StreamTable {
     byNumber.remove(own.number);
     own.number = number;
     byNumber.put(number, own);
-    own.attributes.tryEmitValue(peerAttributes);
+    own.onAttributes(peerAttributes);
     join(own, requireNonNull(unjoined.remove(own)));
   }
 
   private void onJoin(NamedStream stream, Map<String, String> attributes) {
     ProtocolException.check(
         unjoined.remove(stream) != null, "JOIN names a stream that is not waiting for one");
-    stream.attributes.tryEmitValue(attributes);
+    stream.onAttributes(attributes);
     stream.join();
   }
 

@@ -141,7 +141,7 @@ public final class TestRelays implements AutoCloseable {
   public void assertNoLeaks() {
     IntStream.range(0, relays.size()).forEach(this::resume);
     long startNs = System.nanoTime();
-    for (Relay relay : relays) {
+    for (ReactiveRelay relay : relays) {
       while (!stats(relay).equals(RelayStats.IDLE)) {
         if (System.nanoTime() - startNs > TimeUnit.SECONDS.toNanos(1)) {
           throw new AssertionError("rank " + relay.rank() + " still holds " + stats(relay));
@@ -161,8 +161,8 @@ public final class TestRelays implements AutoCloseable {
     }
   }
 
-  private static RelayStats stats(Relay relay) {
-    return requireNonNull(relay.stats().toFuture().join());
+  private static RelayStats stats(ReactiveRelay relay) {
+    return requireNonNull(relay.statsOnLoop().toFuture().join());
   }
 
   private void add(RelaySettings settings) {

@@ -2,10 +2,10 @@ package io.tensorrelay.reactive.transfer;
 
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.memory.CopyListener;
-import io.tensorrelay.reactive.memory.Span;
 import io.tensorrelay.reactive.route.Route;
 import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.FrameWriter;
+import io.tensorrelay.tensor.Span;
 import java.util.ArrayDeque;
 import java.util.function.Supplier;
 
@@ -59,17 +59,18 @@ final class Chunker {
   }
 
   private boolean startChunk(Put put) {
-    Span whole = Span.of(put.parcel.leases[put.part]);
+    Span whole = put.parcel.span(put.part);
     Route route = wiring.routes().of(whole.region().device());
-    boolean inPlace = route.readsInPlace(whole.region());
+    boolean inPlace = route.readsInPlace(whole);
     if (!route.hasRoom() || (!inPlace && !route.staging().hasRoom())) {
       return false;
     }
     int part = put.part;
     long offset = put.offset;
+    Span rest = whole.slice(offset, whole.bytes() - offset);
     long limit =
-        Math.min(put.chunkLimit, inPlace ? route.maxChunkBytes() : route.staging().slotBytes());
-    Span source = whole.slice(offset, Math.min(limit, whole.bytes() - offset));
+        Math.min(put.chunkLimit, inPlace ? route.maxChunkBytes(rest) : route.staging().slotBytes());
+    Span source = rest.slice(0, Math.min(limit, rest.bytes()));
     Supplier<FrameWriter> header =
         () -> wiring.begin(FrameType.CHUNK, put.id()).i32(part).i64(offset).i64(source.bytes());
     put.offset += source.bytes();
@@ -92,8 +93,7 @@ final class Chunker {
         .copier()
         .copy(
             slot,
-            source.region(),
-            source.offset(),
+            source,
             CopyListener.before(
                 sent,
                 failure -> {
@@ -117,7 +117,7 @@ final class Chunker {
   }
 
   private static void skipSentParts(Put put) {
-    while (hasMore(put) && put.offset == put.parcel.leases[put.part].byteSize()) {
+    while (hasMore(put) && put.offset == put.parcel.span(put.part).bytes()) {
       put.part++;
       put.offset = 0;
     }

@@ -197,6 +197,8 @@ public final class Delivery<T> implements Subscription {
     } catch (Throwable e) {
       Loop.report(e);
       cancel();
+      // Reactor lets only fatal errors through. Whoever waits for the pipeline must still hear.
+      Loop.guarded(() -> subscriber.onError(new IllegalStateException("onNext threw " + e, e)));
     }
   }
 

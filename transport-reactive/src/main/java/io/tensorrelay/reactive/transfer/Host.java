@@ -32,6 +32,21 @@ public record Host(
     return new Host(loop, workers, memories, budget, settings, device);
   }
 
+  /// The same, for the relay's own streams, which must not wait for the application's scheduler.
+  public Host withoutCallbacks() {
+    RelaySettings direct =
+        new RelaySettings(
+            settings.identity(),
+            settings.meeting(),
+            settings.access(),
+            settings.placement(),
+            settings.flow(),
+            settings.timing(),
+            settings.idle(),
+            null);
+    return new Host(loop, workers, memories, budget, direct, device);
+  }
+
   public int rank() {
     return settings.identity().rank();
   }

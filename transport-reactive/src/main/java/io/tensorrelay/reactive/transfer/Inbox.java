@@ -12,7 +12,6 @@ import java.util.ArrayDeque;
 import java.util.List;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
-import reactor.core.publisher.Operators;
 
 /// The receiving half of one stream. It admits offers in order, as demand and budget allow, and
 /// emits them in that order. For the loop.
@@ -46,6 +45,11 @@ public final class Inbox {
 
   /// Whether a message is on its way to the callback scheduler, and may come back.
   private boolean lending;
+
+  /// The inbox of the peer's last link, while that still holds what must be emitted first.
+  private @Nullable Inbox predecessor;
+
+  private @Nullable Inbox successor;
 
   private @Nullable Reason refusal;
   private boolean discarded;
@@ -85,6 +89,31 @@ public final class Inbox {
     end(null);
   }
 
+  /// Follows the ended inbox of the peer's last link. What landed there was acknowledged, so it
+  /// stays for a subscriber, ahead of all that comes here.
+  public void follow(Inbox earlier) {
+    predecessor = earlier;
+    earlier.successor = this;
+    earlier.schedule();
+  }
+
+  private void passOnIfUnwanted() {
+    Inbox next = successor;
+    if (next != null
+        && predecessor == null
+        && !lending
+        && (delivery == null || admitted.isEmpty())) {
+      successor = null;
+      next.predecessor = null;
+      while (!admitted.isEmpty()) {
+        receiver.countLanded(-1);
+        next.receiver.countLanded(1);
+        next.keep(admitted.removeLast(), true);
+      }
+      next.schedule();
+    }
+  }
+
   int peerRank() {
     return receiver.peer().rank();
   }
@@ -100,6 +129,9 @@ public final class Inbox {
 
   /// Refuses what has not been emitted and whatever comes later, and frees what has landed.
   public void discard(Reason reason, Cause cause) {
+    if (predecessor != null) {
+      predecessor.discard(reason, cause);
+    }
     if (lending || !admitted.isEmpty()) {
       // A stream that loses something must not end normally.
       ended = true;
@@ -141,12 +173,7 @@ public final class Inbox {
   void onDropped(Incoming incoming, boolean lost) {
     // A failed element ends its stream, so nothing behind it may be emitted before that error.
     boolean breaks = lost && owner != null && incoming.offer.element() && refusal == null;
-    int position =
-        !breaks
-            ? 0
-            : incoming.blocks != null
-                ? List.copyOf(admitted).indexOf(incoming)
-                : admitted.size() + List.copyOf(waiting).indexOf(incoming);
+    int position = breaks ? positionOf(incoming) : 0;
     if (incoming.equals(waiting.peek())) {
       admission.reset();
     }
@@ -155,10 +182,18 @@ public final class Inbox {
     }
     retired++;
     schedule();
-    if (breaks && position >= 0) {
+    if (breaks) {
       refusal = GAP;
       dropFrom(position, GAP);
     }
+  }
+
+  /// How many are ahead of an offer. One that was refused as it came is behind all.
+  private int positionOf(Incoming incoming) {
+    return (int)
+        Stream.concat(admitted.stream(), waiting.stream())
+            .takeWhile(ahead -> !ahead.equals(incoming))
+            .count();
   }
 
   private void dropFrom(int position, Reason reason) {
@@ -175,7 +210,7 @@ public final class Inbox {
 
   private void free(Incoming landed) {
     landed.freeBlocks();
-    receiver.forgetKey(landed.offer);
+
     receiver.countLanded(-1);
   }
 
@@ -232,14 +267,20 @@ public final class Inbox {
       }
     }
     advertise();
-    if (ended && !lending && waiting.isEmpty() && admitted.isEmpty() && delivery != null) {
+    passOnIfUnwanted();
+    if (ended
+        && predecessor == null
+        && !lending
+        && waiting.isEmpty()
+        && admitted.isEmpty()
+        && delivery != null) {
       delivery.onEnded(this, failure);
     }
   }
 
   private boolean emitHead() {
     Delivery<?> subscriber = delivery;
-    if (subscriber == null || lending || !subscriber.canEmit()) {
+    if (subscriber == null || lending || predecessor != null || !subscriber.canEmit()) {
       return false;
     }
     Incoming head = subscriber.wantsOffers() ? waiting.peek() : admitted.peek();
@@ -257,6 +298,7 @@ public final class Inbox {
     }
     retired++;
     lending = true;
+    receiver.countLent(1);
     subscriber.emit(this, head, receiver.peer());
     return true;
   }
@@ -264,6 +306,7 @@ public final class Inbox {
   /// Says whether the subscriber took what was emitted. If it had cancelled, the inbox keeps it.
   void onEmitted(Incoming incoming, boolean taken) {
     lending = false;
+    receiver.countLent(-1);
     boolean landed = incoming.state == Incoming.State.LANDED && incoming.get == null;
     if (taken) {
       receiver.countLanded(landed ? -1 : 0);
@@ -298,6 +341,10 @@ public final class Inbox {
   private boolean tryAdmitHead() {
     Incoming head = waiting.element();
     Delivery<?> subscriber = delivery;
+    if (predecessor != null) {
+      receiver.park(head, Stall.BEHIND, "");
+      return false;
+    }
     if (subscriber != null && subscriber.wantsOffers()) {
       boolean wanted = subscriber.hasFreeDemand();
       receiver.park(head, wanted ? Stall.UNANSWERED : Stall.NO_DEMAND, "");
@@ -350,7 +397,12 @@ public final class Inbox {
   private void advertise() {
     Delivery<?> subscriber = delivery;
     boolean subscribed = subscriber != null;
-    long limit = subscriber == null ? retired : Operators.addCap(retired, subscriber.demand());
+    // What an earlier link passed on counts against the demand, so `retired` may be negative.
+    long wanted =
+        subscriber == null
+            ? 0
+            : Math.min(subscriber.demand(), Long.MAX_VALUE - Math.max(0, retired));
+    long limit = Math.max(0, retired + wanted);
     if (joined
         && !ended
         && !receiver.isDown()

@@ -7,10 +7,10 @@ import io.tensorrelay.Offer;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.reactive.memory.Block;
 import io.tensorrelay.reactive.memory.CopyListener;
-import io.tensorrelay.reactive.memory.Span;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Reason;
 import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 import java.util.stream.IntStream;
@@ -68,7 +68,7 @@ final class Incoming implements CopyListener {
   }
 
   Span destination(int part) {
-    return get != null ? Span.of(get.parcel.leases[part]) : requireNonNull(blocks)[part].span();
+    return get != null ? get.parcel.span(part) : requireNonNull(blocks)[part].span();
   }
 
   /// Makes the tensor of a landed message, which takes over its memory.

@@ -88,9 +88,26 @@ public final class Outbox {
     subscribed = hasSubscriber;
     demandNs = sender.loop().nowNs();
     sender.schedule(this);
+    tellFeeders();
+  }
+
+  /// Takes out a put that was never offered, which frees the demand that it stood for.
+  void unqueue(Put put) {
+    queued.remove(put);
+    if (!feeders.isEmpty()) {
+      sender.loop().execute(this::tellFeeders);
+    }
+  }
+
+  private void tellFeeders() {
     for (int i = 0; i < feeders.size(); i++) {
       feeders.get(i).onDemand();
     }
+  }
+
+  /// How many streams are waiting for a credit to this peer.
+  public int contenders() {
+    return sender.contenders();
   }
 
   /// How many more puts the receiver has asked for than are here. Negative if some wait for demand.

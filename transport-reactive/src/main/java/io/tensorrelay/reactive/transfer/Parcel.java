@@ -5,6 +5,7 @@ import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Fence;
 import io.tensorrelay.tensor.Lease;
+import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.List;
@@ -92,7 +93,11 @@ public final class Parcel {
   }
 
   Device device(int part) {
-    return leases[part].region().device();
+    return span(part).region().device();
+  }
+
+  Span span(int part) {
+    return leases[part].span();
   }
 
   /// Gives the tensors back. Safe to repeat.

@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.tensorrelay.Completion;
 import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.loop.Loop;
-import io.tensorrelay.reactive.memory.Span;
+import io.tensorrelay.reactive.route.Location;
 import io.tensorrelay.reactive.route.PullRoute;
 import io.tensorrelay.reactive.route.Route;
 import io.tensorrelay.reactive.wire.Cause;
@@ -15,6 +15,7 @@ import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.reactive.wire.Reason;
 import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Span;
 import java.util.ArrayDeque;
 import java.util.function.LongFunction;
 import java.util.function.Predicate;
@@ -34,6 +35,7 @@ public final class Receiver {
   private final ArrayDeque<Inbox> dirty = new ArrayDeque<>();
   private int moving;
   private int landed;
+  private int lent;
   private boolean refusing;
   private @Nullable Cause closing;
   private @Nullable Cause down;
@@ -76,6 +78,11 @@ public final class Receiver {
     return work;
   }
 
+  /// Whether a message is on its way to a subscriber on the callback scheduler.
+  public boolean isHandingOver() {
+    return lent > 0;
+  }
+
   public boolean hasWork() {
     return !dirty.isEmpty();
   }
@@ -105,7 +112,6 @@ public final class Receiver {
           null);
     } else if (prepared) {
       incoming.state = Incoming.State.ANNOUNCED;
-      fetches.onPrepared(incoming);
     } else if (inbox == null) {
       refuse(incoming, STREAM_ENDED, null);
     } else if (window.hasArrived(offer)) {
@@ -114,6 +120,9 @@ public final class Receiver {
       answer(incoming, FrameType.DONE).flag(true).end();
     } else if (inbox.offer(incoming)) {
       start(incoming, frame);
+    }
+    if (prepared) {
+      fetches.onPrepared(incoming);
     }
   }
 
@@ -187,17 +196,16 @@ public final class Receiver {
     return down != null;
   }
 
-  /// Lets a retry deliver a message that landed and was then thrown away.
-  void forgetKey(OfferFrame offer) {
-    window.forget(offer);
-  }
-
   @Nullable Cause refusal() {
     return down != null ? down : closing;
   }
 
   @Nullable Incoming find(long id) {
     return offers.get(id);
+  }
+
+  void countLent(int change) {
+    lent += change;
   }
 
   void countLanded(int change) {
@@ -225,9 +233,7 @@ public final class Receiver {
     long chunkLimit = Long.MAX_VALUE;
     for (int part = 0; part < incoming.offer.specs().length; part++) {
       chunkLimit =
-          Math.min(
-              chunkLimit,
-              route(incoming, part).maxChunkBytesInto(incoming.destination(part).region()));
+          Math.min(chunkLimit, route(incoming, part).maxChunkBytesInto(incoming.destination(part)));
     }
     incoming.state = Incoming.State.MOVING;
     incoming.open = true;
@@ -269,7 +275,7 @@ public final class Receiver {
       if (!(route(incoming, 0) instanceof PullRoute pull) || wiring.inLane() == null) {
         throw new ProtocolException("this link cannot take a location");
       }
-      pull.pull(frame.i64(), frame.i64(), incoming.destination(0), incoming);
+      pull.pull(frame.i64(), new Location(frame.i64(), null, 0), incoming.destination(0), incoming);
       incoming.eager = true;
       incoming.chunks++;
     } else if (offer.carriage() == Carriage.INLINE && !incoming.destination(0).isOnGpu()) {
@@ -292,7 +298,7 @@ public final class Receiver {
         offset >= 0
             && bytes > 0
             && bytes <= whole.bytes() - offset
-            && bytes <= route.maxChunkBytesInto(whole.region()),
+            && bytes <= route.maxChunkBytesInto(whole),
         "a chunk lies outside its tensor");
     route.receive(whole.slice(offset, bytes), frame, incoming);
     incoming.bytesAnnounced += bytes;

@@ -17,10 +17,6 @@ final class RetryWindow {
     return !offer.key().isEmpty() && keys.contains(new Key(offer.stream(), offer.key()));
   }
 
-  void forget(OfferFrame offer) {
-    keys.remove(new Key(offer.stream(), offer.key()));
-  }
-
   /// Only the default stream outlives a link.
   void inherit(RetryWindow earlier) {
     earlier.keys.stream().filter(key -> key.stream() == Outbox.DEFAULT_STREAM).forEach(keys::add);

@@ -20,8 +20,9 @@ import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.reactive.wire.Reason;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
+import java.lang.invoke.VarHandle;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
@@ -173,6 +174,10 @@ public final class Sender {
     return down != null || begun ? down : closing;
   }
 
+  int contenders() {
+    return ready.size();
+  }
+
   void countFeeders(int change) {
     feeders += change;
   }
@@ -231,7 +236,7 @@ public final class Sender {
   void withdraw(Put put, Reason reason) {
     Outbox box = put.outbox();
     if (put.state == Put.State.QUEUED) {
-      box.queued.remove(put);
+      box.unqueue(put);
       finish(put);
     } else {
       revoke(put.id());
@@ -317,6 +322,7 @@ public final class Sender {
     enlist(put, Put.State.OFFERED);
     FrameWriter offer = writeOffer(put);
     // Read after the id is published and an inline payload copied: see Put.dispose.
+    VarHandle.acquireFence();
     if (put.isCancelled()) {
       put.answered = true;
       put.abandon();
@@ -335,13 +341,13 @@ public final class Sender {
   }
 
   private FrameWriter writeOffer(Put put) {
-    if (put.parcel.leases.length == 1 && put.bytes() > 0) {
-      Lease source = put.parcel.leases[0];
+    if (put.parcel.leases.length == 1 && put.bytes() > 0 && !put.parcel.span(0).isScattered()) {
+      Span source = put.parcel.span(0);
       Region region = source.region();
       Route route = wiring.routes().of(region.device());
       try {
         if (route instanceof PullRoute pull
-            && route.readsInPlace(region)
+            && route.readsInPlace(source)
             && wiring.outLane() != null) {
           put.loan = pull.lend(region);
           return OfferFrame.write(wiring, put, Carriage.LOCATION)
@@ -350,7 +356,7 @@ public final class Sender {
         }
         if (put.bytes() <= Limits.INLINE_BYTES
             && !region.device().isGpu()
-            && route.inlines(region)) {
+            && route.inlines(source)) {
           return OfferFrame.write(wiring, put, Carriage.INLINE)
               .payload(region.segment(), source.offset(), (int) put.bytes());
         }

@@ -5,6 +5,8 @@ import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.TensorSpec;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.HashMap;
@@ -57,6 +59,13 @@ public final class FrameReader {
     int length = count(maxBytes);
     int at = take(length);
     return Arrays.copyOfRange(bytes, at, at + length);
+  }
+
+  public int[] ints(int count) {
+    ByteBuffer field = ByteBuffer.wrap(bytes, take(count * Integer.BYTES), count * Integer.BYTES);
+    int[] values = new int[count];
+    field.order(ByteOrder.LITTLE_ENDIAN).asIntBuffer().get(values);
+    return values;
   }
 
   public String name() {

@@ -4,6 +4,9 @@ import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.TensorSpec;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.IntBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Map;
@@ -83,6 +86,14 @@ public final class FrameWriter {
       i64(shape.dim(axis));
     }
     return this;
+  }
+
+  /// Room for this many i32s, to be filled before the next field is written.
+  public IntBuffer ints(int count) {
+    int at = reserve(count * Integer.BYTES);
+    return ByteBuffer.wrap(bytes, at, count * Integer.BYTES)
+        .order(ByteOrder.LITTLE_ENDIAN)
+        .asIntBuffer();
   }
 
   public FrameWriter payload(MemorySegment source, long offset, int length) {

@@ -1,0 +1,217 @@
+package io.tensorrelay.reactive.testing;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.tensorrelay.Relay;
+import io.tensorrelay.RelayRetry;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.error.PeerCancelledException;
+import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.reactive.link.Link;
+import io.tensorrelay.reactive.relay.Neighbours;
+import io.tensorrelay.reactive.relay.ReactiveRelay;
+import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.reactive.support.Pair;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Lease;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.List;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+import reactor.core.scheduler.Scheduler;
+import reactor.core.scheduler.Schedulers;
+import reactor.test.StepVerifier;
+
+/// What a sender was told has arrived is emitted, and nothing is emitted behind a gap.
+class NothingLostTest {
+  private static final String END = "end";
+
+  private final List<Object> received = new CopyOnWriteArrayList<>();
+  private final Queue<Runnable> callbacks = new ConcurrentLinkedQueue<>();
+  private TestRelays relays = TestRelays.pair(builder -> builder.maxMessageBytes(1 << 20));
+
+  @AfterEach
+  void nothingLeaks() {
+    relays.close();
+  }
+
+  @Test
+  void nothingIsEmittedBehindAnElementThatWasRefusedAsItCame() {
+    Relay sender = relays.rank(0);
+    Sinks.Many<Tensor> source = sendOnNamedStream();
+    source.tryEmitNext(Numbered.tensor(sender, 0));
+
+    relays.pause(1);
+    source.tryEmitNext(Numbered.tensor(sender, 1, 2 << 20, Device.cpu()));
+    source.tryEmitNext(Numbered.tensor(sender, 2));
+    relays.pause(0);
+    relays.resume(1);
+    relays.resume(0);
+
+    assertThat(received).containsExactly(0, PeerCancelledException.class);
+  }
+
+  @Test
+  void aRefusedElementLeavesThoseAheadOfItAlone() {
+    holdTheReceiversCallbacks();
+    Sinks.Many<Tensor> source = sendOnNamedStream();
+
+    source.tryEmitNext(Numbered.tensor(relays.rank(0), 0));
+    source.tryEmitNext(Numbered.tensor(relays.rank(0), 1));
+    source.tryEmitNext(Numbered.tensor(relays.rank(0), 2, 2 << 20, Device.cpu()));
+    runCallbacks();
+
+    assertThat(received).containsExactly(0, 1, PeerCancelledException.class);
+  }
+
+  @Test
+  void aSendGoesOnWhenThePutsAheadOfItAreCancelled() {
+    Relay sender = relays.rank(0);
+    collect(relays.rank(1).receive().take(1));
+    try (Tensor busy = Numbered.tensor(sender, 9);
+        Lease _ = busy.lease(true)) {
+      Disposable blocked = Mono.when(sender.put(busy), sender.put(busy)).subscribe();
+
+      StepVerifier.create(sender.send(Numbered.range(sender, 1)))
+          .then(blocked::dispose)
+          .expectNextCount(1)
+          .verifyComplete();
+    }
+    assertThat(received).containsExactly(0, END);
+  }
+
+  @Test
+  void cancellingASendLetsNothingPastAnElementThatWasWaiting() {
+    Relay sender = relays.rank(0);
+    collect(relays.rank(1).receive());
+    Tensor waiting = Numbered.tensor(sender, 1);
+
+    try (Lease _ = waiting.lease(true)) {
+      sender
+          .send(Flux.just(Numbered.tensor(sender, 0), waiting, Numbered.tensor(sender, 2)))
+          .subscribe()
+          .dispose();
+    }
+
+    assertThat(received).containsExactly(0);
+  }
+
+  @Test
+  void aLostPeerIsReportedAsSuchInBothDirections() {
+    TensorStream stream = relays.rank(0).stream(1, "s");
+    relays.rank(1).stream(0, "s").offers().onErrorComplete().subscribe();
+    collect(stream.receive());
+
+    StepVerifier.create(stream.send(Numbered.range(relays.rank(0), 1)))
+        .then(() -> relays.kill(1))
+        .verifyError(PeerLostException.class);
+    assertThat(received).containsExactly(PeerLostException.class);
+  }
+
+  @Test
+  void aGracefulCloseHandsOverWhatWasAcknowledged() {
+    holdTheReceiversCallbacks();
+    collect(relays.rank(1).receive());
+    StepVerifier.create(relays.rank(0).send(Numbered.range(relays.rank(0), 3)))
+        .expectNextCount(3)
+        .verifyComplete();
+
+    StepVerifier.create(relays.rank(1).closeGracefully(Duration.ofSeconds(30)))
+        .then(this::runCallbacks)
+        .verifyComplete();
+
+    assertThat(received).containsExactly(0, 1, 2, END);
+  }
+
+  @Test
+  void aFatalErrorOfAHandlerFailsOnlyItsStream() {
+    relays
+        .rank(1)
+        .serve(
+            stream -> {
+              if (stream.name().equals("bad")) {
+                throw new NoClassDefFoundError("a missing jar");
+              }
+              return stream.end();
+            },
+            1);
+
+    StepVerifier.create(relays.rank(0).stream(1, "bad").receive())
+        .verifyErrorMatches(error -> error.getMessage().endsWith("a missing jar"));
+    StepVerifier.create(relays.rank(0).stream(1, "good").receive()).verifyComplete();
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void aRebuiltLinkKeepsWhatWasAcknowledged(boolean merged) {
+    Scheduler held = Schedulers.fromExecutor(callbacks::add);
+    List<Relay> world =
+        Pair.world(
+            2,
+            (builder, rank) ->
+                builder.transport("tcp").callbacksOn(rank == 1 ? held : Schedulers.immediate()));
+    try (Pair pair = new Pair(world.get(0), world.get(1))) {
+      collect((merged ? pair.b().receive() : pair.b().receive(0)).retry(1));
+      Flux.range(0, 4).concatMap(number -> Numbered.put(pair.a(), number)).blockLast();
+
+      Neighbours neighbours = ((ReactiveRelay) pair.b()).neighbours();
+      Link old = neighbours.find(0);
+      old.wiring().loop().execute(() -> old.lose("it was cut"));
+      Pair.await(() -> neighbours.find(0) != old, () -> "not rebuilt");
+      Numbered.put(pair.a(), 4).retryWhen(RelayRetry.safe(100, Duration.ofMillis(5))).subscribe();
+      Pair.await(
+          () -> {
+            runCallbacks();
+            return received.contains(4);
+          },
+          () -> received);
+
+      assertThat(received).containsExactly(0, 1, 2, 3, 4);
+    }
+  }
+
+  private Sinks.Many<Tensor> sendOnNamedStream() {
+    Sinks.Many<Tensor> source = Sinks.many().unicast().onBackpressureBuffer();
+    collect(relays.rank(1).stream(0, "s").receive());
+    relays.rank(0).stream(1, "s")
+        .send(source.asFlux())
+        .onErrorComplete(RejectedException.class)
+        .subscribe();
+    return source;
+  }
+
+  private void holdTheReceiversCallbacks() {
+    relays.close();
+    Scheduler held = Schedulers.fromExecutor(callbacks::add);
+    relays =
+        TestRelays.of(
+            2,
+            (builder, rank) ->
+                builder
+                    .maxMessageBytes(1 << 20)
+                    .callbacksOn(rank == 1 ? held : Schedulers.immediate()));
+  }
+
+  private void collect(Flux<Tensor> tensors) {
+    tensors
+        .map(Numbered::take)
+        .subscribe(received::add, error -> received.add(error.getClass()), () -> received.add(END));
+  }
+
+  private void runCallbacks() {
+    for (Runnable task; (task = callbacks.poll()) != null; ) {
+      task.run();
+    }
+  }
+}
