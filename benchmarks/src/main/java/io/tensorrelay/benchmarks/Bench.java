@@ -1,24 +1,29 @@
 package io.tensorrelay.benchmarks;
 
+import static io.tensorrelay.benchmarks.OneCase.require;
 import static java.util.Objects.requireNonNull;
 
-import io.tensorrelay.Transport;
-import io.tensorrelay.tensor.Device;
+import io.tensorrelay.IdleStrategy;
+import io.tensorrelay.benchmarks.jmh.Micro;
+import io.tensorrelay.benchmarks.suite.Settings;
+import io.tensorrelay.benchmarks.suite.Suite;
 import java.io.IOException;
 import java.io.PrintWriter;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ThreadLocalRandom;
-import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.ExitCode;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Model.OptionSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
 import picocli.CommandLine.Spec;
@@ -29,51 +34,53 @@ import picocli.CommandLine.Spec;
     description = "Measures transfers between two processes, and fails on wrong data.",
     sortOptions = false)
 public final class Bench implements Callable<Integer> {
-  private static final List<String> TRANSPORTS =
-      List.of(Transport.AUTO, "shm", "tcp", "cuda-ipc", "nccl");
-  private static final List<String> UNITS = List.of("", "KiB", "MiB", "GiB");
-  private static final Pattern SIZE = Pattern.compile("([0-9]{1,12})(|KiB|MiB|GiB)");
-  private static final long MAX_BYTES = 1L << 40;
-  private static final int MAX_STREAMS = 65_536;
+  private static final List<String> OF_MANY = List.of("--only", "--rounds");
+  private static final List<String> OF_ALL = List.of("--list", "--python", "--plots");
+
+  @Mixin(name = "one")
+  OneCase one = new OneCase();
+
+  @Option(names = "--all", description = "Measures every case, with the floors and the peers.")
+  boolean all;
+
+  @Option(names = "--jmh", description = "Runs the microbenchmarks.")
+  boolean jmh;
+
+  @Option(names = "--only", paramLabel = "REGEX", description = "Picks rows of --all or --jmh.")
+  Pattern only = Pattern.compile("");
+
+  @Option(names = "--list", description = "Names the rows of --all, without running them.")
+  boolean list;
+
+  @Option(names = "--rounds", paramLabel = "N", description = "Of --all or --jmh; by default 3.")
+  int rounds = 3;
+
+  @Option(names = "--python", paramLabel = "FILE", description = "Has PyTorch; by default python3.")
+  String python = "python3";
+
+  @Option(names = "--plots", paramLabel = "DIR", description = "Gets the two plots of --all.")
+  @Nullable Path plots;
 
   @Option(
-      names = "--transport",
-      paramLabel = "NAME",
-      description = "auto (the default), shm, tcp, cuda-ipc or nccl.")
-  String transport = Transport.AUTO;
-
-  @Option(
-      names = "--case",
-      paramLabel = "CASE",
-      description = "latency (the default) for one put at a time, or stream for a pipeline.")
-  Plan.Case kind = Plan.Case.LATENCY;
-
-  @Option(
-      names = "--bytes",
-      paramLabel = "N",
-      description = "The size of a tensor, such as 4096 (the default) or 16MiB.")
-  String bytes = "4096";
-
-  @Option(names = "--streams", paramLabel = "N", description = "Named streams to run at once.")
-  int streams = 1;
-
-  @Option(
-      names = "--device",
-      paramLabel = "DEVICE",
-      description = "cpu or cuda:N. By default cpu for shm and tcp, and otherwise a GPU if any.")
-  @Nullable String device;
-
-  @Option(names = "--floor", description = "Also measures native code, for shm and cuda-ipc.")
-  boolean floor;
+      names = "--idle",
+      paramLabel = "STRATEGY",
+      description = "spin, back-off (the default) or park.")
+  String idle = "back-off";
 
   @Option(names = "--json", description = "Prints one JSON object.")
   boolean json;
 
-  @Option(names = "--warmup", paramLabel = "SECONDS", description = "Untimed; by default 2.")
-  double warmup = 2;
+  @Option(
+      names = "--warmup",
+      paramLabel = "SECONDS",
+      description = "Untimed; by default 2, or 0.1 with --all.")
+  @Nullable Double warmup;
 
-  @Option(names = "--seconds", paramLabel = "SECONDS", description = "Timed; by default 2.")
-  double seconds = 2;
+  @Option(
+      names = "--seconds",
+      paramLabel = "SECONDS",
+      description = "Timed; by default 2, or 0.2 with --all.")
+  @Nullable Double seconds;
 
   @Option(names = "--nccl-library", paramLabel = "FILE", description = "The libnccl.so.2 to load.")
   String ncclLibrary = "";
@@ -89,14 +96,10 @@ public final class Bench implements Callable<Integer> {
   private Bench() {}
 
   public static void main(String[] args) {
-    quietLogs();
+    System.getProperties().putIfAbsent("org.slf4j.simpleLogger.defaultLogLevel", "warn");
     // A launcher passes the command's name on.
     int first = args.length > 0 && args[0].equals("bench") ? 1 : 0;
     System.exit(commandLine().execute(Arrays.copyOfRange(args, first, args.length)));
-  }
-
-  static void quietLogs() {
-    System.getProperties().putIfAbsent("org.slf4j.simpleLogger.defaultLogLevel", "warn");
   }
 
   static CommandLine commandLine() {
@@ -120,59 +123,88 @@ public final class Bench implements Callable<Integer> {
   }
 
   @Override
-  public Integer call() throws IOException, InterruptedException {
+  public Integer call() throws Exception {
     CommandLine command = requireNonNull(spec).commandLine();
-    Plan plan;
+    Callable<Integer> run;
     try {
-      plan = plan();
+      checkModes(command);
+      run = prepare(settings(), command);
     } catch (IllegalArgumentException e) {
       throw new ParameterException(command, e.getMessage());
     }
-    Report report = Harness.run(plan, plan);
-    if (floor) {
-      report = report.withFloor(Floor.measure(plan));
+    try {
+      return run.call();
+    } finally {
+      command.getOut().flush();
     }
+  }
+
+  /// Refuses an option that would have no effect.
+  private void checkModes(CommandLine command) {
+    require(!(jmh && (all || json)), "--jmh goes with neither --all nor --json");
+    for (OptionSpec option : command.getParseResult().matchedOptions()) {
+      String name = option.longestName();
+      require(all || !OF_ALL.contains(name), name + " needs --all");
+      require(all || jmh || !OF_MANY.contains(name), name + " needs --all or --jmh");
+      boolean ofOne =
+          requireNonNull(command.getCommandSpec().mixins().get("one")).findOption(name) != null;
+      require(!ofOne || !(all || jmh), name + " is for a single case: pick rows with --only");
+    }
+  }
+
+  private Settings settings() {
+    double untimed = warmup != null ? warmup : all ? 0.1 : 2;
+    double timed = seconds != null ? seconds : all ? 0.2 : 2;
+    require(untimed >= 0 && timed >= 0.001, "--seconds must be positive, and --warmup at least 0");
+    require(rounds >= 1, "--rounds must be at least 1");
+    IdleStrategy strategy =
+        switch (idle) {
+          case "spin" -> IdleStrategy.SPIN;
+          case "back-off" -> IdleStrategy.BACK_OFF;
+          case "park" -> IdleStrategy.PARK;
+          default -> throw new IllegalArgumentException("--idle must be spin, back-off or park");
+        };
+    return new Settings(
+        rounds,
+        Duration.ofNanos((long) (untimed * 1e9)),
+        Duration.ofNanos((long) (timed * 1e9)),
+        strategy,
+        python,
+        ncclLibrary,
+        ThreadLocalRandom.current().nextLong());
+  }
+
+  private Callable<Integer> prepare(Settings settings, CommandLine command) {
     PrintWriter out = command.getOut();
-    out.println(json ? report.toJson() : report.toText().stripTrailing());
-    out.flush();
-    return ExitCode.OK;
-  }
-
-  private Plan plan() {
-    require(
-        TRANSPORTS.contains(transport),
-        "'" + transport + "' is not a transport: use " + String.join(", ", TRANSPORTS));
-    require(streams >= 1 && streams <= MAX_STREAMS, "--streams must be from 1 to " + MAX_STREAMS);
-    require(streams == 1 || kind == Plan.Case.STREAM, "--streams needs --case stream");
-    require(warmup >= 0 && seconds >= 0.001, "--seconds must be positive, and --warmup at least 0");
-    boolean onHost = transport.equals("shm") || transport.equals("tcp");
-    Plan plan =
-        new Plan(
-            transport,
-            kind,
-            size(),
-            streams,
-            device != null ? Device.parse(device) : onHost ? Device.cpu() : null,
-            Duration.ofNanos((long) (warmup * 1e9)),
-            Duration.ofNanos((long) (seconds * 1e9)),
-            ncclLibrary,
-            ThreadLocalRandom.current().nextLong());
-    require(!floor || Floor.exists(plan), "--floor needs shm on the host, or cuda-ipc on a GPU");
-    return plan;
-  }
-
-  private long size() {
-    Matcher size = SIZE.matcher(bytes);
-    require(size.matches(), "'" + bytes + "' is not a size, such as 4096 or 16MiB");
-    long number = Long.parseLong(size.group(1));
-    int shift = 10 * UNITS.indexOf(size.group(2));
-    require(number >= 1 && number <= MAX_BYTES >> shift, "--bytes must be from 1 to 1024GiB");
-    return number << shift;
-  }
-
-  private static void require(boolean condition, String problem) {
-    if (!condition) {
-      throw new IllegalArgumentException(problem);
+    if (jmh) {
+      return () -> {
+        Micro.run(only, rounds, settings.warmup(), settings.duration());
+        return ExitCode.OK;
+      };
     }
+    if (all) {
+      Suite suite = new Suite(settings, only);
+      return () -> runAll(suite, out, command.getErr());
+    }
+    Callable<Report> single = one.prepare(settings);
+    return () -> {
+      Report report = single.call();
+      out.println(json ? report.toJson() : report.toText());
+      return ExitCode.OK;
+    };
+  }
+
+  private int runAll(Suite suite, PrintWriter out, PrintWriter log)
+      throws IOException, InterruptedException {
+    if (list) {
+      suite.names().forEach(out::println);
+      return ExitCode.OK;
+    }
+    boolean right = suite.run(log);
+    out.println(json ? suite.toJson() : suite.toText());
+    if (plots != null) {
+      suite.plot(plots);
+    }
+    return right ? ExitCode.OK : ExitCode.SOFTWARE;
   }
 }

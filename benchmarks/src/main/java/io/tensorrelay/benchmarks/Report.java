@@ -1,41 +1,54 @@
 package io.tensorrelay.benchmarks;
 
+import io.tensorrelay.benchmarks.harness.Case;
+import io.tensorrelay.benchmarks.harness.Figures;
+import io.tensorrelay.benchmarks.harness.Metric;
+import io.tensorrelay.benchmarks.harness.Plan;
 import java.util.Locale;
+import java.util.StringJoiner;
 import org.jspecify.annotations.Nullable;
 
-/// A run's result, for people and for programs.
-record Report(
-    Plan plan, String transport, String device, Figures figures, @Nullable Figures floor) {
-  Report withFloor(Figures measured) {
-    return new Report(plan, transport, device, figures, measured);
-  }
-
+/// The result of one case, for people and for programs.
+record Report(Plan plan, Figures figures, @Nullable Figures floor) {
   String toText() {
-    StringBuilder text =
-        new StringBuilder(
-            String.format(
-                Locale.ROOT,
-                "%s on %s: %s, %d bytes, %d stream%s%n%-14s%12s%12s%14s%10s%n",
-                transport,
-                device,
+    StringJoiner text = new StringJoiner("\n");
+    text.add(
+        "%s on %s: %s, %s%s bytes, %s stream%s"
+            .formatted(
+                figures.text("transport"),
+                figures.text("device"),
                 plan.kind(),
+                plan.kind() == Case.PAGES ? plan.pages() + " of " : "",
                 plan.bytes(),
                 plan.streams(),
-                plan.streams() == 1 ? "" : "s",
-                "",
-                "p50 us",
-                "p99 us",
-                "per second",
-                "GB/s"));
-    text.append(row("TensorRelay", figures));
+                plan.streams() == 1 ? "" : "s"));
+    if (plan.kind() == Case.IDLE) {
+      return text.add(
+              String.format(
+                  Locale.ROOT,
+                  "%.2f%% of a core at the sender, %.2f%% at the receiver",
+                  figures.get(Metric.SENDER_CPU_PERCENT),
+                  figures.get(Metric.RECEIVER_CPU_PERCENT)))
+          .toString();
+    }
+    text.add("%-14s%12s%12s%14s%10s".formatted("", "p50 us", "p99 us", "per second", "GB/s"));
+    text.add(row("TensorRelay", figures));
     if (floor != null) {
-      text.append(row("native floor", floor));
-      text.append(
+      text.add(row("native floor", floor));
+      text.add(
           String.format(
               Locale.ROOT,
-              "p50 is %.2fx the floor's, and throughput %.0f%% of it%n",
-              p50Ratio(floor),
-              100 * throughputRatio(floor)));
+              "p50 is %.2fx the floor's, and throughput %.0f%% of it",
+              ratio(floor, Metric.P50_US),
+              100 * ratio(floor, Metric.PER_SECOND)));
+    }
+    if (figures.metrics().containsKey(Metric.RECEIVER_HEAP_BYTES)) {
+      text.add(
+          String.format(
+              Locale.ROOT,
+              "heap per put: %.0f B at the sender, %.0f B at the receiver",
+              figures.get(Metric.SENDER_HEAP_BYTES),
+              figures.get(Metric.RECEIVER_HEAP_BYTES)));
     }
     return text.toString();
   }
@@ -43,23 +56,24 @@ record Report(
   private static String row(String name, Figures row) {
     return String.format(
         Locale.ROOT,
-        "%-14s%12.2f%12.2f%,14.0f%10.3f%n",
+        "%-14s%12.2f%12.2f%,14.0f%10.3f",
         name,
-        row.p50Nanos() / 1e3,
-        row.p99Nanos() / 1e3,
-        row.perSecond(),
-        row.gbPerSecond());
+        row.get(Metric.P50_US),
+        row.get(Metric.P99_US),
+        row.get(Metric.PER_SECOND),
+        row.get(Metric.GB_PER_SECOND));
   }
 
   String toJson() {
     String run =
         String.format(
             Locale.ROOT,
-            "\"transport\":\"%s\",\"device\":\"%s\",\"case\":\"%s\",\"bytes\":%d,\"streams\":%d,%s",
-            transport,
-            device,
+            "\"transport\":\"%s\",\"device\":\"%s\",\"case\":\"%s\",\"bytes\":%d,\"pages\":%d,\"streams\":%d,%s",
+            figures.text("transport"),
+            figures.text("device"),
             plan.kind(),
             plan.bytes(),
+            plan.pages(),
             plan.streams(),
             members(figures));
     String ratios =
@@ -69,27 +83,21 @@ record Report(
                 Locale.ROOT,
                 ",\"floor\":{%s},\"p50_ratio\":%.4f,\"throughput_ratio\":%.4f",
                 members(floor),
-                p50Ratio(floor),
-                throughputRatio(floor));
+                ratio(floor, Metric.P50_US),
+                ratio(floor, Metric.PER_SECOND));
     return "{" + run + ratios + "}";
   }
 
   private static String members(Figures of) {
-    return String.format(
-        Locale.ROOT,
-        "\"count\":%d,\"p50_us\":%.3f,\"p99_us\":%.3f,\"per_second\":%.3f,\"gb_per_second\":%.9f",
-        of.count(),
-        of.p50Nanos() / 1e3,
-        of.p99Nanos() / 1e3,
-        of.perSecond(),
-        of.gbPerSecond());
+    StringJoiner members =
+        new StringJoiner(",").add("\"count\":" + of.reported().getOrDefault("count", "0"));
+    of.metrics()
+        .forEach((metric, value) ->
+            members.add(String.format(Locale.ROOT, "\"%s\":%.9f", metric, value)));
+    return members.toString();
   }
 
-  private double p50Ratio(Figures base) {
-    return (double) figures.p50Nanos() / base.p50Nanos();
-  }
-
-  private double throughputRatio(Figures base) {
-    return figures.perSecond() / base.perSecond();
+  private double ratio(Figures base, Metric metric) {
+    return figures.get(metric) / base.get(metric);
   }
 }

@@ -1,15 +1,14 @@
 package io.tensorrelay.benchmarks;
 
 import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import io.tensorrelay.tensor.Device;
 import java.io.PrintWriter;
 import java.io.StringWriter;
-import java.time.Duration;
+import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -26,7 +25,7 @@ class BenchTest {
     return Bench.commandLine()
         .setOut(new PrintWriter(out))
         .setErr(new PrintWriter(err))
-        .execute(("--warmup 0.1 --seconds 0.2 " + arguments).split(" ", -1));
+        .execute(("--warmup 0.02 --seconds 0.05 " + arguments).split(" ", -1));
   }
 
   /// The numbers of the JSON on standard output, by their paths.
@@ -47,7 +46,10 @@ class BenchTest {
   @CsvSource({
     "--transport shm --case latency --bytes 4099 --floor, /floor/p50_us",
     "--transport shm --case stream --bytes 1MiB --floor, /throughput_ratio",
-    "--transport tcp --case stream --bytes 3 --streams 20, /streams"
+    "--transport tcp --case stream --bytes 3 --streams 20 --open 50, /streams",
+    "--transport tcp --bytes 5 --idle park --floor, /p50_ratio",
+    "--transport tcp --case pages --pages 7 --bytes 1001, /pages",
+    "--transport shm --case stream --self, /count"
   })
   void printsOneJsonObject(String arguments, String extra) {
     assertThat(bench(arguments + " --json")).as(err::toString).isZero();
@@ -64,7 +66,13 @@ class BenchTest {
         "--bytes 1kg",
         "--transport udp",
         "--streams 2",
-        "--transport tcp --floor"
+        "--transport nccl --floor",
+        "--pages 2",
+        "--case pages --pages 0",
+        "--idle never",
+        "--only shm",
+        "--all --bytes 1",
+        "--all --only nothing"
       })
   void badUsageIsExitCodeTwo(String arguments) {
     assertThat(bench(arguments)).isEqualTo(2);
@@ -72,12 +80,23 @@ class BenchTest {
   }
 
   @Test
-  void failsWhenOtherDataArrivesThanWasExpected() {
-    assertThatThrownBy(() -> Harness.run(plan(1), plan(2))).hasMessageContaining("wrong data");
+  void allShowsAnAbsentPeerAndPlots(@TempDir Path plots) {
+    String rows = "shm.latency.(128B|4KiB)|shm.block|shm.idle";
+    assertThat(bench("--all --rounds 2 --python /no/python --only " + rows + " --plots " + plots))
+        .as(err::toString)
+        .isZero();
+    assertThat(out.toString())
+        .contains("native floor", "absent: no PyTorch", "of a core at the sender")
+        .containsPattern("Gloo / p50 .* not measured")
+        .containsPattern("heap bytes per put .* met");
+    assertThat(plots.resolve("latency.svg")).content().contains("<polyline");
+    assertThat(plots.resolve("throughput.svg")).content().contains("<polyline");
   }
 
-  private static Plan plan(long seed) {
-    Duration brief = Duration.ofMillis(100);
-    return new Plan("shm", Plan.Case.LATENCY, 4096, 1, Device.cpu(), brief, brief, "", seed);
+  @Test
+  void allPrintsOneJsonObject() {
+    assertThat(bench("--all --rounds 1 --only shm.pages --json")).as(err::toString).isZero();
+    assertThat(numbers())
+        .containsKeys("/rows/0/contenders/0/p50_us", "/rows/0/contenders/2/p50_ratio");
   }
 }

@@ -1,0 +1,152 @@
+package io.tensorrelay.benchmarks;
+
+import io.tensorrelay.Transport;
+import io.tensorrelay.benchmarks.cases.Subject;
+import io.tensorrelay.benchmarks.floors.Floor;
+import io.tensorrelay.benchmarks.harness.Case;
+import io.tensorrelay.benchmarks.harness.Contender;
+import io.tensorrelay.benchmarks.harness.Figures;
+import io.tensorrelay.benchmarks.harness.Plan;
+import io.tensorrelay.benchmarks.harness.Session;
+import io.tensorrelay.benchmarks.harness.Sizes;
+import io.tensorrelay.benchmarks.suite.Settings;
+import io.tensorrelay.tensor.Device;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.List;
+import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+
+/// The options that describe a single case, and the run of it.
+final class OneCase {
+  private static final List<String> TRANSPORTS =
+      List.of(Transport.AUTO, "shm", "tcp", "cuda-ipc", "nccl");
+  private static final int MAX_STREAMS = 16_000;
+  private static final int MAX_PAGES = 1 << 24;
+
+  @Option(
+      names = "--transport",
+      paramLabel = "NAME",
+      description = "auto (the default), shm, tcp, cuda-ipc or nccl.")
+  String transport = Transport.AUTO;
+
+  @Option(
+      names = "--case",
+      paramLabel = "CASE",
+      description = "${COMPLETION-CANDIDATES}. By default latency.")
+  Case kind = Case.LATENCY;
+
+  @Option(
+      names = "--bytes",
+      paramLabel = "N",
+      description =
+          "The size of a tensor or page, such as 16MiB. By default 4096; for pages 32KiB, and for beside 256MiB.")
+  @Nullable String bytes;
+
+  @Option(names = "--pages", paramLabel = "N", description = "Pages in a put; by default 4096.")
+  @Nullable Integer pages;
+
+  @Option(names = "--streams", paramLabel = "N", description = "Named streams that send at once.")
+  int streams = 1;
+
+  @Option(names = "--open", paramLabel = "N", description = "Open streams, with those that send.")
+  @Nullable Integer open;
+
+  @Option(
+      names = "--device",
+      paramLabel = "DEVICE",
+      description = "cpu or cuda:N. By default cpu for shm and tcp, and otherwise a GPU if any.")
+  @Nullable String device;
+
+  @Option(
+      names = "--land-on",
+      paramLabel = "DEVICE",
+      description = "The receiver's, if it differs.")
+  @Nullable String landing;
+
+  @Option(names = "--self", description = "One process sends to itself.")
+  boolean self;
+
+  @Option(names = "--floor", description = "Also measures native code.")
+  boolean floor;
+
+  /// Checks the options, and returns what runs them.
+  Callable<Report> prepare(Settings settings) {
+    require(
+        TRANSPORTS.contains(transport),
+        "'" + transport + "' is not a transport: use " + String.join(", ", TRANSPORTS));
+    Plan plan = plan(settings);
+    boolean onHost = transport.equals("shm") || transport.equals("tcp");
+    Device from = device != null ? Device.parse(device) : onHost ? Device.cpu() : null;
+    Device to = landing != null ? Device.parse(landing) : from;
+    require(landing == null || (from != null && !self), "--land-on needs --device, and no --self");
+    require(
+        !self || kind == Case.LATENCY || (kind == Case.STREAM && plan.open() == 1),
+        "--self needs --case latency, or stream with one stream");
+    require(kind != Case.KERNEL || from == null || from.isGpu(), "--case kernel needs a GPU");
+    Subject subject =
+        new Subject(transport, from, to, self, settings.idle(), settings.ncclLibrary());
+    Floor program = floor ? new Floor(floorOf(from, to), to, settings.ncclLibrary()) : null;
+    // Native code has nothing to compile, only pages and clocks to warm.
+    Plan brief =
+        plan.withSpans(
+            Collections.min(List.of(plan.warmup(), Duration.ofMillis(500))), plan.duration());
+    return () ->
+        new Report(plan, measure(subject, plan), program == null ? null : measure(program, brief));
+  }
+
+  private Plan plan(Settings settings) {
+    int all = open != null ? open : streams;
+    require(
+        streams >= 1 && all >= streams && all <= MAX_STREAMS,
+        "--streams must be from 1 to --open, and that at most " + MAX_STREAMS);
+    require(all == 1 || kind == Case.STREAM, "--streams and --open need --case stream");
+    require(pages == null || kind == Case.PAGES, "--pages needs --case pages");
+    String usual = kind == Case.PAGES ? "32KiB" : kind == Case.BESIDE ? "256MiB" : "4096";
+    long size = Sizes.parse(bytes != null ? bytes : usual);
+    int count = pages != null ? pages : kind == Case.PAGES ? 4096 : 1;
+    require(
+        count >= 1 && count <= MAX_PAGES && size <= Sizes.MAX_BYTES / count,
+        "--pages must be from 1 to " + MAX_PAGES + ", and at most 1024GiB in all");
+    return Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
+        .withPages(count)
+        .withStreams(streams, all);
+  }
+
+  /// The floor that moves the same memory in the same case.
+  private String floorOf(@Nullable Device from, @Nullable Device to) {
+    boolean plain = kind == Case.LATENCY || kind == Case.STREAM;
+    boolean paged = plain || kind == Case.PAGES;
+    String route = (self ? "self " : "") + transport + " " + memory(from) + " " + memory(to);
+    String source =
+        switch (route) {
+          case "shm host host" -> paged ? Floor.SHM : "";
+          case "tcp host host" -> plain ? Floor.TCP : "";
+          case "shm host gpu" -> plain ? Floor.PINNED : "";
+          case "cuda-ipc gpu gpu" -> paged || kind == Case.KERNEL ? Floor.CUDA_IPC : "";
+          case "self nccl gpu gpu" -> Floor.NCCL_SELF;
+          default -> "";
+        };
+    require(!source.isEmpty(), "there is no floor for this transport, case and device");
+    return source;
+  }
+
+  private static String memory(@Nullable Device device) {
+    return device == null || device.isGpu() ? "gpu" : "host";
+  }
+
+  private static Figures measure(Contender contender, Plan plan)
+      throws IOException, InterruptedException {
+    try (Session session = Session.start(contender)) {
+      return session.run(plan);
+    }
+  }
+
+  static void require(boolean condition, String problem) {
+    if (!condition) {
+      throw new IllegalArgumentException(problem);
+    }
+  }
+}

@@ -1,0 +1,63 @@
+package io.tensorrelay.benchmarks.cases;
+
+import io.tensorrelay.benchmarks.harness.Payload;
+import io.tensorrelay.tensor.Tensor;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+
+/// Checks and closes the tensors of one timed stream.
+final class Checker implements Consumer<Tensor> {
+  private final Trial trial;
+  private final int stream;
+  private final long bytes;
+  private long received;
+
+  /// The latest tensor on a GPU, which is read only when the timing is over.
+  private @Nullable Tensor latest;
+
+  Checker(Trial trial, int stream) {
+    this.trial = trial;
+    this.stream = stream;
+    this.bytes = trial.bytesOn(stream);
+  }
+
+  static void checkSize(Tensor tensor, long bytes) {
+    if (tensor.byteSize() != bytes) {
+      throw new IllegalStateException("wrong data: " + tensor + " is not " + bytes + " B");
+    }
+  }
+
+  int stream() {
+    return stream;
+  }
+
+  long received() {
+    return received;
+  }
+
+  @Override
+  public void accept(Tensor tensor) {
+    long transfer = received++;
+    checkSize(tensor, bytes);
+    if (trial.fromGpu() || tensor.device().isGpu()) {
+      if (latest != null) {
+        latest.close();
+      }
+      latest = tensor;
+      return;
+    }
+    try (tensor) {
+      Payload.checkStamp(tensor.segment(), trial.key(stream, transfer));
+    }
+  }
+
+  void finish() {
+    try (Tensor last = latest) {
+      if (last != null && trial.rotates()) {
+        Payload.check(last, trial.key(stream, received - 1));
+      } else if (last != null) {
+        Payload.checkWholeStamp(last, trial.key(stream, received - 1));
+      }
+    }
+  }
+}

@@ -1,0 +1,57 @@
+package io.tensorrelay.benchmarks.cases;
+
+import io.tensorrelay.benchmarks.harness.Payload;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import java.util.ArrayList;
+import java.util.List;
+
+/// Gives the timed phase its tensors. On the host each is written anew, since an unchanged source
+/// would stay in the receiver's cache. On a GPU they are filled once, since a second busy process
+/// there costs every transfer a context switch.
+final class Sources implements AutoCloseable {
+  private final Trial trial;
+  private final Shape shape;
+  private final List<Tensor> held = new ArrayList<>();
+
+  Sources(Trial trial, long bytes) {
+    this.trial = trial;
+    this.shape = Shape.of(bytes);
+    for (int i = 0; trial.rotates() && i < Payload.GPU_SOURCES; i++) {
+      held.add(Payload.fill(allocate(), trial.key(0, i)));
+    }
+  }
+
+  private Tensor allocate() {
+    return trial.relay().allocate(DType.UINT8, shape);
+  }
+
+  /// A stream's tensor with this number, which the caller closes.
+  Tensor take(int stream, long transfer) {
+    if (trial.rotates()) {
+      return held.get((int) ((stream + transfer) % Payload.GPU_SOURCES)).retain();
+    }
+    Tensor tensor = allocate();
+    Payload.stamp(tensor.segment(), trial.key(stream, transfer));
+    return tensor;
+  }
+
+  /// The first stream's tensor with this number, which is valid until the next call.
+  Tensor borrow(long transfer) {
+    if (trial.rotates()) {
+      return held.get((int) (transfer % Payload.GPU_SOURCES));
+    }
+    if (held.isEmpty()) {
+      held.add(allocate());
+    }
+    Tensor tensor = held.getFirst();
+    Payload.stamp(tensor.segment(), trial.key(0, transfer));
+    return tensor;
+  }
+
+  @Override
+  public void close() {
+    held.forEach(Tensor::close);
+  }
+}

@@ -1,0 +1,2 @@
+/// TensorRelay's own side of each case, through the public API.
+package io.tensorrelay.benchmarks.cases;

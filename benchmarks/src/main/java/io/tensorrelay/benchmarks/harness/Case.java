@@ -1,0 +1,28 @@
+package io.tensorrelay.benchmarks.harness;
+
+import java.util.Locale;
+
+/// The kinds of exchange that can be timed.
+public enum Case {
+  /// One put at a time, each from the last one's completion.
+  LATENCY,
+  /// A pipeline.
+  STREAM,
+  /// One put of scattered pages at a time.
+  PAGES,
+  /// One put at a time, with `block()` from a thread of the application.
+  BLOCK,
+  /// As `BLOCK`, after a pause in which both relays park.
+  PARKED,
+  /// As `LATENCY`, with a kernel that writes the source before each put.
+  KERNEL,
+  /// Small puts at a steady pace, beside a stream of large ones.
+  BESIDE,
+  /// An open stream with no traffic.
+  IDLE;
+
+  @Override
+  public String toString() {
+    return name().toLowerCase(Locale.ROOT);
+  }
+}
