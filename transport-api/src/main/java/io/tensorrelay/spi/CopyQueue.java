@@ -22,7 +22,8 @@ public interface CopyQueue extends AutoCloseable {
             copy(destination.region().address() + to, source.region().address() + from, bytes));
   }
 
-  /// Starts what was queued, and returns a ticket for it. Tickets rise from 1.
+  /// Starts what was queued, and returns a ticket for it. Tickets rise from 1. If it throws, no
+  /// copy of this queue is still running.
   long submit();
 
   /// The highest ticket whose copies have finished. Cheap enough to spin on. It throws, soon after,

@@ -21,15 +21,47 @@ import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 
 /// Tensors move between any two kinds of memory.
 abstract class PlacementSuite extends Suite {
   PlacementSuite(World world) {
     super(world);
+  }
+
+  @Test
+  void tenThousandNumberedTransfersAreWholeInOnNext() {
+    int count = 10_000;
+    world.shared(
+        r -> {
+          Tensor numbers =
+              r.own(r.relay().allocate(DType.INT32, Shape.of(count, 64)))
+                  .copyFrom(IntStream.range(0, 64 * count).map(i -> i / 64).toArray());
+          r.await(
+              r.stream("numbered")
+                  .send(Flux.range(0, count).map(i -> numbers.slice(i, i + 1)))
+                  .count());
+        },
+        r -> {
+          Mono<Long> right =
+              r.stream("numbered")
+                  .landOn(Device.cpu())
+                  .receive()
+                  .index((i, tensor) -> {
+                    try (tensor) {
+                      return IntStream.of(tensor.toIntArray()).allMatch(value -> value == i);
+                    }
+                  })
+                  .filter(whole -> whole)
+                  .count();
+          assertThat(r.await(right)).isEqualTo(count);
+        });
   }
 
   private static Tensor on(Rank r, String device, int bytes, long seed) {

@@ -68,6 +68,11 @@ final class StreamCopyQueue implements CopyQueue {
         throw batchFailure;
       }
       return stream.ticket();
+    } catch (NativeFailureException e) {
+      // The caller will give up every copy, so none may still be running.
+      batchFailure = null;
+      gpu.driver().synchronize(stream.handle());
+      throw e;
     } finally {
       stream.leave();
     }

@@ -44,10 +44,17 @@ public final class IpcTransport implements MappingTransport {
     return view;
   }
 
-  private static View share(IpcHandle handle) {
+  private View share(IpcHandle handle) {
     Allocation allocation = Allocation.at(handle.address());
     if (allocation == null || allocation.id() != handle.allocationId() || !allocation.tryRetain()) {
       throw new NativeFailureException("the memory behind a cuda-ipc handle has been freed");
+    }
+    try {
+      gpu.checkRange(allocation.address(), 1);
+    } catch (IllegalArgumentException e) {
+      // Only opening a handle enables peer access, without which a kernel would fault on it.
+      allocation.release();
+      throw new NativeFailureException("cuda-ipc cannot join two GPUs within one process");
     }
     return new View(allocation.address(), allocation.byteSize(), allocation::release);
   }

@@ -117,7 +117,7 @@ final class Negotiation {
 
   private Routes choose(String transport) throws Talks.Unavailable {
     if (transport.equals(Transport.AUTO)) {
-      return greeting.own().process().equals(greeting.peer().process()) ? direct() : automatic();
+      return sharesMemory() ? direct() : automatic();
     }
     Route route =
         switch (transport) {
@@ -130,6 +130,14 @@ final class Negotiation {
           }
         };
     return Routes.single(route, new Transport(transport, BY_NAME));
+  }
+
+  /// Whether the peer is in this JVM, with memory that this relay's GPU, or its lack of one, can
+  /// reach.
+  private boolean sharesMemory() throws Talks.Unavailable {
+    String gpu = hardware.gpu() == null ? "" : hardware.gpu().device().toString();
+    return greeting.own().process().equals(greeting.peer().process())
+        && talks.exchange(() -> Map.of("gpu", gpu)).raw("gpu").equals(gpu);
   }
 
   private Routes automatic() throws Talks.Unavailable {

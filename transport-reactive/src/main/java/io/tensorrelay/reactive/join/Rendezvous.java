@@ -32,7 +32,7 @@ import reactor.util.retry.Retry;
 final class Rendezvous {
   private static final Logger LOG = LoggerFactory.getLogger(Rendezvous.class);
   private static final Duration TIDY_LIMIT = Duration.ofMillis(500);
-  private static final Duration WATCH = Duration.ofHours(1);
+
   private static final Duration RECONNECT = Duration.ofSeconds(10);
 
   private final RelaySettings settings;
@@ -90,12 +90,10 @@ final class Rendezvous {
   void keepPublished(
       Card own, Supplier<List<Integer>> ranks, Consumer<Map<Integer, Card>> onCards) {
     if (canReconnect()) {
-      // Nobody sets this key. Waiting for it is how the loss of the store shows.
       keeper.update(
-          Mono.defer(() -> requireNonNull(store).await(List.of(key(-1)), WATCH))
-              .onErrorComplete(Rendezvous::isStoreFailure)
-              .then(Mono.delay(TIDY_LIMIT))
-              .then(exchange(own, ranks))
+          Mono.defer(this::watch)
+              .flatMap(intact ->
+                  intact ? Mono.empty() : Mono.delay(TIDY_LIMIT).then(exchange(own, ranks)))
               .repeat()
               .subscribe(onCards, error -> LOG.debug("No longer watching the store", error)));
     }
@@ -109,6 +107,17 @@ final class Rendezvous {
       server.close();
       var _ = server.closed().timeout(TIDY_LIMIT).onErrorComplete().block();
     }
+  }
+
+  /// Waits a while, and emits whether the store is still there with this rank's card.
+  private Mono<Boolean> watch() {
+    Store current = requireNonNull(store);
+    // Nobody sets this key. A closed store ends the wait, and a vanished one fails the check.
+    return current
+        .await(List.of(key(-1)), settings.timing().peer())
+        .onErrorComplete(RelayTimeoutException.class)
+        .then(current.check(List.of(key(settings.identity().rank()))))
+        .onErrorReturn(Rendezvous::isStoreFailure, false);
   }
 
   private Mono<Map.Entry<Integer, Card>> read(Store from, int rank) {

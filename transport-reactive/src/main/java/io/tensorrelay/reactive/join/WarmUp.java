@@ -61,8 +61,9 @@ final class WarmUp {
       var _ =
           attempt.await(
               exchange.thenReturn(true), () -> peer.label() + " has not finished the warm-up");
-      for (int i = 0; i < received.size(); i++) {
-        if (!Arrays.equals(received.get(i), pattern(peer, peer.rank(), i + 1))) {
+      for (int i = 0; i < Math.max(1, received.size()); i++) {
+        if (received.isEmpty()
+            || !Arrays.equals(received.get(i), pattern(peer, peer.rank(), i + 1))) {
           throw new NativeFailureException(
               "the warm-up from "
                   + peer.label()

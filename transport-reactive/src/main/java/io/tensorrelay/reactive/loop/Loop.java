@@ -7,6 +7,7 @@ import java.util.function.LongSupplier;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.jctools.queues.atomic.MpscUnboundedAtomicArrayQueue;
+import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
@@ -27,6 +28,7 @@ public final class Loop implements Executor {
   private final Runnable wake;
   private Poller[] pollers = {};
   private long nowNs;
+  private @Nullable Thread owner;
   private volatile boolean stopped;
 
   /// Makes a loop that calls `wake`, from any thread, after each command is queued.
@@ -62,6 +64,7 @@ public final class Loop implements Executor {
 
   /// Runs commands, due timers and pollers once, and returns how much work that was.
   public int turn() {
+    checkThread();
     nowNs = clock.getAsLong();
     int work = runCommands();
 
@@ -81,10 +84,12 @@ public final class Loop implements Executor {
   }
 
   public void schedule(Timer timer, long delayNs) {
+    checkThread();
     timers.schedule(timer, nowNs + delayNs);
   }
 
   public void cancel(Timer timer) {
+    checkThread();
     timers.cancel(timer);
   }
 
@@ -95,10 +100,12 @@ public final class Loop implements Executor {
   }
 
   public void add(Poller poller) {
+    checkThread();
     pollers = Stream.concat(Stream.of(pollers), Stream.of(poller)).toArray(Poller[]::new);
   }
 
   public void remove(Poller poller) {
+    checkThread();
     pollers = Stream.of(pollers).filter(other -> !other.equals(poller)).toArray(Poller[]::new);
   }
 
@@ -115,6 +122,18 @@ public final class Loop implements Executor {
       }
     }
     return false;
+  }
+
+  /// Has every later use from another thread refused. Call it before the loop is shared.
+  void confineTo(Thread thread) {
+    owner = thread;
+  }
+
+  private void checkThread() {
+    if (owner != null && !owner.equals(Thread.currentThread()) && !stopped) {
+      throw new IllegalStateException(
+          Thread.currentThread().getName() + " touched the state of " + owner.getName());
+    }
   }
 
   boolean readsSocket() {

@@ -39,6 +39,7 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
     super(name);
     this.strategy = strategy;
     setDaemon(true);
+    loop.confineTo(this);
   }
 
   public Loop loop() {

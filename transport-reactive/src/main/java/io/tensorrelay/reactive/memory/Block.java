@@ -32,11 +32,14 @@ public final class Block implements Runnable {
   /// Releases the block.
   @Override
   public void run() {
+    // Read first, since the block may have a new owner as soon as the pool has it.
+    Budget.Account charged = account;
+    account = null;
     if (span.region() instanceof Slab slab) {
       slab.pool.give(slab, span.offset(), span.bytes());
     }
-    if (account != null) {
-      account.refund(span.bytes());
+    if (charged != null) {
+      charged.refund(span.bytes());
     }
   }
 }

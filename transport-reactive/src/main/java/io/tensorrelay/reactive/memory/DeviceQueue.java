@@ -34,7 +34,7 @@ final class DeviceQueue {
       submit();
       finished = queue.finished();
     } catch (NativeFailureException e) {
-      // Such an error ends the context, so the device has let go of everything.
+      // After such an error the device has let go of everything.
       running.addAll(unsubmitted);
       unsubmitted.clear();
       running.forEach(copy -> copy.fail(e));

@@ -166,7 +166,7 @@ public final class Pool {
 
   private Block cut(Slab slab, long bytes) {
     usedBytes += bytes;
-    return new Block(new Span(slab, slab.takeBlock(), bytes));
+    return slab.takeBlock(bytes);
   }
 
   private static @Nullable Slab bestFit(ArrayDeque<Slab> slabs, long size) {

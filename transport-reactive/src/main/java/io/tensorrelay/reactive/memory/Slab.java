@@ -1,8 +1,10 @@
 package io.tensorrelay.reactive.memory;
 
+import io.tensorrelay.tensor.Span;
 import java.util.Arrays;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicLong;
+import org.jspecify.annotations.Nullable;
 
 /// One allocation of a [Pool], cut into equal blocks. Slabs are the only memory that is exported.
 public final class Slab extends CountedRegion {
@@ -16,6 +18,7 @@ public final class Slab extends CountedRegion {
   // Guarded by the pool.
   private final int[] free;
   private int freeCount;
+  private Block @Nullable [] blocks;
 
   Slab(Pool pool, Allocation allocation, long blockBytes, Executor workers) {
     super(allocation.region(), allocation.free(), workers);
@@ -41,7 +44,21 @@ public final class Slab extends CountedRegion {
     return pool == owner;
   }
 
-  long takeBlock() {
+  /// Takes a block, using again the object that it had last time if the size is the same.
+  Block takeBlock(long bytes) {
+    if (blocks == null) {
+      blocks = new Block[free.length];
+    }
+    int index = free[--freeCount];
+    Block block = blocks[index];
+    if (block == null || block.span().bytes() != bytes) {
+      block = new Block(new Span(this, index * blockBytes, bytes));
+      blocks[index] = block;
+    }
+    return block;
+  }
+
+  long takeOffset() {
     return free[--freeCount] * blockBytes;
   }
 

@@ -30,7 +30,7 @@ public final class Staging {
 
   /// Takes the first `bytes` of a free slot.
   public Span take(long bytes) {
-    return new Span(slab, slab.takeBlock(), bytes);
+    return new Span(slab, slab.takeOffset(), bytes);
   }
 
   public void give(Span slot) {

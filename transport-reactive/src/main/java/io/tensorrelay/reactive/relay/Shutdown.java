@@ -80,7 +80,7 @@ final class Shutdown {
             .subscribe(null, null, () -> loop.schedule(letGoTimer, LET_GO_NS));
     var _ =
         Mono.when(links.stream().map(Link::ended).toList())
-            .subscribe(null, null, () -> loop.execute(this::finish));
+            .subscribe(null, null, () -> loop.schedule(handOverTimer, 0));
   }
 
   private void onDeadline() {
@@ -101,9 +101,7 @@ final class Shutdown {
 
   private void finish() {
     host.loop().cancel(letGoTimer);
-    if (!finished
-        && !overdue
-        && neighbours.links().stream().anyMatch(link -> link.receiver().isHandingOver())) {
+    if (!finished && !overdue && !host.handingOver().isEmpty()) {
       // Their senders have been told that these arrived.
       host.loop().schedule(handOverTimer, HAND_OVER_POLL_NS);
     } else if (!finished) {

@@ -7,6 +7,7 @@ import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.FrameReader;
 import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.FrameWriter;
+import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
@@ -34,6 +35,12 @@ public abstract class PullRoute extends Route {
 
   /// Fills `destination` from the peer's region with this key. Key and location are untrusted.
   public abstract void pull(long key, Location where, Span destination, CopyListener listener);
+
+  /// A chunk's frame may list its runs, so frames that the peer has not read are what to bound.
+  @Override
+  public final boolean hasRoom() {
+    return context.out().backlog() < Limits.FRAME_BYTES;
+  }
 
   @Override
   public final long maxChunkBytes(Span source) {

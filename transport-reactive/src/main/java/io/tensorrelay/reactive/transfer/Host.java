@@ -10,7 +10,9 @@ import io.tensorrelay.reactive.memory.Memories;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
+import java.util.HashSet;
 import java.util.Objects;
+import java.util.Set;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Scheduler;
@@ -18,18 +20,20 @@ import reactor.core.scheduler.Scheduler;
 /// What all the links of one relay share.
 ///
 /// @param device the relay's device
+/// @param handingOver the inboxes that are passing messages to the callback scheduler; for the loop
 public record Host(
     Loop loop,
     Workers workers,
     Memories memories,
     Budget budget,
     RelaySettings settings,
-    Device device) {
+    Device device,
+    Set<Inbox> handingOver) {
   /// Puts together a relay's parts, with a fresh budget.
   public static Host of(
       Loop loop, Workers workers, Memories memories, RelaySettings settings, Device device) {
     Budget budget = new Budget(settings.flow().streamBudget(), settings.flow().totalBudget());
-    return new Host(loop, workers, memories, budget, settings, device);
+    return new Host(loop, workers, memories, budget, settings, device, new HashSet<>());
   }
 
   /// The same, for the relay's own streams, which must not wait for the application's scheduler.
@@ -44,7 +48,7 @@ public record Host(
             settings.timing(),
             settings.idle(),
             null);
-    return new Host(loop, workers, memories, budget, direct, device);
+    return new Host(loop, workers, memories, budget, direct, device, handingOver);
   }
 
   public int rank() {

@@ -25,6 +25,7 @@ public final class Inbox {
   private static final Reason GAP = Reason.cancelled("an earlier element was lost");
 
   final String name;
+  private final Host host;
   private final Receiver receiver;
   private final @Nullable Owner owner;
   private final Admission admission;
@@ -58,12 +59,13 @@ public final class Inbox {
 
   /// Makes an inbox. That of a named stream advertises nothing until [#join].
   public Inbox(Receiver receiver, long number, String name, @Nullable Owner owner) {
+    this.host = receiver.wiring().host();
     this.receiver = receiver;
     this.number = number;
     this.name = name;
     this.owner = owner;
     this.joined = owner == null;
-    this.admission = new Admission(receiver.wiring().host(), this::schedule);
+    this.admission = new Admission(host, this::schedule);
   }
 
   /// Says that both sides hold the stream, under this number.
@@ -97,6 +99,10 @@ public final class Inbox {
     earlier.schedule();
   }
 
+  private boolean holdsAdmitted() {
+    return lending || !admitted.isEmpty() || (predecessor != null && predecessor.holdsAdmitted());
+  }
+
   private void passOnIfUnwanted() {
     Inbox next = successor;
     if (next != null
@@ -109,6 +115,9 @@ public final class Inbox {
         receiver.countLanded(-1);
         next.receiver.countLanded(1);
         next.keep(admitted.removeLast(), true);
+      }
+      if (host.settings().callbacks() != null) {
+        host.handingOver().add(next);
       }
       next.schedule();
     }
@@ -129,13 +138,13 @@ public final class Inbox {
 
   /// Refuses what has not been emitted and whatever comes later, and frees what has landed.
   public void discard(Reason reason, Cause cause) {
-    if (predecessor != null) {
-      predecessor.discard(reason, cause);
-    }
-    if (lending || !admitted.isEmpty()) {
+    if (holdsAdmitted()) {
       // A stream that loses something must not end normally.
       ended = true;
       failure = cause;
+    }
+    if (predecessor != null) {
+      predecessor.discard(reason, cause);
     }
     refusal = reason;
     discarded = true;
@@ -268,6 +277,9 @@ public final class Inbox {
     }
     advertise();
     passOnIfUnwanted();
+    if (!lending && !host.handingOver().isEmpty()) {
+      host.handingOver().remove(this);
+    }
     if (ended
         && predecessor == null
         && !lending
@@ -298,7 +310,9 @@ public final class Inbox {
     }
     retired++;
     lending = true;
-    receiver.countLent(1);
+    if (host.settings().callbacks() != null) {
+      host.handingOver().add(this);
+    }
     subscriber.emit(this, head, receiver.peer());
     return true;
   }
@@ -306,7 +320,7 @@ public final class Inbox {
   /// Says whether the subscriber took what was emitted. If it had cancelled, the inbox keeps it.
   void onEmitted(Incoming incoming, boolean taken) {
     lending = false;
-    receiver.countLent(-1);
+
     boolean landed = incoming.state == Incoming.State.LANDED && incoming.get == null;
     if (taken) {
       receiver.countLanded(landed ? -1 : 0);

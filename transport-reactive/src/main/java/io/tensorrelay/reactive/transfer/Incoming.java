@@ -32,6 +32,7 @@ final class Incoming implements CopyListener {
   }
 
   final long id;
+  final long stream;
   final OfferFrame offer;
   final @Nullable Inbox inbox;
   private final Receiver receiver;
@@ -56,9 +57,10 @@ final class Incoming implements CopyListener {
   int chunks;
   long bytesAnnounced;
 
-  Incoming(Receiver receiver, long id, OfferFrame offer, @Nullable Inbox inbox) {
+  Incoming(Receiver receiver, long id, long stream, OfferFrame offer, @Nullable Inbox inbox) {
     this.receiver = receiver;
     this.id = id;
+    this.stream = stream;
     this.offer = offer;
     this.inbox = inbox;
   }

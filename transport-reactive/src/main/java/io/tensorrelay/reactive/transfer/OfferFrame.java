@@ -8,6 +8,7 @@ import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.Map;
+import org.jspecify.annotations.Nullable;
 
 /// The description in an OFFER, as the receiver reads it.
 ///
@@ -15,7 +16,6 @@ import java.util.Map;
 /// @param devices where the sender has each tensor, which decides its route
 @SuppressWarnings("ArrayRecordComponent") // Read once and never compared; lists would cost heap.
 record OfferFrame(
-    long stream,
     boolean element,
     String key,
     String requestId,
@@ -43,9 +43,23 @@ record OfferFrame(
     return out.code(carriage);
   }
 
-  /// Reads from after the id up to what the carriage adds.
-  static OfferFrame read(FrameReader frame) {
-    long stream = frame.i64();
+  /// Reads the offers of one link. A stream repeats one description, which is then parsed once.
+  static final class Reader {
+    private byte[] lastBytes = {};
+    private @Nullable OfferFrame last;
+
+    /// Reads from after the stream number up to what the carriage adds.
+    OfferFrame read(FrameReader frame) {
+      if (last == null || !frame.skipIf(lastBytes)) {
+        int start = frame.mark();
+        last = parse(frame);
+        lastBytes = frame.since(start);
+      }
+      return last;
+    }
+  }
+
+  private static OfferFrame parse(FrameReader frame) {
     boolean element = frame.flag();
     String key = frame.name();
     String requestId = frame.name();
@@ -67,7 +81,6 @@ record OfferFrame(
     ProtocolException.check(
         carriage != Carriage.INLINE || bytes <= Limits.INLINE_BYTES,
         "an inline payload is over its limit");
-    return new OfferFrame(
-        stream, element, key, requestId, attributes, specs, devices, bytes, carriage);
+    return new OfferFrame(element, key, requestId, attributes, specs, devices, bytes, carriage);
   }
 }

@@ -94,6 +94,10 @@ public final class Outbox {
   /// Takes out a put that was never offered, which frees the demand that it stood for.
   void unqueue(Put put) {
     queued.remove(put);
+    onDemandFreed();
+  }
+
+  void onDemandFreed() {
     if (!feeders.isEmpty()) {
       sender.loop().execute(this::tellFeeders);
     }

@@ -29,13 +29,14 @@ public final class Receiver {
   private final Wiring wiring;
   private final SlotTable<Incoming> offers = new SlotTable<>();
   private final Fetches fetches = new Fetches(this);
+  private final OfferFrame.Reader descriptions = new OfferFrame.Reader();
   private final RetryWindow window;
   private final long maxBytes;
   private final Inbox defaultInbox;
   private final ArrayDeque<Inbox> dirty = new ArrayDeque<>();
   private int moving;
   private int landed;
-  private int lent;
+
   private boolean refusing;
   private @Nullable Cause closing;
   private @Nullable Cause down;
@@ -78,11 +79,6 @@ public final class Receiver {
     return work;
   }
 
-  /// Whether a message is on its way to a subscriber on the callback scheduler.
-  public boolean isHandingOver() {
-    return lent > 0;
-  }
-
   public boolean hasWork() {
     return !dirty.isEmpty();
   }
@@ -91,15 +87,12 @@ public final class Receiver {
   public void onOffer(FrameReader frame, LongFunction<@Nullable Inbox> inboxes) {
     long id = frame.i64();
     fetches.checkOrder(id);
-    OfferFrame offer = OfferFrame.read(frame);
-    boolean prepared = offer.stream() == Outbox.PREPARED;
+    long stream = frame.i64();
+    OfferFrame offer = descriptions.read(frame);
+    boolean prepared = stream == Outbox.PREPARED;
     Inbox inbox =
-        prepared
-            ? null
-            : offer.stream() == Outbox.DEFAULT_STREAM
-                ? defaultInbox
-                : inboxes.apply(offer.stream());
-    Incoming incoming = new Incoming(this, id, offer, inbox);
+        prepared ? null : stream == Outbox.DEFAULT_STREAM ? defaultInbox : inboxes.apply(stream);
+    Incoming incoming = new Incoming(this, id, stream, offer, inbox);
     offers.put(id, incoming);
     if (refusing) {
       refuse(incoming, new Reason(Reason.Kind.CLOSED, ""), null);
@@ -114,7 +107,7 @@ public final class Receiver {
       incoming.state = Incoming.State.ANNOUNCED;
     } else if (inbox == null) {
       refuse(incoming, STREAM_ENDED, null);
-    } else if (window.hasArrived(offer)) {
+    } else if (window.hasArrived(incoming)) {
       inbox.onDropped(incoming, false);
       incoming.state = Incoming.State.DROPPED;
       answer(incoming, FrameType.DONE).flag(true).end();
@@ -202,10 +195,6 @@ public final class Receiver {
 
   @Nullable Incoming find(long id) {
     return offers.get(id);
-  }
-
-  void countLent(int change) {
-    lent += change;
   }
 
   void countLanded(int change) {
@@ -306,8 +295,8 @@ public final class Receiver {
   }
 
   private void land(Incoming incoming) {
-    boolean duplicate = window.hasArrived(incoming.offer);
-    window.record(incoming.offer);
+    boolean duplicate = window.hasArrived(incoming);
+    window.record(incoming);
     answer(incoming, FrameType.DONE).flag(duplicate).end();
     if (incoming.get != null) {
       incoming.state = Incoming.State.LANDED;

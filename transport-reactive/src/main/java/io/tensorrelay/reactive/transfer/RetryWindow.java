@@ -13,8 +13,9 @@ final class RetryWindow {
     this.capacity = capacity;
   }
 
-  boolean hasArrived(OfferFrame offer) {
-    return !offer.key().isEmpty() && keys.contains(new Key(offer.stream(), offer.key()));
+  boolean hasArrived(Incoming incoming) {
+    return !incoming.offer.key().isEmpty()
+        && keys.contains(new Key(incoming.stream, incoming.offer.key()));
   }
 
   /// Only the default stream outlives a link.
@@ -22,9 +23,9 @@ final class RetryWindow {
     earlier.keys.stream().filter(key -> key.stream() == Outbox.DEFAULT_STREAM).forEach(keys::add);
   }
 
-  void record(OfferFrame offer) {
-    if (!offer.key().isEmpty()
-        && keys.add(new Key(offer.stream(), offer.key()))
+  void record(Incoming incoming) {
+    if (!incoming.offer.key().isEmpty()
+        && keys.add(new Key(incoming.stream, incoming.offer.key()))
         && keys.size() > capacity) {
       keys.removeFirst();
     }

@@ -326,6 +326,7 @@ public final class Sender {
     if (put.isCancelled()) {
       put.answered = true;
       put.abandon();
+      put.outbox().onDemandFreed();
     } else {
       offer.end();
       put.outbox().offers++;

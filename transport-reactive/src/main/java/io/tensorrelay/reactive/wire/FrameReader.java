@@ -26,6 +26,26 @@ public final class FrameReader {
     limit = to;
   }
 
+  /// Where the next field starts.
+  public int mark() {
+    return position;
+  }
+
+  /// A copy of the bytes read since `mark`.
+  public byte[] since(int mark) {
+    return Arrays.copyOfRange(bytes, mark, position);
+  }
+
+  /// Steps over these bytes, if they come next.
+  public boolean skipIf(byte[] expected) {
+    boolean next =
+        expected.length <= limit - position
+            && Arrays.equals(
+                bytes, position, position + expected.length, expected, 0, expected.length);
+    position += next ? expected.length : 0;
+    return next;
+  }
+
   public int u8() {
     return bytes[take(1)] & 0xFF;
   }

@@ -11,7 +11,9 @@ import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.support.Meeting;
 import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.tensor.Device;
+import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.io.PrintStream;
 import java.net.ConnectException;
 import java.net.Socket;
 import java.net.SocketException;
@@ -139,6 +141,26 @@ class AccessTest {
     assertThatThrownBy(
             () -> new Socket("127.0.0.3", Integer.parseInt(meeting.card(0).get(1))).close())
         .isInstanceOf(ConnectException.class);
+  }
+
+  @Test
+  void aListenerOffLoopbackWarnsUnlessItHasASecret() {
+    PrintStream original = System.err;
+    ByteArrayOutputStream log = new ByteArrayOutputStream();
+    System.setErr(new PrintStream(log, true, StandardCharsets.UTF_8));
+    try {
+      meeting.connect(meeting.builder(0, 3).name("a").listenOn("0.0.0.0").waitFor()).close();
+      meeting
+          .connect(meeting.builder(1, 3).name("b").listenOn("0.0.0.0").secret("sesame").waitFor())
+          .close();
+      meeting.connect(meeting.builder(2, 3).name("c").waitFor()).close();
+    } finally {
+      System.setErr(original);
+    }
+
+    assertThat(log.toString(StandardCharsets.UTF_8))
+        .contains("Rank 0 listens on 0.0.0.0 without a secret")
+        .doesNotContain("Rank 1", "Rank 2");
   }
 
   @Test

@@ -9,9 +9,11 @@ import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayRetry;
 import io.tensorrelay.RelayStats;
+import io.tensorrelay.TensorSink;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayException;
@@ -24,13 +26,16 @@ import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.lang.foreign.MemorySegment;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Consumer;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -181,6 +186,63 @@ class DeviceFaultTest {
   }
 
   @Test
+  void versionsThatDifferAreNamed() {
+    ModelGpu newer = new ModelGpu(() -> true);
+    newer.nccl().version = "a newer model";
+
+    assertThatThrownBy(() ->
+            Pair.world(
+                2,
+                (builder, rank) ->
+                    builder.transport(ModelGpu.PAIRED).backend(rank == 0 ? gpu : newer)))
+        .isInstanceOf(NativeFailureException.class)
+        .hasMessageContainingAll("rank 0 has the model", "rank 1 has a newer model");
+  }
+
+  @Test
+  void aRelayWithAGpuAndOneWithoutConnectInOneJvm() {
+    List<Relay> world =
+        Pair.world(
+            2, (builder, rank) -> builder.backend(gpu).device(rank == 0 ? GPU : Device.cpu()));
+    try (Pair pair = new Pair(world.get(0), world.get(1));
+        Tensor source = pair.a().allocate(DType.UINT8, Shape.of(100)).named("3")) {
+      source.copyFromAsync(MemorySegment.ofArray(Numbered.bytes(3, 100))).block();
+      CompletableFuture<Integer> arrived = pair.b().receive().next().map(Numbered::take).toFuture();
+
+      assertThat(pair.a().put(source).block().transport().name()).isEqualTo("shm");
+      assertThat(arrived.join()).isEqualTo(3);
+      byte[] back = new byte[100];
+      source.copyToAsync(MemorySegment.ofArray(back)).block();
+      assertThat(back).isEqualTo(Numbered.bytes(3, 100));
+    }
+  }
+
+  @Test
+  void twoLinksStuckInAbortHoldNeitherSubscribersNorClose() {
+    CountDownLatch aborts = gpu.nccl().hangAborts();
+    List<Relay> world =
+        Pair.world(3, (builder, _) -> builder.backend(gpu).transport(ModelGpu.PAIRED));
+    try (Tensor source = Numbered.tensor(world.get(0), 1, 100, GPU)) {
+      List<CompletableFuture<Completion>> puts =
+          Stream.of(1, 2)
+              .map(rank -> {
+                world.get(rank).receive(0).subscribe(Tensor::close, _ -> {});
+                return post(world.get(0).to(rank), source, TransferOptions.DEFAULT);
+              })
+              .toList();
+
+      Flux.fromIterable(world)
+          .flatMap(relay -> relay.closeGracefully(Duration.ZERO))
+          .blockLast(Meeting.LIMIT);
+
+      assertThat(puts)
+          .allSatisfy(put ->
+              assertThatThrownBy(put::join).cause().isInstanceOf(RelayClosedException.class));
+    }
+    aborts.countDown();
+  }
+
+  @Test
   void aFullDeviceIsAnErrorOnBothSidesAndThenRecovers() {
     try (Pair pair = connect(builder -> builder.transport(ModelGpu.MAPPED));
         Tensor source = Numbered.tensor(pair.a(), 1, 8 << 20, GPU)) {
@@ -223,7 +285,8 @@ class DeviceFaultTest {
   }
 
   /// Starts a put, and returns when both sides have posted it and the device is stuck.
-  private CompletableFuture<Completion> post(Relay sender, Tensor source, TransferOptions options) {
+  private CompletableFuture<Completion> post(
+      TensorSink sender, Tensor source, TransferOptions options) {
     gpu.nccl().stall(true);
     int before = gpu.nccl().operations();
     CompletableFuture<Completion> put = sender.put(source, options).toFuture();

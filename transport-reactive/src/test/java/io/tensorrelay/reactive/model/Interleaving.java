@@ -12,8 +12,11 @@ import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.tensor.PagePool;
+import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -340,7 +343,16 @@ final class Interleaving {
 
   private Tensor tensor(int rank) {
     int bytes = random.nextInt(150) == 0 ? CHUNKED : SIZES[random.nextInt(SIZES.length)];
-    return Numbered.tensor(pair.rank(rank), numbers++, bytes, device());
+    int number = numbers++;
+    if (bytes != 4096) {
+      return Numbered.tensor(pair.rank(rank), number, bytes, device());
+    }
+    try (Tensor memory = pair.rank(rank).allocate(DType.UINT8, Shape.of(8, 1024), device());
+        PagePool pool = PagePool.of(memory)) {
+      return pool.select(5, 0, 7, 2)
+          .named(Integer.toString(number))
+          .copyFrom(Numbered.bytes(number, bytes));
+    }
   }
 
   /// Overwrites a source the moment that its put has ended, as a caller may.

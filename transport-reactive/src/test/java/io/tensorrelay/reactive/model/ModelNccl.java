@@ -25,6 +25,7 @@ public final class ModelNccl implements PairedTransport {
   private final AtomicInteger operations = new AtomicInteger();
   private volatile CountDownLatch abortGate = new CountDownLatch(0);
   private volatile boolean stalled;
+  volatile String version = "the model";
 
   ModelNccl(ModelGpu gpu) {
     this.gpu = gpu;
@@ -48,7 +49,7 @@ public final class ModelNccl implements PairedTransport {
 
   @Override
   public String version() {
-    return "the model";
+    return version;
   }
 
   @Override

@@ -2,25 +2,34 @@ package io.tensorrelay.reactive.testing;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.Message;
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayRetry;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.relay.Neighbours;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;
+import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Lease;
+import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
+import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.Queue;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.Executor;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -162,7 +171,10 @@ class NothingLostTest {
             (builder, rank) ->
                 builder.transport("tcp").callbacksOn(rank == 1 ? held : Schedulers.immediate()));
     try (Pair pair = new Pair(world.get(0), world.get(1))) {
-      collect((merged ? pair.b().receive() : pair.b().receive(0)).retry(1));
+      collect(
+          (merged ? pair.b().receive() : pair.b().receive(0))
+              .retry(1)
+              .onErrorComplete(RelayClosedException.class));
       Flux.range(0, 4).concatMap(number -> Numbered.put(pair.a(), number)).blockLast();
 
       Neighbours neighbours = ((ReactiveRelay) pair.b()).neighbours();
@@ -178,6 +190,71 @@ class NothingLostTest {
           () -> received);
 
       assertThat(received).containsExactly(0, 1, 2, 3, 4);
+    }
+  }
+
+  @Test
+  void aGracefulCloseDoesNotFinishBetweenTwoHandOvers() {
+    relays.close();
+    AtomicBoolean inline = new AtomicBoolean();
+    Scheduler held =
+        Schedulers.fromExecutor(task ->
+            (inline.get() ? (Executor) Runnable::run : (Executor) callbacks::add).execute(task));
+    relays =
+        TestRelays.of(
+            2, (builder, rank) -> builder.callbacksOn(rank == 1 ? held : Schedulers.immediate()));
+    collect(relays.rank(1).receive());
+    StepVerifier.create(relays.rank(0).send(Numbered.range(relays.rank(0), 2000)))
+        .expectNextCount(2000)
+        .verifyComplete();
+
+    relays.pause(0);
+    CompletableFuture<Void> closed =
+        relays.rank(1).closeGracefully(Duration.ofSeconds(30)).toFuture();
+    relays.pause(1);
+    relays.resume(0);
+    inline.set(true);
+    runCallbacks();
+    relays.resume(1);
+    closed.join();
+
+    assertThat(received).hasSize(2001).endsWith(END);
+  }
+
+  @Test
+  void aSendGoesOnWhenThePutsAheadOfItAreCancelledAsTheyAreOffered() {
+    Relay sender = relays.rank(0);
+    relays.rank(1).stream(0, "s").receive().onErrorComplete().subscribe(Tensor::close);
+    TensorStream other = sender.stream(1, "s");
+    try (Tensor tensor = Numbered.tensor(sender, 9)) {
+      other.put(tensor).subscribe();
+      Disposable ahead = Mono.when(sender.put(tensor), sender.put(tensor)).subscribe();
+      sender.send(Numbered.range(sender, 1)).subscribe();
+      // One turn of the sender then reads the demand, cancels the two puts, and offers.
+      relays.pause(1);
+      other.put(tensor).subscribe(_ -> ahead.dispose());
+      relays.pause(0);
+      relays.resume(1);
+      collect(relays.rank(1).receive().take(1));
+      relays.resume(0);
+    }
+    other.cancel("done");
+
+    assertThat(received).containsExactly(0, END);
+  }
+
+  @Test
+  void aMessageWhoseListsOfRunsOutgrowTheLinksBacklogStillArrives() {
+    relays.close();
+    relays = TestRelays.pair();
+    relays.rank(1).messages().subscribe(Message::close);
+    Shape square = Shape.of(4096, 4096);
+    try (Tensor matrix = relays.rank(0).allocate(DType.UINT8, square);
+        Tensor transposed = matrix.strided(square, 1, 4096)) {
+      StepVerifier.create(
+              relays.rank(0).put(Message.of(Collections.nCopies(5, transposed), Map.of())))
+          .expectNextCount(1)
+          .verifyComplete();
     }
   }
 
