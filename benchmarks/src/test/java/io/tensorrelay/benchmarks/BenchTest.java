@@ -1,7 +1,9 @@
 package io.tensorrelay.benchmarks;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
+import io.tensorrelay.benchmarks.harness.Machine;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.file.Path;
@@ -98,5 +100,12 @@ class BenchTest {
     assertThat(bench("--all --rounds 1 --only shm.pages --json")).as(err::toString).isZero();
     assertThat(numbers())
         .containsKeys("/rows/0/contenders/0/p50_us", "/rows/0/contenders/2/p50_ratio");
+  }
+
+  @Test
+  void allGoesOnWithoutAGpu() {
+    assumeTrue(Machine.gpus() == 0);
+    assertThat(bench("--all --only ^gpu")).as(err::toString).isZero();
+    assertThat(out.toString()).contains("absent: no GPU").doesNotContain(" met");
   }
 }

@@ -14,11 +14,16 @@ import java.util.ServiceLoader;
 public final class Machine {
   private Machine() {}
 
+  /// How many GPUs there are, which is none without a driver.
   public static int gpus() {
-    return ServiceLoader.load(Backend.class)
-        .findFirst()
-        .map(backend -> backend.deviceCount(Map.of()))
-        .orElse(0);
+    try {
+      return ServiceLoader.load(Backend.class)
+          .findFirst()
+          .map(backend -> backend.deviceCount(Map.of()))
+          .orElse(0);
+    } catch (NativeFailureException e) {
+      return 0;
+    }
   }
 
   /// NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
