@@ -4,7 +4,6 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.reactive.loop.Poller;
-import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.memory.Slab;
 import io.tensorrelay.reactive.route.DirectRoute;
 import io.tensorrelay.reactive.route.Route;
@@ -45,8 +44,7 @@ import reactor.core.publisher.Sinks;
 /// the peer has let go or exited. Silence says nothing.
 public final class Link implements Poller {
   private static final Logger LOG = LoggerFactory.getLogger(Link.class);
-  private static final int HEARTBEATS = 5;
-  private static final int PING_BYTES = Integer.BYTES + 1;
+
   private static final int MAX_BACKLOG_BYTES = 256 << 20;
 
   /// Why a side says BYE, in the order of the wire codes.
@@ -64,13 +62,10 @@ public final class Link implements Poller {
   private final Receiver receiver;
   private final StreamTable streams;
   private final LongFunction<@Nullable Inbox> inboxes;
-  private final Timer heartbeat = Timer.of(this::beat);
+  private final Heartbeat heartbeat;
   private final Sinks.Empty<Void> wentDown = Sinks.empty();
   private final Sinks.Empty<Void> ended = Sinks.empty();
 
-  private long bytesHeard;
-  private long bytesAtLastBeat;
-  private int silentBeats;
   private @Nullable Cause closing;
   private boolean down;
   private boolean orderly;
@@ -80,6 +75,7 @@ public final class Link implements Poller {
   public Link(Wiring wiring, Pipe pipe, Server server) {
     this.wiring = wiring;
     this.pipe = pipe;
+    this.heartbeat = new Heartbeat(wiring, this::lose);
     this.routes = wiring.routes().distinct().toArray(Route[]::new);
     this.sender = new Sender(wiring);
     this.receiver = new Receiver(wiring);
@@ -134,7 +130,7 @@ public final class Link implements Poller {
   public void start(boolean heartbeats) {
     wiring.loop().add(this);
     if (heartbeats) {
-      wiring.loop().schedule(heartbeat, peerTimeoutNs() / HEARTBEATS);
+      heartbeat.scheduleBeat();
     }
   }
 
@@ -165,7 +161,7 @@ public final class Link implements Poller {
   }
 
   public long bytesHeard() {
-    return bytesHeard;
+    return heartbeat.bytesHeard();
   }
 
   public boolean isDown() {
@@ -216,9 +212,9 @@ public final class Link implements Poller {
   private int read() {
 
     int bytes = pipe.read(decoder);
-    bytesHeard += bytes;
+    heartbeat.onHeard(bytes);
     // A lone PING is no reason to stay awake.
-    return bytes > PING_BYTES ? 1 : 0;
+    return bytes > Heartbeat.PING_BYTES ? 1 : 0;
   }
 
   private int pollMoves() {
@@ -252,18 +248,6 @@ public final class Link implements Poller {
       case HANDSHAKE -> throw new ProtocolException("the handshake is over");
     }
     return !down;
-  }
-
-  /// Counts beats, not time, so that a pause of this process does not count against the peer.
-  private void beat() {
-    silentBeats = bytesHeard > bytesAtLastBeat ? 0 : silentBeats + 1;
-    bytesAtLastBeat = bytesHeard;
-    if (silentBeats >= HEARTBEATS) {
-      lose("it has been silent for " + Timer.describe(peerTimeoutNs()));
-    } else {
-      wiring.out().begin(FrameType.PING).end();
-      wiring.loop().schedule(heartbeat, peerTimeoutNs() / HEARTBEATS);
-    }
   }
 
   /// Ends a request's stream, prepared puts and gets.
@@ -439,10 +423,6 @@ public final class Link implements Poller {
   @Override
   public void unparked() {
     pipe.unparked();
-  }
-
-  private long peerTimeoutNs() {
-    return Timer.nanos(wiring.host().settings().timing().peer());
   }
 
   private String label() {

@@ -209,7 +209,8 @@ public final class PairedRoute extends Route {
           "POST names chunks that were not agreed");
       return order;
     }
-    int in = Math.min(receives.size(), GROUP_CHUNKS / 2);
+    // Each direction is sure of half a group. Alone, a send and its receive are one copy.
+    int in = Math.min(receives.size(), GROUP_CHUNKS - Math.min(sendsAgreed, GROUP_CHUNKS / 2));
     int out = role == Role.ALONE ? in : Math.min(sendsAgreed, GROUP_CHUNKS - in);
     return in + out == 0 ? null : new Order(out, in);
   }

@@ -27,7 +27,7 @@ class LayoutTest {
     }
   }
 
-  /// A tensor has no strides, so a column can only be passed off as the span that it lies in.
+  /// A column needs `strided`, and cannot be passed off as the span that it lies in.
   @Test
   void theSpanOfAColumnIsNoTensorOfTheColumnsShape() {
     MemorySegment firstColumn =

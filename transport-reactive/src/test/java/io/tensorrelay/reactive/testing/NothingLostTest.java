@@ -181,7 +181,10 @@ class NothingLostTest {
       Link old = neighbours.find(0);
       old.wiring().loop().execute(() -> old.lose("it was cut"));
       Pair.await(() -> neighbours.find(0) != old, () -> "not rebuilt");
-      Numbered.put(pair.a(), 4).retryWhen(RelayRetry.safe(100, Duration.ofMillis(5))).subscribe();
+      Numbered.put(pair.a(), 4)
+          .retryWhen(RelayRetry.safe(100, Duration.ofMillis(5)))
+          .onErrorComplete(RelayClosedException.class)
+          .subscribe();
       Pair.await(
           () -> {
             runCallbacks();
