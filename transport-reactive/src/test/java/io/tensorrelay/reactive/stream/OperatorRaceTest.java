@@ -59,7 +59,8 @@ class OperatorRaceTest {
       return switch (this) {
         case TAKE -> tensors.take(5, false);
         case NEXT -> tensors.next();
-        case TIMEOUT -> tensors.timeout(Duration.ofNanos(200_000));
+        // The clock starts with the first tensor, so that there always is one for it to race.
+        case TIMEOUT -> tensors.timeout(Mono.never(), _ -> Mono.delay(Duration.ofNanos(20_000)));
         case BUFFER -> tensors.buffer(5);
         case PUBLISH_ON -> tensors.publishOn(Schedulers.parallel(), 8);
         case FLAT_MAP -> tensors.flatMap(Operator::checkElsewhere, 4);
