@@ -23,6 +23,7 @@ import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeoutException;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -101,7 +102,13 @@ final class Matchmaker {
 
     @Override
     protected void onDeadline() {
-      dial(this);
+      Disposable call = dialling;
+      if (call == null) {
+        dial(this);
+      } else {
+        call.dispose();
+        onDialFailed(this, call, new TimeoutException("it does not answer"));
+      }
     }
   }
 
@@ -251,6 +258,7 @@ final class Matchmaker {
     long lostEpoch = seat.link == null ? 0 : seat.link.wiring().peer().epoch();
     Disposable.Swap call = Disposables.swap();
     seat.dialling = call;
+    loop.schedule(seat, HELLO_LIMIT.toNanos());
     call.update(
         sockets
             .dial(card.address())
@@ -261,7 +269,6 @@ final class Matchmaker {
                   .doOnError(_ -> conversation.close())
                   .doOnCancel(conversation::close);
             })
-            .timeout(HELLO_LIMIT)
             .subscribe(
                 greeting -> loop.execute(() -> onDialled(seat, call, greeting)),
                 error -> loop.execute(() -> onDialFailed(seat, call, error))));
@@ -281,6 +288,7 @@ final class Matchmaker {
       return;
     }
     seat.dialling = null;
+    loop.cancel(seat);
     Handshake.Verdict verdict =
         error instanceof Handshake.Declined declined ? declined.verdict : Handshake.Verdict.LATER;
     if (verdict == Handshake.Verdict.STALE || Sockets.isRefusal(error)) {

@@ -10,7 +10,6 @@ import io.tensorrelay.IdleStrategy;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
-import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.core.scheduler.NonBlocking;
@@ -57,9 +56,13 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
   }
 
   @Override
+  public void start() {
+    super.start();
+    Watchdog.watch(this, () -> parked ? Watchdog.RESTING : turns.getAcquire());
+  }
+
+  @Override
   public void run() {
-    Disposable watchdog =
-        Watchdog.watch(this, () -> parked ? Watchdog.RESTING : turns.getAcquire());
     try {
       long lastWorkNs = System.nanoTime();
       for (long turn = 0; running; turn++) {
@@ -74,7 +77,7 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
         }
       }
     } finally {
-      watchdog.dispose();
+
       var _ = io.shutdownGracefully(0, 0, TimeUnit.SECONDS);
       while (!io.isTerminated()) {
         io.runNow();

@@ -1,13 +1,11 @@
 package io.tensorrelay.reactive.loop;
 
-import java.util.concurrent.Future;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.ScheduledThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 import java.util.function.LongSupplier;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
-import reactor.core.Disposable;
 
 /// Logs the stack of a loop's thread that a callback is holding, since that delays heartbeats too.
 final class Watchdog implements Runnable {
@@ -29,15 +27,21 @@ final class Watchdog implements Runnable {
     this.progress = progress;
   }
 
-  static Disposable watch(Thread thread, LongSupplier progress) {
-    Future<?> task =
-        TIMER.scheduleWithFixedDelay(
-            new Watchdog(thread, progress), PERIOD_MS, PERIOD_MS, TimeUnit.MILLISECONDS);
-    return () -> task.cancel(false);
+  /// Watches a thread that has started, until it ends. It may wait for a lock.
+  static void watch(Thread thread, LongSupplier progress) {
+    new Watchdog(thread, progress).lookLater();
+  }
+
+  private void lookLater() {
+    var _ = TIMER.schedule(this, PERIOD_MS, TimeUnit.MILLISECONDS);
   }
 
   @Override
   public void run() {
+    if (!thread.isAlive()) {
+      return;
+    }
+    lookLater();
     long now = progress.getAsLong();
     stuck = now == seen && now != RESTING ? stuck + 1 : 0;
     seen = now;
@@ -56,7 +60,7 @@ final class Watchdog implements Runnable {
     var timer =
         new ScheduledThreadPoolExecutor(
             1, Thread.ofPlatform().name("tensor-relay-watchdog").daemon().factory());
-    timer.setRemoveOnCancelPolicy(true);
+
     timer.setKeepAliveTime(2 * PERIOD_MS, TimeUnit.MILLISECONDS);
     timer.allowCoreThreadTimeOut(true);
     return timer;

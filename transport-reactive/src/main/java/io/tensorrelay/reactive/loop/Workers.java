@@ -4,23 +4,18 @@ import java.time.Duration;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.Executor;
-import java.util.concurrent.SynchronousQueue;
-import java.util.concurrent.ThreadPoolExecutor;
+import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 
 /// Runs a relay's blocking work off its loop. Tasks never queue behind each other, because a native
 /// call may hang for good. Thread-safe.
 public final class Workers implements Executor {
-  /// Daemon platform threads that end soon after their last task.
-  public static final Executor THREADS =
-      new ThreadPoolExecutor(
-          0,
-          Integer.MAX_VALUE,
-          1,
-          TimeUnit.SECONDS,
-          new SynchronousQueue<>(),
-          Thread.ofPlatform().name("tensor-relay-worker-", 0).daemon().factory());
+  private static final ThreadFactory FACTORY =
+      Thread.ofPlatform().name("tensor-relay-worker-", 0).daemon().factory();
+
+  /// A daemon platform thread for each task. Tasks are rare, and a pool's lock could park a loop.
+  public static final Executor THREADS = task -> FACTORY.newThread(task).start();
 
   private final Executor executor;
   private int running;

@@ -2,6 +2,8 @@ package io.tensorrelay.reactive.net;
 
 import static java.util.Objects.requireNonNull;
 
+import io.netty.buffer.AdaptiveByteBufAllocator;
+import io.netty.buffer.ByteBufAllocator;
 import io.netty.channel.AdaptiveRecvByteBufAllocator;
 import io.netty.channel.ChannelOption;
 import io.netty.channel.ConnectTimeoutException;
@@ -27,6 +29,8 @@ import reactor.netty.tcp.TcpServer;
 public final class Sockets {
   private static final int MAX_READ_BYTES = 256 << 10;
 
+  // Its own, since the shared one makes threads wait for each other.
+  private final ByteBufAllocator buffers = new AdaptiveByteBufAllocator();
   private final EventLoopGroup events;
   private final @Nullable SSLContext tls;
 
@@ -43,6 +47,7 @@ public final class Sockets {
             : TcpServer.create().secure(spec -> spec.sslContext(context(false))))
         .runOn(events)
         .bindAddress(() -> new InetSocketAddress(host, 0))
+        .childOption(ChannelOption.ALLOCATOR, buffers)
         .childOption(ChannelOption.TCP_NODELAY, true)
         .childOption(ChannelOption.ALLOW_HALF_CLOSURE, true)
         .childOption(ChannelOption.AUTO_CLOSE, false)
@@ -59,6 +64,7 @@ public final class Sockets {
         .runOn(_ -> events)
         .resolver(NoopAddressResolverGroup.INSTANCE)
         .remoteAddress(() -> address)
+        .option(ChannelOption.ALLOCATOR, buffers)
         .option(ChannelOption.TCP_NODELAY, true)
         .option(ChannelOption.ALLOW_HALF_CLOSURE, true)
         .option(ChannelOption.AUTO_CLOSE, false)
