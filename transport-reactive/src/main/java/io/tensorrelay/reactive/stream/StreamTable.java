@@ -193,7 +193,14 @@ public final class StreamTable {
     } else {
       NamedStream stream = add(number, name);
       stream.onAttributes(attributes);
-      offer(stream);
+      // Behind the commands, among which there may be a claim that was made before this frame came.
+      wiring
+          .loop()
+          .execute(() -> {
+            if (!stream.held && stream.equals(byNumber.get(number))) {
+              offer(stream);
+            }
+          });
     }
   }
 

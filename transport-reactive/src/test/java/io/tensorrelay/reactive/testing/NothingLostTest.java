@@ -6,6 +6,7 @@ import io.tensorrelay.Message;
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayRetry;
 import io.tensorrelay.TensorStream;
+import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RejectedException;
@@ -259,6 +260,33 @@ class NothingLostTest {
           .expectNextCount(1)
           .verifyComplete();
     }
+  }
+
+  @Test
+  void aClaimMadeInTheTurnThatReadsThePeersOpenWinsOverServe() {
+    relays.close();
+    relays = TestRelays.of(3, (_, _) -> {});
+    Relay middle = relays.rank(1);
+    middle.serve(in -> in.receive());
+    Numbered.tensor(middle, 0).close();
+    middle
+        .receive(0)
+        .take(1)
+        .subscribe(trigger -> {
+          trigger.close();
+          collect(middle.stream(2, "s").receive());
+        });
+
+    relays.pause(1);
+    Numbered.put(relays.rank(0), relays.rank(0).to(1), 0, TransferOptions.DEFAULT).subscribe();
+    TensorStream out = relays.rank(2).stream(1, "s");
+    relays.resume(1);
+
+    StepVerifier.create(out.send(Numbered.range(relays.rank(2), 1)))
+        .expectNextCount(1)
+        .verifyComplete();
+    assertThat(received).containsExactly(0, END);
+    out.close();
   }
 
   private Sinks.Many<Tensor> sendOnNamedStream() {
