@@ -1,0 +1,16 @@
+package io.tensorrelay.kit.python;
+
+import java.lang.annotation.ElementType;
+import java.lang.annotation.Inherited;
+import java.lang.annotation.Retention;
+import java.lang.annotation.RetentionPolicy;
+import java.lang.annotation.Target;
+import org.junit.jupiter.api.extension.ExtendWith;
+
+/// Skips tests if [Python#executable()] has no PyTorch, or fails them if the variable
+/// `TENSOR_RELAY_REQUIRE_TORCH` is 1.
+@Target({ElementType.TYPE, ElementType.METHOD})
+@Retention(RetentionPolicy.RUNTIME)
+@Inherited
+@ExtendWith(TorchCondition.class)
+public @interface NeedsTorch {}
