@@ -1,9 +1,11 @@
 package io.tensorrelay.nccl.comm;
 
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.nccl.cuda.CopyBatch;
 import io.tensorrelay.nccl.cuda.Gate;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.cuda.TicketStream;
+import io.tensorrelay.nccl.ffi.Malloc;
 import io.tensorrelay.nccl.ffi.Nccl;
 import io.tensorrelay.spi.PairChannel;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -18,19 +20,35 @@ final class NcclChannel implements PairChannel, Gate.Launcher {
   private final TicketStream stream;
   private final long communicator;
   private final int peer;
+  private final SpareBuffers packBuffers;
+  private final long packBuffer;
+  private final CopyBatch batch;
+  private final Packer.Copies copies;
   private final Group group = new Group();
+  private final Group packed = new Group();
   private final AtomicBoolean ended = new AtomicBoolean();
   private boolean begun;
 
   /// Set while kernels may run that no ticket follows: in the warm-up, and after a failed launch.
   private volatile boolean untracked = true;
 
-  NcclChannel(Nccl nccl, Gpu gpu, TicketStream stream, long communicator, int peer) {
+  NcclChannel(
+      Nccl nccl,
+      Gpu gpu,
+      TicketStream stream,
+      long communicator,
+      int peer,
+      SpareBuffers packBuffers,
+      long packBuffer) {
     this.nccl = nccl;
     this.gpu = gpu;
     this.stream = stream;
     this.communicator = communicator;
     this.peer = peer;
+    this.packBuffers = packBuffers;
+    this.packBuffer = packBuffer;
+    this.batch = gpu.newBatch(stream);
+    this.copies = batch::add;
   }
 
   /// Exchanges `bytes` both ways during the warm-up, without taking the gate: a first launch waits
@@ -96,19 +114,34 @@ final class NcclChannel implements PairChannel, Gate.Launcher {
     }
   }
 
+  /// The stream orders the three steps, and so also one group's use of the buffer before the next.
   private void launch() {
-    group.check();
+    try {
+      group.check();
+      Packer.pack(group, true, packBuffer, copies, packed);
+      batch.flush();
+      Packer.pack(group, false, packBuffer + Packer.BUFFER_BYTES, copies, packed);
+      post(packed);
+      batch.flush();
+    } finally {
+      group.clear();
+      packed.clear();
+      batch.clear();
+    }
+  }
+
+  private void post(Group operations) {
     nccl.groupStart();
     try {
-      for (int i = 0; i < group.size(); i++) {
-        if (group.isSend(i)) {
-          nccl.send(group.address(i), group.bytes(i), peer, communicator, stream.handle());
+      for (int i = 0; i < operations.size(); i++) {
+        long address = operations.address(i);
+        if (operations.isSend(i)) {
+          nccl.send(address, operations.bytes(i), peer, communicator, stream.handle());
         } else {
-          nccl.receive(group.address(i), group.bytes(i), peer, communicator, stream.handle());
+          nccl.receive(address, operations.bytes(i), peer, communicator, stream.handle());
         }
       }
     } finally {
-      group.clear();
       nccl.groupEnd();
     }
   }
@@ -158,6 +191,8 @@ final class NcclChannel implements PairChannel, Gate.Launcher {
     try {
       gpu.context().run(call);
       stream.close();
+      packBuffers.give(packBuffer);
+      Malloc.trim();
     } finally {
       gpu.gate().remove(this);
     }

@@ -3,6 +3,7 @@ package io.tensorrelay.nccl.comm;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.cuda.TicketStream;
+import io.tensorrelay.nccl.ffi.Malloc;
 import io.tensorrelay.nccl.ffi.Nccl;
 import io.tensorrelay.spi.PairChannel;
 import io.tensorrelay.spi.PairedTransport;
@@ -15,11 +16,13 @@ public final class NcclTransport implements PairedTransport {
   private final Nccl nccl;
   private final Gpu gpu;
   private final WarmUp warmUp;
+  private final SpareBuffers packBuffers;
 
   public NcclTransport(Nccl nccl, Gpu gpu) {
     this.nccl = nccl;
     this.gpu = gpu;
     this.warmUp = new WarmUp(gpu);
+    this.packBuffers = new SpareBuffers(gpu, 2 * Packer.BUFFER_BYTES);
   }
 
   @Override
@@ -51,16 +54,20 @@ public final class NcclTransport implements PairedTransport {
       throw e;
     }
     channel.endWarmUp();
+    // NCCL frees tens of megabytes as it sets up and ends, which would stay resident in the heap.
+    Malloc.trim();
     return channel;
   }
 
   private NcclChannel join(byte[] id, int rank, int size, int peer) {
+    long packBuffer = packBuffers.take();
     TicketStream stream = gpu.newStream();
     try {
       long communicator = gpu.context().call(() -> nccl.init(id, rank, size, MAX_CTAS));
-      return new NcclChannel(nccl, gpu, stream, communicator, peer);
+      return new NcclChannel(nccl, gpu, stream, communicator, peer, packBuffers, packBuffer);
     } catch (RuntimeException e) {
       stream.close();
+      packBuffers.give(packBuffer);
       throw e;
     }
   }

@@ -4,9 +4,7 @@ import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.cuda.Gpu;
 import java.lang.foreign.MemorySegment;
 import java.time.Duration;
-import java.util.Queue;
 import java.util.SplittableRandom;
-import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.locks.LockSupport;
 
 /// Connects a new channel in both directions, and checks what arrives. Thread-safe.
@@ -21,17 +19,16 @@ final class WarmUp {
   private static final long POLL_NS = 200_000;
 
   private final Gpu gpu;
-
-  /// Kept for the next channel, because freeing would have to wait for all the others.
-  private final Queue<Long> spareBuffers = new ConcurrentLinkedQueue<>();
+  private final SpareBuffers buffers;
 
   WarmUp(Gpu gpu) {
     this.gpu = gpu;
+    this.buffers = new SpareBuffers(gpu, 2L * BYTES);
   }
 
   /// On failure the buffer is given up, since a kernel may still write to it.
   void run(NcclChannel channel, int rank, int peer) {
-    long outgoing = takeBuffer();
+    long outgoing = buffers.take();
     long incoming = outgoing + BYTES;
     gpu.write(outgoing, pattern(rank));
     gpu.write(incoming, MemorySegment.ofArray(new byte[BYTES]));
@@ -46,16 +43,7 @@ final class WarmUp {
     if (wrong >= 0) {
       throw new NativeFailureException("NCCL's warm-up delivered wrong data at byte " + wrong);
     }
-    spareBuffers.add(outgoing);
-  }
-
-  private long takeBuffer() {
-    Long spare = spareBuffers.poll();
-    long buffer = spare != null ? spare : gpu.allocate(2L * BYTES);
-    if (buffer == 0) {
-      throw new NativeFailureException(gpu.device() + " has no room for NCCL's warm-up");
-    }
-    return buffer;
+    buffers.give(outgoing);
   }
 
   private static void awaitDrained(NcclChannel channel) {

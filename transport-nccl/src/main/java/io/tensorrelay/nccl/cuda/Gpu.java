@@ -8,7 +8,11 @@ import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceAccess;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
+import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
+import java.util.Objects;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
 
 /// One GPU's memory, streams and fences. There is one for each GPU in a process. Thread-safe.
 public final class Gpu implements DeviceAccess {
@@ -16,6 +20,7 @@ public final class Gpu implements DeviceAccess {
   private static final long PAGE_BYTES = 2 << 20;
 
   private static final int DEVICE_MEMORY = 2;
+  private static final long UPLOAD_RING_BYTES = 4 * RunCopier.INDEX_BYTES;
 
   private final Driver driver;
   private final Device device;
@@ -24,6 +29,9 @@ public final class Gpu implements DeviceAccess {
   private final HostCopier copier;
   private final Kernels kernels;
   private final Gate gate = new Gate();
+
+  /// Kept for the next copy queue, because freeing pinned memory waits for the whole GPU.
+  private final Queue<MemorySegment> spareRings = new ConcurrentLinkedQueue<>();
 
   public Gpu(Driver driver, int ordinal) {
     this.driver = driver;
@@ -118,15 +126,28 @@ public final class Gpu implements DeviceAccess {
 
   public CopyQueue newCopyQueue(boolean urgent) {
     return context.call(() -> {
+      MemorySegment pinned =
+          Objects.requireNonNullElseGet(
+              spareRings.poll(), () -> driver.allocatePinned(UPLOAD_RING_BYTES));
+      UploadRing uploads =
+          new UploadRing(pinned, Arena.ofAuto().allocate(RunCopier.INDEX_BYTES, Integer.BYTES));
       TicketStream stream = new TicketStream(driver, context, slots, urgent);
       try {
         return new StreamCopyQueue(
-            this, stream, new KernelCopier(driver, kernels, stream.handle()));
+            this,
+            stream,
+            new RunCopier(driver, kernels, stream, uploads),
+            () -> spareRings.add(pinned));
       } catch (NativeFailureException e) {
         stream.close();
+        spareRings.add(pinned);
         throw e;
       }
     });
+  }
+
+  public CopyBatch newBatch(TicketStream stream) {
+    return new CopyBatch(driver, kernels, stream.handle());
   }
 
   @Override

@@ -16,6 +16,10 @@ record Kernels(long batch, long runs) {
   static final long BLOCK_BYTES = 32 << 10;
   static final int BATCH_COPIES = 64;
 
+  static int blocks(long bytes) {
+    return Math.toIntExact(Math.ceilDiv(bytes, BLOCK_BYTES));
+  }
+
   /// Needs a current context.
   static Kernels load(Driver driver) {
     try (InputStream ptx = requireNonNull(Kernels.class.getResourceAsStream("copy.ptx"))) {

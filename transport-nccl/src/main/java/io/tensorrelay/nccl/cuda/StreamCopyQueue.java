@@ -15,16 +15,20 @@ final class StreamCopyQueue implements CopyQueue {
   private static final long BATCHED_BYTES = 1 << 20;
 
   private final Gpu gpu;
-  private final KernelCopier kernels;
+  private final CopyBatch batch;
+  private final RunCopier runs;
+  private final Runnable onClosed;
   private final TicketStream stream;
   private long awaited;
   private long queryAtNs;
   private @Nullable NativeFailureException batchFailure;
   private boolean closed;
 
-  StreamCopyQueue(Gpu gpu, TicketStream stream, KernelCopier kernels) {
+  StreamCopyQueue(Gpu gpu, TicketStream stream, RunCopier runs, Runnable onClosed) {
     this.gpu = gpu;
-    this.kernels = kernels;
+    this.batch = gpu.newBatch(stream);
+    this.runs = runs;
+    this.onClosed = onClosed;
     this.stream = stream;
   }
 
@@ -40,21 +44,19 @@ final class StreamCopyQueue implements CopyQueue {
 
   @Override
   public void copy(Span destination, Span source) {
-    boolean contiguous = !destination.isScattered() && !source.isScattered();
-    if (contiguous
-        && (destination.bytes() > BATCHED_BYTES || !destination.isOnGpu() || !source.isOnGpu())) {
-      copy(destination.address(), source.address(), destination.bytes());
-    } else if (!contiguous
-        || kernels.add(destination.address(), source.address(), destination.bytes())) {
+    if (destination.isScattered() || source.isScattered()) {
       enter();
       try {
-        if (contiguous) {
-          flushFullBatch();
-        } else {
-          kernels.copyRuns(destination, source);
-        }
+        runs.copy(destination, source);
       } finally {
         stream.leave();
+      }
+    } else if (destination.bytes() > BATCHED_BYTES || !destination.isOnGpu() || !source.isOnGpu()) {
+      copy(destination.address(), source.address(), destination.bytes());
+    } else {
+      batch.add(destination.address(), source.address(), destination.bytes());
+      if (batch.isFull()) {
+        flushFullBatch();
       }
     }
   }
@@ -63,7 +65,7 @@ final class StreamCopyQueue implements CopyQueue {
   public long submit() {
     enter();
     try {
-      kernels.flush();
+      batch.flush();
       if (batchFailure != null) {
         throw batchFailure;
       }
@@ -89,10 +91,13 @@ final class StreamCopyQueue implements CopyQueue {
 
   /// A failure here belongs to every copy of the batch, so it is kept for [#submit()] to throw.
   private void flushFullBatch() {
+    enter();
     try {
-      kernels.flush();
+      batch.flush();
     } catch (NativeFailureException e) {
       batchFailure = e;
+    } finally {
+      stream.leave();
     }
   }
 
@@ -119,7 +124,8 @@ final class StreamCopyQueue implements CopyQueue {
     if (!closed) {
       closed = true;
       stream.close();
-      gpu.whenIdle(kernels::free);
+      onClosed.run();
+      gpu.whenIdle(runs::free);
     }
   }
 }

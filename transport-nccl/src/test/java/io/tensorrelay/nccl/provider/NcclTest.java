@@ -15,6 +15,7 @@ import io.tensorrelay.spi.PairChannel;
 import java.util.Arrays;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Random;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
@@ -76,6 +77,35 @@ class NcclTest {
             assertHolds(buffers[i], sizes[i], i % 2);
             gpu().free(buffers[i]);
           }
+          member.meet();
+          channel.close();
+        };
+    CLUSTER.run(role, role);
+  }
+
+  @Test
+  void packsSmallOperationsAmongLargeOnesInBothDirections() {
+    int[] sizes = new Random(1).ints(40, 1, 80_000).toArray();
+    int total = Arrays.stream(sizes).sum();
+    Role role =
+        member -> {
+          PairChannel channel = connect(member, 1 - member.index());
+          long source = upload(total, member.index());
+          long destination = gpu().allocate(total);
+          int at = 0;
+          for (int group = 0; group < 2; group++) {
+            begin(channel);
+            for (int size : Arrays.copyOfRange(sizes, 20 * group, 20 * group + 20)) {
+              channel.send(source + at, size);
+              channel.receive(destination + at, size);
+              at += size;
+            }
+            channel.end();
+          }
+          await(channel, 2);
+          assertHolds(destination, total, 1 - member.index());
+          gpu().free(source);
+          gpu().free(destination);
           member.meet();
           channel.close();
         };

@@ -13,6 +13,7 @@ import io.tensorrelay.spi.PairChannel;
 import io.tensorrelay.tensor.Span;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Iterator;
 import java.util.List;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -32,10 +33,13 @@ public final class PairedRoute extends Route {
 
   private static final long CHUNK_BYTES = 32 << 20;
   private static final long WINDOW_BYTES = 256 << 20;
-  private static final int WINDOW_CHUNKS = 64;
+  private static final int WINDOW_CHUNKS = 128;
   // Few and small, so that posting never waits for room in NCCL's own queue.
   private static final int MAX_GROUPS = 2;
   private static final int GROUP_CHUNKS = 16;
+  // A group may have more if they are so small that the channel packs them into one operation.
+  private static final int SMALL_GROUP_CHUNKS = 64;
+  private static final long SMALL_GROUP_BYTES = 512 << 10;
   private static final long HEALTH_CHECK_NS = 10_000_000;
 
   private final PairChannel channel;
@@ -125,8 +129,8 @@ public final class PairedRoute extends Route {
     if (type == FrameType.READY && role == Role.LEADER) {
       sendsAgreed += frame.count(sends.size() - sendsAgreed);
     } else if (type == FrameType.POST && role == Role.FOLLOWER) {
-      int theirSends = frame.count(GROUP_CHUNKS);
-      orders.add(new Order(frame.count(GROUP_CHUNKS), theirSends));
+      int theirSends = frame.count(SMALL_GROUP_CHUNKS);
+      orders.add(new Order(frame.count(SMALL_GROUP_CHUNKS), theirSends));
     } else {
       super.onFrame(type, frame);
     }
@@ -209,10 +213,28 @@ public final class PairedRoute extends Route {
           "POST names chunks that were not agreed");
       return order;
     }
-    // Each direction is sure of half a group. Alone, a send and its receive are one copy.
-    int in = Math.min(receives.size(), GROUP_CHUNKS - Math.min(sendsAgreed, GROUP_CHUNKS / 2));
-    int out = role == Role.ALONE ? in : Math.min(sendsAgreed, GROUP_CHUNKS - in);
-    return in + out == 0 ? null : new Order(out, in);
+    if (receives.isEmpty() && sendsAgreed == 0) {
+      return null;
+    }
+    Order many = orderOf(SMALL_GROUP_CHUNKS);
+    return isSmall(sends, many.sends()) && isSmall(receives, many.receives())
+        ? many
+        : orderOf(GROUP_CHUNKS);
+  }
+
+  /// Each direction is sure of half a group. Alone, a send and its receive are one copy.
+  private Order orderOf(int chunks) {
+    int in = Math.min(receives.size(), chunks - Math.min(sendsAgreed, chunks / 2));
+    return new Order(role == Role.ALONE ? in : Math.min(sendsAgreed, chunks - in), in);
+  }
+
+  private static boolean isSmall(ArrayDeque<Chunk> chunks, int count) {
+    long bytes = 0;
+    Iterator<Chunk> each = chunks.iterator();
+    for (int i = 0; i < count; i++) {
+      bytes += each.next().span().bytes();
+    }
+    return bytes <= SMALL_GROUP_BYTES;
   }
 
   private int pollTickets() {
