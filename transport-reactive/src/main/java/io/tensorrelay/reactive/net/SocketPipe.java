@@ -7,12 +7,15 @@ import io.netty.channel.ChannelHandlerContext;
 import io.netty.channel.ChannelInboundHandlerAdapter;
 import io.netty.channel.socket.ChannelInputShutdownEvent;
 import io.netty.channel.socket.DuplexChannel;
+import io.netty.handler.ssl.SslHandler;
 import io.tensorrelay.reactive.wire.Doorbell;
 import io.tensorrelay.reactive.wire.FrameDecoder;
 import io.tensorrelay.reactive.wire.Pipe;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 import reactor.netty.NettyPipeline;
 
 /// A TCP connection as a [Pipe], or as the [Doorbell] beside a ring. For the loop's thread.
@@ -25,6 +28,7 @@ public final class SocketPipe implements Pipe, Doorbell {
   private final Channel in;
   private Channel out;
   private Runnable onInput = () -> {};
+  private Supplier<@Nullable ByteBuffer> places = () -> null;
   private int queuedBytes;
   private boolean unflushed;
   private boolean inputEnded;
@@ -34,6 +38,9 @@ public final class SocketPipe implements Pipe, Doorbell {
     this.in = channel;
     this.out = channel;
     channel.pipeline().addBefore(NettyPipeline.ReactiveBridge, null, new Reader());
+    if (channel.pipeline().get(SslHandler.class) == null) {
+      channel.config().setRecvByteBufAllocator(new ReadBuffers(this::nextPlace));
+    }
     channel.config().setAutoRead(true);
   }
 
@@ -49,6 +56,16 @@ public final class SocketPipe implements Pipe, Doorbell {
   /// Sets what runs when bytes, or the end of input, have come.
   public void onInput(Runnable action) {
     onInput = action;
+  }
+
+  /// Sets who knows where the bytes after all that were decoded belong. They may then be read
+  /// straight to that place, and reach the decoder from there.
+  public void readInPlace(Supplier<@Nullable ByteBuffer> place) {
+    places = place;
+  }
+
+  private @Nullable ByteBuffer nextPlace() {
+    return queued.isEmpty() && !discarding ? places.get() : null;
   }
 
   /// From now on bytes only wake the loop.

@@ -3,6 +3,7 @@ package io.tensorrelay.reactive.route;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.reactive.memory.CopyListener;
+import io.tensorrelay.reactive.memory.Slab;
 import io.tensorrelay.reactive.memory.Staging;
 import io.tensorrelay.reactive.net.SocketPipe;
 import io.tensorrelay.reactive.wire.Cause;
@@ -40,6 +41,7 @@ public final class TcpRoute extends Route {
   @Override
   public void readFrom(FrameDecoder decoder) {
     payloads = decoder::expect;
+    socket.readInPlace(() -> arriving == null ? null : arriving.place());
   }
 
   @Override
@@ -95,7 +97,6 @@ public final class TcpRoute extends Route {
 
   @Override
   public void stop(Cause cause, boolean orderly) {
-
     if (arriving != null) {
       arriving.finish(cause);
     }
@@ -121,6 +122,22 @@ public final class TcpRoute extends Route {
       this.listener = listener;
     }
 
+    /// Where the socket may put the next bytes. Only pool memory will do: the owner of any other
+    /// could free it under the system call.
+    @Nullable ByteBuffer place() {
+      Span target = slot != null ? slot : destination;
+      if (listener.isAbandoned()
+          || target.isOnGpu()
+          || target.isScattered()
+          || !(target.region() instanceof Slab)) {
+        return null;
+      }
+      return target
+          .slice(filled, Math.min(CHUNK_BYTES, target.bytes() - filled))
+          .segment()
+          .asByteBuffer();
+    }
+
     @Override
     public boolean accept(ByteBuffer bytes) {
       if (destination.isOnGpu() && slot == null) {
@@ -131,10 +148,10 @@ public final class TcpRoute extends Route {
       }
       Span target = slot != null ? slot : destination;
       int length = (int) Math.min(bytes.remaining(), target.bytes() - filled);
-      if (!listener.isAbandoned()) {
-        target
-            .slice(filled, length)
-            .copyFrom(new Span(new Region(MemorySegment.ofBuffer(bytes), null), 0, length));
+      MemorySegment source = MemorySegment.ofBuffer(bytes);
+      boolean inPlace = !target.isScattered() && source.address() == target.address() + filled;
+      if (!inPlace && !listener.isAbandoned()) {
+        target.slice(filled, length).copyFrom(new Span(new Region(source, null), 0, length));
       }
       bytes.position(bytes.position() + length);
       filled += length;
