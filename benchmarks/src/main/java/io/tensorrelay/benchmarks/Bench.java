@@ -1,9 +1,11 @@
 package io.tensorrelay.benchmarks;
 
-import static io.tensorrelay.benchmarks.OneCase.require;
+import static io.tensorrelay.benchmarks.harness.Commands.require;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.IdleStrategy;
+import io.tensorrelay.benchmarks.harness.Commands;
+import io.tensorrelay.benchmarks.harness.CommonOptions;
 import io.tensorrelay.benchmarks.jmh.Micro;
 import io.tensorrelay.benchmarks.suite.Settings;
 import io.tensorrelay.benchmarks.suite.Suite;
@@ -11,9 +13,7 @@ import java.io.IOException;
 import java.io.PrintWriter;
 import java.nio.file.Path;
 import java.time.Duration;
-import java.util.Arrays;
 import java.util.List;
-import java.util.Objects;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.regex.Pattern;
@@ -67,9 +67,6 @@ public final class Bench implements Callable<Integer> {
       description = "spin, back-off (the default) or park.")
   String idle = "back-off";
 
-  @Option(names = "--json", description = "Prints one JSON object.")
-  boolean json;
-
   @Option(
       names = "--warmup",
       paramLabel = "SECONDS",
@@ -82,44 +79,18 @@ public final class Bench implements Callable<Integer> {
       description = "Timed; by default 2, or 0.2 with --all.")
   @Nullable Double seconds;
 
-  @Option(names = "--nccl-library", paramLabel = "FILE", description = "The libnccl.so.2 to load.")
-  String ncclLibrary = "";
-
-  @Option(
-      names = {"-h", "--help"},
-      usageHelp = true,
-      description = "Shows this help.")
-  boolean help;
+  @Mixin CommonOptions common = new CommonOptions();
 
   @Spec @Nullable CommandSpec spec;
 
   private Bench() {}
 
   public static void main(String[] args) {
-    System.getProperties().putIfAbsent("org.slf4j.simpleLogger.defaultLogLevel", "warn");
-    // A launcher passes the command's name on.
-    int first = args.length > 0 && args[0].equals("bench") ? 1 : 0;
-    System.exit(commandLine().execute(Arrays.copyOfRange(args, first, args.length)));
+    Commands.runAndExit(commandLine(), args);
   }
 
   static CommandLine commandLine() {
-    return new CommandLine(new Bench())
-        .setCaseInsensitiveEnumValuesAllowed(true)
-        .setParameterExceptionHandler((error, _) -> {
-          report(error.getCommandLine(), error);
-          error.getCommandLine().getErr().println("Try 'tensor-relay bench --help'.");
-          return ExitCode.USAGE;
-        })
-        .setExecutionExceptionHandler((error, command, _) -> {
-          report(command, error);
-          return ExitCode.SOFTWARE;
-        });
-  }
-
-  private static void report(CommandLine command, Exception error) {
-    Objects.requireNonNullElse(error.getMessage(), error.toString())
-        .lines()
-        .forEach(line -> command.getErr().println("tensor-relay: " + line));
+    return Commands.of(new Bench());
   }
 
   @Override
@@ -141,7 +112,7 @@ public final class Bench implements Callable<Integer> {
 
   /// Refuses an option that would have no effect.
   private void checkModes(CommandLine command) {
-    require(!(jmh && (all || json)), "--jmh goes with neither --all nor --json");
+    require(!(jmh && (all || common.json)), "--jmh goes with neither --all nor --json");
     for (OptionSpec option : command.getParseResult().matchedOptions()) {
       String name = option.longestName();
       require(all || !OF_ALL.contains(name), name + " needs --all");
@@ -170,7 +141,7 @@ public final class Bench implements Callable<Integer> {
         Duration.ofNanos((long) (timed * 1e9)),
         strategy,
         python,
-        ncclLibrary,
+        common.ncclLibrary,
         ThreadLocalRandom.current().nextLong());
   }
 
@@ -189,7 +160,7 @@ public final class Bench implements Callable<Integer> {
     Callable<Report> single = one.prepare(settings);
     return () -> {
       Report report = single.call();
-      out.println(json ? report.toJson() : report.toText());
+      out.println(common.json ? report.toJson() : report.toText());
       return ExitCode.OK;
     };
   }
@@ -201,7 +172,7 @@ public final class Bench implements Callable<Integer> {
       return ExitCode.OK;
     }
     boolean right = suite.run(log);
-    out.println(json ? suite.toJson() : suite.toText());
+    out.println(common.json ? suite.toJson() : suite.toText());
     if (plots != null) {
       suite.plot(plots);
     }

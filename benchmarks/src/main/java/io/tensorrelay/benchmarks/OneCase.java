@@ -1,9 +1,12 @@
 package io.tensorrelay.benchmarks;
 
+import static io.tensorrelay.benchmarks.harness.Commands.require;
+
 import io.tensorrelay.Transport;
 import io.tensorrelay.benchmarks.cases.Subject;
 import io.tensorrelay.benchmarks.floors.Floor;
 import io.tensorrelay.benchmarks.harness.Case;
+import io.tensorrelay.benchmarks.harness.Commands;
 import io.tensorrelay.benchmarks.harness.Contender;
 import io.tensorrelay.benchmarks.harness.Figures;
 import io.tensorrelay.benchmarks.harness.Plan;
@@ -74,9 +77,7 @@ final class OneCase {
 
   /// Checks the options, and returns what runs them.
   Callable<Report> prepare(Settings settings) {
-    require(
-        TRANSPORTS.contains(transport),
-        "'" + transport + "' is not a transport: use " + String.join(", ", TRANSPORTS));
+    Commands.requireTransport(transport, TRANSPORTS);
     Plan plan = plan(settings);
     boolean onHost = transport.equals("shm") || transport.equals("tcp");
     Device from = device != null ? Device.parse(device) : onHost ? Device.cpu() : null;
@@ -141,12 +142,6 @@ final class OneCase {
       throws IOException, InterruptedException {
     try (Session session = Session.start(contender)) {
       return session.run(plan);
-    }
-  }
-
-  static void require(boolean condition, String problem) {
-    if (!condition) {
-      throw new IllegalArgumentException(problem);
     }
   }
 }

@@ -7,6 +7,7 @@ import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.lang.foreign.MemorySegment;
+import java.util.Arrays;
 import java.util.function.LongUnaryOperator;
 
 /// The data of a run. No byte of it is zero, and all of it follows from a key.
@@ -23,6 +24,8 @@ public final class Payload {
   private static final long GOLDEN = 0x9E3779B97F4A7C15L;
   private static final long NO_ZERO_BYTE = 0x0101010101010101L;
   private static final long CHUNK_BYTES = 4 << 20;
+  private static final ThreadLocal<long[]> STAMP_BLOCK =
+      ThreadLocal.withInitial(() -> new long[512]);
 
   private Payload() {}
 
@@ -49,8 +52,13 @@ public final class Payload {
   public static void stamp(MemorySegment memory, long key) {
     long word = word(key);
     long words = memory.byteSize() / Long.BYTES;
-    for (long i = 0; i < words; i++) {
-      memory.setAtIndex(JAVA_LONG_UNALIGNED, i, word);
+    // In bulk: a loop of single stores runs at 1 GB/s whenever the JIT stops short of inlining
+    // them.
+    long[] block = STAMP_BLOCK.get();
+    Arrays.fill(block, 0, (int) Math.min(block.length, words), word);
+    for (long i = 0; i < words; i += block.length) {
+      int count = (int) Math.min(block.length, words - i);
+      MemorySegment.copy(block, 0, memory, JAVA_LONG_UNALIGNED, i * Long.BYTES, count);
     }
     for (long at = words * Long.BYTES; at < memory.byteSize(); at++) {
       memory.set(JAVA_BYTE, at, byteOf(word, at));

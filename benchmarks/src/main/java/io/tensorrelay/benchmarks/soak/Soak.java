@@ -1,18 +1,20 @@
 package io.tensorrelay.benchmarks.soak;
 
+import static io.tensorrelay.benchmarks.harness.Commands.require;
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.benchmarks.harness.Commands;
+import io.tensorrelay.benchmarks.harness.CommonOptions;
 import io.tensorrelay.tensor.Device;
 import java.io.IOException;
 import java.time.Duration;
-import java.util.Arrays;
 import java.util.List;
-import java.util.Objects;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.ExitCode;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.ParameterException;
@@ -65,17 +67,7 @@ public final class Soak implements Callable<Integer> {
       description = "When an operation counts as hung; by default 20.")
   double patience = 20;
 
-  @Option(names = "--json", description = "Prints one JSON object.")
-  boolean json;
-
-  @Option(names = "--nccl-library", paramLabel = "FILE", description = "The libnccl.so.2 to load.")
-  String ncclLibrary = "";
-
-  @Option(
-      names = {"-h", "--help"},
-      usageHelp = true,
-      description = "Shows this help.")
-  boolean help;
+  @Mixin CommonOptions common = new CommonOptions();
 
   @Spec @Nullable CommandSpec spec;
 
@@ -86,29 +78,12 @@ public final class Soak implements Callable<Integer> {
   }
 
   public static void main(String[] args) {
-    System.getProperties().putIfAbsent("org.slf4j.simpleLogger.defaultLogLevel", "warn");
-    // A launcher passes the command's name on.
-    int first = args.length > 0 && args[0].equals("soak") ? 1 : 0;
-    System.exit(commandLine(Worker.class).execute(Arrays.copyOfRange(args, first, args.length)));
+    Commands.runAndExit(commandLine(Worker.class), args);
   }
 
   /// The command, whose processes run the main class `worker`.
   static CommandLine commandLine(Class<?> worker) {
-    return new CommandLine(new Soak(worker))
-        .setParameterExceptionHandler((error, _) -> {
-          complain(error.getCommandLine(), String.valueOf(error.getMessage()));
-          error.getCommandLine().getErr().println("Try 'tensor-relay soak --help'.");
-          return ExitCode.USAGE;
-        })
-        .setExecutionExceptionHandler((error, command, _) -> {
-          complain(command, Objects.requireNonNullElse(error.getMessage(), error.toString()));
-          return ExitCode.SOFTWARE;
-        });
-  }
-
-  private static void complain(CommandLine command, String text) {
-    command.getErr().println("tensor-relay: " + text);
-    command.getErr().flush();
+    return Commands.of(new Soak(worker));
   }
 
   @Override
@@ -120,16 +95,14 @@ public final class Soak implements Callable<Integer> {
     } catch (IllegalArgumentException e) {
       throw new ParameterException(command, e.getMessage());
     }
-    Report report = new Coordinator(plan, worker, text -> complain(command, text)).run();
-    command.getOut().println(json ? report.toJson() : report.toText());
+    Report report = new Coordinator(plan, worker, text -> Commands.complain(command, text)).run();
+    command.getOut().println(common.json ? report.toJson() : report.toText());
     command.getOut().flush();
     return report.ledger().isClean() ? ExitCode.OK : ExitCode.SOFTWARE;
   }
 
   private Plan plan() {
-    require(
-        TRANSPORTS.contains(transport),
-        "'" + transport + "' is not a transport: use " + String.join(", ", TRANSPORTS));
+    Commands.requireTransport(transport, TRANSPORTS);
     require(
         operations >= 1 && operations <= MAX_OPERATIONS,
         "--operations must be from 1 to " + MAX_OPERATIONS);
@@ -148,13 +121,7 @@ public final class Soak implements Callable<Integer> {
         operations,
         kills != null ? kills : usualKills,
         seed,
-        ncclLibrary,
+        common.ncclLibrary,
         Duration.ofNanos((long) (patience * 1e9)));
-  }
-
-  private static void require(boolean condition, String problem) {
-    if (!condition) {
-      throw new IllegalArgumentException(problem);
-    }
   }
 }
