@@ -57,7 +57,7 @@ public final class RelayBuilder {
   private long poolCacheBytes = 256L << 20;
   private @Nullable Backend backend;
   private final Map<String, String> options = new HashMap<>();
-  private int credits = 64;
+  private int credits = 128;
   private long bytesInFlight = 1L << 30;
   private long streamBudget = 1L << 30;
   private long totalBudget = 4L << 30;
@@ -201,7 +201,7 @@ public final class RelayBuilder {
     return this;
   }
 
-  /// How many messages may be moving to each peer, 64 by default.
+  /// How many messages may be moving to each peer, 128 by default.
   public RelayBuilder credits(int credits) {
     this.credits = (int) inRange("credits", credits, 1, MAX_CREDITS);
     return this;

@@ -45,20 +45,43 @@ public final class PagePool implements AutoCloseable {
       return memory.slice(0, 0);
     }
     int[] index = selection.clone();
-    long[] words = new long[Math.ceilDiv(pages, Long.SIZE)];
-    for (int page : index) {
-      if (page < 0 || page >= pages) {
-        throw new IllegalArgumentException("page " + page + " is outside a pool of " + pages);
-      }
-      if ((words[page >>> 6] & (1L << page)) != 0) {
-        throw new IllegalArgumentException("page " + page + " is listed twice");
-      }
-      words[page >>> 6] |= 1L << page;
-    }
+    BitSet used = distinct(index);
     long[] dims = memory.shape().toArray();
     dims[0] = index.length;
-    return memory.scattered(
-        Shape.of(dims), Layout.listed(pageBytes, pageBytes, index, BitSet.valueOf(words)));
+    return memory.scattered(Shape.of(dims), Layout.listed(pageBytes, pageBytes, index, used));
+  }
+
+  /// Counts the pages instead of testing each, which keeps branches out of the loops.
+  private BitSet distinct(int[] index) {
+    int outside = 0;
+    for (int page : index) {
+      outside |= page | (pages - 1 - page);
+    }
+    if (outside < 0) {
+      throw firstFault(index);
+    }
+    long[] words = new long[Math.ceilDiv(pages, Long.SIZE)];
+    for (int page : index) {
+      words[page >>> 6] |= 1L << page;
+    }
+    BitSet used = BitSet.valueOf(words);
+    if (used.cardinality() < index.length) {
+      throw firstFault(index);
+    }
+    return used;
+  }
+
+  private IllegalArgumentException firstFault(int[] index) {
+    BitSet seen = new BitSet();
+    for (int at = 0; ; seen.set(index[at++])) {
+      int page = index[at];
+      if (page < 0 || page >= pages) {
+        return new IllegalArgumentException("page " + page + " is outside a pool of " + pages);
+      }
+      if (seen.get(page)) {
+        return new IllegalArgumentException("page " + page + " is listed twice");
+      }
+    }
   }
 
   /// Closes the pool's handle. Selections stay valid until they are closed.

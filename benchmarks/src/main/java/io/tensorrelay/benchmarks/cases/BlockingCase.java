@@ -8,8 +8,8 @@ import java.time.Duration;
 
 /// One put at a time from the calling thread, until `block()` returns.
 final class BlockingCase {
-  /// Well past the time after which an idle relay parks by default.
-  static final Duration UNTIL_PARKED = Duration.ofMillis(10);
+  /// Past the time after which an idle relay parks by default.
+  static final Duration UNTIL_PARKED = Duration.ofMillis(120);
 
   private BlockingCase() {}
 

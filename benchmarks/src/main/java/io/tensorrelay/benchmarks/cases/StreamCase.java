@@ -20,7 +20,7 @@ import reactor.core.publisher.SynchronousSink;
 /// `Completion`, so it includes the wait behind the others.
 final class StreamCase extends BaseSubscriber<Completion> {
   /// More than a stream can have under way.
-  private static final int SLOTS = 128;
+  private static final int SLOTS = 2 * (Plan.MAX_WINDOW + 1);
 
   private final int index;
   private final int window;

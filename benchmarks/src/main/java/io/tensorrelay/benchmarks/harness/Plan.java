@@ -24,7 +24,7 @@ public record Plan(
   public static final int RECEIVER = 1;
 
   /// The credits that one stream may take by default.
-  public static final int MAX_WINDOW = 63;
+  public static final int MAX_WINDOW = 127;
 
   private static final long WINDOW_BYTES = 64L << 20;
 

@@ -1,11 +1,11 @@
 package io.tensorrelay.benchmarks.jmh;
 
 import io.tensorrelay.reactive.wire.FrameDecoder;
-import io.tensorrelay.reactive.wire.Pipe;
+import io.tensorrelay.reactive.wire.NoPipe;
 import java.nio.ByteBuffer;
 
 /// A pipe into a buffer, so that the codec is measured without a ring or a socket.
-final class BufferPipe implements Pipe {
+final class BufferPipe extends NoPipe {
   private final ByteBuffer buffer;
 
   BufferPipe(ByteBuffer buffer) {
@@ -19,40 +19,8 @@ final class BufferPipe implements Pipe {
   }
 
   @Override
-  public void flush() {}
-
-  @Override
   public int read(FrameDecoder decoder) {
     var _ = decoder.feed(buffer.flip());
     return buffer.position();
   }
-
-  @Override
-  public void discard() {
-    buffer.clear();
-  }
-
-  @Override
-  public boolean isSocket() {
-    return false;
-  }
-
-  @Override
-  public boolean prepareToPark(boolean wantsRoom) {
-    return true;
-  }
-
-  @Override
-  public void unparked() {}
-
-  @Override
-  public boolean hasEnded() {
-    return false;
-  }
-
-  @Override
-  public void endOutput(boolean drain) {}
-
-  @Override
-  public void close() {}
 }

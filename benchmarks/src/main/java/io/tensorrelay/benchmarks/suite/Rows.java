@@ -124,11 +124,13 @@ final class Rows {
   /// The rows that show TensorRelay under other conditions.
   private void special(String route, Rival ours) {
     Entry chained = new Entry("chained", ours.contender(), plan(Case.LATENCY, 4 * KIB));
-    for (Case kind : List.of(Case.BLOCK, Case.PARKED)) {
-      List<Entry> entries = List.of(entry(ours, plan(kind, 4 * KIB)), chained);
-      rows.add(new Row(route, kind + " 4KiB", settings.rounds(), entries));
-    }
     Duration span = settings.duration();
+    // Each put to a parked relay follows a long pause.
+    Plan parked = plan(Case.PARKED, 4 * KIB).withSpans(settings.warmup(), span.multipliedBy(4));
+    for (Plan plan : List.of(plan(Case.BLOCK, 4 * KIB), parked)) {
+      List<Entry> entries = List.of(entry(ours, plan), chained);
+      rows.add(new Row(route, plan.kind() + " 4KiB", settings.rounds(), entries));
+    }
     Plan beside = plan(Case.BESIDE, 256 * MIB).withSpans(settings.warmup(), span.multipliedBy(3));
     Entry alone = new Entry(ALONE, ours.contender(), plan(Case.LATENCY, 256 * MIB));
     rows.add(

@@ -6,6 +6,7 @@ import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.reactive.loop.Poller;
 import io.tensorrelay.reactive.memory.Slab;
 import io.tensorrelay.reactive.route.DirectRoute;
+import io.tensorrelay.reactive.route.PullRoute;
 import io.tensorrelay.reactive.route.Route;
 import io.tensorrelay.reactive.route.RouteContext;
 import io.tensorrelay.reactive.route.Routes;
@@ -24,6 +25,7 @@ import io.tensorrelay.reactive.wire.FrameReader;
 import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.wire.NoPipe;
 import io.tensorrelay.reactive.wire.Pipe;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.reactive.wire.Reason;
@@ -47,6 +49,11 @@ public final class Link implements Poller {
 
   private static final int MAX_BACKLOG_BYTES = 256 << 20;
 
+  // A turn that took all there is would have each side wait while the other works on all of it.
+  private static final int BATCH_FRAMES = 32;
+  // Few enough that the next batch lands in the same memory while that is still in the cache.
+  private static final long BATCH_HOST_BYTES = 128 << 10;
+
   /// Why a side says BYE, in the order of the wire codes.
   private enum Farewell {
     DRAINED,
@@ -58,6 +65,7 @@ public final class Link implements Poller {
   private final Pipe pipe;
   private final FrameDecoder decoder = new FrameDecoder(Limits.FRAME_BYTES, this::onFrame);
   private final Route[] routes;
+  private final boolean readsInBatches;
   private final Sender sender;
   private final Receiver receiver;
   private final StreamTable streams;
@@ -67,6 +75,7 @@ public final class Link implements Poller {
   private final Sinks.Empty<Void> ended = Sinks.empty();
 
   private @Nullable Cause closing;
+  private int framesRead;
   private boolean down;
   private boolean orderly;
   private boolean outputEnded;
@@ -77,6 +86,10 @@ public final class Link implements Poller {
     this.pipe = pipe;
     this.heartbeat = new Heartbeat(wiring, this::lose);
     this.routes = wiring.routes().distinct().toArray(Route[]::new);
+    // Each write to a socket and each NCCL group costs too much to have more of them.
+    this.readsInBatches =
+        wiring.peer().rank() != wiring.host().rank()
+            && Stream.of(routes).allMatch(PullRoute.class::isInstance);
     this.sender = new Sender(wiring);
     this.receiver = new Receiver(wiring);
     this.streams = new StreamTable(wiring, sender, receiver, server);
@@ -115,7 +128,7 @@ public final class Link implements Poller {
   /// @param receives whether this one's default stream is in the topology
   public void succeed(Link old, boolean resumed, boolean receives) {
     Inbox oldInbox = old.receiver.defaultInbox();
-    if (old.pipe == NoPipe.INSTANCE && receives) {
+    if (old.pipe instanceof NoPipe && receives) {
       oldInbox.handOver(receiver.defaultInbox());
       return;
     }
@@ -210,7 +223,7 @@ public final class Link implements Poller {
   }
 
   private int read() {
-
+    framesRead = 0;
     int bytes = pipe.read(decoder);
     heartbeat.onHeard(bytes);
     // A lone PING is no reason to stay awake.
@@ -247,7 +260,12 @@ public final class Link implements Poller {
       case PING -> {}
       case HANDSHAKE -> throw new ProtocolException("the handshake is over");
     }
-    return !down;
+    return !down && (!readsInBatches || hasRoomInBatch());
+  }
+
+  private boolean hasRoomInBatch() {
+    return ++framesRead < BATCH_FRAMES
+        && wiring.host().memories().copier().freshHostBytes() < BATCH_HOST_BYTES;
   }
 
   /// Ends a request's stream, prepared puts and gets.
@@ -390,7 +408,6 @@ public final class Link implements Poller {
   }
 
   private void free() {
-
     wiring.loop().remove(this);
     pipe.close();
     Stream.of(routes).forEach(Route::close);

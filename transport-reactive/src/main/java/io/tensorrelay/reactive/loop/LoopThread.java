@@ -5,6 +5,7 @@ import io.netty.channel.ManualIoEventLoop;
 import io.netty.channel.epoll.Epoll;
 import io.netty.channel.epoll.EpollIoHandler;
 import io.netty.channel.nio.NioIoHandler;
+import io.netty.util.concurrent.FastThreadLocal;
 import io.netty.util.concurrent.FastThreadLocalThread;
 import io.tensorrelay.IdleStrategy;
 import java.util.concurrent.RejectedExecutionException;
@@ -20,6 +21,10 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
   // Waking costs over 100 us, so it pays to stay up across the gaps in a stream.
   private static final long YIELD_NS = 3_000_000;
   private static final long BUSY_YIELD_NS = 30_000_000;
+  // Nobody has to wake a thread that naps, which after a long pause takes most of a millisecond.
+  private static final long NAP_NS = 50_000;
+  // Without epoll the shortest wait is a millisecond.
+  private static final long NAPPING_NS = Epoll.isAvailable() ? 100_000_000 : 0;
   private static final long BUSY_PARK_NS = 100_000;
   private static final long MAX_PARK_NS = 1_000_000_000;
   private static final int TURNS_PER_SOCKET_POLL = 512;
@@ -55,6 +60,13 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
     return ended.asMono().doFirst(() -> loop.execute(() -> running = false));
   }
 
+  /// Without this promise Netty recycles nothing on this thread, and each write makes garbage.
+  @Override
+  @SuppressWarnings("deprecation") // Its successor asks this method.
+  public boolean willCleanupFastThreadLocals() {
+    return true;
+  }
+
   @Override
   public void start() {
     super.start();
@@ -77,12 +89,12 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
         }
       }
     } finally {
-
       var _ = io.shutdownGracefully(0, 0, TimeUnit.SECONDS);
       while (!io.isTerminated()) {
         io.runNow();
       }
       loop.stop();
+      FastThreadLocal.removeAll();
       ended.tryEmitEmpty();
     }
   }
@@ -96,6 +108,10 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
     boolean busy = loop.isBusy();
     if (strategy == IdleStrategy.BACK_OFF && idleNs < (busy ? BUSY_YIELD_NS : YIELD_NS)) {
       Thread.yield();
+      return;
+    }
+    if (strategy == IdleStrategy.BACK_OFF && idleNs < NAPPING_NS) {
+      io.run(NAP_NS);
       return;
     }
     parked = true;

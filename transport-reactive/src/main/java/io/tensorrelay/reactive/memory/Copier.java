@@ -24,6 +24,7 @@ public final class Copier {
   private final @Nullable Accelerator gpu;
   private final @Nullable DeviceQueue urgent;
   private final @Nullable DeviceQueue bulk;
+  private long freshHostBytes;
 
   Copier(@Nullable Accelerator gpu) {
     this.gpu = gpu;
@@ -33,10 +34,18 @@ public final class Copier {
 
   /// Fills `to`, which is not empty, from `from`. The listener is called from a later [#poll()].
   public void copy(Span to, Span from, CopyListener listener) {
-    fresh.add(new Copy(to, from, listener));
+    Copy copy = new Copy(to, from, listener);
+    fresh.add(copy);
+    freshHostBytes += copy.usesGpu() ? 0 : to.bytes();
+  }
+
+  /// How many bytes the CPU has been given to copy since the last [#poll()].
+  public long freshHostBytes() {
+    return freshHostBytes;
   }
 
   public int poll() {
+    freshHostBytes = 0;
     int work = fresh.size();
     for (int i = 0; i < work; i++) {
       Copy copy = fresh.remove();

@@ -17,6 +17,9 @@ import org.jspecify.annotations.Nullable;
 
 /// A route on which the receiver copies straight out of the sender's memory.
 public abstract class PullRoute extends Route {
+  /// A short first list starts the copy, and the rest is passed on while that runs.
+  private static final int FIRST_RUNS = 4096;
+
   private final LongObjectHashMap<Loan> loans = new LongObjectHashMap<>();
   private long nextLoan;
   private @Nullable Cause stopped;
@@ -44,7 +47,7 @@ public abstract class PullRoute extends Route {
 
   @Override
   public final long maxChunkBytes(Span source) {
-    return source.bytesInRuns(Location.MAX_RUNS);
+    return source.bytesInRuns(source.skip() == 0 ? FIRST_RUNS : Location.MAX_RUNS);
   }
 
   @Override

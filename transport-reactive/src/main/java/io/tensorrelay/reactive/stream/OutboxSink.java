@@ -73,25 +73,23 @@ public final class OutboxSink implements TensorSink {
       return Mono.error(new IllegalArgumentException(problem));
     }
     return host.signalled(
-        Mono.create(sink -> {
-          Parcel parcel = Parcel.source(host, tensors, attributes, options);
-          Put put =
-              new Put(
-                  host,
-                  target,
-                  parcel,
-                  Put.Kind.SINGLE,
-                  options,
-                  (_, completion, error) -> {
-                    if (completion != null) {
-                      sink.success(completion);
-                    } else if (error != null) {
-                      sink.error(error);
-                    }
-                  });
-          sink.onCancel(put);
-          host.loop().execute(put);
-        }));
+        new Mono<>() {
+          @Override
+          public void subscribe(CoreSubscriber<? super Completion> subscriber) {
+            SinglePut subscription = new SinglePut(subscriber);
+            subscriber.onSubscribe(subscription);
+            Parcel parcel;
+            try {
+              parcel = Parcel.source(host, tensors, attributes, options);
+            } catch (RuntimeException e) {
+              subscription.onError(e);
+              return;
+            }
+            Put put = new Put(host, target, parcel, Put.Kind.SINGLE, options, subscription);
+            subscription.follow(put);
+            host.loop().execute(put);
+          }
+        });
   }
 
   private <T> Flux<Completion> send(

@@ -31,6 +31,9 @@ import reactor.util.context.Context;
 /// slows the producer itself. The Reactive Streams methods may be called from any thread, and pass
 /// their work to the loop.
 final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener, Outbox.Feeder {
+  /// Host elements that are made further ahead leave the processor's cache before they are copied.
+  private static final long HOST_WINDOW_BYTES = 8 << 20;
+
   private final Host host;
   private final Supplier<Outbox> lookup;
   private final Supplier<Outbox> target = this::outbox;
@@ -52,6 +55,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   private long queued;
   private long emitted;
   private long elementBytes = -1;
+  private boolean fromHost;
   private boolean started;
   private boolean sourceEnded;
   private boolean terminated;
@@ -143,6 +147,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   @Override
   public void onQueued(Put put) {
     queued++;
+    fromHost = put.isFromHost();
     elementBytes = Math.max(put.bytes(), elementBytes - elementBytes / 8);
     pull();
   }
@@ -245,9 +250,9 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
     RelaySettings.Flow flow = host.settings().flow();
     // Streams that queue for the same credits share them, or thousands would each fill a window.
     int share = flow.credits() / Math.max(1, outbox().contenders());
-    return share == 0
-        ? 1
-        : Math.max(2, Math.min(share, flow.bytesInFlight() / Math.max(1, elementBytes)));
+    long bytes =
+        fromHost ? Math.min(HOST_WINDOW_BYTES, flow.bytesInFlight()) : flow.bytesInFlight();
+    return share == 0 ? 1 : Math.max(2, Math.min(share, bytes / Math.max(1, elementBytes)));
   }
 
   /// In this order, so that taking one back never lets a later one through.

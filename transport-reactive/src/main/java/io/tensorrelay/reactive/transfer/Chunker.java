@@ -28,15 +28,19 @@ final class Chunker {
     }
   }
 
-  /// Starts chunks until no route has room for one.
+  /// Starts chunks until no route has room for one. A scattered chunk is the last of its turn,
+  /// since the peer can work on its runs while the next ones are listed.
   int pump() {
     int work = 0;
-    for (int blocked = 0; blocked < moving.size(); ) {
+    boolean listed = false;
+    for (int blocked = 0; blocked < moving.size() && !listed; ) {
       Put put = moving.remove();
       if (put.isAbandoned()) {
         continue;
       }
+      boolean scattered = put.parcel.span(put.part).isScattered();
       if (startChunk(put)) {
+        listed = scattered;
         work++;
         blocked = 0;
       } else {

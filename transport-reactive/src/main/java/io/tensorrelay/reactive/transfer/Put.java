@@ -143,6 +143,10 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
     return parcel.bytes;
   }
 
+  public boolean isFromHost() {
+    return parcel.leases.length > 0 && !parcel.span(0).isOnGpu();
+  }
+
   /// Whether its listener has heard the outcome.
   public boolean isSignalled() {
     return signalled;

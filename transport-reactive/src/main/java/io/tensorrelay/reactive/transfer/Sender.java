@@ -49,6 +49,7 @@ public final class Sender {
   private int moving;
   private int prepared;
   private int feeders;
+  private @Nullable Completion lastCompletion;
   private @Nullable Cause closing;
   private @Nullable Cause down;
 
@@ -405,7 +406,20 @@ public final class Sender {
     int largest = Parcel.largest(put.parcel.specs);
     Transport transport =
         wiring.routes().transportOf(largest < 0 ? Device.cpu() : put.parcel.device(largest));
-    put.succeed(new Completion(peer().rank(), put.bytes(), transport, duplicate));
+    put.succeed(completion(put.bytes(), transport, duplicate));
+  }
+
+  /// A stream repeats one completion, which is then made once.
+  private Completion completion(long bytes, Transport transport, boolean duplicate) {
+    Completion last = lastCompletion;
+    if (last == null
+        || last.bytes() != bytes
+        || !last.transport().equals(transport)
+        || last.duplicate() != duplicate) {
+      last = new Completion(peer().rank(), bytes, transport, duplicate);
+      lastCompletion = last;
+    }
+    return last;
   }
 
   private void onDropped(Put put) {

@@ -1,11 +1,10 @@
-package io.tensorrelay.reactive.link;
+package io.tensorrelay.reactive.wire;
 
-import io.tensorrelay.reactive.wire.FrameDecoder;
-import io.tensorrelay.reactive.wire.Pipe;
+/// A pipe to nowhere, as for a rank that has not joined.
+public class NoPipe implements Pipe {
+  public static final NoPipe INSTANCE = new NoPipe();
 
-/// The pipe to a rank that has not joined.
-enum NoPipe implements Pipe {
-  INSTANCE;
+  protected NoPipe() {}
 
   @Override
   public int write(byte[] bytes, int offset, int length) {
