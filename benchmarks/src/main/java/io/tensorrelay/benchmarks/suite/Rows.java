@@ -64,7 +64,9 @@ final class Rows {
     sweep(SHM, Case.STREAM, 128, 16 * MIB, shm, memcpy, aeron);
     pages(SHM, 512, shm, memcpy);
     special(SHM, shm);
-    Plan stream = plan(Case.STREAM, 4 * KIB);
+    // Long enough for the collector to have promoted the streams that the trial has just opened.
+    Duration span = settings.duration().multipliedBy(5);
+    Plan stream = plan(Case.STREAM, 4 * KIB).withSpans(span, span);
     Entry ten = new Entry(TEN, shm.contender(), stream.withStreams(10, 10));
     for (int sending : List.of(10, 10_000)) {
       Entry many = entry(shm, stream.withStreams(sending, 10_000));
