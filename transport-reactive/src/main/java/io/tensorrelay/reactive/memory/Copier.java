@@ -17,6 +17,9 @@ import org.jspecify.annotations.Nullable;
 /// ones.
 public final class Copier {
   private static final long SLICE_BYTES = 1 << 20;
+  // A copy this large gains nothing from the cache, and HotSpot writes past it from 2.5 MiB up.
+  private static final long STREAMED_BYTES = 32 << 20;
+  private static final long STREAMED_SLICE_BYTES = 4 << 20;
   private static final int SLICE_RUNS = 4096;
 
   private final ArrayDeque<Copy> fresh = new ArrayDeque<>();
@@ -101,7 +104,8 @@ public final class Copier {
     if (isUnaided(copy)) {
       return left;
     }
-    long bytes = Math.min(left, SLICE_BYTES);
+    boolean streamed = !copy.usesGpu() && copy.to.bytes() >= STREAMED_BYTES;
+    long bytes = Math.min(left, streamed ? STREAMED_SLICE_BYTES : SLICE_BYTES);
     // A piece that the driver copies from pageable memory costs microseconds.
     int runs = copy.usesGpu() ? SLICE_RUNS / 64 : SLICE_RUNS;
     return Math.min(

@@ -39,7 +39,7 @@ public final class PairedRoute extends Route {
   private static final int GROUP_CHUNKS = 16;
   // A group may have more if they are so small that the channel packs them into one operation.
   private static final int SMALL_GROUP_CHUNKS = 64;
-  private static final long SMALL_GROUP_BYTES = 512 << 10;
+  private static final long SMALL_GROUP_BYTES = 384 << 10;
   private static final long HEALTH_CHECK_NS = 10_000_000;
 
   private final PairChannel channel;
@@ -58,7 +58,7 @@ public final class PairedRoute extends Route {
   private long checkedNs;
   private @Nullable Cause stopped;
 
-  private record Chunk(Span span, CopyListener listener) {}
+  private record Chunk(Span span, CopyListener listener, long windowBytes) {}
 
   private record Order(int sends, int receives) {}
 
@@ -108,20 +108,12 @@ public final class PairedRoute extends Route {
   public void send(Span source, Supplier<FrameWriter> header, CopyListener listener) {
     header.get().end();
     windowBytes += source.bytes();
-    sends.add(
-        new Chunk(
-            source,
-            CopyListener.before(
-                listener,
-                failure -> {
-                  windowBytes -= source.bytes();
-                  listener.onCopied(failure);
-                })));
+    sends.add(new Chunk(source, listener, source.bytes()));
   }
 
   @Override
   public void receive(Span destination, FrameReader frame, CopyListener listener) {
-    announced.add(new Chunk(destination, listener));
+    announced.add(new Chunk(destination, listener, 0));
   }
 
   @Override
@@ -175,7 +167,8 @@ public final class PairedRoute extends Route {
               } else {
                 landed.onCopied(failure);
               }
-            }));
+            }),
+        0);
   }
 
   private int post() {
@@ -280,7 +273,10 @@ public final class PairedRoute extends Route {
   }
 
   private void finish(List<Chunk> chunks) {
-    chunks.forEach(chunk -> chunk.listener().onCopied(stopped));
+    for (Chunk chunk : chunks) {
+      windowBytes -= chunk.windowBytes();
+      chunk.listener().onCopied(stopped);
+    }
   }
 
   @Override

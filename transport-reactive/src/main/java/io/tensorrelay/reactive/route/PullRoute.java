@@ -18,7 +18,7 @@ import org.jspecify.annotations.Nullable;
 /// A route on which the receiver copies straight out of the sender's memory.
 public abstract class PullRoute extends Route {
   /// A short first list starts the copy, and the rest is passed on while that runs.
-  private static final int FIRST_RUNS = 4096;
+  private static final int FIRST_RUNS = 8192;
 
   private final LongObjectHashMap<Loan> loans = new LongObjectHashMap<>();
   private long nextLoan;

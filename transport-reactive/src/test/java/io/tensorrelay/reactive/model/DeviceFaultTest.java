@@ -83,6 +83,27 @@ class DeviceFaultTest {
     }
   }
 
+  @ParameterizedTest
+  @ValueSource(ints = {100, 70_000})
+  void onlySmallChunksShareAGroupOfOverSixteen(int bytes) {
+    try (Pair pair = connect(builder -> builder.transport(ModelGpu.PAIRED));
+        Tensor source = pair.a().allocate(DType.UINT8, Shape.of(bytes))) {
+      var received = pair.b().receive().doOnNext(Tensor::close).take(100).then().toFuture();
+      gpu.nccl().stall(true);
+      var sent = Flux.range(0, 100).flatMap(_ -> pair.a().put(source)).then().toFuture();
+      Pair.await(
+          () ->
+              pair.b().stats().block().incoming() == 100
+                  && pair.a().stats().block().creditsInUse() == 100,
+          () -> "not all were offered");
+      gpu.nccl().stall(false);
+
+      CompletableFuture.allOf(sent, received).join();
+
+      assertThat(gpu.nccl().largestGroup > 16).isEqualTo(bytes == 100);
+    }
+  }
+
   @Test
   void whenMappingFailsTheNextTransportIsTriedAndTheReasonKept() {
     gpu.refuseMappings();

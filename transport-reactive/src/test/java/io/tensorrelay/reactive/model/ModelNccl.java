@@ -25,6 +25,7 @@ public final class ModelNccl implements PairedTransport {
   private final AtomicInteger operations = new AtomicInteger();
   private volatile CountDownLatch abortGate = new CountDownLatch(0);
   private volatile boolean stalled;
+  volatile int largestGroup;
   volatile String version = "the model";
 
   ModelNccl(ModelGpu gpu) {
@@ -99,7 +100,8 @@ public final class ModelNccl implements PairedTransport {
     public long end() {
       synchronized (ModelNccl.this) {
         groups.add(open);
-        if (groups.size() > 2 || open.sends().size() + open.receives().size() > 16) {
+        largestGroup = Math.max(largestGroup, open.sends().size() + open.receives().size());
+        if (groups.size() > 2 || afterPacking(open.sends()) + afterPacking(open.receives()) > 16) {
           gpu.violations.add("so much was posted that ending the group could block");
         }
         return finished + groups.size();
@@ -155,6 +157,12 @@ public final class ModelNccl implements PairedTransport {
         finished += groups.size();
         groups.clear();
       }
+    }
+
+    /// A channel makes one operation of three or more small ones.
+    private static long afterPacking(ArrayDeque<Operation> operations) {
+      long small = operations.stream().filter(each -> each.bytes() <= 64 << 10).count();
+      return operations.size() - (small >= 3 ? small - 1 : 0);
     }
 
     private Operation operation(long address, long bytes) {
