@@ -9,10 +9,12 @@ module io.tensorrelay.api {
 
   exports io.tensorrelay;
   exports io.tensorrelay.error;
+  exports io.tensorrelay.group;
   exports io.tensorrelay.spi;
   exports io.tensorrelay.store;
   exports io.tensorrelay.tensor;
 
   uses io.tensorrelay.RelayProvider;
+  uses io.tensorrelay.group.GroupProvider;
   uses io.tensorrelay.store.StoreProvider;
 }

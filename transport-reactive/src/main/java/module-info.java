@@ -18,11 +18,14 @@ module io.tensorrelay.reactive {
 
   exports io.tensorrelay.reactive.safetensors;
   exports io.tensorrelay.reactive.testing;
+  exports io.tensorrelay.reactive.torch;
 
   uses io.tensorrelay.spi.Backend;
 
   provides io.tensorrelay.RelayProvider with
       io.tensorrelay.reactive.join.ReactiveRelayProvider;
+  provides io.tensorrelay.group.GroupProvider with
+ io.tensorrelay.reactive.provider.ReactiveGroupProvider;
   provides io.tensorrelay.store.StoreProvider with
       io.tensorrelay.reactive.store.TcpStoreProvider;
 }

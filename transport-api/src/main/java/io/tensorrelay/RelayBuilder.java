@@ -2,6 +2,7 @@ package io.tensorrelay;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.launch.Launch;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.tensor.Device;
@@ -294,7 +295,7 @@ public final class RelayBuilder {
     return new RelaySettings(
         identity,
         meeting(launch, identity),
-        new RelaySettings.Access(secret != null ? secret : launch.secret(), tls),
+        new RelaySettings.Access(secret != null ? secret : launch.optional(SECRET_VARIABLE), tls),
         new RelaySettings.Placement(
             transport,
             device,

@@ -37,4 +37,9 @@ public interface Accelerator extends DeviceAccess {
 
   /// One of the back end's [Backend#transports()]. Loads its library if need be, and may block.
   DeviceTransport transport(String name, Map<String, String> options);
+
+  /// One of the back end's [Backend#collectives()]. Loads its library if need be, and may block.
+  default CollectiveLibrary collectives(String name, Map<String, String> options) {
+    throw new IllegalArgumentException(device() + " has no collectives named '" + name + "'");
+  }
 }

@@ -12,6 +12,11 @@ public interface Backend {
   /// The names of its transports, best first. This must not load a native library.
   List<String> transports();
 
+  /// The names of its libraries of collectives, best first. This must not load a native library.
+  default List<String> collectives() {
+    return List.of();
+  }
+
   /// The number of GPUs, which is at least one: with none, it throws and says why. May block.
   int deviceCount(Map<String, String> options);
 

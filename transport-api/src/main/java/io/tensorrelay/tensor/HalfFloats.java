@@ -1,7 +1,7 @@
 package io.tensorrelay.tensor;
 
-/// Converts between `float` and the two 16-bit float types, rounding to nearest even.
-final class HalfFloats {
+/// Converts between `float` and the two 16-bit float types, rounding to nearest even. This is for engines.
+public final class HalfFloats {
   private HalfFloats() {}
 
   static short[] narrow(DType dtype, float[] values) {
@@ -23,7 +23,7 @@ final class HalfFloats {
     return values;
   }
 
-  private static short toBfloat16(float value) {
+  public static short toBfloat16(float value) {
     int bits = Float.floatToIntBits(value);
     int rounding = Float.isNaN(value) ? 0 : 0x7FFF + ((bits >>> 16) & 1);
     return (short) ((bits + rounding) >>> 16);

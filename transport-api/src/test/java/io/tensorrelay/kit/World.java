@@ -1,5 +1,7 @@
 package io.tensorrelay.kit;
 
+import io.tensorrelay.kit.process.Ports;
+
 import io.tensorrelay.Relay;
 import io.tensorrelay.kit.process.Cluster;
 import io.tensorrelay.kit.process.Role;
@@ -86,7 +88,7 @@ final class World implements AutoCloseable {
   }
 
   private void run(Duration patience, Part prelude, Part... parts) {
-    int port = freePort();
+    int port = Ports.free();
     try {
       cluster.run(
           patience,
@@ -119,20 +121,6 @@ final class World implements AutoCloseable {
     int holders = sharers;
     sharers = 0;
     cluster.run(PATIENCE, Collections.nCopies(holders, close));
-  }
-
-  /// Below the ephemeral range, where no outgoing connection can take it before rank 0 listens.
-  private static int freePort() {
-    IOException last = null;
-    for (int attempt = 0; attempt < 100; attempt++) {
-      int port = ThreadLocalRandom.current().nextInt(10_000, 28_000);
-      try (ServerSocket probe = new ServerSocket(port, 1, InetAddress.getLoopbackAddress())) {
-        return probe.getLocalPort();
-      } catch (IOException e) {
-        last = e;
-      }
-    }
-    throw new UncheckedIOException(last);
   }
 
   @Override

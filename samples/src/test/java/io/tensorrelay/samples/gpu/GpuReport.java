@@ -28,20 +28,20 @@ final class GpuReport implements TestExecutionListener {
   }
 
   @Override
-  public void executionStarted(TestIdentifier test) {
+  public synchronized void executionStarted(TestIdentifier test) {
     if (test.getSource().orElse(null) instanceof ClassSource) {
       starts.put(test.getUniqueIdObject(), new Start(System.nanoTime(), passed, failed));
     }
   }
 
   @Override
-  public void executionSkipped(TestIdentifier test, String reason) {
+  public synchronized void executionSkipped(TestIdentifier test, String reason) {
     skipped++;
     System.out.println("SKIPPED " + nameOf(test.getUniqueIdObject()) + ": " + reason);
   }
 
   @Override
-  public void executionFinished(TestIdentifier test, TestExecutionResult result) {
+  public synchronized void executionFinished(TestIdentifier test, TestExecutionResult result) {
     String name = nameOf(test.getUniqueIdObject());
     switch (result.getStatus()) {
       case SUCCESSFUL -> passed += test.isTest() ? 1 : 0;
@@ -66,7 +66,7 @@ final class GpuReport implements TestExecutionListener {
   }
 
   /// Prints the totals, and returns whether some test ran and none failed.
-  boolean finish() {
+  synchronized boolean finish() {
     System.out.println(
         passed + failed == 0
             ? "no test ran"

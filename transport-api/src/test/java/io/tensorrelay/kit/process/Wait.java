@@ -17,9 +17,16 @@ public final class Wait {
     untilAsserted(() -> assertThat(condition.getAsBoolean()).as(what).isTrue());
   }
 
+  public static void until(String what, Duration limit, BooleanSupplier condition) {
+    untilAsserted(limit, () -> assertThat(condition.getAsBoolean()).as(what).isTrue());
+  }
+
   /// Repeats assertions until they hold, and fails as they last did if they never do.
   public static void untilAsserted(Runnable assertions) {
-    long deadlineNs = System.nanoTime() + LIMIT.toNanos();
+ untilAsserted(LIMIT, assertions);
+ }
+
+ private static void untilAsserted(Duration limit, Runnable assertions) { long deadlineNs = System.nanoTime() + limit.toNanos();
     while (true) {
       try {
         assertions.run();

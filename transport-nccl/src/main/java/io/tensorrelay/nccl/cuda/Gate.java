@@ -41,6 +41,11 @@ public final class Gate {
     return turn.tryAcquire();
   }
 
+  /// Takes the gate for a launch, on a thread that may wait.
+  public void enter() {
+    turn.acquireUninterruptibly();
+  }
+
   public void leave() {
     turn.release();
   }

@@ -79,6 +79,7 @@ public final class Driver {
   private final MemorySegment cuLaunchKernel;
   private final MemorySegment cuEventCreate;
   private final MemorySegment cuEventRecord;
+  private final MemorySegment cuStreamWaitEvent;
   private final MemorySegment cuEventQuery;
   private final MemorySegment cuEventDestroy;
   private final MemorySegment cuIpcGetMemHandle;
@@ -115,6 +116,7 @@ public final class Driver {
     cuLaunchKernel = library.function("cuLaunchKernel");
     cuEventCreate = library.function("cuEventCreate");
     cuEventRecord = library.function("cuEventRecord");
+    cuStreamWaitEvent = library.function("cuStreamWaitEvent");
     cuEventQuery = library.function("cuEventQuery");
     cuEventDestroy = library.function("cuEventDestroy_v2");
     cuIpcGetMemHandle = library.function("cuIpcGetMemHandle");
@@ -306,6 +308,11 @@ public final class Driver {
 
   public void recordEvent(long event, long stream) {
     check(Calls.ll(cuEventRecord, event, stream), "cuEventRecord");
+  }
+
+  /// Holds the stream's later work until the event, as last recorded, has fired.
+  public void awaitEvent(long stream, long event) {
+    check(Calls.lli(cuStreamWaitEvent, stream, event, 0), "cuStreamWaitEvent");
   }
 
   public boolean hasFired(long event) {

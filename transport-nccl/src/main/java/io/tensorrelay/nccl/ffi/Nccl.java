@@ -23,7 +23,7 @@ public final class Nccl {
   private static final int CONFIG_BYTES = 80;
   private static final int CONFIG_VERSION = 22803;
   private static final int CONFIG_MAGIC = 0xcafebeef;
-  private static final int CONFIG_UNSET = Integer.MIN_VALUE;
+  
 
   private static final LibrarySlot<Nccl> SLOT =
       new LibrarySlot<>(
@@ -35,6 +35,11 @@ public final class Nccl {
               () -> UsualFolders.ofNccl(System.getenv())),
           "ncclGetVersion",
           Nccl::new);
+
+  /// The settings of a communicator. Each may be [#UNSET], which leaves it to NCCL.
+  public record Config(int minCtas, int maxCtas, int trafficClass) {
+    public static final int UNSET = Integer.MIN_VALUE;
+  }
 
   private final MemorySegment ncclGetVersion;
   private final MemorySegment ncclGetErrorString;
@@ -48,6 +53,7 @@ public final class Nccl {
   private final MemorySegment ncclGroupEnd;
   private final MemorySegment ncclSend;
   private final MemorySegment ncclRecv;
+  private final NcclCollectives collectives;
   private final int version;
 
   private Nccl(Library library) {
@@ -63,8 +69,8 @@ public final class Nccl {
     ncclGroupEnd = library.function("ncclGroupEnd");
     ncclSend = library.function("ncclSend");
     ncclRecv = library.function("ncclRecv");
-    try (Out number = new Out()) {
-      check(Calls.l(ncclGetVersion, number.address()), "ncclGetVersion");
+    collectives = new NcclCollectives(this, library);
+    try (Out number = new Out()) { check(Calls.l(ncclGetVersion, number.address()), "ncclGetVersion");
       version = number.asInt();
     }
     if (version < OLDEST_VERSION) {
@@ -87,6 +93,10 @@ public final class Nccl {
     return version / 10_000 + "." + version / 100 % 100 + "." + version % 100;
   }
 
+  public NcclCollectives collectives() {
+    return collectives;
+  }
+
   public byte[] uniqueId() {
     try (Arena arena = Arena.ofConfined()) {
       MemorySegment id = arena.allocate(ID_BYTES, Long.BYTES);
@@ -96,11 +106,11 @@ public final class Nccl {
   }
 
   /// Makes a communicator on the current context's GPU. Blocks until every rank has called it.
-  public long init(byte[] id, int rank, int size, int maxCtas) {
+  public long init(byte[] id, int rank, int size, Config settings) {
     try (Arena arena = Arena.ofConfined();
         Out communicator = new Out()) {
       MemorySegment value = arena.allocateFrom(ValueLayout.JAVA_BYTE, id);
-      long config = config(arena, maxCtas).address();
+      long config = config(arena, settings).address();
       check(
           Calls.lisil(ncclCommInitRankConfig, communicator.address(), size, value, rank, config),
           "ncclCommInitRankConfig");
@@ -108,17 +118,18 @@ public final class Nccl {
     }
   }
 
-  private static MemorySegment config(Arena arena, int maxCtas) {
+  private static MemorySegment config(Arena arena, Config settings) {
     MemorySegment config = arena.allocate(CONFIG_BYTES, Long.BYTES);
     for (long offset = 16; offset < CONFIG_BYTES; offset += Integer.BYTES) {
-      config.set(ValueLayout.JAVA_INT, offset, CONFIG_UNSET);
+      config.set(ValueLayout.JAVA_INT, offset, Config.UNSET);
     }
     config.set(ValueLayout.JAVA_LONG, 0, CONFIG_BYTES);
     config.set(ValueLayout.JAVA_INT, 8, CONFIG_MAGIC);
     config.set(ValueLayout.JAVA_INT, 12, CONFIG_VERSION);
     config.set(ValueLayout.JAVA_INT, 16, 1); // blocking
-    config.set(ValueLayout.JAVA_INT, 24, 1); // minCTAs
-    config.set(ValueLayout.JAVA_INT, 28, maxCtas);
+    config.set(ValueLayout.JAVA_INT, 24, settings.minCtas());
+    config.set(ValueLayout.JAVA_INT, 28, settings.maxCtas());
+    config.set(ValueLayout.JAVA_INT, 44, settings.trafficClass());
     config.set(ValueLayout.JAVA_LONG, 32, 0); // netName
     config.set(ValueLayout.JAVA_LONG, 48, 0); // commName
     return config;
@@ -157,7 +168,7 @@ public final class Nccl {
     check(Calls.l(ncclCommAbort, communicator), "ncclCommAbort");
   }
 
-  private void check(int status, String call) {
+  void check(int status, String call) {
     if (status != 0) {
       throw failure(status, call);
     }

@@ -1,5 +1,8 @@
 package io.tensorrelay.nccl.provider;
 
+import io.tensorrelay.nccl.comm.NcclLibrary;
+import io.tensorrelay.spi.CollectiveLibrary;
+
 import io.tensorrelay.nccl.comm.NcclTransport;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.ffi.Nccl;
@@ -92,6 +95,13 @@ final class CudaAccelerator implements Accelerator {
           throw new IllegalArgumentException(
               "CUDA has no transport '" + name + "': use " + IPC + " or " + NCCL);
     };
+  }
+
+  @Override
+  public CollectiveLibrary collectives(String name, Map<String, String> options) {
+    return name.equals(NCCL)
+        ? new NcclLibrary(Nccl.load(options), gpu, options)
+        : Accelerator.super.collectives(name, options);
   }
 
   private synchronized NcclTransport nccl(Nccl library) {

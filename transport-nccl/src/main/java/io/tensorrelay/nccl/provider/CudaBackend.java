@@ -23,6 +23,11 @@ public final class CudaBackend implements Backend {
   }
 
   @Override
+  public List<String> collectives() {
+    return List.of(CudaAccelerator.NCCL);
+  }
+
+  @Override
   public int deviceCount(Map<String, String> options) {
     int count = Driver.load(options).deviceCount();
     if (count == 0) {

@@ -1,5 +1,11 @@
 package io.tensorrelay.reactive.join;
 
+import io.tensorrelay.reactive.loop.Workers;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.RelaySettings;
@@ -18,27 +24,51 @@ import reactor.core.Exceptions;
 import reactor.core.publisher.Mono;
 
 /// One try at connecting: its deadline, and its first failure, which ends every wait. Thread-safe.
-final class Attempt {
+public final class Attempt {
   private final CompletableFuture<Void> failure = new CompletableFuture<>();
   private final int rank;
   private final long timeoutNs;
   private final long startNs = System.nanoTime();
 
-  Attempt(RelaySettings settings) {
-    this.rank = settings.identity().rank();
-    this.timeoutNs = Timer.nanos(settings.timing().connect());
+  public Attempt(int rank, Duration timeout) {
+    this.rank = rank;
+    this.timeoutNs = Timer.nanos(timeout);
   }
 
-  void fail(Throwable error) {
+  /// On subscription, runs blocking `steps` on a thread of their own. Cancelling fails their
+  /// attempt, and a result that nobody takes goes to `abandon`.
+  public static <T> Mono<T> run(
+      int rank, Duration timeout, Function<Attempt, T> steps, Consumer<T> abandon) {
+    return Mono.create(sink -> {
+      Attempt attempt = new Attempt(rank, timeout);
+      Disposable.Composite onCancel =
+          Disposables.composite(
+              () -> attempt.fail(new RelayClosedException("connecting was cancelled", Arrival.NO)));
+      sink.onCancel(onCancel);
+      Workers.THREADS.execute(() -> {
+        try {
+          T result = steps.apply(attempt);
+          if (onCancel.add(() -> abandon.accept(result))) {
+            sink.success(result); }
+        } catch (Throwable e) {
+          if (!onCancel.isDisposed()) {
+            sink.error(e);
+          }
+        }
+      });
+    });
+  }
+
+  public void fail(Throwable error) {
     failure.completeExceptionally(error);
   }
 
-  Duration timeout() {
+  public Duration timeout() {
     return Duration.ofNanos(timeoutNs);
   }
 
   /// Blocks for a publisher, and cancels it if the attempt ends first.
-  <T> T await(Mono<T> step, Supplier<String> waitingFor) {
+  public <T> T await(Mono<T> step, Supplier<String> waitingFor) {
     CompletableFuture<? extends @Nullable T> result = step.toFuture();
     try {
       CompletableFuture.anyOf(result, failure)

@@ -32,7 +32,7 @@ import reactor.core.Disposables;
 import reactor.core.publisher.Mono;
 
 /// Builds one relay from its settings, step by step on a thread of its own.
-final class Connector {
+public final class Connector {
   private static final Logger LOG = LoggerFactory.getLogger(Connector.class);
   private static final Duration FREE_LIMIT = Duration.ofSeconds(3);
   // Covers a card that was overwritten, and a store whose host restarts meanwhile.
@@ -40,41 +40,37 @@ final class Connector {
 
   private final RelaySettings settings;
   private final Attempt attempt;
+  private final boolean fixed;
   private final Rendezvous rendezvous;
   private final Workers workers = new Workers(Workers.THREADS);
   private volatile @Nullable Linker linker;
+  private InetAddress address = InetAddress.getLoopbackAddress();
 
-  private Connector(RelaySettings settings) {
+  /// A relay whose ranks are fixed, and the address at which they reach this one.
+  public record Members(ReactiveRelay relay, InetAddress address) {}
+
+  private Connector(RelaySettings settings, Attempt attempt, boolean fixed) {
     this.settings = settings;
-    this.attempt = new Attempt(settings);
+    this.attempt = attempt;
+    this.fixed = fixed;
     this.rendezvous = new Rendezvous(settings);
   }
 
   static Mono<Relay> connect(RelaySettings settings) {
-    return Mono.create(sink -> {
-      Connector connector = new Connector(settings);
-      Disposable.Composite onCancel =
-          Disposables.composite(() ->
-              connector.attempt.fail(
-                  new RelayClosedException("connecting was cancelled", Arrival.NO)));
-      sink.onCancel(onCancel);
-      Workers.THREADS.execute(() -> {
-        try {
-          Relay relay = connector.connect();
-          Disposable abandon = () -> relay.closeGracefully(Duration.ZERO).subscribe();
-          if (onCancel.add(abandon)) {
-            sink.success(relay);
-          }
-        } catch (Throwable e) {
-          if (!onCancel.isDisposed()) {
-            sink.error(e);
-          }
-        }
-      });
-    });
+    return Attempt.run(
+        settings.identity().rank(),
+        settings.timing().connect(),
+        attempt -> new Connector(settings, attempt, false).connect(),
+        relay -> relay.closeGracefully(Duration.ZERO).subscribe());
   }
 
-  private Relay connect() {
+  /// Builds a relay that links to each rank once: none can rejoin it. Blocks.
+  public static Members connectFixed(RelaySettings settings, Attempt attempt) {
+    Connector connector = new Connector(settings, attempt, true);
+    return new Members(connector.connect(), connector.address);
+  }
+
+  private ReactiveRelay connect() {
     RelaySettings.Placement placement = settings.placement();
     Hardware hardware = Hardware.open(settings);
     SharedMemory shared = SharedMemory.open(placement);
@@ -132,10 +128,8 @@ final class Connector {
                         "cannot listen on " + bound.getHostAddress() + ": " + e.getMessage(),
                         false)),
             () -> "the listener has not started");
-    Card card =
-        new Card(
-            new InetSocketAddress(
-                bound.isAnyLocalAddress() ? towardsStore : bound, listener.port()),
+    address = bound.isAnyLocalAddress() ? towardsStore : bound;
+Card card = new Card(new InetSocketAddress(address, listener.port()),
             Hello.randomName());
     Matchmaker matchmaker =
         new Matchmaker(settings, loop, sockets, new Handshake(settings, card), links, attempt);
@@ -152,7 +146,11 @@ final class Connector {
     } finally {
       reading.dispose();
     }
-    rendezvous.keepPublished(card, matchmaker::others, onCards);
+    if (fixed) {
+      loop.execute(matchmaker::seal);
+    } else {
+      rendezvous.keepPublished(card, matchmaker::others, onCards);
+    }
   }
 
   private InetAddress listenAddress(InetAddress towardsStore) {

@@ -41,7 +41,7 @@ final class Linker {
     return Mono.create(sink ->
         host.workers()
             .execute(() -> {
-              Attempt attempt = new Attempt(host.settings());
+              Attempt attempt = new Attempt(host.rank(), host.settings().timing().connect());
               running.add(attempt);
               try {
                 relay.checkOpen();

@@ -58,6 +58,7 @@ final class Matchmaker {
   private final Set<Integer> awaited;
   private final Sinks.Empty<Void> allMet = Sinks.empty();
   private boolean hasReadCards;
+  private boolean sealed;
   private int unproven;
 
   /// What this rank knows of another.
@@ -175,6 +176,11 @@ final class Matchmaker {
     checkAllMet();
   }
 
+  /// Neither dials nor admits from now on. A caller waits for this rank's next start.
+  void seal() {
+    sealed = true;
+  }
+
   void onAccept(SocketPipe socket) {
     if (unproven >= MAX_UNPROVEN) {
       socket.close();
@@ -211,8 +217,10 @@ final class Matchmaker {
     String nonce = greeting.peer().card().nonce();
     ProtocolException.check(
         rank >= 0 && rank < seats.size() && rank != self.rank(), "its rank is impossible");
-    Seat seat = seats.get(rank);
-    Link link = seat.link;
+    if (sealed) {
+      throw new Handshake.Declined(Handshake.Verdict.STALE, "its members are fixed");
+    }
+    Seat seat = seats.get(rank); Link link = seat.link;
     if (link != null && !link.isDown() && !seat.linking) {
       if (!nonce.equals(seat.linkNonce)) {
         checkForTwin(seat, link, greeting.peer());
@@ -251,7 +259,7 @@ final class Matchmaker {
 
   private void dial(Seat seat) {
     seat.stopDialling();
-    if (seat.isTaken() || linker.isClosed()) {
+    if (sealed || seat.isTaken() || linker.isClosed()) {
       return;
     }
     Card card = requireNonNull(seat.card);

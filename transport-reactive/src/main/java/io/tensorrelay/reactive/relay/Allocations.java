@@ -21,23 +21,23 @@ import reactor.core.publisher.MonoSink;
 import reactor.util.retry.Retry;
 
 /// Gives the application its tensors.
-final class Allocations {
+public final class Allocations {
   private static final Duration RETRY_DELAY = Duration.ofMillis(10);
 
   private final Host host;
-  private final Shutdown shutdown;
+  private final Runnable checkOpen;
 
-  Allocations(Host host, Shutdown shutdown) {
+  public Allocations(Host host, Runnable checkOpen) {
     this.host = host;
-    this.shutdown = shutdown;
+    this.checkOpen = checkOpen;
   }
 
-  Tensor allocate(TensorSpec spec, Device device) {
-    shutdown.checkOpen();
+  public Tensor allocate(TensorSpec spec, Device device) {
+    checkOpen.run();
     return host.memories().pool(device).take(spec.byteSize()).toTensor(spec);
   }
 
-  Mono<Tensor> allocateAsync(DType dtype, Shape shape, Device device) {
+  public Mono<Tensor> allocateAsync(DType dtype, Shape shape, Device device) {
     Mono<Tensor> tensor =
         Mono.defer(() -> {
           TensorSpec spec = TensorSpec.of(dtype, shape);
@@ -64,7 +64,7 @@ final class Allocations {
     return host.signalled(tensor).doOnDiscard(Tensor.class, Tensor::close);
   }
 
-  Tensor wrap(long address, TensorSpec spec, Runnable onRelease) {
+  public Tensor wrap(long address, TensorSpec spec, Runnable onRelease) {
     Accelerator gpu = host.memories().gpu();
     if (spec.byteSize() > 0) {
       gpu.checkRange(address, spec.byteSize());
@@ -74,7 +74,7 @@ final class Allocations {
 
   private Mono<Tensor> tryOnce(TensorSpec spec, Device device) {
     return Mono.create(sink -> {
-      shutdown.checkOpen();
+      checkOpen.run();
       Pool pool = host.memories().pool(device);
       Block cached = pool.tryTake(spec.byteSize());
       if (cached != null) {

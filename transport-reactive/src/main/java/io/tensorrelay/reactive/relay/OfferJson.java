@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.relay;
 
+import java.util.function.Function;
+
 import io.tensorrelay.Offer;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.tensor.DType;
@@ -29,11 +31,17 @@ public final class OfferJson {
   private OfferJson() {}
 
   public static String write(Offer offer) {
-    StringWriter text = new StringWriter();
+    return write(offer, true);
+  }
+
+  /// Writes only the fields that sglang-omni's relay has too.
+  public static String writeCommon(Offer offer) {
+    return write(offer, false);
+  }
+
+  private static String write(Offer offer, boolean whole) { StringWriter text = new StringWriter();
     try (JsonGenerator json = JSON.createGenerator(ObjectWriteContext.empty(), text)) {
-      json.writeStartObject()
-          .writeNumberProperty("version", VERSION)
-          .writeStringProperty("engine_id", offer.engineId());
+      json.writeStartObject().writeStringProperty("engine_id", offer.engineId());
       json.writeObjectPropertyStart("agent_meta")
           .writeNumberProperty("rank", offer.source())
           .writeStringProperty("engine_id", offer.engineId())
@@ -49,26 +57,30 @@ public final class OfferJson {
         offer.tensors().forEach(spec -> writeSpec(json.writeStartObject(), spec).writeEndObject());
         json.writeEndArray();
       }
-      json.writeEndObject()
-          .writeNumberProperty("destination", offer.destination())
-          .writeNumberProperty("epoch", offer.epoch())
-          .writeNumberProperty("id", offer.id())
-          .writeStringProperty("request_id", offer.requestId())
-          .writeObjectPropertyStart("attributes");
-      new TreeMap<>(offer.attributes()).forEach(json::writeStringProperty);
-      json.writeEndObject().writeEndObject();
+      json.writeEndObject();
+ if (whole) { json.writeNumberProperty("version", VERSION).writeNumberProperty("destination", offer.destination()) .writeNumberProperty("epoch", offer.epoch()) .writeNumberProperty("id", offer.id()) .writeStringProperty("request_id", offer.requestId()) .writeObjectPropertyStart("attributes"); new TreeMap<>(offer.attributes()).forEach(json::writeStringProperty); json.writeEndObject(); }
+ json.writeEndObject();
     }
     return text.toString();
   }
 
   public static Offer read(String text) {
+    return read(text, OfferJson::toOffer);
+  }
+
+  /// Reads only the fields that sglang-omni's relay has too, and leaves the others empty.
+  public static Offer readCommon(String text) {
+    return read(text, OfferJson::toCommon);
+  }
+
+  private static Offer read(String text, Function<Map<?, ?>, Offer> convert) {
     try (JsonParser json = JSON.createParser(ObjectReadContext.empty(), text)) {
       json.nextToken();
       Map<?, ?> root = as(Map.class, value(json), "the offer");
       if (json.nextToken() != null) {
         throw new IllegalArgumentException("there is more text after it");
       }
-      return toOffer(root);
+      return convert.apply(root);
     } catch (JacksonException e) {
       throw new IllegalArgumentException(
           "not an offer: " + Limits.printable(e.getOriginalMessage()), e);
@@ -103,6 +115,16 @@ public final class OfferJson {
         attributes);
   }
 
+  private static Offer toCommon(Map<?, ?> root) {
+    Map<?, ?> info = field(root, "transfer_info", Map.class);
+    TensorSpec spec = readSpec(info, "");
+    if (spec.byteSize() != field(info, "size", Long.class)) {
+      throw new IllegalArgumentException("its size is not that of " + spec);
+    }
+    int source = integer(field(root, "agent_meta", Map.class), "rank");
+    return new Offer(field(root, "engine_id", String.class), source, 0, 0, 0, "", List.of(spec), new Device(integer(info, "device_id")), Map.of());
+  }
+
   private static JsonGenerator writeSpec(JsonGenerator json, TensorSpec spec) {
     long[] dims = spec.shape().toArray();
     return json.writeName("shape")
@@ -112,9 +134,12 @@ public final class OfferJson {
   }
 
   private static TensorSpec readSpec(Map<?, ?> tensor) {
+ return readSpec(tensor, field(tensor, "name", String.class));
+ }
+
+ private static TensorSpec readSpec(Map<?, ?> tensor, String name) {
     List<?> dims = field(tensor, "shape", List.class);
-    return new TensorSpec(
-        field(tensor, "name", String.class),
+    return new TensorSpec(name,
         DType.parse(field(tensor, "dtype", String.class)),
         Shape.of(dims.stream().mapToLong(dim -> as(Long.class, dim, "a dimension")).toArray()));
   }

@@ -74,7 +74,7 @@ public final class ReactiveRelay implements Relay {
     this.server = new Server(host);
     this.neighbours = new Neighbours(host, server);
     this.shutdown = new Shutdown(host, neighbours, teardown);
-    this.allocations = new Allocations(host, shutdown);
+    this.allocations = new Allocations(host, shutdown::checkOpen);
     this.threaded = threaded;
     this.onlyDestination = sink(neighbours::onlyDestination);
     host.memories()
@@ -112,7 +112,11 @@ public final class ReactiveRelay implements Relay {
     shutdown.checkOpen();
   }
 
-  public Neighbours neighbours() {
+  public Host host() {
+ return host;
+ }
+
+ public Neighbours neighbours() {
     return neighbours;
   }
 

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.model;
 
+import io.tensorrelay.spi.CollectiveLibrary;
+
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
@@ -76,6 +78,16 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
   @Override
   public List<String> transports() {
     return List.of(MAPPED, PAIRED);
+  }
+
+  @Override
+  public List<String> collectives() {
+    return List.of(ModelCollectives.NAME);
+  }
+
+  @Override
+  public CollectiveLibrary collectives(String name, Map<String, String> options) {
+    return new ModelCollectives();
   }
 
   @Override
@@ -169,11 +181,11 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
 
   @Override
   public Fence fence(DeviceOrder order) {
-    long event = ((DeviceOrder.CudaEvent) order).handle();
+    
     return new Fence() {
       @Override
       public boolean isDone() {
-        return firedEvents.contains(event);
+        return !(order instanceof DeviceOrder.CudaEvent(long event)) || firedEvents.contains(event);
       }
 
       @Override

@@ -1,4 +1,6 @@
-package io.tensorrelay;
+package io.tensorrelay.launch;
+
+import io.tensorrelay.RelayBuilder;
 
 import java.net.InetSocketAddress;
 import java.util.Map;
@@ -6,8 +8,8 @@ import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
 /// Reads what a process is told through its environment, by torchrun above all.
-record Launch(Map<String, String> variables) {
-  int number(String variable, String setting) {
+public record Launch(Map<String, String> variables) {
+  public int number(String variable, String setting) {
     String value = text(variable, setting);
     if (!value.matches("[0-9]{1,9}")) {
       throw new IllegalArgumentException(variable + " must be a number, not '" + value + "'");
@@ -15,17 +17,17 @@ record Launch(Map<String, String> variables) {
     return Integer.parseInt(value);
   }
 
-  @Nullable String secret() {
-    String value = variables.getOrDefault(RelayBuilder.SECRET_VARIABLE, "");
+  public @Nullable String optional(String variable) {
+    String value = variables.getOrDefault(variable, "");
     return value.isEmpty() ? null : value;
   }
 
-  int localRank(int rank) {
+  public int localRank(int rank) {
     return variables.containsKey("LOCAL_RANK") ? number("LOCAL_RANK", "device") : rank;
   }
 
   /// The store's address, unresolved because a lookup may block.
-  InetSocketAddress storeAddress(@Nullable String rendezvous) {
+  public InetSocketAddress storeAddress(@Nullable String rendezvous) {
     if (rendezvous == null || rendezvous.equals("env://")) {
       return InetSocketAddress.createUnresolved(
           text("MASTER_ADDR", "rendezvous"), number("MASTER_PORT", "rendezvous"));
@@ -43,7 +45,7 @@ record Launch(Map<String, String> variables) {
   }
 
   /// Whether torchrun's agent already serves a store on this address's port.
-  boolean isAgentStore(InetSocketAddress address) {
+  public boolean isAgentStore(InetSocketAddress address) {
     return "True".equals(variables.get("TORCHELASTIC_USE_AGENT_STORE"))
         && String.valueOf(address.getPort()).equals(variables.get("MASTER_PORT"));
   }

@@ -1,0 +1,49 @@
+package io.tensorrelay.group;
+
+import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.function.Consumer;
+import reactor.core.publisher.Mono;
+
+/// A group's operations as publishers, under one set of options. Thread-safe.
+///
+/// Subscribing checks the arguments, borrows the tensors, which the caller closes, and takes the
+/// operation's place in this rank's order. It completes, on the group's thread, when this rank's
+/// tensors hold the result.
+///
+/// Cancelling takes effect for the subscriber at once. Until the ranks have agreed on the operation
+/// it is withdrawn, and the other ranks' parts of a collective fail. After that it runs to its end,
+/// so leave its tensors alone until [Tensor#released()]. A collective that times out aborts the
+/// group.
+public interface Collectives extends Operations<Mono<Void>> {
+  /// These operations on a `CUstream` of the caller's, behind the work that is queued there.
+  Collectives on(long stream);
+
+  /// These operations with another deadline, counted from subscription.
+  Collectives within(Duration timeout);
+
+  /// These operations, started only after the GPU has passed `order`, as it stands on subscription.
+  Collectives after(DeviceOrder order);
+
+  /// These operations, completing as soon as they are on their stream, so that the caller can queue
+  /// kernels behind them. A later failure ends the group, and shows in [Group#ended()].
+  Collectives whenQueued();
+
+  /// Fills the tensor from the first rank to send with this tag, and emits that rank.
+  Mono<Integer> receiveFromAny(Tensor tensor, int tag);
+
+  /// Sums rows by index over all ranks, and emits every row that some rank gave, in rising order.
+  /// The subscriber closes the result. Once started, it runs to its end even if cancelled.
+  Mono<SparseRows> allReduceSparse(SparseRows rows);
+
+  /// The operations that `fill` adds, as one NCCL group. Between TensorRelay ranks, it starts when
+  /// each of them has its counterpart.
+  default Mono<Void> batch(Consumer<? super Batch> fill) {
+    return Mono.defer(() -> {
+      Batch batch = new Batch();
+      fill.accept(batch);
+      return submitAll(batch.operations());
+    });
+  }
+}

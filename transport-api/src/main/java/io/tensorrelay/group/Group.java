@@ -1,0 +1,109 @@
+package io.tensorrelay.group;
+
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import reactor.core.publisher.Mono;
+import reactor.util.context.ContextView;
+
+/// One rank's membership of a process group. A process may be in any number. Thread-safe.
+///
+/// Operations run in the order of their subscriptions. A group that has lost a member, or met a
+/// timeout or a native error, fails every operation from then on. [#shrink] makes a new one.
+public interface Group extends Collectives, AutoCloseable {
+  /// The colour of a rank that joins no group in a [#split].
+  int NO_COLOR = -1;
+
+  static GroupBuilder builder() {
+    return new GroupBuilder();
+  }
+
+  String name();
+
+  int rank();
+
+  int size();
+
+  /// Where the tensors of its operations must be.
+  Device device();
+
+  /// The back end's name, such as `nccl` or `host`.
+  String backend();
+
+  /// The back end's library and its release, such as `NCCL 2.28.9`.
+  String version();
+
+  /// The `CUstream` that operations run on unless they name another.
+  ///
+  /// @throws IllegalStateException if the group is on the host
+  long stream();
+
+  /// For `contextWrite`: this group's operations upstream run on `stream`, unless they name one.
+  ContextView onStream(long stream);
+
+  /// For `contextWrite`: whether this group's operations upstream may run. A disabled one fails
+  /// with an [IllegalStateException]. The scope nearest to an operation decides.
+  ContextView enabled(boolean enabled);
+
+  /// Takes uninitialised memory on the group's device, as [io.tensorrelay.Relay#allocate] does.
+  Tensor allocate(DType dtype, Shape shape);
+
+  /// As [#allocate], but grows the pool on another thread, and waits for room until the timeout.
+  Mono<Tensor> allocateAsync(DType dtype, Shape shape);
+
+  /// Wraps memory that was made elsewhere on the group's GPU.
+  ///
+  /// @param onRelease runs once, on any thread, when the last handle and operation have let go
+  Tensor wrap(long deviceAddress, DType dtype, Shape shape, Runnable onRelease);
+
+  /// On subscription, which every rank makes, joins a new group with the ranks that give the same
+  /// colour, ordered by key and then by rank. It is empty for [#NO_COLOR]. The subscriber closes
+  /// the new group, and is signalled on a thread that may block.
+  Mono<Group> split(int color, int key);
+
+  /// As [#split], for a group of these ranks in rising order, which every rank lists alike. Beside
+  /// PyTorch ranks it is their `new_group`.
+  Mono<Group> subgroup(int... ranks);
+
+  /// As the other `subgroup`, under a name. Beside PyTorch ranks that is the `group_name` that they
+  /// gave it, for when their count of groups is not this rank's.
+  Mono<Group> subgroup(String name, int... ranks);
+
+  /// On subscription, joins a new group of all but the `excluded` ranks, which keep their order.
+  /// Only they subscribe, all with the same list. It works on a group that has failed, but not on
+  /// one that is closed, and only between TensorRelay ranks. Signals as [#split] does.
+  Mono<Group> shrink(int... excluded);
+
+  /// On subscription, which every rank makes, exchanges one small tensor with a partner, checks it,
+  /// and ends with a barrier on `sidecar`. With an even size the upper half sends to the lower, with
+  /// an odd one each rank to the next, and a lone rank sends nothing.
+  Mono<Void> firstExchange(Group sidecar);
+
+  /// A first exchange whose barrier is on this group.
+  default Mono<Void> firstExchange() {
+    return firstExchange(this);
+  }
+
+  /// On subscription, takes part in the `barrier()` of a `StatelessProcessGroup`, which goes through
+  /// its store. With other peers it is an [IllegalStateException]: use [#barrier()].
+  Mono<Void> storeBarrier();
+
+  /// Completes when this rank has closed the group, or fails with what ended it before that.
+  Mono<Void> ended();
+
+  /// Fails what is pending with this reason, here and at the other TensorRelay ranks, aborts the
+  /// communicator and frees the group. Never blocks.
+  void shutdown(String reason);
+
+  /// On subscription, refuses new operations, lets the others finish until `deadline`, fails the
+  /// rest and frees the group. Cancelling does not stop it. Tensors stay valid until closed.
+  ///
+  /// Rank 0 pairs the others' sends and receives, so it also waits while two of them are open.
+  Mono<Void> closeGracefully(Duration deadline);
+
+  /// Closes with the builder's close timeout. It waits for that, except on a non-blocking thread.
+  @Override
+  void close();
+}

@@ -1,0 +1,26 @@
+package io.tensorrelay.nccl.comm;
+
+import io.tensorrelay.spi.Call;
+import java.util.BitSet;
+import java.util.List;
+
+/// Remembers which calls a communicator has made. NCCL connects on first use, for each peer,
+/// direction and algorithm, and blocks until the peers do the same. The size picks the algorithm.
+final class FirstUses {
+  private static final int KINDS = Call.Kind.values().length;
+
+  private final BitSet seen = new BitSet();
+
+  /// Notes the calls, and returns whether any is the first of its sort.
+  boolean add(List<Call> calls) {
+    boolean first = false;
+    for (int i = 0; i < calls.size(); i++) {
+      Call call = calls.get(i);
+      long bytes = (call.source() != null ? call.from() : call.to()).bytes();
+      int sort = (call.peer() * KINDS + call.kind().ordinal()) * (Long.SIZE + 1) + Long.numberOfLeadingZeros(bytes);
+      first |= !seen.get(sort);
+      seen.set(sort);
+    }
+    return first;
+  }
+}

@@ -1,0 +1,128 @@
+package io.tensorrelay.reactive.collective;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.spi.Call;
+import io.tensorrelay.spi.Communicator;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.List;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+import static java.util.Objects.requireNonNull;
+
+/// A communicator that is made and connected when first needed, and the launches that are on it.
+public final class Channel {
+  /// Well within CUDA's launch queue, so that a post does not block while it has the GPU's gate.
+  private static final int MAX_OUTSTANDING = 128;
+
+  private static final long POLL_NS = 20_000;
+
+  /// Oldest first. For the loop.
+  final Deque<Flight> flights = new ArrayDeque<>();
+
+  private final Supplier<Communicator> create;
+  private final Consumer<Communicator> connect;
+  private final int otherSide;
+  private volatile @Nullable Communicator communicator;
+  private volatile boolean ended;
+
+  // For the issuer.
+  private List<Long> ownStream = List.of();
+  private long issued;
+
+  /// Makes a channel whose two functions may block.
+  ///
+  /// @param otherSide the number that the peer has in the communicator of a pair, or -1
+  public Channel(Supplier<Communicator> create, Consumer<Communicator> connect, int otherSide) {
+    this.create = create;
+    this.connect = connect;
+    this.otherSide = otherSide;
+  }
+
+  /// The whole group's channel, on a communicator that exists already.
+  public static Channel of(Communicator communicator, Consumer<Communicator> connect) {
+    Channel channel = new Channel(() -> communicator, connect, -1);
+    channel.communicator = communicator;
+    return channel;
+  }
+
+  /// The communicator of a channel from [#of].
+  public Communicator communicator() {
+    return requireNonNull(communicator);
+  }
+
+  /// For the issuer.
+  void post(Flight flight, boolean mayWait) {
+    try {
+      Communicator target = connected();
+      if (mayWait) {
+        awaitTicket(target, issued - MAX_OUTSTANDING);
+      }
+      List<Call> calls =
+          otherSide < 0 ? flight.together : flight.together.stream().map(call -> call.with(otherSide)).toList();
+      issued = target.post(flight.toLaunch(calls, ownStream));
+      flight.ticket = issued;
+    } catch (RuntimeException e) {
+      ended = true;
+ flight.error = e;
+    }
+  }
+
+  /// The connected communicator, once nothing is on it. For the issuer.
+  Communicator idle() {
+    Communicator target = connected();
+    awaitTicket(target, issued);
+    return target;
+  }
+
+  private Communicator connected() {
+    checkNotEnded();
+    if (ownStream.isEmpty()) {
+      Communicator made = create.get();
+      communicator = made;
+      if (ended) {
+        made.abort();
+      }
+      checkNotEnded();
+      connect.accept(made);
+      ownStream = List.of(made.stream());
+    }
+    return communicator();
+  }
+
+  private void awaitTicket(Communicator target, long ticket) {
+    while (target.finished() < ticket) {
+      checkNotEnded();
+      LockSupport.parkNanos(POLL_NS);
+    }
+  }
+
+  private void checkNotEnded() {
+    if (ended) {
+      throw new RelayClosedException("the group has ended", Arrival.NO);
+    }
+  }
+
+  /// Posts nothing more.
+  void stop() {
+    ended = true;
+  }
+
+  /// Ends the communicator after [#stop()]. May never return.
+  void end(Consumer<Communicator> how) {
+    Communicator target = communicator;
+    if (target != null) {
+      how.accept(target);
+    }
+  }
+
+  void checkHealth() {
+    Communicator target = communicator;
+    if (target != null && !flights.isEmpty()) {
+      target.checkHealth();
+    }
+  }
+}

@@ -1,0 +1,39 @@
+package io.tensorrelay.reactive.collective;
+
+import io.tensorrelay.spi.Call;
+import io.tensorrelay.spi.Communicator;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+import static java.util.Objects.requireNonNullElse;
+
+/// Operations that are posted as one launch. The loop makes it, and the issuer fills in the result.
+final class Flight {
+  final List<Work> works;
+  final List<Call> together;
+
+  /// 0 until it is posted.
+  volatile long ticket;
+
+  volatile @Nullable RuntimeException error;
+
+  /// Whether the loop has seen the ticket.
+  boolean seen;
+
+  Flight(List<Work> works, List<Call> together) {
+    this.works = works;
+    this.together = together;
+  }
+
+  Communicator.Launch toLaunch(List<Call> calls, List<Long> ownStream) {
+    if (works.size() == 1) {
+      Work work = works.getFirst();
+      Long stream = work.terms.stream();
+      return new Communicator.Launch(work.plan.before, calls, work.plan.after, stream == null ? ownStream : List.of(stream));
+    }
+    return new Communicator.Launch(
+        works.stream().flatMap(work -> work.plan.before.stream()).toList(),
+        calls,
+        works.stream().flatMap(work -> work.plan.after.stream()).toList(),
+        works.stream().map(work -> requireNonNullElse(work.terms.stream(), ownStream.getFirst())).distinct().toList());
+  }
+}

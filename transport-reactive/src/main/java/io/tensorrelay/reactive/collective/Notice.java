@@ -1,0 +1,151 @@
+package io.tensorrelay.reactive.collective;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.error.PeerCancelledException;
+import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.wire.ProtocolException;
+import java.util.List;
+import java.util.function.Function;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+
+/// What the members of a group tell each other. Each is one line a field, as docs/protocol.md says.
+sealed interface Notice {
+  /// What fits in a message's attributes.
+  int MAX_CHARS = 60 << 10;
+
+  String encode();
+
+  /// To the arbiter: this rank is ready for an operation.
+  ///
+  /// @param collective what must be equal on all ranks, or empty if it has only transfers
+  /// @param legs the sends and receives within its collectives
+  record Announce(long id, String collective, List<Leg> legs, List<Leg> transfers) implements Notice {
+    @Override
+    public String encode() {
+      return "announce\n" + id + "\n" + collective + "\n" + join(legs, Leg::encode) + "\n" + join(transfers, Leg::encode);
+    }
+  }
+
+  /// To the arbiter: this rank's next collective was cancelled before it was ready.
+  record Skip(long id) implements Notice {
+    @Override
+    public String encode() {
+      return "skip\n" + id;
+    }
+  }
+
+  /// To the arbiter: drop this operation, unless it has been told to go.
+  record Withdraw(long id) implements Notice {
+    @Override
+    public String encode() {
+      return "withdraw\n" + id;
+    }
+  }
+
+  /// To the arbiter: whom does this operation wait for?
+  record Ask(long id) implements Notice {
+    @Override
+    public String encode() {
+      return "ask\n" + id;
+    }
+  }
+
+  /// From the arbiter: the ranks that have not announced this collective.
+  record Missing(long id, String ranks) implements Notice {
+    @Override
+    public String encode() {
+      return "missing\n" + id + "\n" + ranks;
+    }
+  }
+
+  /// From the arbiter: post these operations as one group, with their transfers in this order.
+  record Go(List<Long> ids, List<Pairing> transfers) implements Notice {
+    @Override
+    public String encode() {
+      return "go\n" + join(ids, String::valueOf) + "\n" + join(transfers, Pairing::encode);
+    }
+  }
+
+  /// An operation's transfer, and the rank on its other side.
+  record Pairing(long id, int index, int peer) {
+    String encode() {
+      return id + "," + index + "," + peer;
+    }
+
+    static Pairing parse(String text) {
+      String[] fields = text.split(",", -1);
+      return new Pairing(Long.parseLong(fields[0]), Integer.parseInt(fields[1]), Integer.parseInt(fields[2]));
+    }
+  }
+
+  /// From the arbiter: this operation will not run.
+  record Refuse(long id, Ground ground, String text) implements Notice {
+    @Override
+    public String encode() {
+      return "refuse\n" + id + "\n" + ground + "\n" + Limits.printable(text);
+    }
+
+    RelayException toError() {
+      return switch (ground) {
+        case MISMATCH -> new MismatchException(text);
+        case CANCELLED -> new PeerCancelledException(text, text, false, Arrival.NO);
+        case CLOSED -> new RelayClosedException(text, Arrival.NO);
+      };
+    }
+  }
+
+  /// Why an operation is refused.
+  enum Ground {
+    MISMATCH,
+    CANCELLED,
+    CLOSED
+  }
+
+  /// To all: this rank has finished, after so many collectives that it posted unannounced.
+  record Leave(long collectives) implements Notice {
+    @Override
+    public String encode() {
+      return "leave\n" + collectives;
+    }
+  }
+
+  /// To all: the group has failed here.
+  ///
+  /// @param lost the rank whose loss was the cause, or -1
+  record Abort(int lost, String text) implements Notice {
+    @Override
+    public String encode() {
+      return "abort\n" + lost + "\n" + Limits.printable(text);
+    }
+  }
+
+  /// Reads a peer's notice, and throws a runtime exception if it is malformed.
+  static Notice parse(String text) {
+    String[] fields = text.split("\n", -1);
+    return switch (fields[0]) {
+      case "announce" ->
+          new Announce(Long.parseLong(fields[1]), fields[2], split(fields[3], Leg::parse), split(fields[4], Leg::parse));
+      case "skip" -> new Skip(Long.parseLong(fields[1]));
+ case "withdraw" -> new Withdraw(Long.parseLong(fields[1]));
+      case "ask" -> new Ask(Long.parseLong(fields[1]));
+      case "missing" -> new Missing(Long.parseLong(fields[1]), Limits.printable(fields[2]));
+      case "go" -> new Go(split(fields[1], Long::valueOf), split(fields[2], Pairing::parse));
+      case "refuse" -> new Refuse(Long.parseLong(fields[1]), Ground.valueOf(fields[2]), Limits.printable(fields[3]));
+      case "leave" -> new Leave(Long.parseLong(fields[1]));
+      case "abort" -> new Abort(Integer.parseInt(fields[1]), Limits.printable(fields[2]));
+      default -> throw new ProtocolException("an unknown notice");
+    };
+  }
+
+  private static <T> String join(List<T> items, Function<T, String> encode) {
+    return items.isEmpty() ? "" : items.stream().map(encode).collect(Collectors.joining(";"));
+  }
+
+  private static <T> List<T> split(String text, Function<String, T> parse) {
+    return text.isEmpty() ? List.of() : Stream.of(text.split(";", -1)).map(parse).toList();
+  }
+}

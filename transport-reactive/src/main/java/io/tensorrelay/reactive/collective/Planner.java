@@ -1,0 +1,283 @@
+package io.tensorrelay.reactive.collective;
+
+import io.tensorrelay.group.Operation;
+import io.tensorrelay.group.Operations;
+import io.tensorrelay.spi.Call;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.ReduceOp;
+import io.tensorrelay.tensor.Span;
+import io.tensorrelay.tensor.Tensor;
+import java.util.List;
+import java.util.function.Function;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+import io.tensorrelay.spi.Call.Kind;
+import io.tensorrelay.spi.Call.Reduction;
+
+/// Checks operations and turns them into calls, the same ones that PyTorch makes for them.
+final class Planner {
+  private static final Reduction BARRIER = new Reduction(DType.FLOAT32, ReduceOp.SUM);
+
+  private final Seat seat;
+  private final Borrowing borrowing;
+  private final Plan plan;
+
+  private Planner(Seat seat, boolean arbitrated) {
+    this.seat = seat;
+    this.borrowing = new Borrowing(seat.device());
+    this.plan = new Plan(borrowing, arbitrated);
+  }
+
+  /// Plans operations that start together, and leases their tensors unless it throws.
+  static Plan plan(Seat seat, List<? extends Operation> operations, boolean batch) {
+    int transfers = 0;
+    for (Operation operation : operations) {
+      transfers += operation instanceof Operation.Send || operation instanceof Operation.Receive ? 1 : 0;
+    }
+    boolean hasCollective = transfers < operations.size();
+    Planner planner = new Planner(seat, seat.arbitrates(hasCollective, transfers > 0));
+    Plan plan = planner.plan;
+    try {
+      operations.forEach(operation -> plan.title = planner.add(operation));
+      planner.borrowing.checkDisjoint();
+      plan.checkAnnounceable();
+      if (!plan.arbitrated && transfers > 0) {
+        planner.checkTransfersToSelf();
+      }
+    } catch (RuntimeException e) {
+      planner.borrowing.release();
+      throw e;
+    }
+    plan.hasCollective = hasCollective;
+    if (batch) {
+      plan.title = "a batch of " + operations.size();
+    } else if (!hasCollective && !plan.arbitrated) {
+      plan.lonePeer = plan.together.getFirst().peer();
+    }
+    return plan;
+  }
+
+  /// A plan without calls, that only holds tensors for reading.
+  static Plan holding(Seat seat, String title, List<Tensor> tensors) {
+    Planner planner = new Planner(seat, false);
+    try {
+      tensors.forEach(planner.borrowing::read);
+    } catch (RuntimeException e) {
+      planner.borrowing.release();
+      throw e;
+    }
+    planner.plan.title = title;
+    return planner.plan;
+  }
+
+  /// Returns the operation's name.
+  private String add(Operation operation) {
+    return switch (operation) {
+      case Operation.Broadcast(Tensor tensor, int root) -> broadcast(tensor, seat.checkRank("root", root));
+      case Operation.Reduce(Tensor tensor, ReduceOp op, int root) -> reduce(tensor, op, seat.checkRank("root", root));
+      case Operation.AllReduce(Tensor input, Tensor output, ReduceOp op) -> allReduce(input, output, op);
+      case Operation.AllGather(Tensor input, var output) -> allGather(input, cut(output));
+      case Operation.ReduceScatter(var input, Tensor output, ReduceOp op) -> reduceScatter(cut(input), output, op);
+      case Operation.Gather(Tensor input, var outputs, int root) -> gather(input, outputs, seat.checkRank("root", root));
+      case Operation.Scatter(var inputs, Tensor output, int root) -> scatter(inputs, output, seat.checkRank("root", root));
+      case Operation.AllToAll(var input, var output) -> allToAll(cut(input), cut(output));
+      case Operation.Barrier() -> barrier();
+      case Operation.Send(Tensor tensor, int peer, int tag) -> send(tensor, peer, tag);
+      case Operation.Receive(Tensor tensor, int peer, int tag) -> receive(tensor, peer, tag);
+    };
+  }
+
+  private String broadcast(Tensor tensor, int root) {
+    boolean isRoot = root == seat.rank();
+    Span span = isRoot ? borrowing.read(tensor) : borrowing.write(tensor);
+    plan.add(new Call(Kind.BROADCAST, isRoot ? span : null, span, null, root));
+    plan.sign(() -> "broadcast of " + describe(tensor) + " from rank " + root);
+    return "broadcast";
+  }
+
+  private String reduce(Tensor tensor, ReduceOp op, int root) {
+    boolean isRoot = root == seat.rank();
+    Span span = isRoot ? borrowing.write(tensor) : borrowing.read(tensor);
+    addReduction(Kind.REDUCE, span, isRoot ? span : null, Reducible.of(tensor.dtype(), op), root);
+    plan.sign(() -> "reduce (" + op + ") of " + describe(tensor) + " to rank " + root);
+    return "reduce";
+  }
+
+  private String allReduce(Tensor input, Tensor output, ReduceOp op) {
+    if (input.dtype() != output.dtype() || input.byteSize() != output.byteSize()) {
+      throw new IllegalArgumentException("cannot all-reduce " + input.spec() + " into " + output.spec());
+    }
+    Span to = borrowing.write(output);
+    addReduction(Kind.ALL_REDUCE, borrowing.read(input, to), to, Reducible.of(input.dtype(), op), 0);
+    plan.sign(() -> "all-reduce (" + op + ") of " + describe(input));
+    return "all-reduce";
+  }
+
+  private String allGather(Tensor input, Cut output) {
+    output.checkPart(seat.rank(), input);
+    List<Span> parts = output.borrow(borrowing::write);
+    Span from = borrowing.read(input, parts.get(seat.rank()));
+    if (output.isEven()) {
+      plan.add(new Call(Kind.ALL_GATHER, from, Cut.join(parts), null, 0));
+    } else if (output.isUniformList()) {
+      Span flat = plan.scratch(from.bytes() * seat.size());
+      plan.add(new Call(Kind.ALL_GATHER, from, flat, null, 0));
+      for (int rank = 0; rank < seat.size(); rank++) {
+        Plan.copy(plan.after, flat.slice(rank * from.bytes(), from.bytes()), parts.get(rank));
+      }
+    } else {
+      for (int rank = 0; rank < seat.size(); rank++) {
+        plan.add(new Call(Kind.BROADCAST, rank == seat.rank() ? from : null, parts.get(rank), null, rank));
+      }
+    }
+    plan.sign(() -> "all-gather of " + output.describe());
+    return "all-gather";
+  }
+
+  private String reduceScatter(Cut input, Tensor output, ReduceOp op) {
+    int self = seat.rank();
+    input.checkPart(self, output);
+    Reduction how = Reducible.of(output.dtype(), op);
+    Tensor holder = input.holder(self);
+    boolean inPlace = borrowing.isInPlace(output, holder, input.offset(self));
+    List<Span> parts =
+        input.borrow(tensor -> inPlace && tensor.equals(holder) ? borrowing.write(tensor) : borrowing.read(tensor));
+    Span to = inPlace ? borrowing.read(output, parts.get(self)) : borrowing.write(output);
+    if (input.isEven()) {
+      addReduction(Kind.REDUCE_SCATTER, Cut.join(parts), to, how, 0);
+    } else if (input.isUniformList()) {
+      Span flat = plan.scratch(to.bytes() * seat.size());
+      for (int rank = 0; rank < seat.size(); rank++) {
+        Plan.copy(plan.before, parts.get(rank), flat.slice(rank * to.bytes(), to.bytes()));
+      }
+      addReduction(Kind.REDUCE_SCATTER, flat, to, how, 0);
+    } else {
+      for (int rank = 0; rank < seat.size(); rank++) {
+        addReduction(Kind.REDUCE, parts.get(rank), rank == self ? to : null, how, rank);
+      }
+    }
+    plan.sign(() -> "reduce-scatter (" + op + ") of " + input.describe());
+    return "reduce-scatter";
+  }
+
+  private String gather(Tensor input, List<Tensor> outputs, int root) {
+    if (root == seat.rank()) {
+      Cut cut = cut(new Operation.Listed(outputs));
+      cut.checkPart(root, input);
+      List<Span> parts = cut.borrow(borrowing::write);
+      Plan.copy(plan.after, borrowing.read(input, parts.get(root)), parts.get(root));
+      others().forEach(rank -> plan.addLeg(Call.receive(parts.get(rank), rank), cut.dtype()));
+    } else {
+      checkOnlyAtRoot(outputs, "outputs");
+      plan.addLeg(Call.send(borrowing.read(input), root), input.dtype());
+    }
+    plan.sign(() -> "gather to rank " + root);
+    return "gather";
+  }
+
+  private String scatter(List<Tensor> inputs, Tensor output, int root) {
+    Span to = borrowing.write(output);
+    if (root == seat.rank()) {
+      Cut cut = cut(new Operation.Listed(inputs));
+      cut.checkPart(root, output);
+      Plan.copy(plan.after, borrowing.read(inputs.get(root), to), to);
+      others().forEach(rank -> plan.addLeg(Call.send(borrowing.read(inputs.get(rank)), rank), cut.dtype()));
+    } else {
+      checkOnlyAtRoot(inputs, "inputs");
+      plan.addLeg(Call.receive(to, root), output.dtype());
+    }
+    plan.sign(() -> "scatter from rank " + root);
+    return "scatter";
+  }
+
+  private String allToAll(Cut input, Cut output) {
+    int self = seat.rank();
+    if (input.dtype() != output.dtype() || input.size(self) != output.size(self)) {
+      throw new IllegalArgumentException(
+          "rank " + self + " sends itself " + Leg.describe(input.dtype(), input.size(self))
+              + ", but expects " + Leg.describe(output.dtype(), output.size(self)));
+    }
+    List<Span> to = output.borrow(borrowing::write);
+    List<Span> from = input.borrow(borrowing::read);
+    if (input.isEven() && output.isEven()) {
+      plan.add(new Call(Kind.ALL_TO_ALL, Cut.join(from), Cut.join(to), null, 0));
+      plan.sign(() -> "all-to-all of " + input.describe());
+    } else {
+      Plan.copy(plan.before, from.get(self), to.get(self));
+      others()
+          .forEach(rank -> {
+            plan.addLeg(Call.send(from.get(rank), rank), input.dtype());
+            plan.addLeg(Call.receive(to.get(rank), rank), input.dtype());
+          });
+      plan.sign(() -> "all-to-all of parts");
+    }
+    return "all-to-all";
+  }
+
+  private String barrier() {
+    plan.add(new Call(Kind.ALL_REDUCE, seat.barrierWord(), seat.barrierWord(), BARRIER, 0));
+    plan.sign(() -> "barrier");
+    return "barrier";
+  }
+
+  private String send(Tensor tensor, int peer, int tag) {
+    checkPairing(seat.checkRank("peer", peer), tag);
+    plan.addTransfer(Call.send(borrowing.read(tensor), peer), tag, tensor.dtype());
+    return "send to rank " + peer;
+  }
+
+  private String receive(Tensor tensor, int peer, int tag) {
+    boolean any = peer == Operations.ANY_SOURCE;
+    checkPairing(any ? peer : seat.checkRank("peer", peer), tag);
+    plan.addTransfer(Call.receive(borrowing.write(tensor), peer), tag, tensor.dtype());
+    return any ? "receive from any rank" : "receive from rank " + peer;
+  }
+
+  private void checkPairing(int peer, int tag) {
+    if (!plan.arbitrated && (tag != 0 || peer == Operations.ANY_SOURCE)) {
+      throw new IllegalArgumentException(
+          (seat.ours() ? "in an unchecked batch that has a collective" : "with peers that do not run TensorRelay")
+              + ", sends and receives pair by their order alone: give no tag, and name the source");
+    }
+  }
+
+  /// NCCL gives up the communicator over a send to itself that has no receive beside it.
+  private void checkTransfersToSelf() {
+    if (!sizesToSelf(Kind.SEND, Call::from).equals(sizesToSelf(Kind.RECEIVE, Call::to))) {
+      throw new IllegalArgumentException("a send to this rank itself needs its receive in the same batch");
+    }
+  }
+
+  private List<Long> sizesToSelf(Kind kind, Function<Call, Span> side) {
+    return plan.together.stream()
+        .filter(call -> call.kind() == kind && call.peer() == seat.rank())
+        .map(call -> side.apply(call).bytes())
+        .toList();
+  }
+
+  private void addReduction(Kind kind, Span from, @Nullable Span to, Reduction how, int root) {
+    if ((from.address() | (to == null ? 0 : to.address())) % how.dtype().byteSize(1) != 0) {
+      throw new IllegalArgumentException("a tensor's address is not aligned for " + how.dtype());
+    }
+    plan.add(new Call(kind, from, to, how, root));
+  }
+
+  private Cut cut(Operation.Parts parts) {
+    return new Cut(parts, seat.size());
+  }
+
+  private IntStream others() {
+    return IntStream.range(0, seat.size()).filter(rank -> rank != seat.rank());
+  }
+
+  private static void checkOnlyAtRoot(List<Tensor> tensors, String what) {
+    if (!tensors.isEmpty()) {
+      throw new IllegalArgumentException("only the root has " + what + ": give an empty list");
+    }
+  }
+
+  private static String describe(Tensor tensor) {
+    return Leg.describe(tensor.dtype(), tensor.byteSize());
+  }
+}

@@ -1,0 +1,142 @@
+package io.tensorrelay.reactive.collective;
+
+import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.tensor.Fence;
+import io.tensorrelay.tensor.Lease;
+import io.tensorrelay.tensor.Tensor;
+import org.jspecify.annotations.Nullable;
+import reactor.core.Disposable;
+
+/// A subscribed operation. But for [#dispose()], it is for the loop.
+///
+/// It has two ends: its subscriber hears the outcome at once, and its memory goes back when the
+/// device has let go.
+final class Work extends Timer implements Disposable {
+  /// How far it has come.
+  enum State {
+    WAITING,
+    ANNOUNCED,
+    RUNNING,
+    ENDED
+  }
+
+  /// Hears its one outcome.
+  interface Outcome {
+    /// `source` is the other side of its last transfer, where the arbiter chose one.
+    void success(int source);
+
+    void failure(Throwable error);
+  }
+
+  /// Whether it is one operation, several steps that let nothing come between, or one such step.
+  enum Role {
+    PLAIN,
+    TURN,
+    STEP
+  }
+
+  final Plan plan;
+  final Terms terms;
+  final Role role;
+  State state = State.WAITING;
+  long id;
+  int source = -1;
+
+  /// Whom the arbiter says that it waits for.
+  String missing = "";
+
+  /// Whether the first part of its time has passed.
+  boolean late;
+
+  boolean withdrawn;
+
+  private final Sequencer sequencer;
+  private final Outcome outcome;
+  private @Nullable Fence fence;
+  private @Nullable Tensor scratch;
+  private boolean answered;
+  private volatile boolean cancelled;
+
+  Work(Sequencer sequencer, Plan plan, Terms terms, Role role, @Nullable Fence fence, Outcome outcome) {
+    this.sequencer = sequencer;
+    this.plan = plan;
+    this.terms = terms;
+    this.role = role;
+    this.fence = fence;
+    this.outcome = outcome;
+  }
+
+  void takeScratch(Tensor memory) {
+    if (state == State.ENDED) {
+      memory.close();
+      return;
+    }
+    scratch = memory;
+    try (Lease lease = memory.lease(true)) {
+      plan.bind(lease.span());
+    }
+  }
+
+  boolean isReady() {
+    if (fence != null && fence.isDone()) {
+      fence.close();
+      fence = null;
+    }
+    return fence == null && plan.borrowing.isGranted() && (scratch != null || plan.scratchBytes() == 0);
+  }
+
+  /// What it is waiting for, in words.
+  String waitingFor() {
+    return switch (state) {
+      case WAITING ->
+          fence != null
+              ? "the GPU work that it comes after"
+              : plan.borrowing.isGranted() ? "an earlier operation" : "an earlier user of its tensors";
+      case ANNOUNCED -> missing.isEmpty() ? "its counterpart" : missing;
+      case RUNNING, ENDED -> "the other ranks, or for the data";
+    };
+  }
+
+  void succeed() {
+    if (answer()) {
+      Loop.guarded(() -> outcome.success(source));
+    }
+  }
+
+  void fail(Throwable error) {
+    if (answer()) {
+      Loop.guarded(() -> outcome.failure(error));
+    }
+  }
+
+  private boolean answer() {
+    boolean first = !answered;
+    answered = true;
+    return first && !cancelled;
+  }
+
+  /// Gives back what it holds. Safe to repeat.
+  void release() {
+    state = State.ENDED;
+    if (fence != null) {
+      fence.close();
+      fence = null;
+    }
+    if (scratch != null) {
+      scratch.close();
+    }
+    plan.borrowing.release();
+  }
+
+  @Override
+  protected void onDeadline() {
+    sequencer.onDeadline(this);
+  }
+
+  @Override
+  public void dispose() {
+    cancelled = true;
+    sequencer.cancel(this);
+  }
+}

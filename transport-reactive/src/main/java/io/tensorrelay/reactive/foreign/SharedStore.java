@@ -1,0 +1,82 @@
+package io.tensorrelay.reactive.foreign;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.reactive.group.HostedStores;
+import io.tensorrelay.reactive.group.Rig;
+import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.reactive.store.FileStore;
+import io.tensorrelay.store.Store;
+import java.nio.file.Path;
+import java.util.concurrent.atomic.AtomicInteger;
+
+/// A store that a group and its subgroups use, which closes with the last of them. Thread-safe.
+final class SharedStore {
+  private final Store store;
+  private final Runnable close;
+  private final AtomicInteger users = new AtomicInteger();
+
+  private SharedStore(Store store, Runnable close) {
+    this.store = store;
+    this.close = close;
+  }
+
+  /// Reaches the store of the rig's group, as a PyTorch rank would. Blocks.
+  static SharedStore open(Rig rig, Attempt attempt) {
+    GroupSettings settings = rig.settings();
+    SharedStore shared =
+        switch (settings.meeting()) {
+          case GroupSettings.InStore(Store given) -> new SharedStore(given, () -> {});
+          case GroupSettings.InFile(Path path) -> {
+            Store file = FileStore.open(path, settings.size(), settings.timing().connect());
+            yield new SharedStore(file, file::close);
+          }
+          case GroupSettings.AtAddress at -> connect(at, attempt);
+          default ->
+              throw new IllegalArgumentException(
+                  "peers " + settings.peers() + " meet in a store: give its address, a file or the store itself");
+        };
+    shared.lendTo(rig);
+    if (settings.meeting() instanceof GroupSettings.AtAddress) {
+      var _ = attempt.await(shared.store.checkIn(), () -> "the store does not answer");
+    }
+    return shared;
+  }
+
+  private static SharedStore connect(GroupSettings.AtAddress at, Attempt attempt) {
+    Runnable stopServing = at.hosts() ? HostedStores.serve(at.address()) : () -> {};
+    try {
+      Store store =
+          attempt.await(
+              Store.connect(at.address(), attempt.timeout().plusSeconds(1)),
+              () -> "no store answers at " + at.address().getHostString() + ":" + at.address().getPort());
+      return new SharedStore(
+          store,
+          () -> {
+            store.close();
+            stopServing.run();
+          });
+    } catch (RuntimeException e) {
+      stopServing.run();
+      throw e;
+    }
+  }
+
+  /// The store under the settings' prefix.
+  Store under(GroupSettings settings) {
+    return settings.prefix().isEmpty() ? store : store.prefixed(settings.prefix());
+  }
+
+  /// Keeps the store open for as long as this rig.
+  void lendTo(Rig rig) {
+    if (users.getAndUpdate(count -> count < 0 ? count : count + 1) < 0) {
+      throw new RelayClosedException("the parent group is closed", Arrival.NO);
+    }
+    rig.onClose(() -> {
+      if (users.updateAndGet(count -> count == 1 ? -1 : count - 1) < 0) {
+        close.run();
+      }
+    });
+  }
+}

@@ -1,0 +1,157 @@
+package io.tensorrelay.reactive.foreign;
+
+import io.tensorrelay.group.Group;
+import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.group.Peers;
+import io.tensorrelay.reactive.collective.Channel;
+import io.tensorrelay.reactive.group.Family;
+import io.tensorrelay.reactive.group.ReactiveGroup;
+import io.tensorrelay.reactive.group.Rig;
+import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.spi.CollectiveLibrary;
+import io.tensorrelay.spi.Communicator;
+import io.tensorrelay.store.Store;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.IntFunction;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+import static java.util.Objects.requireNonNull;
+
+/// Joins the groups of `torch.distributed`, making the store requests and NCCL calls that a Python
+/// rank would.
+final class TorchWorld implements Family {
+  /// Above this, PyTorch hands out several ids for one communicator.
+  private static final int MAX_SIZE = 128;
+
+  private static final String DEFAULT_GROUP = "0";
+
+  private final SharedStore shared;
+  private final Store groups;
+  private final boolean eager;
+  private final AtomicInteger newGroups = new AtomicInteger();
+
+  private TorchWorld(SharedStore shared, Store groups, boolean eager) {
+    this.shared = shared;
+    this.groups = groups;
+    this.eager = eager;
+  }
+
+  /// Joins a default or a custom group. Blocks.
+  static Group join(Rig rig, Attempt attempt) {
+    GroupSettings settings = rig.settings();
+    if (settings.size() > MAX_SIZE) {
+      throw new IllegalArgumentException("a group with PyTorch ranks has at most " + MAX_SIZE + " ranks, not " + settings.size());
+    }
+    boolean custom = settings.peers() == Peers.PYTORCH_CUSTOM;
+    boolean eager = settings.peers() == Peers.PYTORCH_EAGER;
+    SharedStore shared = SharedStore.open(rig, attempt);
+    Store root = shared.under(settings);
+    if (!(settings.meeting() instanceof GroupSettings.InStore)) {
+      root = root.prefixed(custom ? settings.name() : "default_pg");
+    }
+    Store own = TorchKeys.ofGroup(root, custom ? settings.name() : DEFAULT_GROUP);
+    ReactiveGroup group = start(rig, attempt, own, eager, custom ? new Childless() : new TorchWorld(shared, own, eager));
+    if (eager) {
+      group.awaitConnected(attempt);
+    }
+    if (!custom) {
+      var _ = attempt.await(initBarrier(settings, root, DEFAULT_GROUP).thenReturn(true), () -> "not every rank has reached the barrier after init");
+    }
+    return group;
+  }
+
+  private static ReactiveGroup start(Rig rig, Attempt attempt, Store groupStore, boolean eager, Family family) {
+    rig.standAlone(attempt);
+    Store store = TorchKeys.ofNccl(groupStore);
+    CollectiveLibrary library = requireNonNull(rig.equipment().library());
+    int rank = rig.settings().rank();
+    Channel whole =
+        Channel.of(library.newCommunicator(), made -> connect(rig, made, store, TorchKeys.ofWhole(), rank, rig.settings().size()));
+    IntFunction<Channel> pair =
+        peer ->
+            new Channel(
+                library::newCommunicator,
+                made -> connect(rig, made, store, TorchKeys.ofPair(rank, peer), rank < peer ? 0 : 1, 2),
+                rank < peer ? 1 : 0);
+    return rig.start(rig.threaded(whole, eager ? null : pair), family);
+  }
+
+  /// The operation that needs the communicator has the deadline. 
+  private static void connect(Rig rig, Communicator communicator, Store store, String key, int rank, int size) {
+    Mono<byte[]> id =
+        rank == 0
+            ? Mono.fromSupplier(requireNonNull(rig.equipment().library())::newId).delayUntil(made -> store.set(key, made))
+            : store.get(key, Duration.ofDays(1));
+    communicator.connect(requireNonNull(id.takeUntilOther(rig.ended()).block(), "the group has ended"), rank, size);
+  }
+
+  @Override
+  public Mono<Group> subgroup(ReactiveGroup parent, @Nullable String given, List<Integer> ranks) {
+    String name = given != null ? given : String.valueOf(newGroups.incrementAndGet());
+    int rank = ranks.indexOf(parent.rank());
+    GroupSettings settings = parent.rig().settings();
+    Mono<Group> child;
+    if (eager) {
+      child = Splits.split(parent, name, rank < 0 ? Group.NO_COLOR : TorchKeys.color(ranks), Math.max(rank, 0), this::lend);
+    } else if (rank < 0) {
+      child = Mono.empty();
+    } else {
+      child =
+          Rig.assemble(
+              settings.child(name, rank, ranks.size(), new GroupSettings.Alone()),
+              true,
+              (rig, attempt) -> start(rig, attempt, TorchKeys.ofGroup(groups, name), false, lend(rig)));
+    }
+    Mono<Void> barrier = initBarrier(settings, groups, name);
+    return child
+        .singleOptional()
+        .flatMap(made ->
+            barrier
+                .doOnError(_ -> made.ifPresent(Rig::abandon))
+                .doOnCancel(() -> made.ifPresent(Rig::abandon))
+                .then(Mono.justOrEmpty(made))
+                .publishOn(Schedulers.boundedElastic()));
+  }
+
+  private Family lend(Rig child) {
+    shared.lendTo(child);
+    return new Childless();
+  }
+
+  @Override
+  public Mono<Group> split(ReactiveGroup parent, int color, int key) {
+    if (!eager) {
+      throw new IllegalStateException("PyTorch splits only an eager group: use subgroup, which is its new_group");
+    }
+    return Splits.split(parent, parent.name() + "." + color, color, key, this::lend);
+  }
+
+  /// The barrier that `TORCH_DIST_INIT_BARRIER=1` puts behind each new group.
+  private static Mono<Void> initBarrier(GroupSettings settings, Store store, String name) {
+    if (!"1".equals(settings.environment().get("TORCH_DIST_INIT_BARRIER"))) {
+      return Mono.empty();
+    }
+    String key = "store_based_barrier_key:" + name;
+    String last = key + ":last_worker";
+    return store
+        .add(key, 1)
+        .flatMap(count -> count == settings.size() ? store.set(last, new byte[] {'1'}) : Mono.empty())
+        .then(store.await(List.of(last), settings.timing().connect()));
+  }
+
+  /// PyTorch makes new groups from the default one only.
+  private static final class Childless implements Family {
+    @Override
+    public Mono<Group> split(ReactiveGroup parent, int color, int key) {
+      return subgroup(parent, null, List.of());
+    }
+
+    @Override
+    public Mono<Group> subgroup(ReactiveGroup parent, @Nullable String name, List<Integer> ranks) {
+      throw new IllegalStateException("beside PyTorch ranks, only the default group has subgroups");
+    }
+  }
+}

@@ -1,0 +1,86 @@
+package io.tensorrelay.reactive.group;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.Backend;
+import io.tensorrelay.spi.CollectiveLibrary;
+import io.tensorrelay.tensor.Device;
+import java.util.List;
+import java.util.ServiceLoader;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/// The back end that a group's settings ask for, with its GPU and library unless it is the host's.
+public record Equipment(String backend, @Nullable Accelerator gpu, @Nullable CollectiveLibrary library) {
+  private static final Logger LOG = LoggerFactory.getLogger(Equipment.class);
+  private static final Equipment HOST = new Equipment("host", null, null);
+
+  /// Finds and opens it, which may block.
+  ///
+  /// @param needsGpu whether the host will not do
+  public static Equipment open(GroupSettings.Placement placement, boolean needsGpu) {
+    String name = placement.backendName();
+    Device device = placement.device();
+    if (HOST.backend.equals(name) || (name == null && device != null && !device.isGpu())) {
+      if (needsGpu) {
+        throw new IllegalArgumentException("peers that do not run TensorRelay cannot join the host back end");
+      }
+      if (device != null && device.isGpu()) {
+        throw new IllegalArgumentException("the host back end cannot use " + device);
+      }
+      return HOST;
+    }
+    if (device != null && !device.isGpu()) {
+      throw new IllegalArgumentException("the " + name + " back end needs a GPU, not " + device);
+    }
+    Backend backend;
+    int count;
+    try {
+      backend = find(placement);
+      count = backend.deviceCount(placement.options());
+    } catch (NativeFailureException e) {
+      if (name != null || device != null || needsGpu) {
+        throw e;
+      }
+      LOG.info("The group uses the host back end: {}", e.getMessage());
+      return HOST;
+    }
+    Accelerator gpu = backend.open(device != null ? device.index() : placement.localRank() % count, placement.options());
+    String chosen = name != null ? name : backend.collectives().getFirst();
+    return new Equipment(chosen, gpu, gpu.collectives(chosen, placement.options()));
+  }
+
+  private static Backend find(GroupSettings.Placement placement) {
+    String name = placement.backendName();
+    List<Backend> backends =
+        placement.backend() != null
+            ? List.of(placement.backend())
+            : ServiceLoader.load(Backend.class, Equipment.class.getClassLoader()).stream()
+                .map(ServiceLoader.Provider::get)
+                .toList();
+    for (Backend backend : backends) {
+      if (name == null ? !backend.collectives().isEmpty() : backend.collectives().contains(name)) {
+        return backend;
+      }
+    }
+    if (name == null) {
+      throw new NativeFailureException("no GPU back end is on the class path: add io.tensorrelay:transport-nccl");
+    }
+    Stream<String> known = backends.stream().flatMap(backend -> backend.collectives().stream());
+    throw new IllegalArgumentException(
+        "unknown back end '" + name + "': choose from " + Stream.concat(Stream.of(HOST.backend), known).toList()
+            + (backends.isEmpty() ? ", or add io.tensorrelay:transport-nccl for nccl" : ""));
+  }
+
+  public Device device() {
+    return gpu == null ? Device.cpu() : gpu.device();
+  }
+
+  public String version() {
+    return library == null ? "host " + Limits.VERSION : library.version();
+  }
+}

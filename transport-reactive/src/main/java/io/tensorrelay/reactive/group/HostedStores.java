@@ -1,0 +1,42 @@
+package io.tensorrelay.reactive.group;
+
+import io.tensorrelay.store.StoreServer;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.Map;
+import static java.util.Objects.requireNonNull;
+
+/// The store servers that this process runs for its groups. Groups at one address share one, as
+/// PyTorch's do. Thread-safe.
+public final class HostedStores {
+  private static final Duration CLOSE_LIMIT = Duration.ofMillis(500);
+  private static final Map<InetSocketAddress, Hosted> HOSTED = new HashMap<>();
+
+  private static final class Hosted {
+    final StoreServer server;
+    int users;
+
+    Hosted(StoreServer server) {
+      this.server = server;
+    }
+  }
+
+  private HostedStores() {}
+
+  /// Serves a store at this address until the result is run, once. Both block briefly.
+  public static synchronized Runnable serve(InetSocketAddress address) {
+    InetSocketAddress resolved = new InetSocketAddress(address.getHostString(), address.getPort());
+    Hosted hosted = HOSTED.computeIfAbsent(resolved, _ -> new Hosted(requireNonNull(StoreServer.listen(address).block())));
+    hosted.users++;
+    return () -> release(resolved, hosted);
+  }
+
+  private static synchronized void release(InetSocketAddress address, Hosted hosted) {
+    if (--hosted.users == 0) {
+      HOSTED.remove(address);
+      hosted.server.close();
+      var _ = hosted.server.closed().timeout(CLOSE_LIMIT).onErrorComplete().block();
+    }
+  }
+}

@@ -1,0 +1,61 @@
+package io.tensorrelay.reactive.group;
+
+import io.tensorrelay.store.Store;
+import io.tensorrelay.store.StoreServer;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.List;
+import java.util.UUID;
+import java.util.function.Function;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.publisher.Mono;
+
+/// A unique id between TensorRelay ranks: where a store is that was started for one group.
+///
+/// @param nonce keeps an old id from meeting a new store that has the same port
+public record MeetingId(InetSocketAddress address, String nonce) {
+  private static final Logger LOG = LoggerFactory.getLogger(MeetingId.class);
+  private static final Pattern FORM = Pattern.compile("tensor-relay/1 (\\S+) ([0-9]{1,5}) ([0-9a-f-]{36})");
+  private static final Duration STORE_LIMIT = Duration.ofSeconds(5);
+
+  /// On subscription, serves a store on `host` until its group has met, or for `expiry`.
+  public static Mono<MeetingId> create(String host, Duration expiry) {
+    return StoreServer.listen(InetSocketAddress.createUnresolved(host, 0))
+        .map(server -> {
+          MeetingId id = new MeetingId(server.address(), UUID.randomUUID().toString());
+          var _ =
+              id.inStore(store -> store.await(List.of("met"), expiry))
+                  .doFinally(_ -> server.close())
+                  .subscribe(null, error -> LOG.debug("A unique id has expired", error));
+          return id;
+        });
+  }
+
+  public static MeetingId parse(String text) {
+    Matcher fields = FORM.matcher(text);
+    if (!fields.matches() || Integer.parseInt(fields.group(2)) > 65_535) {
+      throw new IllegalArgumentException(
+          "these bytes are no unique id of TensorRelay ranks. For NCCL's own id, set peers(Peers.NCCL)");
+    }
+    return new MeetingId(InetSocketAddress.createUnresolved(fields.group(1), Integer.parseInt(fields.group(2))), fields.group(3));
+  }
+
+  public String text() {
+    return "tensor-relay/1 " + address.getAddress().getHostAddress() + " " + address.getPort() + " " + nonce;
+  }
+
+  /// Lets the store go. Any one rank says so, once all have their links or the meeting has failed.
+  void retire() {
+    var _ =
+        inStore(store -> store.set("met", new byte[0]))
+            .subscribe(null, error -> LOG.debug("The store of a unique id has gone", error));
+  }
+
+  private Mono<Void> inStore(Function<Store, Mono<Void>> request) {
+    return Store.connect(address, STORE_LIMIT)
+        .flatMap(store -> request.apply(store.prefixed(nonce)).doFinally(_ -> store.close()));
+  }
+}

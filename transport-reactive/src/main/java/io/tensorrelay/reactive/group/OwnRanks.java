@@ -1,0 +1,108 @@
+package io.tensorrelay.reactive.group;
+
+import io.tensorrelay.RelaySettings;
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.group.Group;
+import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.reactive.collective.Channel;
+import io.tensorrelay.reactive.collective.Channels;
+import io.tensorrelay.reactive.host.HostCommunicator;
+import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.spi.CollectiveLibrary;
+import io.tensorrelay.store.Store;
+import java.net.InetAddress;
+import java.util.Base64;
+import java.util.List;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Mono;
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+/// Joins a group whose ranks all run TensorRelay.
+public final class OwnRanks {
+  private OwnRanks() {}
+
+  public static Mono<Group> join(GroupSettings settings) {
+    if (settings.meeting() instanceof GroupSettings.Through(Group parent)) {
+      return parent instanceof ReactiveGroup group && group.family() instanceof OwnFamily family
+          ? family.adopt(group, settings)
+          : Mono.error(new IllegalArgumentException("a group can meet only through a group of TensorRelay ranks"));
+    }
+    return join(settings, null);
+  }
+
+  /// Joins, and listens on `address` unless the settings name another.
+  static Mono<Group> join(GroupSettings settings, @Nullable InetAddress address) {
+    return Rig.assemble(settings, false, (rig, attempt) -> join(rig, attempt, address));
+  }
+
+  private static Group join(Rig rig, Attempt attempt, @Nullable InetAddress address) {
+    GroupSettings settings = rig.settings();
+    MeetingId id =
+        settings.meeting() instanceof GroupSettings.ById(String text)
+            ? MeetingId.parse(new String(Base64.getDecoder().decode(text), UTF_8))
+            : null;
+    rig.link(id == null ? "" : id.nonce(), meeting(rig, id, address), attempt);
+    CollectiveLibrary library = rig.equipment().library();
+    byte[] libraryId;
+    try {
+      libraryId = greet(rig, library, attempt);
+    } finally {
+      if (id != null && settings.rank() == 0) {
+        id.retire();
+      }
+    }
+    if (library == null) {
+      Channel channel = Channel.of(new HostCommunicator(rig.relay()), _ -> {});
+      return rig.start(Channels.direct(channel), new OwnFamily());
+    }
+    Channel channel = Channel.of(library.newCommunicator(), made -> made.connect(libraryId, settings.rank(), settings.size()));
+    ReactiveGroup group = rig.start(rig.threaded(channel, null), new OwnFamily());
+    group.awaitConnected(attempt);
+    return group;
+  }
+
+  private static RelaySettings.Meeting meeting(Rig rig, @Nullable MeetingId id, @Nullable InetAddress address) {
+    GroupSettings settings = rig.settings();
+    String listen = address == null ? null : address.getHostAddress();
+    if (id != null) {
+      return new RelaySettings.Meeting(null, id.address(), false, listen, null);
+    }
+    if (settings.meeting() instanceof GroupSettings.AtAddress at) {
+      rig.host(at);
+      return new RelaySettings.Meeting(null, at.address(), false, listen, null);
+    }
+    Store store =
+        switch (settings.meeting()) {
+          case GroupSettings.InStore(Store given) -> given;
+          case GroupSettings.InFile file -> rig.open(file);
+          default -> null;
+        };
+    return new RelaySettings.Meeting(store, null, false, listen, null);
+  }
+
+  /// Compares what the ranks must agree on, and returns rank 0's id for the communicator.
+  private static byte[] greet(Rig rig, @Nullable CollectiveLibrary library, Attempt attempt) {
+    GroupSettings settings = rig.settings();
+    String terms = rig.equipment().version() + (settings.checked() ? ", checked" : ", unchecked");
+    byte[] id = library != null && settings.rank() == 0 ? library.newId() : new byte[0];
+    List<String> said =
+        attempt.await(
+            Exchange.among(
+                rig.relay(),
+                IntStream.range(0, settings.size()).boxed().toList(),
+                "hello",
+                terms + "\n" + Base64.getEncoder().encodeToString(id)),
+            () -> "not every rank has greeted it");
+    for (int rank = 0; rank < said.size(); rank++) {
+      String theirs = said.get(rank).lines().findFirst().orElse("");
+      if (!theirs.equals(terms)) {
+        throw new MismatchException(
+            "the ranks of group '" + settings.name() + "' disagree: rank " + settings.rank() + " has " + terms
+                + ", but rank " + rank + " has " + Limits.printable(theirs));
+      }
+    }
+    return Base64.getDecoder().decode(said.getFirst().substring(terms.length() + 1));
+  }
+}

@@ -1,0 +1,248 @@
+package io.tensorrelay.reactive.group;
+
+import io.tensorrelay.group.Group;
+import io.tensorrelay.reactive.collective.Engine;
+import io.tensorrelay.reactive.collective.Terms;
+import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.spi.Communicator;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorSpec;
+import java.time.Duration;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.stream.IntStream;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+import reactor.util.context.Context;
+import reactor.util.context.ContextView;
+import static java.util.Objects.requireNonNull;
+
+/// The application's view of a group.
+public final class ReactiveGroup extends View implements Group {
+  private static final Logger LOG = LoggerFactory.getLogger(ReactiveGroup.class);
+
+  /// Ending a communicator may wait for another rank, or hang.
+  private static final Duration FREE_LIMIT = Duration.ofSeconds(5);
+
+  private static final Duration TEARDOWN_LIMIT = Duration.ofSeconds(15);
+
+  private final Family family;
+  private final AtomicBoolean closing = new AtomicBoolean();
+  private final CompletableFuture<Void> closed = new CompletableFuture<>();
+
+  ReactiveGroup(Rig rig, Engine engine, Family family) {
+    super(rig, engine, new Terms(Timer.nanos(rig.settings().timing().operation()), null, null, false));
+    this.family = family;
+  }
+
+  Family family() {
+    return family;
+  }
+
+  /// Blocks until the communicator is connected.
+  public void awaitConnected(Attempt attempt) {
+    Terms terms = new Terms(Timer.nanos(attempt.timeout()), null, null, false);
+    var _ =
+        attempt.await(
+            engine().alone("joining", List.of(), terms, steps -> steps.onCommunicator(Communicator::size), _ -> {}),
+            () -> "not every rank has joined its " + backend() + " communicator");
+  }
+
+  @Override
+  public String name() {
+    return engine().seat().group();
+  }
+
+  @Override
+  public int rank() {
+    return engine().seat().rank();
+  }
+
+  @Override
+  public int size() {
+    return engine().seat().size();
+  }
+
+  @Override
+  public Device device() {
+    return engine().seat().device();
+  }
+
+  @Override
+  public String backend() {
+    return rig().equipment().backend();
+  }
+
+  @Override
+  public String version() {
+    return rig().equipment().version();
+  }
+
+  @Override
+  public long stream() {
+    checkOnGpu();
+    return engine().communicator().stream();
+  }
+
+  @Override
+  public ContextView onStream(long stream) {
+    checkOnGpu();
+    return Context.of(new StreamKey(engine()), stream);
+  }
+
+  @Override
+  public ContextView enabled(boolean enabled) {
+    return Context.of(new EnabledKey(engine()), enabled);
+  }
+
+  @Override
+  public Tensor allocate(DType dtype, Shape shape) {
+    return rig().allocations().allocate(TensorSpec.of(dtype, shape), device());
+  }
+
+  @Override
+  public Mono<Tensor> allocateAsync(DType dtype, Shape shape) {
+    return rig().allocations().allocateAsync(dtype, shape, device());
+  }
+
+  @Override
+  public Tensor wrap(long deviceAddress, DType dtype, Shape shape, Runnable onRelease) {
+    if (!device().isGpu()) {
+      throw new IllegalStateException(engine().seat().label() + " is on the host: use Tensor.wrap");
+    }
+    return rig().allocations().wrap(deviceAddress, TensorSpec.of(dtype, shape), onRelease);
+  }
+
+  @Override
+  public Mono<Group> split(int color, int key) {
+    return Mono.defer(() -> {
+      if (color < NO_COLOR) {
+        throw new IllegalArgumentException("a colour is NO_COLOR or at least 0, not " + color);
+      }
+      return family.split(this, color, key);
+    });
+  }
+
+  @Override
+  public Mono<Group> subgroup(int... ranks) {
+    int[] listed = ranks.clone();
+    return Mono.defer(() -> family.subgroup(this, null, members(listed)));
+  }
+
+  @Override
+  public Mono<Group> subgroup(String name, int... ranks) {
+    int[] listed = ranks.clone();
+    return Mono.defer(() -> family.subgroup(this, name, members(listed)));
+  }
+
+  private List<Integer> members(int[] ranks) {
+    if (ranks.length == 0) {
+      throw new IllegalArgumentException("a subgroup needs at least one rank");
+    }
+    return checked(ranks);
+  }
+
+  @Override
+  public Mono<Group> shrink(int... excluded) {
+    int[] listed = excluded.clone();
+    return Mono.defer(() -> {
+      List<Integer> gone = checked(listed);
+      if (gone.contains(rank())) {
+        throw new IllegalArgumentException("rank " + rank() + " cannot shrink to a group that excludes it");
+      }
+      return family.shrink(this, IntStream.range(0, size()).boxed().filter(rank -> !gone.contains(rank)).toList());
+    });
+  }
+
+  private List<Integer> checked(int[] ranks) {
+    List<Integer> sorted =
+        IntStream.of(ranks).map(rank -> engine().seat().checkRank("rank", rank)).sorted().distinct().boxed().toList();
+    if (sorted.size() != ranks.length) {
+      throw new IllegalArgumentException(Arrays.toString(ranks) + " lists a rank twice");
+    }
+    return sorted;
+  }
+
+  @Override
+  public Mono<Void> firstExchange(Group sidecar) {
+    return FirstExchange.run(this, sidecar);
+  }
+
+  @Override
+  public Mono<Void> storeBarrier() {
+    return Mono.defer(family::storeBarrier);
+  }
+
+  @Override
+  public Mono<Void> ended() {
+    return engine().ended();
+  }
+
+  @Override
+  public void shutdown(String reason) {
+    engine().abort(requireNonNull(reason));
+    freeWhenEnded();
+  }
+
+  @Override
+  public Mono<Void> closeGracefully(Duration deadline) {
+    return Mono.defer(() -> {
+      engine().close(deadline);
+      freeWhenEnded();
+      return Mono.fromFuture(closed, true);
+    });
+  }
+
+  private void freeWhenEnded() {
+    if (closing.compareAndSet(false, true)) {
+      var _ = ended().onErrorComplete().subscribe(null, null, () -> Workers.THREADS.execute(this::free));
+    }
+  }
+
+  private void free() {
+    if (!await(engine().freed().toFuture(), FREE_LIMIT)) {
+      LOG.warn("Rank {} closes group '{}' although its communicator has not ended. The memory in question stays allocated.", rank(), name());
+    }
+    rig().close();
+    closed.complete(null);
+  }
+
+  @Override
+  public void close() {
+    Duration deadline = rig().settings().timing().close();
+    engine().close(deadline);
+    freeWhenEnded();
+    if (!Schedulers.isInNonBlockingThread() && !await(closed, deadline.plus(TEARDOWN_LIMIT))) {
+      LOG.warn("Rank {} did not close group '{}' cleanly", rank(), name());
+    }
+  }
+
+  private static boolean await(CompletableFuture<?> future, Duration limit) {
+    try {
+      future.get(Timer.nanos(limit), TimeUnit.NANOSECONDS);
+      return true;
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
+      return false;
+    } catch (ExecutionException | TimeoutException e) {
+      return false;
+    }
+  }
+
+  @Override
+  public String toString() {
+    return engine().seat().label() + ", rank " + rank() + " of " + size() + " on " + backend();
+  }
+}

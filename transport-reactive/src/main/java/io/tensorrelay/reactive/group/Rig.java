@@ -1,0 +1,260 @@
+package io.tensorrelay.reactive.group;
+
+import io.tensorrelay.spi.CopyQueue;
+import java.util.concurrent.ConcurrentLinkedDeque;
+
+import io.tensorrelay.Relay;
+import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.RelaySettings;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.group.Group;
+import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.group.Peers;
+import io.tensorrelay.reactive.collective.Channel;
+import io.tensorrelay.reactive.collective.Channels;
+import io.tensorrelay.reactive.collective.Engine;
+import io.tensorrelay.reactive.collective.Seat;
+import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.reactive.join.Connector;
+import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.reactive.memory.Allocator;
+import io.tensorrelay.reactive.memory.Memories;
+import io.tensorrelay.reactive.relay.Allocations;
+import io.tensorrelay.reactive.relay.ReactiveRelay;
+import io.tensorrelay.reactive.store.FileStore;
+import io.tensorrelay.reactive.transfer.Host;
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.store.Store;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Lease;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorSpec;
+import java.net.InetAddress;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.Set;
+import java.util.function.BiFunction;
+import java.util.function.Function;
+import java.util.function.IntFunction;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Mono;
+import static java.util.Objects.requireNonNull;
+
+/// What one group is built from and must give back: its store, its relay and its memory.
+///
+/// One thread builds it, step by step. After that it is only read, and closed.
+public final class Rig {
+  private static final Duration GOODBYE_LIMIT = Duration.ofSeconds(1);
+  private static final Duration FREE_LIMIT = Duration.ofSeconds(3);
+
+  private final GroupSettings settings;
+  private final Equipment equipment;
+  private final Deque<Runnable> toClose = new ConcurrentLinkedDeque<>();
+  private Connector.@Nullable Members members;
+  private @Nullable Allocations allocations;
+  private @Nullable CopyQueue copyQueue;
+ private volatile @Nullable ReactiveGroup group;
+  private volatile boolean closed;
+
+  private Rig(GroupSettings settings, Equipment equipment) {
+    this.settings = settings;
+    this.equipment = equipment;
+  }
+
+  /// On subscription, opens the back end and runs `steps`, which may block. What they set up is
+  /// freed if they fail.
+  public static Mono<Group> assemble(GroupSettings settings, boolean needsGpu, BiFunction<Rig, Attempt, Group> steps) {
+    return Attempt.run(
+        settings.rank(),
+        settings.timing().connect(),
+        attempt -> build(settings, Equipment.open(settings.placement(), needsGpu), rig -> steps.apply(rig, attempt)),
+        Rig::abandon);
+  }
+
+  /// As [#assemble], on this thread.
+  public static Group build(GroupSettings settings, Equipment equipment, Function<Rig, Group> steps) {
+    Rig rig = new Rig(settings, equipment);
+    try {
+      return steps.apply(rig);
+    } catch (RuntimeException e) {
+      if (rig.group != null) {
+        rig.group.shutdown("rank " + settings.rank() + " could not join: " + e.getMessage());
+      } else {
+        rig.close();
+      }
+      throw e;
+    }
+  }
+
+  public static void abandon(Group group) {
+    group.shutdown("rank " + group.rank() + " cancelled its joining");
+  }
+
+  public GroupSettings settings() {
+    return settings;
+  }
+
+  public Equipment equipment() {
+    return equipment;
+  }
+
+  /// Runs `action`, which may block, when the group closes. The latest runs first.
+  public void onClose(Runnable action) {
+    toClose.push(action);
+  }
+
+  /// Serves the store at this address, if that falls to this rank.
+  public void host(GroupSettings.AtAddress at) {
+    if (at.hosts()) {
+      onClose(HostedStores.serve(at.address()));
+    }
+  }
+
+  public Store open(GroupSettings.InFile file) {
+    Store store = FileStore.open(file.path(), settings.size(), settings.timing().connect());
+    onClose(store::close);
+    return store;
+  }
+
+  /// Makes a relay with no links, for its loop, where the peers run something else.
+  public void standAlone(Attempt attempt) {
+    link("", 0, 1, new RelaySettings.Meeting(null, null, false, null, null), attempt);
+  }
+
+  /// Links every two members.
+  void link(String nonce, RelaySettings.Meeting meeting, Attempt attempt) {
+    link(nonce, settings.rank(), settings.size(), meeting, attempt);
+  }
+
+  private void link(String nonce, int rank, int size, RelaySettings.Meeting meeting, Attempt attempt) {
+    RelayBuilder builder = Relay.builder().environment(settings.environment());
+    settings.links().accept(builder);
+    RelaySettings chosen =
+        builder
+            .rank(0)
+            .worldSize(1)
+            .device(Device.cpu())
+            .timeout(settings.timing().connect())
+            .connectTimeout(settings.timing().connect())
+            .settings();
+    String scope = nonce.isEmpty() ? settings.prefix() : nonce;
+    Set<Integer> edges = size == 1 ? Set.of() : null;
+    Connector.Members linked =
+        Connector.connectFixed(
+            new RelaySettings(
+                new RelaySettings.Identity(
+                    "group/" + scope + "/" + settings.name(), settings.name() + "-" + settings.rank(), rank, size, rank, edges, edges),
+                new RelaySettings.Meeting(
+                    meeting.store(),
+                    meeting.address(),
+                    false,
+                    chosen.meeting().listenHost() != null ? chosen.meeting().listenHost() : meeting.listenHost(),
+                    null),
+                chosen.access(),
+                chosen.placement(),
+                chosen.flow(),
+                chosen.timing(),
+                chosen.idle(),
+                null),
+            attempt);
+    members = linked;
+    allocations = new Allocations(memoryHost(linked.relay().host()), this::checkOpen);
+    onClose(() -> linked.relay().closeGracefully(GOODBYE_LIMIT).block());
+  }
+
+  /// The relay stays off the GPU, or it would make an NCCL communicator for every pair.
+  private Host memoryHost(Host host) {
+    Accelerator gpu = equipment.gpu();
+    if (gpu == null) {
+      return host;
+    }
+    Workers workers = new Workers(Workers.THREADS);
+    Memories memories = new Memories(Allocator.privateHost(gpu), gpu, host.settings().placement().poolCacheBytes(), workers);
+    onClose(() -> {
+      workers.execute(memories::close);
+      try {
+        workers.awaitIdle(FREE_LIMIT);
+      } catch (InterruptedException e) {
+        Thread.currentThread().interrupt();
+      }
+    });
+    return Host.of(host.loop(), workers, memories, host.settings(), gpu.device());
+  }
+
+  /// Channels with a thread of their own. See [Channels#threaded].
+  public Channels threaded(Channel whole, @Nullable IntFunction<Channel> newPair) {
+    return Channels.threaded(settings.name(), relay().host().settings().idle(), whole, newPair);
+  }
+
+  /// Starts the group, which owns this rig from then on.
+  public ReactiveGroup start(Channels channels, Family family) {
+    Device device = equipment.device();
+    Lease word;
+    try (Tensor zero = allocations().allocate(TensorSpec.of(DType.FLOAT32, Shape.of(1)), device)) {
+      word = zero.copyFrom(new float[1]).lease(true);
+    } catch (RuntimeException e) {
+      channels.discard();
+      throw e;
+    }
+    Seat seat =
+        new Seat(settings.name(), settings.rank(), settings.size(), device, settings.peers() == Peers.TENSOR_RELAY, settings.checked(), word.span());
+    Engine engine =
+        new Engine(
+            seat,
+            relay(),
+            channels,
+            bytes -> allocations().allocateAsync(DType.UINT8, Shape.of(bytes), device),
+            order -> requireNonNull(equipment.gpu()).fence(order),
+            settings.timing().operation());
+    var _ = engine.freed().subscribe(null, null, word::close);
+    ReactiveGroup started = new ReactiveGroup(this, engine, family); group = started; return started;
+  }
+
+  /// The relay that links the members, if they run TensorRelay.
+  public ReactiveRelay relay() {
+    return requireNonNull(members).relay();
+  }
+
+  /// Where the other members reach this one.
+  InetAddress address() {
+    return requireNonNull(members).address();
+  }
+
+  Allocations allocations() {
+    return requireNonNull(allocations);
+  }
+
+  /// A queue on the group's GPU, for one turn at a time. It is kept, since freeing it would wait for
+  /// the whole GPU.
+  synchronized CopyQueue copyQueue() {
+    checkOpen();
+    if (copyQueue == null) {
+      CopyQueue made = requireNonNull(equipment.gpu()).newCopyQueue();
+      onClose(() -> Workers.THREADS.execute(made::close));
+      copyQueue = made;
+    }
+    return copyQueue;
+  }
+
+  /// Completes when the group has ended, for whatever reason.
+  public Mono<Void> ended() {
+    return requireNonNull(group).ended().onErrorComplete();
+  }
+
+  private void checkOpen() {
+    if (closed) {
+      throw new RelayClosedException("group '" + settings.name() + "' is closed", Arrival.NO);
+    }
+  }
+
+  /// Blocks.
+  void close() {
+    closed = true;
+    toClose.forEach(Loop::guarded);
+  }
+}

@@ -1,0 +1,36 @@
+package io.tensorrelay.reactive.provider;
+
+import io.tensorrelay.group.Group;
+import io.tensorrelay.group.GroupProvider;
+import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.group.Peers;
+import io.tensorrelay.reactive.foreign.ForeignRanks;
+import io.tensorrelay.reactive.group.Equipment;
+import io.tensorrelay.reactive.group.MeetingId;
+import io.tensorrelay.reactive.group.OwnRanks;
+import java.time.Duration;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
+/// Gives the API its groups.
+public final class ReactiveGroupProvider implements GroupProvider {
+  public ReactiveGroupProvider() {}
+
+  @Override
+  public Mono<Group> join(GroupSettings settings) {
+    return settings.peers() == Peers.TENSOR_RELAY ? OwnRanks.join(settings) : ForeignRanks.join(settings);
+  }
+
+  @Override
+  public Mono<byte[]> newMeetingId(String host, Duration expiry) {
+    return MeetingId.create(host, expiry).map(id -> id.text().getBytes(UTF_8));
+  }
+
+  @Override
+  public Mono<byte[]> newLibraryId(GroupSettings.Placement placement) {
+    return Mono.fromCallable(() -> requireNonNull(Equipment.open(placement, true).library()).newId())
+        .subscribeOn(Schedulers.boundedElastic());
+  }
+}
