@@ -25,7 +25,7 @@ module io.tensorrelay.reactive {
   provides io.tensorrelay.RelayProvider with
       io.tensorrelay.reactive.join.ReactiveRelayProvider;
   provides io.tensorrelay.group.GroupProvider with
- io.tensorrelay.reactive.provider.ReactiveGroupProvider;
+      io.tensorrelay.reactive.provider.ReactiveGroupProvider;
   provides io.tensorrelay.store.StoreProvider with
       io.tensorrelay.reactive.store.TcpStoreProvider;
 }

@@ -5,10 +5,12 @@ import static io.tensorrelay.benchmarks.harness.Commands.require;
 import io.tensorrelay.Transport;
 import io.tensorrelay.benchmarks.cases.Subject;
 import io.tensorrelay.benchmarks.floors.Floor;
+import io.tensorrelay.benchmarks.groups.GroupSubject;
 import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Commands;
 import io.tensorrelay.benchmarks.harness.Contender;
 import io.tensorrelay.benchmarks.harness.Figures;
+import io.tensorrelay.benchmarks.harness.Machine;
 import io.tensorrelay.benchmarks.harness.Plan;
 import io.tensorrelay.benchmarks.harness.Session;
 import io.tensorrelay.benchmarks.harness.Sizes;
@@ -27,12 +29,15 @@ final class OneCase {
   private static final List<String> TRANSPORTS =
       List.of(Transport.AUTO, "shm", "tcp", "cuda-ipc", "nccl");
   private static final int MAX_STREAMS = 16_000;
+  private static final int MAX_RANKS = 64;
+  private static final long MAX_COLLECTIVE_BYTES = 1 << 30;
   private static final int MAX_PAGES = 1 << 24;
 
   @Option(
       names = "--transport",
       paramLabel = "NAME",
-      description = "auto (the default), shm, tcp, cuda-ipc or nccl.")
+      description =
+          "auto (the default), shm, tcp, cuda-ipc or nccl. For a collective, nccl or host.")
   String transport = Transport.AUTO;
 
   @Option(
@@ -75,8 +80,18 @@ final class OneCase {
   @Option(names = "--floor", description = "Also measures native code.")
   boolean floor;
 
+  @Option(names = "--ranks", paramLabel = "N", description = "Of a collective; by default 2.")
+  @Nullable Integer ranks;
+
+  @Option(names = "--unchecked", description = "A group that does not compare its collectives.")
+  boolean unchecked;
+
   /// Checks the options, and returns what runs them.
   Callable<Report> prepare(Settings settings) {
+    if (kind.isCollective()) {
+      return prepareGroup(settings);
+    }
+    require(ranks == null && !unchecked, "--ranks and --unchecked need a collective's --case");
     Commands.requireTransport(transport, TRANSPORTS);
     Plan plan = plan(settings);
     boolean onHost = transport.equals("shm") || transport.equals("tcp");
@@ -96,6 +111,31 @@ final class OneCase {
             Collections.min(List.of(plan.warmup(), Duration.ofMillis(500))), plan.duration());
     return () ->
         new Report(plan, measure(subject, plan), program == null ? null : measure(program, brief));
+  }
+
+  private Callable<Report> prepareGroup(Settings settings) {
+    int size = ranks != null ? ranks : 2;
+    String backend =
+        !transport.equals(Transport.AUTO) ? transport : Machine.gpus() > 0 ? "nccl" : "host";
+    Plan plan = plan(settings);
+    require(
+        backend.equals("nccl") || backend.equals("host"),
+        "a collective's --transport is nccl or host");
+    require(size >= 1 && size <= MAX_RANKS, "--ranks must be from 1 to " + MAX_RANKS);
+    require(
+        device == null && landing == null && !self,
+        "a collective takes no --device, --land-on or --self");
+    require(
+        plan.bytes() >= (long) Float.BYTES * size && plan.bytes() <= MAX_COLLECTIVE_BYTES,
+        "a collective's --bytes must hold a float for each rank, and be at most 1GiB");
+    require(
+        !floor || (size == 1 && backend.equals("nccl")),
+        "there is a floor only for one rank on nccl");
+    Contender subject =
+        new GroupSubject(backend, size, !unchecked, settings.idle(), settings.ncclLibrary());
+    Floor program = floor ? new Floor(Floor.NCCL_COLLECTIVE, null, settings.ncclLibrary()) : null;
+    return () ->
+        new Report(plan, measure(subject, plan), program == null ? null : measure(program, plan));
   }
 
   private Plan plan(Settings settings) {

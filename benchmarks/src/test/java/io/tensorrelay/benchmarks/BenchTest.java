@@ -51,7 +51,9 @@ class BenchTest {
     "--transport tcp --case stream --bytes 3 --streams 20 --open 50, /streams",
     "--transport tcp --bytes 5 --idle park --floor, /p50_ratio",
     "--transport tcp --case pages --pages 7 --bytes 1001, /pages",
-    "--transport shm --case stream --self, /count"
+    "--transport shm --case stream --self, /count",
+    "--transport host --case all-reduce --ranks 3 --bytes 100003, /count",
+    "--transport host --case all-to-all --unchecked, /count"
   })
   void printsOneJsonObject(String arguments, String extra) {
     assertThat(bench(arguments + " --json")).as(err::toString).isZero();

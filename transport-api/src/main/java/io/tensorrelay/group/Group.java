@@ -77,8 +77,8 @@ public interface Group extends Collectives, AutoCloseable {
   Mono<Group> shrink(int... excluded);
 
   /// On subscription, which every rank makes, exchanges one small tensor with a partner, checks it,
-  /// and ends with a barrier on `sidecar`. With an even size the upper half sends to the lower, with
-  /// an odd one each rank to the next, and a lone rank sends nothing.
+  /// and ends with a barrier on `sidecar`. With an even size the upper half sends to the lower,
+  /// with an odd one each rank to the next, and a lone rank sends nothing.
   Mono<Void> firstExchange(Group sidecar);
 
   /// A first exchange whose barrier is on this group.
@@ -86,8 +86,8 @@ public interface Group extends Collectives, AutoCloseable {
     return firstExchange(this);
   }
 
-  /// On subscription, takes part in the `barrier()` of a `StatelessProcessGroup`, which goes through
-  /// its store. With other peers it is an [IllegalStateException]: use [#barrier()].
+  /// On subscription, takes part in the `barrier()` of a `StatelessProcessGroup`, which goes
+  /// through its store. With other peers it is an [IllegalStateException]: use [#barrier()].
   Mono<Void> storeBarrier();
 
   /// Completes when this rank has closed the group, or fails with what ended it before that.

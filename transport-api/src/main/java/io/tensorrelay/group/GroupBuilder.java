@@ -1,8 +1,10 @@
 package io.tensorrelay.group;
 
-import io.tensorrelay.launch.Launch;
+import static java.util.Objects.requireNonNull;
+import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.launch.Launch;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.tensor.Device;
@@ -21,8 +23,6 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
-import static java.util.Objects.requireNonNull;
-import static java.util.Objects.requireNonNullElse;
 
 /// Settings for a [Group]. Not thread-safe.
 ///
@@ -204,7 +204,9 @@ public final class GroupBuilder {
   public GroupSettings settings() {
     Launch launch = new Launch(environment);
     int count =
-        size != null ? size : parent != null ? parent.size() : launch.number("WORLD_SIZE", "worldSize");
+        size != null
+            ? size
+            : parent != null ? parent.size() : launch.number("WORLD_SIZE", "worldSize");
     int self = rank != null ? rank : parent != null ? parent.rank() : launch.number("RANK", "rank");
     if (count < 1 || count > MAX_SIZE) {
       throw new IllegalArgumentException(
@@ -223,7 +225,8 @@ public final class GroupBuilder {
         peers,
         checked,
         placement(self),
-        new GroupSettings.Timing(timeout, requireNonNullElse(connectTimeout, timeout), closeTimeout),
+        new GroupSettings.Timing(
+            timeout, requireNonNullElse(connectTimeout, timeout), closeTimeout),
         environment,
         links);
   }
@@ -253,7 +256,9 @@ public final class GroupBuilder {
     if (rendezvous != null && !rendezvous.matches("env://|tcp://.*")) {
       if (!rendezvous.startsWith("file:///")) {
         throw new IllegalArgumentException(
-            "'" + rendezvous + "' is not a rendezvous address: use env://, tcp://HOST:PORT or file:///PATH");
+            "'"
+                + rendezvous
+                + "' is not a rendezvous address: use env://, tcp://HOST:PORT or file:///PATH");
       }
       return new GroupSettings.InFile(Path.of(rendezvous.substring("file://".length())));
     }
@@ -279,7 +284,8 @@ public final class GroupBuilder {
 
   private static String label(String setting, String value) {
     if (value.isEmpty() || value.length() > MAX_NAME_CHARS) {
-      throw new IllegalArgumentException(setting + " must have 1 to " + MAX_NAME_CHARS + " characters");
+      throw new IllegalArgumentException(
+          setting + " must have 1 to " + MAX_NAME_CHARS + " characters");
     }
     return value;
   }

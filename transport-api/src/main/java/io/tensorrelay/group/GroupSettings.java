@@ -63,6 +63,16 @@ public record GroupSettings(
   /// The settings of another group on the same device.
   public GroupSettings child(String childName, int childRank, int childSize, Meeting where) {
     return new GroupSettings(
-        childName, childRank, childSize, where, "", peers, checked, placement, timing, environment, links);
+        childName,
+        childRank,
+        childSize,
+        where,
+        "",
+        peers,
+        checked,
+        placement,
+        timing,
+        environment,
+        links);
   }
 }

@@ -1,7 +1,6 @@
 package io.tensorrelay.group;
 
 import io.tensorrelay.tensor.ReduceOp;
-
 import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 

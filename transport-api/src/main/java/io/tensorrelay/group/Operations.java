@@ -1,16 +1,14 @@
 package io.tensorrelay.group;
 
+import io.tensorrelay.group.Operation.Even;
+import io.tensorrelay.group.Operation.Listed;
+import io.tensorrelay.group.Operation.Rows;
 import io.tensorrelay.tensor.ReduceOp;
-
 import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 import java.util.function.BiFunction;
 import java.util.stream.IntStream;
 import java.util.stream.LongStream;
-
-import io.tensorrelay.group.Operation.Even;
-import io.tensorrelay.group.Operation.Listed;
-import io.tensorrelay.group.Operation.Rows;
 
 /// The operations of a group. Tensors are contiguous and on the group's device.
 ///

@@ -15,7 +15,10 @@ public record SparseRows(Tensor indices, Tensor values) implements AutoCloseable
     }
     if (values.shape().rank() == 0 || values.shape().dim(0) != indices.shape().dim(0)) {
       throw new IllegalArgumentException(
-          values.spec() + " does not have a row for each of " + indices.shape().dim(0) + " indices");
+          values.spec()
+              + " does not have a row for each of "
+              + indices.shape().dim(0)
+              + " indices");
     }
   }
 

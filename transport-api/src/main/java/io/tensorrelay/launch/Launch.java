@@ -1,7 +1,5 @@
 package io.tensorrelay.launch;
 
-import io.tensorrelay.RelayBuilder;
-
 import java.net.InetSocketAddress;
 import java.util.Map;
 import java.util.regex.Pattern;

@@ -1,12 +1,13 @@
 package io.tensorrelay.spi;
 
-import io.tensorrelay.tensor.ReduceOp;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Span;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
-import static java.util.Objects.requireNonNull;
 
 /// One call of a [Communicator], on contiguous memory. The engine has checked its arguments.
 ///
@@ -15,7 +16,11 @@ import static java.util.Objects.requireNonNull;
 /// @param reduction null unless the call reduces
 /// @param peer the root or the other rank, where there is one
 public record Call(
-    Kind kind, @Nullable Span source, @Nullable Span destination, @Nullable Reduction reduction, int peer) {
+    Kind kind,
+    @Nullable Span source,
+    @Nullable Span destination,
+    @Nullable Reduction reduction,
+    int peer) {
 
   /// What a call does. All but `COPY`, which is local, mean what they do in NCCL.
   public enum Kind {

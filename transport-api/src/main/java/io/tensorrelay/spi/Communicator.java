@@ -37,7 +37,8 @@ public interface Communicator {
   /// make their calls, or until [#abort()].
   long post(Launch launch);
 
-  /// The highest ticket that has finished. Cheap enough to spin on. It means nothing after a failure.
+  /// The highest ticket that has finished. Cheap enough to spin on. It means nothing after a
+  /// failure.
   long finished();
 
   /// Throws if it has failed. Called now and then while a ticket is open. Never blocks.

@@ -1,6 +1,7 @@
 package io.tensorrelay.tensor;
 
-/// Converts between `float` and the two 16-bit float types, rounding to nearest even. This is for engines.
+/// Converts between `float` and the two 16-bit float types, rounding to nearest even. This is for
+/// engines.
 public final class HalfFloats {
   private HalfFloats() {}
 

@@ -1,20 +1,14 @@
 package io.tensorrelay.kit;
 
-import io.tensorrelay.kit.process.Ports;
-
 import io.tensorrelay.Relay;
 import io.tensorrelay.kit.process.Cluster;
+import io.tensorrelay.kit.process.Ports;
 import io.tensorrelay.kit.process.Role;
-import java.io.IOException;
-import java.io.UncheckedIOException;
-import java.net.InetAddress;
-import java.net.ServerSocket;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.HashMap;
 import java.util.Map;
-import java.util.concurrent.ThreadLocalRandom;
 import reactor.core.publisher.Flux;
 
 /// Runs a test's parts, one for each rank, and then checks that every relay is idle.

@@ -28,9 +28,11 @@ public record Floor(String source, @Nullable Device device, String ncclLibrary)
   public static final String TCP = "tcp.c";
   public static final String CUDA_IPC = "cuda-ipc.cu";
   public static final String NCCL_SELF = "nccl-self.cu";
+  public static final String NCCL_COLLECTIVE = "nccl-collective.cu";
   public static final String PINNED = "pinned.cu";
 
-  private static final List<String> HEADERS = List.of("floor.h", "mailbox.h", "alone.h", "gpu.h");
+  private static final List<String> HEADERS =
+      List.of("floor.h", "mailbox.h", "alone.h", "gpu.h", "nccl.h");
 
   @Override
   public List<ProcessBuilder> processes(Path folder) throws IOException, InterruptedException {
@@ -49,7 +51,7 @@ public record Floor(String source, @Nullable Device device, String ncclLibrary)
             folder.resolve("floor").toString(),
             Integer.toString(device == null ? Plan.SENDER : device.index()),
             Integer.toString(device == null ? Plan.RECEIVER : device.index()),
-            source.equals(NCCL_SELF) ? Machine.ncclFile(ncclLibrary) : ""));
+            source.startsWith("nccl") ? Machine.ncclFile(ncclLibrary) : ""));
   }
 
   private static String find(String compiler) {

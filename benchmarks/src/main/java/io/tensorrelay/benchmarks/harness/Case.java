@@ -19,10 +19,19 @@ public enum Case {
   /// Small puts at a steady pace, beside a stream of large ones.
   BESIDE,
   /// An open stream with no traffic.
-  IDLE;
+  IDLE,
+  /// One collective of a group at a time, as are the next three.
+  ALL_REDUCE,
+  BROADCAST,
+  ALL_GATHER,
+  ALL_TO_ALL;
+
+  public boolean isCollective() {
+    return this == ALL_REDUCE || this == BROADCAST || this == ALL_GATHER || this == ALL_TO_ALL;
+  }
 
   @Override
   public String toString() {
-    return name().toLowerCase(Locale.ROOT);
+    return name().toLowerCase(Locale.ROOT).replace('_', '-');
   }
 }

@@ -68,7 +68,7 @@ public record Plan(
   static Plan parse(String line) {
     String[] words = line.split(" ", -1);
     return new Plan(
-        Case.valueOf(words[0].toUpperCase(Locale.ROOT)),
+        Case.valueOf(words[0].toUpperCase(Locale.ROOT).replace('-', '_')),
         Long.parseLong(words[1]),
         Integer.parseInt(words[5]),
         Integer.parseInt(words[7]),

@@ -44,7 +44,7 @@ public record Peer(Kind kind, String python) implements Contender {
       case GLOO -> distributed(folder, "gloo");
       case NCCL -> distributed(folder, "nccl");
       case MULTIPROCESSING ->
-          List.of(new ProcessBuilder(python, unpack(folder, "torch_multiprocessing.py")));
+          List.of(new ProcessBuilder(python, unpack(python, folder, "torch_multiprocessing.py")));
       case RSOCKET -> {
         requireClass("io.rsocket.RSocket");
         yield Stream.of(0, 1).map(rank -> Worker.command(RSocketPeer.class, rank, folder)).toList();
@@ -67,7 +67,7 @@ public record Peer(Kind kind, String python) implements Contender {
 
   private List<ProcessBuilder> distributed(Path folder, String backend)
       throws IOException, InterruptedException {
-    String script = unpack(folder, "torch_distributed.py");
+    String script = unpack(python, folder, "torch_distributed.py");
     List<ProcessBuilder> processes = new ArrayList<>();
     for (int rank = 0; rank < 2; rank++) {
       ProcessBuilder process =
@@ -81,7 +81,8 @@ public record Peer(Kind kind, String python) implements Contender {
     return processes;
   }
 
-  private String unpack(Path folder, String script) throws IOException, InterruptedException {
+  static String unpack(String python, Path folder, String script)
+      throws IOException, InterruptedException {
     try {
       String probe = "import importlib.util as u; exit(u.find_spec('torch') is None)";
       Child.run(python, new ProcessBuilder(python, "-c", probe));

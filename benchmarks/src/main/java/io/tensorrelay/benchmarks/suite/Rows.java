@@ -51,6 +51,7 @@ final class Rows {
     Rows rows = new Rows(settings);
     rows.addHost();
     rows.addGpu();
+    rows.rows.addAll(GroupRows.all(settings));
     return rows.rows;
   }
 

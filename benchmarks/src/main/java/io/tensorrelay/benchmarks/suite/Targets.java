@@ -30,6 +30,7 @@ final class Targets {
     targets.onGpu();
     targets.onHost();
     targets.onBoth();
+    targets.ofGroups();
     return targets.verdicts;
   }
 
@@ -73,6 +74,18 @@ final class Targets {
       add(row, "percent of a core, on the busier side", busier, "<", 1);
     }
     rate(".* 10000 open, .*", Rows.TEN, ">=", 0.8);
+  }
+
+  private void ofGroups() {
+    for (Row row : matching(GroupRows.ONE + " .*")) {
+      add(
+          row,
+          "p50 us over the floor",
+          ours(row, P50_US) - results.median(entry(row, FLOOR), P50_US),
+          "<=",
+          5);
+    }
+    rate(GroupRows.TWO + " .* 16MiB", Peer.Kind.NCCL.title(), ">=", 0.95);
   }
 
   private void within(String names, Metric percentile, String other, double bound) {

@@ -17,6 +17,7 @@ GPU_SOURCES = 4
 class Trial:
     """One tensor at a time, of a whole number of 8-byte words."""
 
+    kind: str
     words: int
     warmup_ns: int
     duration_ns: int
@@ -74,14 +75,14 @@ def answer(report: str = "") -> None:
     print("result", report, flush=True)
 
 
-def trials() -> Iterator[Trial]:
+def trials(kinds: tuple[str, ...] = ("latency",)) -> Iterator[Trial]:
     """Says that this process is ready, and yields the harness's trials."""
     answer()
     for line in sys.stdin:
         kind, size, _, warmup, duration, _, seed, *_ = line.split()
-        if kind != "latency" or int(size) % 8:
-            raise SystemExit("the Python peers run only the case latency, on whole words")
-        yield Trial(int(size) // 8, int(warmup), int(duration), int(seed))
+        if kind not in kinds or int(size) % 8:
+            raise SystemExit(f"this peer runs only {', '.join(kinds)}, on whole words")
+        yield Trial(kind, int(size) // 8, int(warmup), int(duration), int(seed))
 
 
 def gpu_of(rank: int) -> torch.device:

@@ -55,11 +55,13 @@ public final class GpuTests {
                 (PostDiscoveryFilter)
                     test -> FilterResult.includedIf(filter.matcher(nameOf(test)).find()))
             .configurationParameter("junit.jupiter.execution.timeout.default", "60s")
-// Only for the tests that ask for it.
-.configurationParameter("junit.jupiter.execution.parallel.enabled", "true")
-.configurationParameter("junit.jupiter.execution.parallel.config.strategy", "fixed")
-.configurationParameter("junit.jupiter.execution.parallel.config.fixed.parallelism", "5")
-.configurationParameter("junit.jupiter.execution.parallel.config.fixed.max-pool-size", "5")
+            // Only for the tests that ask for it.
+            .configurationParameter("junit.jupiter.execution.parallel.enabled", "true")
+            .configurationParameter("junit.jupiter.execution.parallel.config.strategy", "fixed")
+            .configurationParameter(
+                "junit.jupiter.execution.parallel.config.fixed.parallelism", "5")
+            .configurationParameter(
+                "junit.jupiter.execution.parallel.config.fixed.max-pool-size", "5")
             .build();
     if (list) {
       var plan = LauncherFactory.create().discover(request);

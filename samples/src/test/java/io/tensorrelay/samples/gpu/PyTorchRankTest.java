@@ -1,7 +1,6 @@
 package io.tensorrelay.samples.gpu;
 
-import org.junit.jupiter.api.parallel.Execution;
-import org.junit.jupiter.api.parallel.ExecutionMode;
+import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Group;
@@ -32,13 +31,13 @@ import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.api.parallel.Execution;
+import org.junit.jupiter.api.parallel.ExecutionMode;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
-import reactor.core.publisher.Mono;
 import reactor.test.StepVerifier;
-import static org.assertj.core.api.Assertions.assertThat;
 
 /// A Java rank beside real PyTorch ranks, all on one GPU.
 @NeedsGpu
@@ -50,7 +49,8 @@ class PyTorchRankTest {
   private static final int NO_JAVA = -1;
 
   /// What the Python ranks alone report, by the way that stands for all with the same operations.
-  private static final Map<String, CompletableFuture<List<List<String>>>> ALONE = new ConcurrentHashMap<>();
+  private static final Map<String, CompletableFuture<List<List<String>>>> ALONE =
+      new ConcurrentHashMap<>();
 
   @TempDir static Path root;
   private static String nccl;
@@ -61,16 +61,32 @@ class PyTorchRankTest {
   }
 
   static Stream<Arguments> ways() {
-    return Stream.of("lazy", "eager", "lazy-new-group", "eager-new-group", "custom", "file", "sglang", "vllm", "unique-id")
+    return Stream.of(
+            "lazy",
+            "eager",
+            "lazy-new-group",
+            "eager-new-group",
+            "custom",
+            "file",
+            "sglang",
+            "vllm",
+            "unique-id")
         .flatMap(way -> Stream.of(Arguments.of(way, 0), Arguments.of(way, 2)));
   }
 
   @ParameterizedTest(name = "{0}, as rank {1}")
   @MethodSource("ways")
   void everyRankGetsWhatPyTorchAloneGives(String way, int javaRank) {
-    String like = way.endsWith("new-group") ? "lazy-new-group" : Set.of("sglang", "vllm", "unique-id").contains(way) ? "sglang" : "lazy";
+    String like =
+        way.endsWith("new-group")
+            ? "lazy-new-group"
+            : Set.of("sglang", "vllm", "unique-id").contains(way) ? "sglang" : "lazy";
     var alone =
-        ALONE.computeIfAbsent(like, _ -> CompletableFuture.supplyAsync(() -> run(like, NO_JAVA), task -> Thread.ofVirtual().start(task)));
+        ALONE.computeIfAbsent(
+            like,
+            _ ->
+                CompletableFuture.supplyAsync(
+                    () -> run(like, NO_JAVA), task -> Thread.ofVirtual().start(task)));
     List<List<String>> mixed = run(way, javaRank);
     assertThat(mixed.get(javaRank)).hasSizeGreaterThanOrEqualTo(like.equals("sglang") ? 7 : 32);
     assertThat(mixed).isEqualTo(alone.join());
@@ -110,7 +126,13 @@ class PyTorchRankTest {
   void aJavaRankIsAtBothEndsOfThePythonRelay(int rank) {
     int port = Ports.free();
     List<String> python = Scripts.command(root, "omni_relay.py", 1 - rank, port);
-    try (Spawned java = new Spawned(root, environment(rank), Spawned.java(RelayEnd.class, Stream.concat(Stream.of(rank, port, root), python.stream()).toArray()))) {
+    try (Spawned java =
+        new Spawned(
+            root,
+            environment(rank),
+            Spawned.java(
+                RelayEnd.class,
+                Stream.concat(Stream.of(rank, port, root), python.stream()).toArray()))) {
       java.assertSucceeds(LIMIT);
     }
   }
@@ -122,13 +144,19 @@ class PyTorchRankTest {
     public static void main(String[] args) {
       int rank = Integer.parseInt(args[0]);
       List<Integer> peer = List.of(1 - rank);
-      GroupBuilder world = Group.builder().rendezvous("tcp://127.0.0.1:" + args[1]).rank(rank).worldSize(2);
-      try (Spawned python = new Spawned(Path.of(args[2]), Spawned.asNcclHost("python"), List.of(args).subList(3, args.length))) {
+      GroupBuilder world =
+          Group.builder().rendezvous("tcp://127.0.0.1:" + args[1]).rank(rank).worldSize(2);
+      try (Spawned python =
+          new Spawned(
+              Path.of(args[2]),
+              Spawned.asNcclHost("python"),
+              List.of(args).subList(3, args.length))) {
         try (TorchRelay relay = TorchRelay.connect(world, "java", peer, peer).block();
             Tensor first = relay.group().allocate(DType.BFLOAT16, Shape.of(2, 3));
             Tensor second = relay.group().allocate(DType.FLOAT32, Shape.of(2))) {
           TensorMetadata offered = metadata(python, 0);
-          assertThat(offered).isEqualTo(new TensorMetadata("python", 1 - rank, first.spec(), Device.cuda(0)));
+          assertThat(offered)
+              .isEqualTo(new TensorMetadata("python", 1 - rank, first.spec(), Device.cuda(0)));
           StepVerifier.create(relay.get(offered, second)).verifyError(MismatchException.class);
           relay.get(offered, first).block();
           assertThat(first.toFloatArray()).containsExactly(0, 1, 2, 3, 4, 5);

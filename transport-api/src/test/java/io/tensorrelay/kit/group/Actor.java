@@ -1,6 +1,6 @@
 package io.tensorrelay.kit.group;
 
-import org.assertj.core.api.AbstractThrowableAssert;
+import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
@@ -14,9 +14,9 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import org.assertj.core.api.AbstractThrowableAssert;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import static org.assertj.core.api.Assertions.assertThat;
 
 /// One rank in one test, with the tensors and groups that it must close.
 public final class Actor {
@@ -124,7 +124,8 @@ public final class Actor {
 
   /// Checks that a group works, by summing one more than each rank's number.
   public void assertWorks(Group other) {
-    try (Tensor tensor = other.allocate(DType.INT32, Shape.of(1)).copyFrom(new int[] {other.rank() + 1})) {
+    try (Tensor tensor =
+        other.allocate(DType.INT32, Shape.of(1)).copyFrom(new int[] {other.rank() + 1})) {
       await(other.allReduce(tensor, ReduceOp.SUM));
       assertThat(tensor.toIntArray()).containsExactly(other.size() * (other.size() + 1) / 2);
     }
@@ -137,6 +138,7 @@ public final class Actor {
       tensor.close();
       await(tensor.released());
     }
-    await(Flux.fromIterable(groups).flatMap(each -> each.closeGracefully(member.patience())).then());
+    await(
+        Flux.fromIterable(groups).flatMap(each -> each.closeGracefully(member.patience())).then());
   }
 }

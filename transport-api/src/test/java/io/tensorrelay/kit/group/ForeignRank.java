@@ -1,5 +1,4 @@
 package io.tensorrelay.kit.group;
-import java.util.zip.CRC32;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
@@ -24,6 +23,7 @@ import java.util.function.IntFunction;
 import java.util.function.IntUnaryOperator;
 import java.util.stream.IntStream;
 import java.util.stream.LongStream;
+import java.util.zip.CRC32;
 import reactor.core.publisher.Mono;
 
 /// The Java twin of `foreign_rank.py`: it makes the same operations, and reports in the same form.
@@ -49,11 +49,19 @@ public final class ForeignRank {
   /// Takes the script's arguments.
   public static void main(String[] args) throws IOException {
     int rank = Integer.parseInt(args[1]);
-    play(Group.builder(), args[0], rank, Integer.parseInt(args[2]), Path.of(args[3]), line -> System.out.println("result " + line));
+    play(
+        Group.builder(),
+        args[0],
+        rank,
+        Integer.parseInt(args[2]),
+        Path.of(args[3]),
+        line -> System.out.println("result " + line));
   }
 
   /// Joins in one of the script's ways, with the back end that `builder` has.
-  public static void play(GroupBuilder builder, String way, int rank, int port, Path folder, Consumer<String> results) throws IOException {
+  public static void play(
+      GroupBuilder builder, String way, int rank, int port, Path folder, Consumer<String> results)
+      throws IOException {
     builder.rank(rank).worldSize(WORLD).timeout(PATIENCE).peers(peersOf(way));
     switch (way) {
       case "unique-id" -> builder.uniqueId(carriedId(builder, rank, folder.resolve("id")));
@@ -94,7 +102,9 @@ public final class ForeignRank {
 
   private static byte[] carriedId(GroupBuilder builder, int rank, Path file) throws IOException {
     if (rank == 0) {
-      Files.move(Files.write(file.resolveSibling("new-id"), builder.newUniqueId("127.0.0.1").block()), file);
+      Files.move(
+          Files.write(file.resolveSibling("new-id"), builder.newUniqueId("127.0.0.1").block()),
+          file);
     }
     Wait.until("rank 0 has written the id", PATIENCE, () -> Files.exists(file));
     return Files.readAllBytes(file);
@@ -108,7 +118,11 @@ public final class ForeignRank {
     rooted(size - 1);
     exchanges();
     Tensor heard = blank(LARGE);
-    report("batch", group.batch(b -> b.send(numbers(0, LARGE), (rank + 1) % size).receive(heard, (rank + size - 1) % size)), heard);
+    report(
+        "batch",
+        group.batch(b ->
+            b.send(numbers(0, LARGE), (rank + 1) % size).receive(heard, (rank + size - 1) % size)),
+        heard);
     transfer(0, size - 1);
     transfer(size - 1, 0);
     transfer(0, 1);
@@ -146,8 +160,12 @@ public final class ForeignRank {
     sum("all-reduce-large", numbers(0, LARGE));
     sum("all-reduce-bfloat16", allocate(DType.BFLOAT16, 6).copyFrom(numbers(0, 6).toFloatArray()));
     sum("all-reduce-int64", allocate(DType.INT64, 2).copyFrom(new long[] {rank - 5L, 1L << 40}));
-    sum("all-reduce-bool", allocate(DType.BOOL, 3).copyFrom(new boolean[] {true, false, rank == 0}));
-    sum("all-reduce-complex", allocate(DType.COMPLEX64, 2).copyFrom(MemorySegment.ofArray(numbers(0, 4).toFloatArray())));
+    sum(
+        "all-reduce-bool",
+        allocate(DType.BOOL, 3).copyFrom(new boolean[] {true, false, rank == 0}));
+    sum(
+        "all-reduce-complex",
+        allocate(DType.COMPLEX64, 2).copyFrom(MemorySegment.ofArray(numbers(0, 4).toFloatArray())));
     List<Tensor> pair = List.of(numbers(0, 3), numbers(1, 500));
     report("all-reduce-coalesced", group.allReduceCoalesced(pair, ReduceOp.SUM), pair);
   }
@@ -160,11 +178,15 @@ public final class ForeignRank {
     Tensor part = blank(5);
     report("reduce-scatter", group.reduceScatter(numbers(0, 5 * size), part, ReduceOp.SUM), part);
     List<Tensor> wholes = List.of(blank(2 * size), blank(7 * size));
-    report("all-gather-coalesced", group.allGatherCoalesced(List.of(numbers(0, 2), numbers(0, 7)), wholes), wholes);
+    report(
+        "all-gather-coalesced",
+        group.allGatherCoalesced(List.of(numbers(0, 2), numbers(0, 7)), wholes),
+        wholes);
     List<Tensor> parts = List.of(blank(2), blank(7));
     report(
         "reduce-scatter-coalesced",
-        group.reduceScatterCoalesced(List.of(numbers(0, 2 * size), numbers(0, 7 * size)), parts, ReduceOp.SUM),
+        group.reduceScatterCoalesced(
+            List.of(numbers(0, 2 * size), numbers(0, 7 * size)), parts, ReduceOp.SUM),
         parts);
   }
 
@@ -172,7 +194,10 @@ public final class ForeignRank {
     List<Tensor> parts = each(r -> blank(count.applyAsInt(r)));
     report("all-gather-" + name, group.allGather(numbers(0, count.applyAsInt(rank)), parts), parts);
     Tensor output = blank(count.applyAsInt(rank));
-    report("reduce-scatter-" + name, group.reduceScatter(each(r -> numbers(r, count.applyAsInt(r))), output, ReduceOp.SUM), output);
+    report(
+        "reduce-scatter-" + name,
+        group.reduceScatter(each(r -> numbers(r, count.applyAsInt(r))), output, ReduceOp.SUM),
+        output);
   }
 
   private void rooted(int root) {
@@ -183,7 +208,10 @@ public final class ForeignRank {
     List<Tensor> parts = rank == root ? each(_ -> blank(4)) : List.of();
     report("gather-" + root, group.gather(numbers(0, 4), parts, root), parts);
     Tensor output = blank(4);
-    report("scatter-" + root, group.scatter(rank == root ? each(r -> numbers(r, 4)) : List.of(), output, root), output);
+    report(
+        "scatter-" + root,
+        group.scatter(rank == root ? each(r -> numbers(r, 4)) : List.of(), output, root),
+        output);
   }
 
   private void exchanges() {
@@ -192,9 +220,13 @@ public final class ForeignRank {
     long[] outgoing = IntStream.range(0, size).mapToLong(r -> (2 * rank + r) % 4).toArray();
     long[] incoming = IntStream.range(0, size).mapToLong(r -> (2 * r + rank) % 4).toArray();
     Tensor split = blank((int) LongStream.of(incoming).sum());
-    report("all-to-all-split", group.allToAll(numbers(0, (int) LongStream.of(outgoing).sum()), outgoing, split, incoming), split);
+    report(
+        "all-to-all-split",
+        group.allToAll(numbers(0, (int) LongStream.of(outgoing).sum()), outgoing, split, incoming),
+        split);
     List<Tensor> parts = each(r -> blank((int) incoming[r]));
-    report("all-to-all-list", group.allToAll(each(r -> numbers(r, (int) outgoing[r])), parts), parts);
+    report(
+        "all-to-all-list", group.allToAll(each(r -> numbers(r, (int) outgoing[r])), parts), parts);
   }
 
   private void transfer(int source, int to) {
@@ -224,7 +256,14 @@ public final class ForeignRank {
     }
     CRC32 crc = new CRC32();
     crc.update(raw);
-    results.accept(name + " " + raw.length + " " + HexFormat.of().formatHex(raw, 0, Math.min(24, raw.length)) + " " + crc.getValue());
+    results.accept(
+        name
+            + " "
+            + raw.length
+            + " "
+            + HexFormat.of().formatHex(raw, 0, Math.min(24, raw.length))
+            + " "
+            + crc.getValue());
   }
 
   private static int uneven(int rank) {

@@ -1,11 +1,10 @@
 package io.tensorrelay.kit.group;
 
-import java.nio.FloatBuffer;
-
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.ReduceOp;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.nio.FloatBuffer;
 import java.util.Arrays;
 import java.util.DoubleSummaryStatistics;
 import java.util.function.IntFunction;
@@ -25,7 +24,8 @@ final class Numbers {
   }
 
   static float[] concat(int size, IntFunction<float[]> part) {
-    FloatBuffer all = FloatBuffer.allocate(IntStream.range(0, size).map(rank -> part.apply(rank).length).sum());
+    FloatBuffer all =
+        FloatBuffer.allocate(IntStream.range(0, size).map(rank -> part.apply(rank).length).sum());
     IntStream.range(0, size).forEach(rank -> all.put(part.apply(rank)));
     return all.array();
   }
@@ -53,7 +53,8 @@ final class Numbers {
   }
 
   static byte[] encode(DType dtype, double[] values) {
-    ByteBuffer bytes = ByteBuffer.allocate((int) dtype.byteSize(values.length)).order(ByteOrder.LITTLE_ENDIAN);
+    ByteBuffer bytes =
+        ByteBuffer.allocate((int) dtype.byteSize(values.length)).order(ByteOrder.LITTLE_ENDIAN);
     for (double value : values) {
       int single = Float.floatToIntBits((float) value);
       int half = Float.floatToFloat16((float) value) & 0xFFFF;
@@ -66,7 +67,8 @@ final class Numbers {
         case BFLOAT16 -> bytes.putShort((short) (single >> 16));
         case FLOAT16 -> bytes.putShort((short) half);
         case FLOAT8_E5M2 -> bytes.put((byte) (half >> 8));
-        case FLOAT8_E4M3 -> bytes.put((byte) (value == 0 ? 0 : (half >> 8 & 0x80) | (((half & 0x7FFF) >> 7) - 64)));
+        case FLOAT8_E4M3 ->
+            bytes.put((byte) (value == 0 ? 0 : (half >> 8 & 0x80) | (((half & 0x7FFF) >> 7) - 64)));
         default -> throw new IllegalArgumentException(dtype.toString());
       }
     }

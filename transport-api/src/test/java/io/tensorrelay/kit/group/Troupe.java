@@ -91,7 +91,9 @@ public final class Troupe implements AutoCloseable {
   private void closeShared() {
     Role close =
         member -> {
-          Flux.fromIterable(SHARED.values()).flatMap(group -> group.closeGracefully(PATIENCE)).blockLast(PATIENCE);
+          Flux.fromIterable(SHARED.values())
+              .flatMap(group -> group.closeGracefully(PATIENCE))
+              .blockLast(PATIENCE);
           SHARED.clear();
         };
     int holders = sharers;

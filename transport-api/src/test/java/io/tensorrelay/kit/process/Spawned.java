@@ -1,5 +1,8 @@
 package io.tensorrelay.kit.process;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
@@ -11,8 +14,6 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import static java.nio.charset.StandardCharsets.UTF_8;
-import static org.assertj.core.api.Assertions.assertThat;
 
 /// A child process of a test, with its output in a file. Closing kills it, and its children.
 public final class Spawned implements AutoCloseable {
@@ -22,7 +23,8 @@ public final class Spawned implements AutoCloseable {
   public Spawned(Path folder, Map<String, String> environment, List<String> command) {
     try {
       log = Files.createTempFile(folder, "process", ".log");
-      ProcessBuilder builder = new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log.toFile());
+      ProcessBuilder builder =
+          new ProcessBuilder(command).redirectErrorStream(true).redirectOutput(log.toFile());
       builder.environment().putAll(environment);
       process = builder.start();
     } catch (IOException e) {
@@ -48,7 +50,15 @@ public final class Spawned implements AutoCloseable {
 
   /// What lets NCCL take processes on one GPU for ranks on different hosts.
   public static Map<String, String> asNcclHost(String name) {
-    return Map.of("NCCL_HOSTID", name, "NCCL_SOCKET_IFNAME", "lo", "NCCL_IB_DISABLE", "1", "NCCL_RAS_ENABLE", "0");
+    return Map.of(
+        "NCCL_HOSTID",
+        name,
+        "NCCL_SOCKET_IFNAME",
+        "lo",
+        "NCCL_IB_DISABLE",
+        "1",
+        "NCCL_RAS_ENABLE",
+        "0");
   }
 
   public void writeLine(String line) {
@@ -88,7 +98,13 @@ public final class Spawned implements AutoCloseable {
     } catch (RuntimeException e) {
       throw new AssertionError(
           all.stream()
-              .map(each -> "\nprocess " + all.indexOf(each) + ", " + each.process + ", printed:\n" + each.output())
+              .map(each ->
+                  "\nprocess "
+                      + all.indexOf(each)
+                      + ", "
+                      + each.process
+                      + ", printed:\n"
+                      + each.output())
               .collect(Collectors.joining()),
           e);
     }

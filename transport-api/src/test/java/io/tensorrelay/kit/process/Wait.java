@@ -23,10 +23,11 @@ public final class Wait {
 
   /// Repeats assertions until they hold, and fails as they last did if they never do.
   public static void untilAsserted(Runnable assertions) {
- untilAsserted(LIMIT, assertions);
- }
+    untilAsserted(LIMIT, assertions);
+  }
 
- private static void untilAsserted(Duration limit, Runnable assertions) { long deadlineNs = System.nanoTime() + limit.toNanos();
+  private static void untilAsserted(Duration limit, Runnable assertions) {
+    long deadlineNs = System.nanoTime() + limit.toNanos();
     while (true) {
       try {
         assertions.run();

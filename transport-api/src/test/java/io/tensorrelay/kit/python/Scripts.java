@@ -18,7 +18,8 @@ public final class Scripts {
   /// Unpacks a script into `folder`, with the module that it may import, and returns its command.
   public static synchronized List<String> command(Path folder, String name, Object... arguments) {
     Stream.of("stateless.py", name).forEach(file -> unpack(folder, file));
-    return Stream.concat(Stream.of(Python.executable(), "-u", folder.resolve(name)), Stream.of(arguments))
+    return Stream.concat(
+            Stream.of(Python.executable(), "-u", folder.resolve(name)), Stream.of(arguments))
         .map(String::valueOf)
         .toList();
   }

@@ -1,10 +1,11 @@
 package io.tensorrelay.nccl.comm;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.nccl.ffi.Nccl;
 import io.tensorrelay.nccl.ffi.NcclCollectives;
 import io.tensorrelay.spi.Call;
 import java.util.List;
-import static java.util.Objects.requireNonNull;
 
 /// Turns the calls of a launch into NCCL's, for one connected communicator.
 ///
@@ -33,15 +34,24 @@ record CallWriter(Nccl nccl, long communicator, int size, boolean compose) {
     switch (call.kind()) {
       case SEND -> nccl.send(from, call.from().bytes(), call.peer(), communicator, stream);
       case RECEIVE -> nccl.receive(to, call.to().bytes(), call.peer(), communicator, stream);
-      case BROADCAST -> api.broadcast(from, to, call.to().bytes(), call.peer(), communicator, stream);
+      case BROADCAST ->
+          api.broadcast(from, to, call.to().bytes(), call.peer(), communicator, stream);
       case ALL_GATHER -> api.allGather(from, to, call.from().bytes(), communicator, stream);
       case REDUCE ->
           api.reduce(
-              from, to, call.from().bytes(), requireNonNull(call.reduction()), call.peer(), communicator, stream);
+              from,
+              to,
+              call.from().bytes(),
+              requireNonNull(call.reduction()),
+              call.peer(),
+              communicator,
+              stream);
       case ALL_REDUCE ->
-          api.allReduce(from, to, call.to().bytes(), requireNonNull(call.reduction()), communicator, stream);
+          api.allReduce(
+              from, to, call.to().bytes(), requireNonNull(call.reduction()), communicator, stream);
       case REDUCE_SCATTER ->
-          api.reduceScatter(from, to, call.to().bytes(), requireNonNull(call.reduction()), communicator, stream);
+          api.reduceScatter(
+              from, to, call.to().bytes(), requireNonNull(call.reduction()), communicator, stream);
       case ALL_TO_ALL -> {
         if (compose) {
           call.asTransfers(size).forEach(transfer -> write(transfer, stream));

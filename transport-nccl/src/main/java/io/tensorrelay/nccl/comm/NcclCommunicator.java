@@ -1,20 +1,20 @@
 package io.tensorrelay.nccl.comm;
 
-
-import java.util.function.LongConsumer;
+import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.cuda.Gate;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.cuda.TicketStream;
+import io.tensorrelay.nccl.ffi.Malloc;
 import io.tensorrelay.nccl.ffi.Nccl;
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.spi.Communicator;
 import java.util.List;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
+import java.util.function.LongConsumer;
 import org.jspecify.annotations.Nullable;
-import static java.util.Objects.requireNonNull;
 
 /// A group's blocking communicator, with its stream.
 final class NcclCommunicator implements Communicator, Gate.Launcher {
@@ -75,7 +75,8 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
   @Override
   public void connect(byte[] id, int ownRank, int size) {
     if (id.length != Nccl.ID_BYTES) {
-      throw new NativeFailureException("an NCCL id has " + Nccl.ID_BYTES + " bytes, not " + id.length);
+      throw new NativeFailureException(
+          "an NCCL id has " + Nccl.ID_BYTES + " bytes, not " + id.length);
     }
     adopt(gpu.context().call(() -> nccl.init(id, ownRank, size, config)));
   }
@@ -85,7 +86,9 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
     long made;
     long parent = acquire().communicator();
     try {
-      made = gpu.context().call(() -> nccl.collectives().split(parent, child == null ? NO_COLOR : color, key));
+      made =
+          gpu.context()
+              .call(() -> nccl.collectives().split(parent, child == null ? NO_COLOR : color, key));
     } finally {
       inUse.release();
     }
@@ -97,7 +100,8 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
   /// An init cannot be interrupted, so it may return to a communicator that has ended meanwhile.
   private void adopt(long communicator) {
     rank = nccl.collectives().rank(communicator);
-    CallWriter writer = new CallWriter(nccl, communicator, nccl.collectives().size(communicator), compose);
+    CallWriter writer =
+        new CallWriter(nccl, communicator, nccl.collectives().size(communicator), compose);
     synchronized (this) {
       if (!ended) {
         connected = writer;
@@ -242,6 +246,7 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
       gpu.context().run(() -> gpu.driver().destroyEvent(event));
     } finally {
       gpu.gate().remove(this);
+      Malloc.trim();
     }
   }
 

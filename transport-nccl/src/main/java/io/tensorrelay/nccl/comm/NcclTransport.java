@@ -63,7 +63,10 @@ public final class NcclTransport implements PairedTransport {
     long packBuffer = packBuffers.take();
     TicketStream stream = gpu.newStream();
     try {
-      long communicator = gpu.context().call(() -> nccl.init(id, rank, size, new Nccl.Config(1, MAX_CTAS, Nccl.Config.UNSET)));
+      long communicator =
+          gpu.context()
+              .call(
+                  () -> nccl.init(id, rank, size, new Nccl.Config(1, MAX_CTAS, Nccl.Config.UNSET)));
       return new NcclChannel(nccl, gpu, stream, communicator, peer, packBuffers, packBuffer);
     } catch (RuntimeException e) {
       stream.close();

@@ -39,11 +39,15 @@ final class Calls {
   private static final MethodHandle LLLL = handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_LONG);
   private static final MethodHandle LLIILL =
       handle(JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
-  private static final MethodHandle LIILL = handle(JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
-private static final MethodHandle LLLILL = handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_LONG, JAVA_LONG);
-private static final MethodHandle LLLIILL = handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
-private static final MethodHandle LLLIIILL = handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
-private static final MethodHandle LSI = handle(JAVA_LONG, opaque(IPC_HANDLE_BYTES), JAVA_INT);
+  private static final MethodHandle LIILL =
+      handle(JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
+  private static final MethodHandle LLLILL =
+      handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_LONG, JAVA_LONG);
+  private static final MethodHandle LLLIILL =
+      handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
+  private static final MethodHandle LLLIIILL =
+      handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
+  private static final MethodHandle LSI = handle(JAVA_LONG, opaque(IPC_HANDLE_BYTES), JAVA_INT);
   private static final MethodHandle LISIL =
       handle(JAVA_LONG, JAVA_INT, opaque(UNIQUE_ID_BYTES), JAVA_INT, JAVA_LONG);
   private static final MethodHandle TEXT =
@@ -165,18 +169,39 @@ private static final MethodHandle LSI = handle(JAVA_LONG, opaque(IPC_HANDLE_BYTE
   }
 
   static int liill(MemorySegment function, long a, int b, int c, long d, long e) {
- try { return (int) LIILL.invokeExact(function, a, b, c, d, e); } catch (Throwable thrown) { throw unchecked(thrown); } }
+    try {
+      return (int) LIILL.invokeExact(function, a, b, c, d, e);
+    } catch (Throwable thrown) {
+      throw unchecked(thrown);
+    }
+  }
 
-static int lllill(MemorySegment function, long a, long b, long c, int d, long e, long f) {
- try { return (int) LLLILL.invokeExact(function, a, b, c, d, e, f); } catch (Throwable thrown) { throw unchecked(thrown); } }
+  static int lllill(MemorySegment function, long a, long b, long c, int d, long e, long f) {
+    try {
+      return (int) LLLILL.invokeExact(function, a, b, c, d, e, f);
+    } catch (Throwable thrown) {
+      throw unchecked(thrown);
+    }
+  }
 
-static int llliill(MemorySegment function, long a, long b, long c, int d, int e, long f, long g) {
- try { return (int) LLLIILL.invokeExact(function, a, b, c, d, e, f, g); } catch (Throwable thrown) { throw unchecked(thrown); } }
+  static int llliill(MemorySegment function, long a, long b, long c, int d, int e, long f, long g) {
+    try {
+      return (int) LLLIILL.invokeExact(function, a, b, c, d, e, f, g);
+    } catch (Throwable thrown) {
+      throw unchecked(thrown);
+    }
+  }
 
-static int llliiill(MemorySegment function, long a, long b, long c, int d, int e, int f, long g, long h) {
- try { return (int) LLLIIILL.invokeExact(function, a, b, c, d, e, f, g, h); } catch (Throwable thrown) { throw unchecked(thrown); } }
+  static int llliiill(
+      MemorySegment function, long a, long b, long c, int d, int e, int f, long g, long h) {
+    try {
+      return (int) LLLIIILL.invokeExact(function, a, b, c, d, e, f, g, h);
+    } catch (Throwable thrown) {
+      throw unchecked(thrown);
+    }
+  }
 
-static int lliill(MemorySegment function, long a, long b, int c, int d, long e, long f) {
+  static int lliill(MemorySegment function, long a, long b, int c, int d, long e, long f) {
     try {
       return (int) LLIILL.invokeExact(function, a, b, c, d, e, f);
     } catch (Throwable thrown) {

@@ -23,7 +23,6 @@ public final class Nccl {
   private static final int CONFIG_BYTES = 80;
   private static final int CONFIG_VERSION = 22803;
   private static final int CONFIG_MAGIC = 0xcafebeef;
-  
 
   private static final LibrarySlot<Nccl> SLOT =
       new LibrarySlot<>(
@@ -70,7 +69,8 @@ public final class Nccl {
     ncclSend = library.function("ncclSend");
     ncclRecv = library.function("ncclRecv");
     collectives = new NcclCollectives(this, library);
-    try (Out number = new Out()) { check(Calls.l(ncclGetVersion, number.address()), "ncclGetVersion");
+    try (Out number = new Out()) {
+      check(Calls.l(ncclGetVersion, number.address()), "ncclGetVersion");
       version = number.asInt();
     }
     if (version < OLDEST_VERSION) {

@@ -33,35 +33,66 @@ public final class NcclCollectives {
   }
 
   public void broadcast(long from, long to, long bytes, int root, long communicator, long stream) {
-    nccl.check(Calls.llliill(ncclBroadcast, from, to, bytes, UINT8, root, communicator, stream), "ncclBroadcast");
+    nccl.check(
+        Calls.llliill(ncclBroadcast, from, to, bytes, UINT8, root, communicator, stream),
+        "ncclBroadcast");
   }
 
   /// `bytes` is one rank's part.
   public void allGather(long from, long to, long bytes, long communicator, long stream) {
-    nccl.check(Calls.lllill(ncclAllGather, from, to, bytes, UINT8, communicator, stream), "ncclAllGather");
+    nccl.check(
+        Calls.lllill(ncclAllGather, from, to, bytes, UINT8, communicator, stream), "ncclAllGather");
   }
 
   /// `bytes` is one rank's part.
   public void allToAll(long from, long to, long bytes, long communicator, long stream) {
-    nccl.check(Calls.lllill(ncclAlltoAll, from, to, bytes, UINT8, communicator, stream), "ncclAlltoAll");
+    nccl.check(
+        Calls.lllill(ncclAlltoAll, from, to, bytes, UINT8, communicator, stream), "ncclAlltoAll");
   }
 
-  public void reduce(long from, long to, long bytes, Call.Reduction how, int root, long communicator, long stream) {
+  public void reduce(
+      long from,
+      long to,
+      long bytes,
+      Call.Reduction how,
+      int root,
+      long communicator,
+      long stream) {
     nccl.check(
-        Calls.llliiill(ncclReduce, from, to, count(bytes, how), type(how), op(how), root, communicator, stream),
+        Calls.llliiill(
+            ncclReduce,
+            from,
+            to,
+            count(bytes, how),
+            type(how),
+            op(how),
+            root,
+            communicator,
+            stream),
         "ncclReduce");
   }
 
-  public void allReduce(long from, long to, long bytes, Call.Reduction how, long communicator, long stream) {
+  public void allReduce(
+      long from, long to, long bytes, Call.Reduction how, long communicator, long stream) {
     nccl.check(
-        Calls.llliill(ncclAllReduce, from, to, count(bytes, how), type(how), op(how), communicator, stream),
+        Calls.llliill(
+            ncclAllReduce, from, to, count(bytes, how), type(how), op(how), communicator, stream),
         "ncclAllReduce");
   }
 
   /// `bytes` is one rank's part.
-  public void reduceScatter(long from, long to, long bytes, Call.Reduction how, long communicator, long stream) {
+  public void reduceScatter(
+      long from, long to, long bytes, Call.Reduction how, long communicator, long stream) {
     nccl.check(
-        Calls.llliill(ncclReduceScatter, from, to, count(bytes, how), type(how), op(how), communicator, stream),
+        Calls.llliill(
+            ncclReduceScatter,
+            from,
+            to,
+            count(bytes, how),
+            type(how),
+            op(how),
+            communicator,
+            stream),
         "ncclReduceScatter");
   }
 
@@ -69,7 +100,8 @@ public final class NcclCollectives {
   public long split(long communicator, int color, int key) {
     try (Out child = new Out()) {
       nccl.check(
-          Calls.liill(library.function("ncclCommSplit"), communicator, color, key, child.address(), 0),
+          Calls.liill(
+              library.function("ncclCommSplit"), communicator, color, key, child.address(), 0),
           "ncclCommSplit");
       return child.asLong();
     }

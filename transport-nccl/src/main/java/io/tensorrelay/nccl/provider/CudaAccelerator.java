@@ -1,13 +1,12 @@
 package io.tensorrelay.nccl.provider;
 
 import io.tensorrelay.nccl.comm.NcclLibrary;
-import io.tensorrelay.spi.CollectiveLibrary;
-
 import io.tensorrelay.nccl.comm.NcclTransport;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.ffi.Nccl;
 import io.tensorrelay.nccl.ipc.IpcTransport;
 import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.spi.DeviceTransport;
 import io.tensorrelay.tensor.Device;

@@ -1,8 +1,9 @@
 package io.tensorrelay.reactive.collective;
 
-import java.util.SortedMap;
+import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Operations;
+import io.tensorrelay.reactive.collective.Notice.Ground;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.BitSet;
@@ -15,15 +16,13 @@ import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.function.BiConsumer;
 import java.util.function.Predicate;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
-import static java.util.Objects.requireNonNull;
-
-import io.tensorrelay.reactive.collective.Notice.Ground;
 
 /// Pairs the operations that a group's ranks announce. It runs on rank 0's loop.
 ///
@@ -71,7 +70,8 @@ final class Arbiter {
     boolean suits(Half other) {
       Half send = leg.sends() ? this : other;
       int wanted = (leg.sends() ? other : this).leg.peer();
-      return leg.tag() == other.leg.tag() && (wanted == send.rank() || wanted == Operations.ANY_SOURCE);
+      return leg.tag() == other.leg.tag()
+          && (wanted == send.rank() || wanted == Operations.ANY_SOURCE);
     }
   }
 
@@ -126,7 +126,8 @@ final class Arbiter {
   }
 
   void skip(int rank, long id) {
-    Entry entry = new Entry(new Key(rank, id), new Notice.Announce(id, "nothing", List.of(), List.of()));
+    Entry entry =
+        new Entry(new Key(rank, id), new Notice.Announce(id, "nothing", List.of(), List.of()));
     entries.put(entry.key, entry);
     var _ = seat(entry);
     withdraw(rank, id);
@@ -143,7 +144,8 @@ final class Arbiter {
     Entry entry = entries.get(new Key(rank, id));
     Round round = entry == null ? null : entry.round;
     if (round != null && round.entries.size() < size) {
-      List<Integer> missing = IntStream.range(0, size).boxed().filter(r -> !round.entries.containsKey(r)).toList();
+      List<Integer> missing =
+          IntStream.range(0, size).boxed().filter(r -> !round.entries.containsKey(r)).toList();
       tell.accept(rank, new Notice.Missing(id, Disagreement.ranks(missing)));
     }
   }
@@ -183,7 +185,8 @@ final class Arbiter {
     entry.round = round;
     round.entries.put(entry.key.rank(), entry);
     if (round.entries.size() == size) {
-      rounds.remove(round.number); }
+      rounds.remove(round.number);
+    }
     return round;
   }
 
@@ -194,7 +197,10 @@ final class Arbiter {
     } else if (round.entries.size() == size) {
       Disagreement.among(round.entries.values().stream().map(each -> each.announced).toList())
           .ifPresent(how ->
-              refuse(entry, Ground.MISMATCH, "the ranks disagree on collective " + (round.number + 1) + ": " + how));
+              refuse(
+                  entry,
+                  Ground.MISMATCH,
+                  "the ranks disagree on collective " + (round.number + 1) + ": " + how));
     }
   }
 
@@ -218,7 +224,10 @@ final class Arbiter {
     if (!half.leg.what().equals(other.leg.what())) {
       Half send = half.leg.sends() ? half : other;
       Half receive = half.leg.sends() ? other : half;
-      refuse(entry, Ground.MISMATCH, Disagreement.between(send.rank(), send.leg.what(), receive.rank(), receive.leg.what()));
+      refuse(
+          entry,
+          Ground.MISMATCH,
+          Disagreement.between(send.rank(), send.leg.what(), receive.rank(), receive.leg.what()));
     }
   }
 
@@ -262,7 +271,9 @@ final class Arbiter {
         own.stream()
             .flatMap(entry -> entry.halves.stream())
             .sorted(Comparator.comparingLong(half -> half.order))
-            .map(half -> new Notice.Pairing(half.owner.key.id(), half.index, requireNonNull(half.partner).rank()))
+            .map(half ->
+                new Notice.Pairing(
+                    half.owner.key.id(), half.index, requireNonNull(half.partner).rank()))
             .toList());
   }
 

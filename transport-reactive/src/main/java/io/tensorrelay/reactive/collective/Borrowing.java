@@ -84,7 +84,8 @@ final class Borrowing {
       }
       if (access.start() < (access.write() ? usedTo : writtenTo)) {
         throw new IllegalArgumentException(
-            access.tensor() + " overlaps another tensor of this operation, and one of them is written");
+            access.tensor()
+                + " overlaps another tensor of this operation, and one of them is written");
       }
       usedTo = Math.max(usedTo, access.start() + bytes);
       writtenTo = access.write() ? usedTo : writtenTo;

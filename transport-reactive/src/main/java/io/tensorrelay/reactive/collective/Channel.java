@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.collective;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.spi.Call;
@@ -11,7 +13,6 @@ import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
-import static java.util.Objects.requireNonNull;
 
 /// A communicator that is made and connected when first needed, and the launches that are on it.
 public final class Channel {
@@ -62,12 +63,14 @@ public final class Channel {
         awaitTicket(target, issued - MAX_OUTSTANDING);
       }
       List<Call> calls =
-          otherSide < 0 ? flight.together : flight.together.stream().map(call -> call.with(otherSide)).toList();
+          otherSide < 0
+              ? flight.together
+              : flight.together.stream().map(call -> call.with(otherSide)).toList();
       issued = target.post(flight.toLaunch(calls, ownStream));
       flight.ticket = issued;
     } catch (RuntimeException e) {
       ended = true;
- flight.error = e;
+      flight.error = e;
     }
   }
 

@@ -44,7 +44,8 @@ public final class Channels {
 
   /// With a thread of their own for posting.
   ///
-  /// @param newPair makes the channel for lone sends and receives with a rank, if those have their own
+  /// @param newPair makes the channel for lone sends and receives with a rank, if those have their
+  ///   own
   public static Channels threaded(
       String name, IdleStrategy idle, Channel whole, @Nullable IntFunction<Channel> newPair) {
     Issuer issuer = new Issuer("tensor-relay-group-" + name, idle);
@@ -59,7 +60,8 @@ public final class Channels {
 
   /// Gives `task` that communicator on the posting thread, connected and idle.
   <T> CompletableFuture<T> whenIdle(Function<Communicator, T> task) {
-    return CompletableFuture.supplyAsync(() -> task.apply(whole.idle()), issuer != null ? issuer : Runnable::run);
+    return CompletableFuture.supplyAsync(
+        () -> task.apply(whole.idle()), issuer != null ? issuer : Runnable::run);
   }
 
   void post(Flight flight, long nowNs) {

@@ -1,6 +1,6 @@
 package io.tensorrelay.reactive.collective;
 
-import java.time.temporal.ChronoUnit;
+import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Message;
 import io.tensorrelay.Relay;
@@ -10,17 +10,18 @@ import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.wire.Limits;
+import java.time.temporal.ChronoUnit;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import static java.util.Objects.requireNonNull;
 
 /// Carries notices between a group's members, on one stream of their relay to each. For the loop.
 final class Control {
   private static final String STREAM = "group";
   private static final String NOTICE = "notice";
-  private static final TransferOptions PATIENT = TransferOptions.within(ChronoUnit.FOREVER.getDuration());
+  private static final TransferOptions PATIENT =
+      TransferOptions.within(ChronoUnit.FOREVER.getDuration());
 
   /// Hears from the other members, on the loop.
   interface Listener {
@@ -49,7 +50,10 @@ final class Control {
             .subscribe(
                 message -> onMessage(rank, message),
                 error -> listener.onSilenced(rank, error),
-                () -> listener.onSilenced(rank, new RelayClosedException("rank " + rank + " has closed", Arrival.NO))));
+                () ->
+                    listener.onSilenced(
+                        rank,
+                        new RelayClosedException("rank " + rank + " has closed", Arrival.NO))));
   }
 
   private void onMessage(int rank, Message message) {
@@ -59,7 +63,9 @@ final class Control {
       listener.onSilenced(
           rank,
           new PeerLostException(
-              "rank " + rank + " broke the group's protocol: " + Limits.printable(e.toString()), rank, Arrival.NO));
+              "rank " + rank + " broke the group's protocol: " + Limits.printable(e.toString()),
+              rank,
+              Arrival.NO));
     }
   }
 

@@ -40,7 +40,8 @@ final class Cut {
 
   private static long[] evenSizes(Tensor whole, int ranks) {
     if (whole.shape().elements() % ranks != 0) {
-      throw new IllegalArgumentException(whole.spec() + " cannot be cut into " + ranks + " equal parts");
+      throw new IllegalArgumentException(
+          whole.spec() + " cannot be cut into " + ranks + " equal parts");
     }
     long[] sizes = new long[ranks];
     Arrays.fill(sizes, whole.dtype().byteSize(whole.shape().elements() / ranks));
@@ -60,7 +61,8 @@ final class Cut {
 
   static void checkDtype(Tensor tensor, DType dtype) {
     if (tensor.dtype() != dtype) {
-      throw new IllegalArgumentException(tensor.spec() + " is not " + dtype + ", as the other tensors are");
+      throw new IllegalArgumentException(
+          tensor.spec() + " is not " + dtype + ", as the other tensors are");
     }
   }
 
@@ -84,7 +86,11 @@ final class Cut {
     checkDtype(tensor, dtype());
     if (tensor.byteSize() != sizes[rank]) {
       throw new IllegalArgumentException(
-          tensor.spec() + " does not fit rank " + rank + "'s part, which is " + Leg.describe(dtype(), sizes[rank]));
+          tensor.spec()
+              + " does not fit rank "
+              + rank
+              + "'s part, which is "
+              + Leg.describe(dtype(), sizes[rank]));
     }
   }
 
@@ -127,6 +133,12 @@ final class Cut {
   String describe() {
     return isEven() || isUniformList()
         ? Leg.describe(dtype(), sizes[0]) + " a rank"
-        : "uneven " + dtype() + " x " + LongStream.of(sizes).map(bytes -> bytes * Byte.SIZE / dtype().bits()).boxed().toList();
+        : "uneven "
+            + dtype()
+            + " x "
+            + LongStream.of(sizes)
+                .map(bytes -> bytes * Byte.SIZE / dtype().bits())
+                .boxed()
+                .toList();
   }
 }

@@ -29,7 +29,10 @@ final class Disagreement {
     return Optional.of(
         camps.entrySet().stream()
             .sorted(Comparator.comparingInt(camp -> camp.getValue().size()))
-            .map(camp -> ranks(camp.getValue()) + (camp.getValue().size() == 1 ? " has " : " have ") + camp.getKey())
+            .map(camp ->
+                ranks(camp.getValue())
+                    + (camp.getValue().size() == 1 ? " has " : " have ")
+                    + camp.getKey())
             .collect(Collectors.joining("; ")));
   }
 
@@ -38,14 +41,20 @@ final class Disagreement {
     Map<Direction, String> expected = new HashMap<>();
     for (int rank = 0; rank < all.size(); rank++) {
       for (Leg leg : all.get(rank).legs()) {
-        Direction direction = leg.sends() ? new Direction(rank, leg.peer()) : new Direction(leg.peer(), rank);
+        Direction direction =
+            leg.sends() ? new Direction(rank, leg.peer()) : new Direction(leg.peer(), rank);
         (leg.sends() ? sent : expected).merge(direction, leg.what(), (a, b) -> a + " and " + b);
       }
     }
     return sent.keySet().stream()
         .filter(way -> !Objects.equals(sent.get(way), expected.get(way)))
         .findFirst()
-        .map(way -> between(way.from(), sent.getOrDefault(way, ""), way.to(), expected.getOrDefault(way, "nothing")));
+        .map(way ->
+            between(
+                way.from(),
+                sent.getOrDefault(way, ""),
+                way.to(),
+                expected.getOrDefault(way, "nothing")));
   }
 
   static String between(int sender, String sent, int receiver, String expected) {

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.collective;
 
+import static java.util.Objects.requireNonNullElse;
+
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.group.Operation;
@@ -28,7 +30,6 @@ import reactor.core.Disposables;
 import reactor.core.Exceptions;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.MonoSink;
-import static java.util.Objects.requireNonNullElse;
 
 /// The way into a group's loop for its operations. Thread-safe.
 public final class Engine {
@@ -74,8 +75,14 @@ public final class Engine {
   }
 
   /// Starts operations together, and signals `sink` with the source of the last receive.
-  public void submit(List<? extends Operation> operations, boolean batch, Terms terms, MonoSink<Integer> sink) {
-    sink.onCancel(enqueue(() -> Planner.plan(seat, operations, batch), terms, Work.Role.PLAIN, outcome(sink::success, sink::error)));
+  public void submit(
+      List<? extends Operation> operations, boolean batch, Terms terms, MonoSink<Integer> sink) {
+    sink.onCancel(
+        enqueue(
+            () -> Planner.plan(seat, operations, batch),
+            terms,
+            Work.Role.PLAIN,
+            outcome(sink::success, sink::error)));
   }
 
   /// On subscription, takes a place in the order for `body`, which runs on a thread of its own
@@ -83,19 +90,28 @@ public final class Engine {
   ///
   /// @param borrowed tensors that it reads
   public <T> Mono<T> alone(
-      String title, List<Tensor> borrowed, Terms terms, Function<Steps, T> body, Consumer<T> abandon) {
+      String title,
+      List<Tensor> borrowed,
+      Terms terms,
+      Function<Steps, T> body,
+      Consumer<T> abandon) {
     return Mono.create(sink -> {
       CompletableFuture<Integer> begun = new CompletableFuture<>();
       Disposable.Composite onCancel = Disposables.composite();
       Work turn =
-          enqueue(() -> Planner.holding(seat, title, borrowed), terms, Work.Role.TURN, outcome(begun::complete, begun::completeExceptionally));
+          enqueue(
+              () -> Planner.holding(seat, title, borrowed),
+              terms,
+              Work.Role.TURN,
+              outcome(begun::complete, begun::completeExceptionally));
       sink.onCancel(onCancel);
       var _ =
           begun
               .thenApplyAsync(
                   _ -> {
                     try {
-                      return body.apply(steps(new Terms(terms.timeoutNs(), terms.stream(), null, false)));
+                      return body.apply(
+                          steps(new Terms(terms.timeoutNs(), terms.stream(), null, false)));
                     } finally {
                       sequencer.endTurn(turn);
                     }
@@ -107,7 +123,8 @@ public final class Engine {
                     sink.error(unwrap(error));
                   }
                 } else if (onCancel.add(() -> abandon.accept(result))) {
-                  sink.success(result); }
+                  sink.success(result);
+                }
               });
     });
   }
@@ -118,22 +135,29 @@ public final class Engine {
       public void run(List<? extends Operation> operations) {
         CompletableFuture<Integer> done = new CompletableFuture<>();
         var _ =
-            enqueue(() -> Planner.plan(seat, operations, true), terms, Work.Role.STEP, outcome(done::complete, done::completeExceptionally));
+            enqueue(
+                () -> Planner.plan(seat, operations, true),
+                terms,
+                Work.Role.STEP,
+                outcome(done::complete, done::completeExceptionally));
         var _ = join(done);
       }
 
       @Override
       public <T> T onCommunicator(Function<Communicator, T> task) {
-        CompletableFuture<T> result = channels.whenIdle(task).orTimeout(terms.timeoutNs(), TimeUnit.NANOSECONDS);
-        Disposable watching =
-            ended().subscribe(null, result::completeExceptionally);
+        CompletableFuture<T> result =
+            channels.whenIdle(task).orTimeout(terms.timeoutNs(), TimeUnit.NANOSECONDS);
+        Disposable watching = ended().subscribe(null, result::completeExceptionally);
         try {
           return result.join();
         } catch (CompletionException e) {
           Throwable error =
               e.getCause() instanceof TimeoutException
                   ? new RelayTimeoutException(
-                      "the other ranks of " + seat.label() + " did not come within " + Timer.describe(terms.timeoutNs()),
+                      "the other ranks of "
+                          + seat.label()
+                          + " did not come within "
+                          + Timer.describe(terms.timeoutNs()),
                       Arrival.NO)
                   : unwrap(e);
           loop.execute(() -> membership.fail(error));
@@ -185,13 +209,16 @@ public final class Engine {
   }
 
   private static Throwable unwrap(Throwable error) {
-    return error instanceof CompletionException ? requireNonNullElse(error.getCause(), error) : error;
+    return error instanceof CompletionException
+        ? requireNonNullElse(error.getCause(), error)
+        : error;
   }
 
   /// Completes if the group takes new operations, and fails as they would if not.
   public Mono<Void> checkOpen() {
     return loop.call(() -> Optional.ofNullable(membership.refusal(false)))
-        .flatMap(refusal -> refusal.isPresent() ? Mono.error(refusal.get().toError(Arrival.NO)) : Mono.empty());
+        .flatMap(refusal ->
+            refusal.isPresent() ? Mono.error(refusal.get().toError(Arrival.NO)) : Mono.empty());
   }
 
   /// Completes when this rank has left, or fails with what ended the group.

@@ -1,10 +1,11 @@
 package io.tensorrelay.reactive.collective;
 
+import static java.util.Objects.requireNonNullElse;
+
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.spi.Communicator;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
-import static java.util.Objects.requireNonNullElse;
 
 /// Operations that are posted as one launch. The loop makes it, and the issuer fills in the result.
 final class Flight {
@@ -28,12 +29,16 @@ final class Flight {
     if (works.size() == 1) {
       Work work = works.getFirst();
       Long stream = work.terms.stream();
-      return new Communicator.Launch(work.plan.before, calls, work.plan.after, stream == null ? ownStream : List.of(stream));
+      return new Communicator.Launch(
+          work.plan.before, calls, work.plan.after, stream == null ? ownStream : List.of(stream));
     }
     return new Communicator.Launch(
         works.stream().flatMap(work -> work.plan.before.stream()).toList(),
         calls,
         works.stream().flatMap(work -> work.plan.after.stream()).toList(),
-        works.stream().map(work -> requireNonNullElse(work.terms.stream(), ownStream.getFirst())).distinct().toList());
+        works.stream()
+            .map(work -> requireNonNullElse(work.terms.stream(), ownStream.getFirst()))
+            .distinct()
+            .toList());
   }
 }

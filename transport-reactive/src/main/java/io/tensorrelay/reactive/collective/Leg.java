@@ -21,7 +21,8 @@ record Leg(boolean sends, int peer, int tag, String what) {
 
   static Leg parse(String text) {
     String[] fields = text.split(",", -1);
-    return new Leg(fields[0].equals("s"), Integer.parseInt(fields[1]), Integer.parseInt(fields[2]), fields[3]);
+    return new Leg(
+        fields[0].equals("s"), Integer.parseInt(fields[1]), Integer.parseInt(fields[2]), fields[3]);
   }
 
   String encode() {

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.collective;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Relay;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.MismatchException;
@@ -22,7 +24,6 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
-import static java.util.Objects.requireNonNull;
 
 /// This rank's standing with the others: notices, the arbiter, failure and leaving. For the loop.
 final class Membership implements Control.Listener {
@@ -52,7 +53,12 @@ final class Membership implements Control.Listener {
   private int firstLeaver = -1;
   private long collectivesOfLeaver = Long.MAX_VALUE;
 
-  Membership(Seat seat, Loop loop, Channels channels, LongFunction<Mono<Tensor>> scratch, long patienceNs) {
+  Membership(
+      Seat seat,
+      Loop loop,
+      Channels channels,
+      LongFunction<Mono<Tensor>> scratch,
+      long patienceNs) {
     this.seat = seat;
     this.loop = loop;
     this.channels = channels;
@@ -115,7 +121,10 @@ final class Membership implements Control.Listener {
     if (notice instanceof Notice.Abort(int lost, String text)) {
       String words = seat.label() + " was aborted by rank " + rank + ": " + text;
       gone.set(rank);
-      fail(lost < 0 ? Cause.closed(words) : arrival -> new PeerLostException(words, lost, arrival), lost, text);
+      fail(
+          lost < 0 ? Cause.closed(words) : arrival -> new PeerLostException(words, lost, arrival),
+          lost,
+          text);
     } else if (notice instanceof Notice.Leave(long collectives)) {
       gone.set(rank);
       if (over == null) {
@@ -180,13 +189,16 @@ final class Membership implements Control.Listener {
 
   /// Ends the group over an error, whose kind its operations get.
   void fail(Throwable error) {
-    String text = error instanceof RelayException ? String.valueOf(error.getMessage()) : error.toString();
+    String text =
+        error instanceof RelayException ? String.valueOf(error.getMessage()) : error.toString();
     String words = seat.label() + " has failed: " + text;
     switch (error) {
-      case PeerLostException lost -> fail(arrival -> new PeerLostException(words, lost.peer(), arrival), lost.peer(), text);
+      case PeerLostException lost ->
+          fail(arrival -> new PeerLostException(words, lost.peer(), arrival), lost.peer(), text);
       case MismatchException _ -> fail(_ -> new MismatchException(words), -1, text);
       case RelayClosedException _ -> fail(Cause.closed(words), -1, text);
-      case RelayTimeoutException _ -> fail(arrival -> new RelayTimeoutException(words, arrival), -1, text);
+      case RelayTimeoutException _ ->
+          fail(arrival -> new RelayTimeoutException(words, arrival), -1, text);
       default -> fail(arrival -> new NativeFailureException(words, arrival, error), -1, text);
     }
   }

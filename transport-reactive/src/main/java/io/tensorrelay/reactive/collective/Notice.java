@@ -23,10 +23,18 @@ sealed interface Notice {
   ///
   /// @param collective what must be equal on all ranks, or empty if it has only transfers
   /// @param legs the sends and receives within its collectives
-  record Announce(long id, String collective, List<Leg> legs, List<Leg> transfers) implements Notice {
+  record Announce(long id, String collective, List<Leg> legs, List<Leg> transfers)
+      implements Notice {
     @Override
     public String encode() {
-      return "announce\n" + id + "\n" + collective + "\n" + join(legs, Leg::encode) + "\n" + join(transfers, Leg::encode);
+      return "announce\n"
+          + id
+          + "\n"
+          + collective
+          + "\n"
+          + join(legs, Leg::encode)
+          + "\n"
+          + join(transfers, Leg::encode);
     }
   }
 
@@ -78,7 +86,8 @@ sealed interface Notice {
 
     static Pairing parse(String text) {
       String[] fields = text.split(",", -1);
-      return new Pairing(Long.parseLong(fields[0]), Integer.parseInt(fields[1]), Integer.parseInt(fields[2]));
+      return new Pairing(
+          Long.parseLong(fields[0]), Integer.parseInt(fields[1]), Integer.parseInt(fields[2]));
     }
   }
 
@@ -128,13 +137,19 @@ sealed interface Notice {
     String[] fields = text.split("\n", -1);
     return switch (fields[0]) {
       case "announce" ->
-          new Announce(Long.parseLong(fields[1]), fields[2], split(fields[3], Leg::parse), split(fields[4], Leg::parse));
+          new Announce(
+              Long.parseLong(fields[1]),
+              fields[2],
+              split(fields[3], Leg::parse),
+              split(fields[4], Leg::parse));
       case "skip" -> new Skip(Long.parseLong(fields[1]));
- case "withdraw" -> new Withdraw(Long.parseLong(fields[1]));
+      case "withdraw" -> new Withdraw(Long.parseLong(fields[1]));
       case "ask" -> new Ask(Long.parseLong(fields[1]));
       case "missing" -> new Missing(Long.parseLong(fields[1]), Limits.printable(fields[2]));
       case "go" -> new Go(split(fields[1], Long::valueOf), split(fields[2], Pairing::parse));
-      case "refuse" -> new Refuse(Long.parseLong(fields[1]), Ground.valueOf(fields[2]), Limits.printable(fields[3]));
+      case "refuse" ->
+          new Refuse(
+              Long.parseLong(fields[1]), Ground.valueOf(fields[2]), Limits.printable(fields[3]));
       case "leave" -> new Leave(Long.parseLong(fields[1]));
       case "abort" -> new Abort(Integer.parseInt(fields[1]), Limits.printable(fields[2]));
       default -> throw new ProtocolException("an unknown notice");

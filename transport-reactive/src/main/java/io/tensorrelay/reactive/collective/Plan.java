@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.collective;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Region;
@@ -11,7 +13,6 @@ import java.util.StringJoiner;
 import java.util.UUID;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
-import static java.nio.charset.StandardCharsets.UTF_8;
 
 /// The calls that operations come down to, and what the ranks compare of them.
 final class Plan {
@@ -78,7 +79,8 @@ final class Plan {
   }
 
   static void copy(List<Call> stage, Span source, Span destination) {
-    boolean same = source.region().equals(destination.region()) && source.offset() == destination.offset();
+    boolean same =
+        source.region().equals(destination.region()) && source.offset() == destination.offset();
     if (source.bytes() > 0 && !same) {
       stage.add(Call.copy(source, destination));
     }
@@ -99,19 +101,28 @@ final class Plan {
     for (List<Call> stage : List.of(before, together, after)) {
       stage.replaceAll(call ->
           new Call(
-              call.kind(), moved(call.source(), memory), moved(call.destination(), memory), call.reduction(), call.peer()));
+              call.kind(),
+              moved(call.source(), memory),
+              moved(call.destination(), memory),
+              call.reduction(),
+              call.peer()));
     }
   }
 
   private static @Nullable Span moved(@Nullable Span span, Span memory) {
-    return span != null && span.region().equals(SCRATCH) ? memory.slice(span.offset(), span.bytes()) : span;
+    return span != null && span.region().equals(SCRATCH)
+        ? memory.slice(span.offset(), span.bytes())
+        : span;
   }
 
   Notice.Announce announcement(long id) {
     String words = signature.toString();
     if (words.length() > SIGNATURE_CHARS) {
       words =
-          words.substring(0, SIGNATURE_CHARS) + "... (digest " + UUID.nameUUIDFromBytes(words.getBytes(UTF_8)) + ")";
+          words.substring(0, SIGNATURE_CHARS)
+              + "... (digest "
+              + UUID.nameUUIDFromBytes(words.getBytes(UTF_8))
+              + ")";
     }
     return new Notice.Announce(id, words, legs, tagged);
   }
@@ -119,8 +130,10 @@ final class Plan {
   /// Refuses a plan whose announcement would not fit in a message.
   void checkAnnounceable() {
     int count = legs.size() + tagged.size();
-    if (count > Notice.MAX_CHARS / Leg.MAX_CHARS && announcement(0).encode().length() > Notice.MAX_CHARS) {
-      throw new IllegalArgumentException(count + " sends and receives are too many for one batch: split it");
+    if (count > Notice.MAX_CHARS / Leg.MAX_CHARS
+        && announcement(0).encode().length() > Notice.MAX_CHARS) {
+      throw new IllegalArgumentException(
+          count + " sends and receives are too many for one batch: split it");
     }
   }
 }

@@ -3,6 +3,8 @@ package io.tensorrelay.reactive.collective;
 import io.tensorrelay.group.Operation;
 import io.tensorrelay.group.Operations;
 import io.tensorrelay.spi.Call;
+import io.tensorrelay.spi.Call.Kind;
+import io.tensorrelay.spi.Call.Reduction;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Span;
@@ -11,9 +13,6 @@ import java.util.List;
 import java.util.function.Function;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
-
-import io.tensorrelay.spi.Call.Kind;
-import io.tensorrelay.spi.Call.Reduction;
 
 /// Checks operations and turns them into calls, the same ones that PyTorch makes for them.
 final class Planner {
@@ -33,7 +32,8 @@ final class Planner {
   static Plan plan(Seat seat, List<? extends Operation> operations, boolean batch) {
     int transfers = 0;
     for (Operation operation : operations) {
-      transfers += operation instanceof Operation.Send || operation instanceof Operation.Receive ? 1 : 0;
+      transfers +=
+          operation instanceof Operation.Send || operation instanceof Operation.Receive ? 1 : 0;
     }
     boolean hasCollective = transfers < operations.size();
     Planner planner = new Planner(seat, seat.arbitrates(hasCollective, transfers > 0));
@@ -74,13 +74,19 @@ final class Planner {
   /// Returns the operation's name.
   private String add(Operation operation) {
     return switch (operation) {
-      case Operation.Broadcast(Tensor tensor, int root) -> broadcast(tensor, seat.checkRank("root", root));
-      case Operation.Reduce(Tensor tensor, ReduceOp op, int root) -> reduce(tensor, op, seat.checkRank("root", root));
-      case Operation.AllReduce(Tensor input, Tensor output, ReduceOp op) -> allReduce(input, output, op);
+      case Operation.Broadcast(Tensor tensor, int root) ->
+          broadcast(tensor, seat.checkRank("root", root));
+      case Operation.Reduce(Tensor tensor, ReduceOp op, int root) ->
+          reduce(tensor, op, seat.checkRank("root", root));
+      case Operation.AllReduce(Tensor input, Tensor output, ReduceOp op) ->
+          allReduce(input, output, op);
       case Operation.AllGather(Tensor input, var output) -> allGather(input, cut(output));
-      case Operation.ReduceScatter(var input, Tensor output, ReduceOp op) -> reduceScatter(cut(input), output, op);
-      case Operation.Gather(Tensor input, var outputs, int root) -> gather(input, outputs, seat.checkRank("root", root));
-      case Operation.Scatter(var inputs, Tensor output, int root) -> scatter(inputs, output, seat.checkRank("root", root));
+      case Operation.ReduceScatter(var input, Tensor output, ReduceOp op) ->
+          reduceScatter(cut(input), output, op);
+      case Operation.Gather(Tensor input, var outputs, int root) ->
+          gather(input, outputs, seat.checkRank("root", root));
+      case Operation.Scatter(var inputs, Tensor output, int root) ->
+          scatter(inputs, output, seat.checkRank("root", root));
       case Operation.AllToAll(var input, var output) -> allToAll(cut(input), cut(output));
       case Operation.Barrier() -> barrier();
       case Operation.Send(Tensor tensor, int peer, int tag) -> send(tensor, peer, tag);
@@ -106,10 +112,12 @@ final class Planner {
 
   private String allReduce(Tensor input, Tensor output, ReduceOp op) {
     if (input.dtype() != output.dtype() || input.byteSize() != output.byteSize()) {
-      throw new IllegalArgumentException("cannot all-reduce " + input.spec() + " into " + output.spec());
+      throw new IllegalArgumentException(
+          "cannot all-reduce " + input.spec() + " into " + output.spec());
     }
     Span to = borrowing.write(output);
-    addReduction(Kind.ALL_REDUCE, borrowing.read(input, to), to, Reducible.of(input.dtype(), op), 0);
+    addReduction(
+        Kind.ALL_REDUCE, borrowing.read(input, to), to, Reducible.of(input.dtype(), op), 0);
     plan.sign(() -> "all-reduce (" + op + ") of " + describe(input));
     return "all-reduce";
   }
@@ -128,7 +136,9 @@ final class Planner {
       }
     } else {
       for (int rank = 0; rank < seat.size(); rank++) {
-        plan.add(new Call(Kind.BROADCAST, rank == seat.rank() ? from : null, parts.get(rank), null, rank));
+        plan.add(
+            new Call(
+                Kind.BROADCAST, rank == seat.rank() ? from : null, parts.get(rank), null, rank));
       }
     }
     plan.sign(() -> "all-gather of " + output.describe());
@@ -142,7 +152,8 @@ final class Planner {
     Tensor holder = input.holder(self);
     boolean inPlace = borrowing.isInPlace(output, holder, input.offset(self));
     List<Span> parts =
-        input.borrow(tensor -> inPlace && tensor.equals(holder) ? borrowing.write(tensor) : borrowing.read(tensor));
+        input.borrow(tensor ->
+            inPlace && tensor.equals(holder) ? borrowing.write(tensor) : borrowing.read(tensor));
     Span to = inPlace ? borrowing.read(output, parts.get(self)) : borrowing.write(output);
     if (input.isEven()) {
       addReduction(Kind.REDUCE_SCATTER, Cut.join(parts), to, how, 0);
@@ -182,7 +193,9 @@ final class Planner {
       Cut cut = cut(new Operation.Listed(inputs));
       cut.checkPart(root, output);
       Plan.copy(plan.after, borrowing.read(inputs.get(root), to), to);
-      others().forEach(rank -> plan.addLeg(Call.send(borrowing.read(inputs.get(rank)), rank), cut.dtype()));
+      others()
+          .forEach(
+              rank -> plan.addLeg(Call.send(borrowing.read(inputs.get(rank)), rank), cut.dtype()));
     } else {
       checkOnlyAtRoot(inputs, "inputs");
       plan.addLeg(Call.receive(to, root), output.dtype());
@@ -195,8 +208,12 @@ final class Planner {
     int self = seat.rank();
     if (input.dtype() != output.dtype() || input.size(self) != output.size(self)) {
       throw new IllegalArgumentException(
-          "rank " + self + " sends itself " + Leg.describe(input.dtype(), input.size(self))
-              + ", but expects " + Leg.describe(output.dtype(), output.size(self)));
+          "rank "
+              + self
+              + " sends itself "
+              + Leg.describe(input.dtype(), input.size(self))
+              + ", but expects "
+              + Leg.describe(output.dtype(), output.size(self)));
     }
     List<Span> to = output.borrow(borrowing::write);
     List<Span> from = input.borrow(borrowing::read);
@@ -237,7 +254,9 @@ final class Planner {
   private void checkPairing(int peer, int tag) {
     if (!plan.arbitrated && (tag != 0 || peer == Operations.ANY_SOURCE)) {
       throw new IllegalArgumentException(
-          (seat.ours() ? "in an unchecked batch that has a collective" : "with peers that do not run TensorRelay")
+          (seat.ours()
+                  ? "in an unchecked batch that has a collective"
+                  : "with peers that do not run TensorRelay")
               + ", sends and receives pair by their order alone: give no tag, and name the source");
     }
   }
@@ -245,7 +264,8 @@ final class Planner {
   /// NCCL gives up the communicator over a send to itself that has no receive beside it.
   private void checkTransfersToSelf() {
     if (!sizesToSelf(Kind.SEND, Call::from).equals(sizesToSelf(Kind.RECEIVE, Call::to))) {
-      throw new IllegalArgumentException("a send to this rank itself needs its receive in the same batch");
+      throw new IllegalArgumentException(
+          "a send to this rank itself needs its receive in the same batch");
     }
   }
 

@@ -13,10 +13,22 @@ public final class Reducible {
   /// @throws IllegalArgumentException if there is none
   public static Call.Reduction of(DType dtype, ReduceOp op) {
     return switch (dtype) {
-      case INT8, UINT8, INT32, UINT32, INT64, UINT64, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, FLOAT8_E4M3, FLOAT8_E5M2 ->
+      case INT8,
+          UINT8,
+          INT32,
+          UINT32,
+          INT64,
+          UINT64,
+          FLOAT16,
+          BFLOAT16,
+          FLOAT32,
+          FLOAT64,
+          FLOAT8_E4M3,
+          FLOAT8_E5M2 ->
           new Call.Reduction(dtype, op);
       // A true sum would leave bytes other than 0 and 1, and wrap at 256 ranks.
-      case BOOL -> as(DType.UINT8, op == ReduceOp.SUM ? ReduceOp.MAX : op, op != ReduceOp.AVERAGE, dtype);
+      case BOOL ->
+          as(DType.UINT8, op == ReduceOp.SUM ? ReduceOp.MAX : op, op != ReduceOp.AVERAGE, dtype);
       case COMPLEX64 -> as(DType.FLOAT32, op, op == ReduceOp.SUM || op == ReduceOp.AVERAGE, dtype);
       default -> throw new IllegalArgumentException(dtype + " cannot be reduced, only moved");
     };

@@ -9,7 +9,13 @@ import io.tensorrelay.tensor.Span;
 /// @param checked whether they compare each collective before they start it
 /// @param barrierWord four zero bytes on the device, which a barrier sums
 public record Seat(
-    String group, int rank, int size, Device device, boolean ours, boolean checked, Span barrierWord) {
+    String group,
+    int rank,
+    int size,
+    Device device,
+    boolean ours,
+    boolean checked,
+    Span barrierWord) {
 
   /// Whether operations that start together go through the [Arbiter].
   boolean arbitrates(boolean hasCollective, boolean hasTransfer) {

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.collective;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayTimeoutException;
@@ -23,7 +25,6 @@ import java.util.function.LongFunction;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
-import static java.util.Objects.requireNonNull;
 
 /// Takes a group's operations from subscription to their end, in order. For the loop, but for the
 /// methods that say otherwise.
@@ -47,7 +48,12 @@ final class Sequencer implements Poller {
   private long lastId;
   private long unannouncedCollectives;
 
-  Sequencer(Seat seat, Loop loop, Channels channels, Membership membership, LongFunction<Mono<Tensor>> scratch) {
+  Sequencer(
+      Seat seat,
+      Loop loop,
+      Channels channels,
+      Membership membership,
+      LongFunction<Mono<Tensor>> scratch) {
     this.seat = seat;
     this.loop = loop;
     this.channels = channels;
@@ -62,7 +68,8 @@ final class Sequencer implements Poller {
       work.fail(
           refusal != null
               ? refusal.toError(Arrival.NO)
-              : new RejectedException(seat.label() + " has " + MAX_PENDING + " operations pending", true));
+              : new RejectedException(
+                  seat.label() + " has " + MAX_PENDING + " operations pending", true));
       return;
     }
     work.id = ++lastId;
@@ -136,8 +143,10 @@ final class Sequencer implements Poller {
   private void announce(Work work) {
     work.state = Work.State.ANNOUNCED;
     announced.put(work.id, work);
-    // A withdrawn collective still takes its round, but its tensors may not be ready: it must not go.
-    membership.tellArbiter(work.withdrawn ? new Notice.Skip(work.id) : work.plan.announcement(work.id));
+    // A withdrawn collective still takes its round, but its tensors may not be ready: it must not
+    // go.
+    membership.tellArbiter(
+        work.withdrawn ? new Notice.Skip(work.id) : work.plan.announcement(work.id));
   }
 
   void onGo(Notice.Go go) {
@@ -169,7 +178,8 @@ final class Sequencer implements Poller {
 
   /// Fails what waits for the arbiter, which has gone.
   void refuseAnnounced(String why) {
-    List.copyOf(announced.keySet()).forEach(id -> onRefuse(new Notice.Refuse(id, Notice.Ground.CLOSED, why)));
+    List.copyOf(announced.keySet())
+        .forEach(id -> onRefuse(new Notice.Refuse(id, Notice.Ground.CLOSED, why)));
   }
 
   void onMissing(Notice.Missing missing) {
@@ -237,10 +247,19 @@ final class Sequencer implements Poller {
       return;
     }
     String text =
-        work.plan.title + " in " + seat.label() + " timed out on rank " + seat.rank() + " after "
-            + Timer.describe(work.terms.timeoutNs()) + ", waiting for " + work.waitingFor();
+        work.plan.title
+            + " in "
+            + seat.label()
+            + " timed out on rank "
+            + seat.rank()
+            + " after "
+            + Timer.describe(work.terms.timeoutNs())
+            + ", waiting for "
+            + work.waitingFor();
     boolean running = work.state == Work.State.RUNNING;
-    work.fail(new RelayTimeoutException(text, work.state == Work.State.WAITING ? Arrival.NO : Arrival.MAYBE));
+    work.fail(
+        new RelayTimeoutException(
+            text, work.state == Work.State.WAITING ? Arrival.NO : Arrival.MAYBE));
     if (work.plan.arbitrated && !work.plan.hasCollective && !running && !work.withdrawn) {
       // It may have been told to go meanwhile, and then needs a deadline again.
       loop.schedule(work, Math.max(work.terms.timeoutNs(), membership.patienceNs()));

@@ -58,7 +58,13 @@ final class Work extends Timer implements Disposable {
   private boolean answered;
   private volatile boolean cancelled;
 
-  Work(Sequencer sequencer, Plan plan, Terms terms, Role role, @Nullable Fence fence, Outcome outcome) {
+  Work(
+      Sequencer sequencer,
+      Plan plan,
+      Terms terms,
+      Role role,
+      @Nullable Fence fence,
+      Outcome outcome) {
     this.sequencer = sequencer;
     this.plan = plan;
     this.terms = terms;
@@ -83,7 +89,9 @@ final class Work extends Timer implements Disposable {
       fence.close();
       fence = null;
     }
-    return fence == null && plan.borrowing.isGranted() && (scratch != null || plan.scratchBytes() == 0);
+    return fence == null
+        && plan.borrowing.isGranted()
+        && (scratch != null || plan.scratchBytes() == 0);
   }
 
   /// What it is waiting for, in words.
@@ -92,7 +100,9 @@ final class Work extends Timer implements Disposable {
       case WAITING ->
           fence != null
               ? "the GPU work that it comes after"
-              : plan.borrowing.isGranted() ? "an earlier operation" : "an earlier user of its tensors";
+              : plan.borrowing.isGranted()
+                  ? "an earlier operation"
+                  : "an earlier user of its tensors";
       case ANNOUNCED -> missing.isEmpty() ? "its counterpart" : missing;
       case RUNNING, ENDED -> "the other ranks, or for the data";
     };

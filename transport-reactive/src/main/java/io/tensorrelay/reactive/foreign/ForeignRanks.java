@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.foreign;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupSettings;
 import io.tensorrelay.group.Peers;
@@ -10,7 +12,6 @@ import io.tensorrelay.reactive.join.Attempt;
 import java.util.Base64;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
-import static java.util.Objects.requireNonNull;
 
 /// Joins a group whose other ranks know nothing of TensorRelay.
 public final class ForeignRanks {
@@ -50,20 +51,26 @@ public final class ForeignRanks {
               settings.timing().operation().plus(settings.timing().connect()));
       byte[] id =
           attempt.await(
-              stateless.shareId(requireNonNull(rig.equipment().library())::newId), () -> "rank 0 has not broadcast its NCCL id");
+              stateless.shareId(requireNonNull(rig.equipment().library())::newId),
+              () -> "rank 0 has not broadcast its NCCL id");
       group = start(rig, attempt, id, stateless);
     }
     // A PyNcclCommunicator's constructor sums one float32 zero, which is what a barrier is.
-    var _ = attempt.await(group.within(attempt.timeout()).barrier().thenReturn(true), () -> "not every rank has warmed up");
+    var _ =
+        attempt.await(
+            group.within(attempt.timeout()).barrier().thenReturn(true),
+            () -> "not every rank has warmed up");
     return group;
   }
 
-  private static ReactiveGroup start(Rig rig, Attempt attempt, byte[] id, @Nullable StatelessGroup stateless) {
+  private static ReactiveGroup start(
+      Rig rig, Attempt attempt, byte[] id, @Nullable StatelessGroup stateless) {
     GroupSettings settings = rig.settings();
     rig.standAlone(attempt);
     Channel whole =
         Channel.of(
-            requireNonNull(rig.equipment().library()).newCommunicator(), made -> made.connect(id, settings.rank(), settings.size()));
+            requireNonNull(rig.equipment().library()).newCommunicator(),
+            made -> made.connect(id, settings.rank(), settings.size()));
     ReactiveGroup group = rig.start(rig.threaded(whole, null), new NcclFamily(stateless));
     group.awaitConnected(attempt);
     return group;

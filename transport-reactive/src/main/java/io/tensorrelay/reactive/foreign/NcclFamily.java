@@ -19,7 +19,8 @@ record NcclFamily(@Nullable StatelessGroup stateless) implements Family {
 
   @Override
   public Mono<Group> subgroup(ReactiveGroup parent, @Nullable String name, List<Integer> ranks) {
-    throw new IllegalStateException("these peers have no new_group: use split, with the colour that they give ncclCommSplit");
+    throw new IllegalStateException(
+        "these peers have no new_group: use split, with the colour that they give ncclCommSplit");
   }
 
   @Override

@@ -1,10 +1,11 @@
 package io.tensorrelay.reactive.foreign;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.tensorrelay.error.MismatchException;
 import java.util.HexFormat;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
-import static java.nio.charset.StandardCharsets.UTF_8;
 
 /// The few pickles that a `StatelessProcessGroup` exchanges, as fixed templates. Nothing is ever
 /// unpickled: bytes either fit a template or are refused.
@@ -24,8 +25,16 @@ final class Pickles {
   private static final String HEAD = "800[45]95[0-9a-f]{16}";
 
   private static final Pattern ID =
-      Pattern.compile(HEAD + BEFORE_MODULE + "8c[0-9a-f]{2,512}" + MEMO + BEFORE_ID + "([0-9a-f]{256})" + AFTER_ID);
-  private static final Pattern TEXT = Pattern.compile(HEAD + "8c([0-9a-f]{2})([0-9a-f]{0,510})" + MEMO + STOP);
+      Pattern.compile(
+          HEAD
+              + BEFORE_MODULE
+              + "8c[0-9a-f]{2,512}"
+              + MEMO
+              + BEFORE_ID
+              + "([0-9a-f]{256})"
+              + AFTER_ID);
+  private static final Pattern TEXT =
+      Pattern.compile(HEAD + "8c([0-9a-f]{2})([0-9a-f]{0,510})" + MEMO + STOP);
 
   private Pickles() {}
 
@@ -55,7 +64,10 @@ final class Pickles {
     Matcher matcher = template.matcher(pickle.length > 1024 ? "" : HEX.formatHex(pickle));
     if (!matcher.matches()) {
       throw new MismatchException(
-          "the peer broadcast a pickle of " + pickle.length + " bytes that is not " + expected
+          "the peer broadcast a pickle of "
+              + pickle.length
+              + " bytes that is not "
+              + expected
               + ". It may have broadcast something else first, or be a release that pickles another class");
     }
     return matcher;

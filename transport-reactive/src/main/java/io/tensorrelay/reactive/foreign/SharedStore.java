@@ -35,7 +35,9 @@ final class SharedStore {
           case GroupSettings.AtAddress at -> connect(at, attempt);
           default ->
               throw new IllegalArgumentException(
-                  "peers " + settings.peers() + " meet in a store: give its address, a file or the store itself");
+                  "peers "
+                      + settings.peers()
+                      + " meet in a store: give its address, a file or the store itself");
         };
     shared.lendTo(rig);
     if (settings.meeting() instanceof GroupSettings.AtAddress) {
@@ -50,7 +52,11 @@ final class SharedStore {
       Store store =
           attempt.await(
               Store.connect(at.address(), attempt.timeout().plusSeconds(1)),
-              () -> "no store answers at " + at.address().getHostString() + ":" + at.address().getPort());
+              () ->
+                  "no store answers at "
+                      + at.address().getHostString()
+                      + ":"
+                      + at.address().getPort());
       return new SharedStore(
           store,
           () -> {

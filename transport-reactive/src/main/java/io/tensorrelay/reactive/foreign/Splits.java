@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.foreign;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupSettings;
 import io.tensorrelay.reactive.collective.Channel;
@@ -13,14 +15,14 @@ import java.util.List;
 import java.util.Optional;
 import java.util.function.Function;
 import reactor.core.publisher.Mono;
-import static java.util.Objects.requireNonNull;
 
 /// Makes a child group by splitting the parent's communicator, as foreign ranks do.
 final class Splits {
   private Splits() {}
 
   /// On subscription, which every rank of the parent makes, emits this rank's child, if it has one.
-  static Mono<Group> split(ReactiveGroup parent, String name, int color, int key, Function<Rig, Family> family) {
+  static Mono<Group> split(
+      ReactiveGroup parent, String name, int color, int key, Function<Rig, Family> family) {
     return parent
         .engine()
         .<Optional<Group>>alone(
@@ -29,14 +31,17 @@ final class Splits {
             parent.terms(),
             steps -> {
               Communicator child =
-                  color == Group.NO_COLOR ? null : requireNonNull(parent.rig().equipment().library()).newCommunicator();
+                  color == Group.NO_COLOR
+                      ? null
+                      : requireNonNull(parent.rig().equipment().library()).newCommunicator();
               try {
                 var _ =
                     steps.onCommunicator(communicator -> {
                       communicator.split(color, key, child);
                       return true;
                     });
-                return Optional.ofNullable(child).map(made -> around(made, parent.rig(), name, family));
+                return Optional.ofNullable(child)
+                    .map(made -> around(made, parent.rig(), name, family));
               } catch (RuntimeException e) {
                 if (child != null) {
                   Workers.THREADS.execute(child::abort);
@@ -48,8 +53,10 @@ final class Splits {
         .flatMap(Mono::justOrEmpty);
   }
 
-  private static Group around(Communicator child, Rig parent, String name, Function<Rig, Family> family) {
-    GroupSettings settings = parent.settings().child(name, child.rank(), child.size(), new GroupSettings.Alone());
+  private static Group around(
+      Communicator child, Rig parent, String name, Function<Rig, Family> family) {
+    GroupSettings settings =
+        parent.settings().child(name, child.rank(), child.size(), new GroupSettings.Alone());
     return Rig.build(
         settings,
         parent.equipment(),

@@ -32,12 +32,18 @@ final class StatelessGroup {
 
   /// Rank 0's id, as a `PyNcclCommunicator` hands it out.
   Mono<byte[]> shareId(Supplier<byte[]> newId) {
-    return broadcast(0, () -> Pickles.ofId(vllm ? Pickles.VLLM_MODULE : Pickles.SGLANG_MODULE, newId.get())).map(Pickles::toId);
+    return broadcast(
+            0, () -> Pickles.ofId(vllm ? Pickles.VLLM_MODULE : Pickles.SGLANG_MODULE, newId.get()))
+        .map(Pickles::toId);
   }
 
   synchronized Mono<Void> barrier() {
     if (!vllm) {
-      return Flux.concat(IntStream.range(0, size).mapToObj(source -> broadcast(source, Pickles::none)).toList()).then();
+      return Flux.concat(
+              IntStream.range(0, size)
+                  .mapToObj(source -> broadcast(source, Pickles::none))
+                  .toList())
+          .then();
     }
     return broadcast(0, () -> Pickles.ofText("barrier_" + UUID.randomUUID()))
         .map(Pickles::toText)
@@ -45,12 +51,18 @@ final class StatelessGroup {
           List<String> arrivals = keys("arrival_" + id);
           List<String> departures = keys("departure_" + id);
           Mono<Void> passing =
-              store.set(arrivals.get(rank), MARK).then(store.await(arrivals, timeout)).then(store.set(departures.get(rank), MARK));
+              store
+                  .set(arrivals.get(rank), MARK)
+                  .then(store.await(arrivals, timeout))
+                  .then(store.set(departures.get(rank), MARK));
           return rank != 0
               ? passing
               : passing
                   .then(store.await(departures, timeout))
-                  .thenMany(Flux.fromIterable(arrivals).concatWith(Flux.fromIterable(departures)).concatMap(store::delete))
+                  .thenMany(
+                      Flux.fromIterable(arrivals)
+                          .concatWith(Flux.fromIterable(departures))
+                          .concatMap(store::delete))
                   .then();
         });
   }

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.foreign;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupSettings;
 import io.tensorrelay.group.Peers;
@@ -18,7 +20,6 @@ import java.util.function.IntFunction;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
-import static java.util.Objects.requireNonNull;
 
 /// Joins the groups of `torch.distributed`, making the store requests and NCCL calls that a Python
 /// rank would.
@@ -43,7 +44,8 @@ final class TorchWorld implements Family {
   static Group join(Rig rig, Attempt attempt) {
     GroupSettings settings = rig.settings();
     if (settings.size() > MAX_SIZE) {
-      throw new IllegalArgumentException("a group with PyTorch ranks has at most " + MAX_SIZE + " ranks, not " + settings.size());
+      throw new IllegalArgumentException(
+          "a group with PyTorch ranks has at most " + MAX_SIZE + " ranks, not " + settings.size());
     }
     boolean custom = settings.peers() == Peers.PYTORCH_CUSTOM;
     boolean eager = settings.peers() == Peers.PYTORCH_EAGER;
@@ -53,39 +55,55 @@ final class TorchWorld implements Family {
       root = root.prefixed(custom ? settings.name() : "default_pg");
     }
     Store own = TorchKeys.ofGroup(root, custom ? settings.name() : DEFAULT_GROUP);
-    ReactiveGroup group = start(rig, attempt, own, eager, custom ? new Childless() : new TorchWorld(shared, own, eager));
+    ReactiveGroup group =
+        start(
+            rig,
+            attempt,
+            own,
+            eager,
+            custom ? new Childless() : new TorchWorld(shared, own, eager));
     if (eager) {
       group.awaitConnected(attempt);
     }
     if (!custom) {
-      var _ = attempt.await(initBarrier(settings, root, DEFAULT_GROUP).thenReturn(true), () -> "not every rank has reached the barrier after init");
+      var _ =
+          attempt.await(
+              initBarrier(settings, root, DEFAULT_GROUP).thenReturn(true),
+              () -> "not every rank has reached the barrier after init");
     }
     return group;
   }
 
-  private static ReactiveGroup start(Rig rig, Attempt attempt, Store groupStore, boolean eager, Family family) {
+  private static ReactiveGroup start(
+      Rig rig, Attempt attempt, Store groupStore, boolean eager, Family family) {
     rig.standAlone(attempt);
     Store store = TorchKeys.ofNccl(groupStore);
     CollectiveLibrary library = requireNonNull(rig.equipment().library());
     int rank = rig.settings().rank();
     Channel whole =
-        Channel.of(library.newCommunicator(), made -> connect(rig, made, store, TorchKeys.ofWhole(), rank, rig.settings().size()));
+        Channel.of(
+            library.newCommunicator(),
+            made -> connect(rig, made, store, TorchKeys.ofWhole(), rank, rig.settings().size()));
     IntFunction<Channel> pair =
         peer ->
             new Channel(
                 library::newCommunicator,
-                made -> connect(rig, made, store, TorchKeys.ofPair(rank, peer), rank < peer ? 0 : 1, 2),
+                made ->
+                    connect(rig, made, store, TorchKeys.ofPair(rank, peer), rank < peer ? 0 : 1, 2),
                 rank < peer ? 1 : 0);
     return rig.start(rig.threaded(whole, eager ? null : pair), family);
   }
 
-  /// The operation that needs the communicator has the deadline. 
-  private static void connect(Rig rig, Communicator communicator, Store store, String key, int rank, int size) {
+  /// The operation that needs the communicator has the deadline.
+  private static void connect(
+      Rig rig, Communicator communicator, Store store, String key, int rank, int size) {
     Mono<byte[]> id =
         rank == 0
-            ? Mono.fromSupplier(requireNonNull(rig.equipment().library())::newId).delayUntil(made -> store.set(key, made))
+            ? Mono.fromSupplier(requireNonNull(rig.equipment().library())::newId)
+                .delayUntil(made -> store.set(key, made))
             : store.get(key, Duration.ofDays(1));
-    communicator.connect(requireNonNull(id.takeUntilOther(rig.ended()).block(), "the group has ended"), rank, size);
+    communicator.connect(
+        requireNonNull(id.takeUntilOther(rig.ended()).block(), "the group has ended"), rank, size);
   }
 
   @Override
@@ -95,7 +113,13 @@ final class TorchWorld implements Family {
     GroupSettings settings = parent.rig().settings();
     Mono<Group> child;
     if (eager) {
-      child = Splits.split(parent, name, rank < 0 ? Group.NO_COLOR : TorchKeys.color(ranks), Math.max(rank, 0), this::lend);
+      child =
+          Splits.split(
+              parent,
+              name,
+              rank < 0 ? Group.NO_COLOR : TorchKeys.color(ranks),
+              Math.max(rank, 0),
+              this::lend);
     } else if (rank < 0) {
       child = Mono.empty();
     } else {
@@ -103,7 +127,8 @@ final class TorchWorld implements Family {
           Rig.assemble(
               settings.child(name, rank, ranks.size(), new GroupSettings.Alone()),
               true,
-              (rig, attempt) -> start(rig, attempt, TorchKeys.ofGroup(groups, name), false, lend(rig)));
+              (rig, attempt) ->
+                  start(rig, attempt, TorchKeys.ofGroup(groups, name), false, lend(rig)));
     }
     Mono<Void> barrier = initBarrier(settings, groups, name);
     return child
@@ -124,7 +149,8 @@ final class TorchWorld implements Family {
   @Override
   public Mono<Group> split(ReactiveGroup parent, int color, int key) {
     if (!eager) {
-      throw new IllegalStateException("PyTorch splits only an eager group: use subgroup, which is its new_group");
+      throw new IllegalStateException(
+          "PyTorch splits only an eager group: use subgroup, which is its new_group");
     }
     return Splits.split(parent, parent.name() + "." + color, color, key, this::lend);
   }
@@ -138,7 +164,8 @@ final class TorchWorld implements Family {
     String last = key + ":last_worker";
     return store
         .add(key, 1)
-        .flatMap(count -> count == settings.size() ? store.set(last, new byte[] {'1'}) : Mono.empty())
+        .flatMap(
+            count -> count == settings.size() ? store.set(last, new byte[] {'1'}) : Mono.empty())
         .then(store.await(List.of(last), settings.timing().connect()));
   }
 

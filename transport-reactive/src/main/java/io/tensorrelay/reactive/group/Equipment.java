@@ -15,7 +15,8 @@ import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /// The back end that a group's settings ask for, with its GPU and library unless it is the host's.
-public record Equipment(String backend, @Nullable Accelerator gpu, @Nullable CollectiveLibrary library) {
+public record Equipment(
+    String backend, @Nullable Accelerator gpu, @Nullable CollectiveLibrary library) {
   private static final Logger LOG = LoggerFactory.getLogger(Equipment.class);
   private static final Equipment HOST = new Equipment("host", null, null);
 
@@ -27,7 +28,8 @@ public record Equipment(String backend, @Nullable Accelerator gpu, @Nullable Col
     Device device = placement.device();
     if (HOST.backend.equals(name) || (name == null && device != null && !device.isGpu())) {
       if (needsGpu) {
-        throw new IllegalArgumentException("peers that do not run TensorRelay cannot join the host back end");
+        throw new IllegalArgumentException(
+            "peers that do not run TensorRelay cannot join the host back end");
       }
       if (device != null && device.isGpu()) {
         throw new IllegalArgumentException("the host back end cannot use " + device);
@@ -49,7 +51,9 @@ public record Equipment(String backend, @Nullable Accelerator gpu, @Nullable Col
       LOG.info("The group uses the host back end: {}", e.getMessage());
       return HOST;
     }
-    Accelerator gpu = backend.open(device != null ? device.index() : placement.localRank() % count, placement.options());
+    Accelerator gpu =
+        backend.open(
+            device != null ? device.index() : placement.localRank() % count, placement.options());
     String chosen = name != null ? name : backend.collectives().getFirst();
     return new Equipment(chosen, gpu, gpu.collectives(chosen, placement.options()));
   }
@@ -68,11 +72,15 @@ public record Equipment(String backend, @Nullable Accelerator gpu, @Nullable Col
       }
     }
     if (name == null) {
-      throw new NativeFailureException("no GPU back end is on the class path: add io.tensorrelay:transport-nccl");
+      throw new NativeFailureException(
+          "no GPU back end is on the class path: add io.tensorrelay:transport-nccl");
     }
     Stream<String> known = backends.stream().flatMap(backend -> backend.collectives().stream());
     throw new IllegalArgumentException(
-        "unknown back end '" + name + "': choose from " + Stream.concat(Stream.of(HOST.backend), known).toList()
+        "unknown back end '"
+            + name
+            + "': choose from "
+            + Stream.concat(Stream.of(HOST.backend), known).toList()
             + (backends.isEmpty() ? ", or add io.tensorrelay:transport-nccl for nccl" : ""));
   }
 

@@ -16,16 +16,19 @@ public final class Exchange {
 
   /// On subscription, gives `value` to the other `ranks`, and emits each one's in their order. They
   /// all use the same topic, for one exchange at a time. The deadline is the relay's.
-  public static Mono<List<String>> among(Relay relay, List<Integer> ranks, String topic, String value) {
+  public static Mono<List<String>> among(
+      Relay relay, List<Integer> ranks, String topic, String value) {
     return Flux.fromIterable(ranks)
         .flatMapSequential(
-            rank -> rank == relay.rank() ? Mono.just(value) : with(relay.stream(rank, topic), value),
+            rank ->
+                rank == relay.rank() ? Mono.just(value) : with(relay.stream(rank, topic), value),
             Math.max(1, ranks.size()))
         .collectList();
   }
 
   private static Mono<String> with(TensorStream stream, String value) {
-    Mono<Void> telling = stream.sendMessages(Mono.just(Message.of(List.of(), Map.of(VALUE, value)))).then();
+    Mono<Void> telling =
+        stream.sendMessages(Mono.just(Message.of(List.of(), Map.of(VALUE, value)))).then();
     Mono<String> hearing =
         stream
             .messages()

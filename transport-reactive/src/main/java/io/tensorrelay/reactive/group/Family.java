@@ -18,6 +18,7 @@ public interface Family {
   }
 
   default Mono<Void> storeBarrier() {
-    throw new IllegalStateException("only a StatelessProcessGroup has a barrier in its store: use barrier()");
+    throw new IllegalStateException(
+        "only a StatelessProcessGroup has a barrier in its store: use barrier()");
   }
 }

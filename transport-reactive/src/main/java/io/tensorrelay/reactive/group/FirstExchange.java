@@ -39,7 +39,9 @@ final class FirstExchange {
                               }
                             })
                             .then(sidecar.barrier())
-                            .then(Mono.<Void>fromRunnable(() -> check(heard, rank, from)).subscribeOn(Schedulers.boundedElastic()))))
+                            .then(
+                                Mono.<Void>fromRunnable(() -> check(heard, rank, from))
+                                    .subscribeOn(Schedulers.boundedElastic()))))
         .subscribeOn(Schedulers.boundedElastic());
   }
 
@@ -52,7 +54,8 @@ final class FirstExchange {
   private static void check(Tensor heard, int rank, int from) {
     for (float value : heard.toFloatArray()) {
       if (value != (float) from) {
-        throw new MismatchException("in the first exchange, rank " + rank + " got " + value + " from rank " + from);
+        throw new MismatchException(
+            "in the first exchange, rank " + rank + " got " + value + " from rank " + from);
       }
     }
   }

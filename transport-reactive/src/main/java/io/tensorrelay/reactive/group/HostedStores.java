@@ -1,11 +1,12 @@
 package io.tensorrelay.reactive.group;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.store.StoreServer;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.Map;
-import static java.util.Objects.requireNonNull;
 
 /// The store servers that this process runs for its groups. Groups at one address share one, as
 /// PyTorch's do. Thread-safe.
@@ -27,7 +28,9 @@ public final class HostedStores {
   /// Serves a store at this address until the result is run, once. Both block briefly.
   public static synchronized Runnable serve(InetSocketAddress address) {
     InetSocketAddress resolved = new InetSocketAddress(address.getHostString(), address.getPort());
-    Hosted hosted = HOSTED.computeIfAbsent(resolved, _ -> new Hosted(requireNonNull(StoreServer.listen(address).block())));
+    Hosted hosted =
+        HOSTED.computeIfAbsent(
+            resolved, _ -> new Hosted(requireNonNull(StoreServer.listen(address).block())));
     hosted.users++;
     return () -> release(resolved, hosted);
   }

@@ -18,7 +18,8 @@ import reactor.core.publisher.Mono;
 /// @param nonce keeps an old id from meeting a new store that has the same port
 public record MeetingId(InetSocketAddress address, String nonce) {
   private static final Logger LOG = LoggerFactory.getLogger(MeetingId.class);
-  private static final Pattern FORM = Pattern.compile("tensor-relay/1 (\\S+) ([0-9]{1,5}) ([0-9a-f-]{36})");
+  private static final Pattern FORM =
+      Pattern.compile("tensor-relay/1 (\\S+) ([0-9]{1,5}) ([0-9a-f-]{36})");
   private static final Duration STORE_LIMIT = Duration.ofSeconds(5);
 
   /// On subscription, serves a store on `host` until its group has met, or for `expiry`.
@@ -40,11 +41,18 @@ public record MeetingId(InetSocketAddress address, String nonce) {
       throw new IllegalArgumentException(
           "these bytes are no unique id of TensorRelay ranks. For NCCL's own id, set peers(Peers.NCCL)");
     }
-    return new MeetingId(InetSocketAddress.createUnresolved(fields.group(1), Integer.parseInt(fields.group(2))), fields.group(3));
+    return new MeetingId(
+        InetSocketAddress.createUnresolved(fields.group(1), Integer.parseInt(fields.group(2))),
+        fields.group(3));
   }
 
   public String text() {
-    return "tensor-relay/1 " + address.getAddress().getHostAddress() + " " + address.getPort() + " " + nonce;
+    return "tensor-relay/1 "
+        + address.getAddress().getHostAddress()
+        + " "
+        + address.getPort()
+        + " "
+        + nonce;
   }
 
   /// Lets the store go. Any one rank says so, once all have their links or the meeting has failed.

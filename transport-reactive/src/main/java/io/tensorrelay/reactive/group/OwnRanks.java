@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.group;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Group;
@@ -17,7 +19,6 @@ import java.util.List;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
-import static java.nio.charset.StandardCharsets.UTF_8;
 
 /// Joins a group whose ranks all run TensorRelay.
 public final class OwnRanks {
@@ -27,7 +28,9 @@ public final class OwnRanks {
     if (settings.meeting() instanceof GroupSettings.Through(Group parent)) {
       return parent instanceof ReactiveGroup group && group.family() instanceof OwnFamily family
           ? family.adopt(group, settings)
-          : Mono.error(new IllegalArgumentException("a group can meet only through a group of TensorRelay ranks"));
+          : Mono.error(
+              new IllegalArgumentException(
+                  "a group can meet only through a group of TensorRelay ranks"));
     }
     return join(settings, null);
   }
@@ -57,13 +60,17 @@ public final class OwnRanks {
       Channel channel = Channel.of(new HostCommunicator(rig.relay()), _ -> {});
       return rig.start(Channels.direct(channel), new OwnFamily());
     }
-    Channel channel = Channel.of(library.newCommunicator(), made -> made.connect(libraryId, settings.rank(), settings.size()));
+    Channel channel =
+        Channel.of(
+            library.newCommunicator(),
+            made -> made.connect(libraryId, settings.rank(), settings.size()));
     ReactiveGroup group = rig.start(rig.threaded(channel, null), new OwnFamily());
     group.awaitConnected(attempt);
     return group;
   }
 
-  private static RelaySettings.Meeting meeting(Rig rig, @Nullable MeetingId id, @Nullable InetAddress address) {
+  private static RelaySettings.Meeting meeting(
+      Rig rig, @Nullable MeetingId id, @Nullable InetAddress address) {
     GroupSettings settings = rig.settings();
     String listen = address == null ? null : address.getHostAddress();
     if (id != null) {
@@ -99,8 +106,16 @@ public final class OwnRanks {
       String theirs = said.get(rank).lines().findFirst().orElse("");
       if (!theirs.equals(terms)) {
         throw new MismatchException(
-            "the ranks of group '" + settings.name() + "' disagree: rank " + settings.rank() + " has " + terms
-                + ", but rank " + rank + " has " + Limits.printable(theirs));
+            "the ranks of group '"
+                + settings.name()
+                + "' disagree: rank "
+                + settings.rank()
+                + " has "
+                + terms
+                + ", but rank "
+                + rank
+                + " has "
+                + Limits.printable(theirs));
       }
     }
     return Base64.getDecoder().decode(said.getFirst().substring(terms.length() + 1));

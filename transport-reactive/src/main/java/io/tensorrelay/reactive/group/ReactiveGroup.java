@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.group;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.group.Group;
 import io.tensorrelay.reactive.collective.Engine;
 import io.tensorrelay.reactive.collective.Terms;
@@ -27,7 +29,6 @@ import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 import reactor.util.context.Context;
 import reactor.util.context.ContextView;
-import static java.util.Objects.requireNonNull;
 
 /// The application's view of a group.
 public final class ReactiveGroup extends View implements Group {
@@ -43,7 +44,10 @@ public final class ReactiveGroup extends View implements Group {
   private final CompletableFuture<Void> closed = new CompletableFuture<>();
 
   ReactiveGroup(Rig rig, Engine engine, Family family) {
-    super(rig, engine, new Terms(Timer.nanos(rig.settings().timing().operation()), null, null, false));
+    super(
+        rig,
+        engine,
+        new Terms(Timer.nanos(rig.settings().timing().operation()), null, null, false));
     this.family = family;
   }
 
@@ -56,7 +60,13 @@ public final class ReactiveGroup extends View implements Group {
     Terms terms = new Terms(Timer.nanos(attempt.timeout()), null, null, false);
     var _ =
         attempt.await(
-            engine().alone("joining", List.of(), terms, steps -> steps.onCommunicator(Communicator::size), _ -> {}),
+            engine()
+                .alone(
+                    "joining",
+                    List.of(),
+                    terms,
+                    steps -> steps.onCommunicator(Communicator::size),
+                    _ -> {}),
             () -> "not every rank has joined its " + backend() + " communicator");
   }
 
@@ -160,15 +170,22 @@ public final class ReactiveGroup extends View implements Group {
     return Mono.defer(() -> {
       List<Integer> gone = checked(listed);
       if (gone.contains(rank())) {
-        throw new IllegalArgumentException("rank " + rank() + " cannot shrink to a group that excludes it");
+        throw new IllegalArgumentException(
+            "rank " + rank() + " cannot shrink to a group that excludes it");
       }
-      return family.shrink(this, IntStream.range(0, size()).boxed().filter(rank -> !gone.contains(rank)).toList());
+      return family.shrink(
+          this, IntStream.range(0, size()).boxed().filter(rank -> !gone.contains(rank)).toList());
     });
   }
 
   private List<Integer> checked(int[] ranks) {
     List<Integer> sorted =
-        IntStream.of(ranks).map(rank -> engine().seat().checkRank("rank", rank)).sorted().distinct().boxed().toList();
+        IntStream.of(ranks)
+            .map(rank -> engine().seat().checkRank("rank", rank))
+            .sorted()
+            .distinct()
+            .boxed()
+            .toList();
     if (sorted.size() != ranks.length) {
       throw new IllegalArgumentException(Arrays.toString(ranks) + " lists a rank twice");
     }
@@ -207,13 +224,19 @@ public final class ReactiveGroup extends View implements Group {
 
   private void freeWhenEnded() {
     if (closing.compareAndSet(false, true)) {
-      var _ = ended().onErrorComplete().subscribe(null, null, () -> Workers.THREADS.execute(this::free));
+      var _ =
+          ended()
+              .onErrorComplete()
+              .subscribe(null, null, () -> Workers.THREADS.execute(this::free));
     }
   }
 
   private void free() {
     if (!await(engine().freed().toFuture(), FREE_LIMIT)) {
-      LOG.warn("Rank {} closes group '{}' although its communicator has not ended. The memory in question stays allocated.", rank(), name());
+      LOG.warn(
+          "Rank {} closes group '{}' although its communicator has not ended. The memory in question stays allocated.",
+          rank(),
+          name());
     }
     rig().close();
     closed.complete(null);

@@ -1,7 +1,6 @@
 package io.tensorrelay.reactive.group;
 
-import io.tensorrelay.spi.CopyQueue;
-import java.util.concurrent.ConcurrentLinkedDeque;
+import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
@@ -26,6 +25,7 @@ import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.store.FileStore;
 import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
@@ -35,15 +35,14 @@ import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.net.InetAddress;
 import java.time.Duration;
-import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.Set;
+import java.util.concurrent.ConcurrentLinkedDeque;
 import java.util.function.BiFunction;
 import java.util.function.Function;
 import java.util.function.IntFunction;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
-import static java.util.Objects.requireNonNull;
 
 /// What one group is built from and must give back: its store, its relay and its memory.
 ///
@@ -58,7 +57,7 @@ public final class Rig {
   private Connector.@Nullable Members members;
   private @Nullable Allocations allocations;
   private @Nullable CopyQueue copyQueue;
- private volatile @Nullable ReactiveGroup group;
+  private volatile @Nullable ReactiveGroup group;
   private volatile boolean closed;
 
   private Rig(GroupSettings settings, Equipment equipment) {
@@ -68,16 +67,22 @@ public final class Rig {
 
   /// On subscription, opens the back end and runs `steps`, which may block. What they set up is
   /// freed if they fail.
-  public static Mono<Group> assemble(GroupSettings settings, boolean needsGpu, BiFunction<Rig, Attempt, Group> steps) {
+  public static Mono<Group> assemble(
+      GroupSettings settings, boolean needsGpu, BiFunction<Rig, Attempt, Group> steps) {
     return Attempt.run(
         settings.rank(),
         settings.timing().connect(),
-        attempt -> build(settings, Equipment.open(settings.placement(), needsGpu), rig -> steps.apply(rig, attempt)),
+        attempt ->
+            build(
+                settings,
+                Equipment.open(settings.placement(), needsGpu),
+                rig -> steps.apply(rig, attempt)),
         Rig::abandon);
   }
 
   /// As [#assemble], on this thread.
-  public static Group build(GroupSettings settings, Equipment equipment, Function<Rig, Group> steps) {
+  public static Group build(
+      GroupSettings settings, Equipment equipment, Function<Rig, Group> steps) {
     Rig rig = new Rig(settings, equipment);
     try {
       return steps.apply(rig);
@@ -131,7 +136,8 @@ public final class Rig {
     link(nonce, settings.rank(), settings.size(), meeting, attempt);
   }
 
-  private void link(String nonce, int rank, int size, RelaySettings.Meeting meeting, Attempt attempt) {
+  private void link(
+      String nonce, int rank, int size, RelaySettings.Meeting meeting, Attempt attempt) {
     RelayBuilder builder = Relay.builder().environment(settings.environment());
     settings.links().accept(builder);
     RelaySettings chosen =
@@ -148,12 +154,20 @@ public final class Rig {
         Connector.connectFixed(
             new RelaySettings(
                 new RelaySettings.Identity(
-                    "group/" + scope + "/" + settings.name(), settings.name() + "-" + settings.rank(), rank, size, rank, edges, edges),
+                    "group/" + scope + "/" + settings.name(),
+                    settings.name() + "-" + settings.rank(),
+                    rank,
+                    size,
+                    rank,
+                    edges,
+                    edges),
                 new RelaySettings.Meeting(
                     meeting.store(),
                     meeting.address(),
                     false,
-                    chosen.meeting().listenHost() != null ? chosen.meeting().listenHost() : meeting.listenHost(),
+                    chosen.meeting().listenHost() != null
+                        ? chosen.meeting().listenHost()
+                        : meeting.listenHost(),
                     null),
                 chosen.access(),
                 chosen.placement(),
@@ -174,7 +188,9 @@ public final class Rig {
       return host;
     }
     Workers workers = new Workers(Workers.THREADS);
-    Memories memories = new Memories(Allocator.privateHost(gpu), gpu, host.settings().placement().poolCacheBytes(), workers);
+    Memories memories =
+        new Memories(
+            Allocator.privateHost(gpu), gpu, host.settings().placement().poolCacheBytes(), workers);
     onClose(() -> {
       workers.execute(memories::close);
       try {
@@ -202,7 +218,14 @@ public final class Rig {
       throw e;
     }
     Seat seat =
-        new Seat(settings.name(), settings.rank(), settings.size(), device, settings.peers() == Peers.TENSOR_RELAY, settings.checked(), word.span());
+        new Seat(
+            settings.name(),
+            settings.rank(),
+            settings.size(),
+            device,
+            settings.peers() == Peers.TENSOR_RELAY,
+            settings.checked(),
+            word.span());
     Engine engine =
         new Engine(
             seat,
@@ -212,7 +235,9 @@ public final class Rig {
             order -> requireNonNull(equipment.gpu()).fence(order),
             settings.timing().operation());
     var _ = engine.freed().subscribe(null, null, word::close);
-    ReactiveGroup started = new ReactiveGroup(this, engine, family); group = started; return started;
+    ReactiveGroup started = new ReactiveGroup(this, engine, family);
+    group = started;
+    return started;
   }
 
   /// The relay that links the members, if they run TensorRelay.
@@ -229,8 +254,8 @@ public final class Rig {
     return requireNonNull(allocations);
   }
 
-  /// A queue on the group's GPU, for one turn at a time. It is kept, since freeing it would wait for
-  /// the whole GPU.
+  /// A queue on the group's GPU, for one turn at a time. It is kept, since freeing it would wait
+  /// for the whole GPU.
   synchronized CopyQueue copyQueue() {
     checkOpen();
     if (copyQueue == null) {

@@ -1,6 +1,6 @@
 package io.tensorrelay.reactive.group;
 
-import java.nio.LongBuffer;
+import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Operation;
@@ -9,7 +9,6 @@ import io.tensorrelay.reactive.collective.Engine;
 import io.tensorrelay.reactive.collective.Reducible;
 import io.tensorrelay.reactive.collective.Seat;
 import io.tensorrelay.reactive.collective.Terms;
-import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.DeviceOrder;
@@ -21,6 +20,7 @@ import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.lang.foreign.MemorySegment;
+import java.nio.LongBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
@@ -28,7 +28,6 @@ import java.util.List;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.LongStream;
 import reactor.core.publisher.Mono;
-import static java.util.Objects.requireNonNullElse;
 
 /// A sparse all-reduce: the ranks gather their indices, and all-reduce only the rows in the union.
 final class SparseSum {
@@ -54,7 +53,8 @@ final class SparseSum {
             : new Terms(
                 terms.timeoutNs(),
                 terms.stream(),
-                DeviceOrder.stream(requireNonNullElse(terms.stream(), engine.communicator().stream())),
+                DeviceOrder.stream(
+                    requireNonNullElse(terms.stream(), engine.communicator().stream())),
                 false);
     // The turn holds the bytes, so the caller may close its handles.
     Span indices = spanOf(rows.indices());
@@ -64,7 +64,8 @@ final class SparseSum {
             "sparse all-reduce",
             List.of(rows.indices(), rows.values()),
             waiting,
-            steps -> new SparseSum(rig, engine.seat(), steps).sum(indices, values, rows.values().spec()),
+            steps ->
+                new SparseSum(rig, engine.seat(), steps).sum(indices, values, rows.values().spec()),
             SparseRows::close)
         .doOnDiscard(SparseRows.class, SparseRows::close);
   }
@@ -77,7 +78,8 @@ final class SparseSum {
 
   private SparseRows sum(Span indices, Span values, TensorSpec spec) {
     long[] own;
-    try (Tensor tensor = Tensor.in(indices, TensorSpec.of(DType.INT64, Shape.of(spec.shape().dim(0))), () -> {})) {
+    try (Tensor tensor =
+        Tensor.in(indices, TensorSpec.of(DType.INT64, Shape.of(spec.shape().dim(0))), () -> {})) {
       own = tensor.toLongArray();
     }
     long[] dims = spec.shape().toArray();
@@ -87,7 +89,10 @@ final class SparseSum {
     try {
       if (sums.byteSize() > 0) {
         clear(sums);
-        place(values, LongStream.of(own).mapToInt(index -> Arrays.binarySearch(union, index)).toArray(), sums);
+        place(
+            values,
+            LongStream.of(own).mapToInt(index -> Arrays.binarySearch(union, index)).toArray(),
+            sums);
       }
       steps.run(List.of(new Operation.AllReduce(sums, sums, ReduceOp.SUM)));
       return new SparseRows(allocate(DType.INT64, Shape.of(union.length)).copyFrom(union), sums);
@@ -106,7 +111,12 @@ final class SparseSum {
     for (int at = 0; at < heads.length; at += mine.length) {
       if (heads[at + 1] != heads[1] || heads[at + 2] != heads[2]) {
         throw new MismatchException(
-            "rank 0 has rows of " + describe(heads, 0) + ", but rank " + counts.size() + " has rows of " + describe(heads, at));
+            "rank 0 has rows of "
+                + describe(heads, 0)
+                + ", but rank "
+                + counts.size()
+                + " has rows of "
+                + describe(heads, at));
       }
       counts.add(heads[at]);
     }
@@ -126,7 +136,8 @@ final class SparseSum {
 
   private long[] allGather(long[] own, List<Long> counts) {
     try (Tensor input = allocate(DType.INT64, Shape.of(own.length)).copyFrom(own);
-        Tensor output = allocate(DType.INT64, Shape.of(counts.stream().mapToLong(Long::longValue).sum()))) {
+        Tensor output =
+            allocate(DType.INT64, Shape.of(counts.stream().mapToLong(Long::longValue).sum()))) {
       steps.run(List.of(new Operation.AllGather(input, new Operation.Rows(output, counts))));
       return output.toLongArray();
     }
@@ -139,7 +150,11 @@ final class SparseSum {
       for (int i = 0; i < sorted.length; i++) {
         if (sorted[i] < 0 || (i > 0 && sorted[i] == sorted[i - 1])) {
           throw new IllegalArgumentException(
-              "rank " + rank + " gives row " + sorted[i] + (sorted[i] < 0 ? ", which is negative" : " twice: add its own rows up first"));
+              "rank "
+                  + rank
+                  + " gives row "
+                  + sorted[i]
+                  + (sorted[i] < 0 ? ", which is negative" : " twice: add its own rows up first"));
         }
       }
     }
@@ -147,7 +162,8 @@ final class SparseSum {
   }
 
   private static void clear(Tensor tensor) {
-    MemorySegment zeros = MemorySegment.ofArray(new byte[(int) Math.min(ZERO_BYTES, tensor.byteSize())]);
+    MemorySegment zeros =
+        MemorySegment.ofArray(new byte[(int) Math.min(ZERO_BYTES, tensor.byteSize())]);
     for (long done = 0; done < tensor.byteSize(); done += ZERO_BYTES) {
       long bytes = Math.min(ZERO_BYTES, tensor.byteSize() - done);
       try (Tensor part = tensor.view(DType.UINT8, Shape.of(bytes), done)) {

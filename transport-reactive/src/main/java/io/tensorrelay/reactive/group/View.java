@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.group;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.group.Collectives;
 import io.tensorrelay.group.Operation;
 import io.tensorrelay.group.SparseRows;
@@ -12,7 +14,6 @@ import java.time.Duration;
 import java.util.List;
 import reactor.core.publisher.Mono;
 import reactor.util.context.ContextView;
-import static java.util.Objects.requireNonNull;
 
 /// A group's operations under one set of terms.
 class View implements Collectives {
@@ -61,7 +62,8 @@ class View implements Collectives {
   @Override
   public final Collectives after(DeviceOrder order) {
     checkOnGpu();
-    return with(new Terms(terms.timeoutNs(), terms.stream(), requireNonNull(order), terms.earlyReply()));
+    return with(
+        new Terms(terms.timeoutNs(), terms.stream(), requireNonNull(order), terms.earlyReply()));
   }
 
   @Override
@@ -76,7 +78,8 @@ class View implements Collectives {
 
   final void checkOnGpu() {
     if (!engine.seat().device().isGpu()) {
-      throw new IllegalStateException(engine.seat().label() + " is on the host, which has no streams");
+      throw new IllegalStateException(
+          engine.seat().label() + " is on the host, which has no streams");
     }
   }
 
@@ -111,7 +114,10 @@ class View implements Collectives {
     if (Boolean.FALSE.equals(scope.getOrDefault(new EnabledKey(engine), true))) {
       throw new IllegalStateException(engine.seat().label() + " is disabled in this scope");
     }
-    Long stream = terms.stream() != null ? terms.stream() : scope.<Long>getOrEmpty(new StreamKey(engine)).orElse(null);
+    Long stream =
+        terms.stream() != null
+            ? terms.stream()
+            : scope.<Long>getOrEmpty(new StreamKey(engine)).orElse(null);
     return new Terms(terms.timeoutNs(), stream, terms.order(), terms.earlyReply());
   }
 }

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.host;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Relay;
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.tensor.DType;
@@ -10,7 +12,6 @@ import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
-import static java.util.Objects.requireNonNull;
 
 /// Collectives as direct exchanges between every two ranks. One runs at a time.
 final class Algorithms {
@@ -64,7 +65,8 @@ final class Algorithms {
   }
 
   private Mono<Void> reduceScatter(IntFunction<Span> parts, Span result, Call call) {
-    return collect(parts.apply(rank), result, call, withOthers(peer -> send(parts.apply(peer), peer)));
+    return collect(
+        parts.apply(rank), result, call, withOthers(peer -> send(parts.apply(peer), peer)));
   }
 
   /// Reduces `own` with what each other rank sends. The result may overwrite what `sends` read, so
@@ -82,7 +84,10 @@ final class Algorithms {
                 },
                 lease -> {
                   IntFunction<Span> from =
-                      peer -> peer == rank ? own : lease.span().slice((peer - (peer > rank ? 1 : 0)) * bytes, bytes);
+                      peer ->
+                          peer == rank
+                              ? own
+                              : lease.span().slice((peer - (peer > rank ? 1 : 0)) * bytes, bytes);
                   return Mono.when(sends, withOthers(peer -> receive(from.apply(peer), peer)))
                       .then(compute(bytes * size, () -> fold(from, result, call)));
                 }));
@@ -103,7 +108,9 @@ final class Algorithms {
   }
 
   private Mono<Void> copy(Span from, Span to) {
-    return from.address() == to.address() ? Mono.empty() : compute(from.bytes(), () -> to.copyFrom(from));
+    return from.address() == to.address()
+        ? Mono.empty()
+        : compute(from.bytes(), () -> to.copyFrom(from));
   }
 
   private Mono<Void> compute(long bytes, Runnable action) {
@@ -121,7 +128,8 @@ final class Algorithms {
 
   /// Each rank starts with the next, so that they do not all call on one at once.
   private Mono<Void> withOthers(IntFunction<Mono<Void>> step) {
-    return Mono.when(IntStream.range(1, size).mapToObj(ahead -> step.apply((rank + ahead) % size)).toList());
+    return Mono.when(
+        IntStream.range(1, size).mapToObj(ahead -> step.apply((rank + ahead) % size)).toList());
   }
 
   private Span part(Span whole, int peer) {

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.host;
 
-import java.time.temporal.ChronoUnit;
-
 import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
@@ -9,6 +7,7 @@ import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.tensor.Span;
+import java.time.temporal.ChronoUnit;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import org.jspecify.annotations.Nullable;
@@ -19,7 +18,8 @@ import reactor.core.publisher.MonoSink;
 /// Thread-safe.
 final class Conduit {
   /// The operation that they belong to has the deadline.
-  private static final TransferOptions PATIENT = TransferOptions.within(ChronoUnit.FOREVER.getDuration());
+  private static final TransferOptions PATIENT =
+      TransferOptions.within(ChronoUnit.FOREVER.getDuration());
 
   private final Relay relay;
   private final TensorStream stream;
@@ -37,10 +37,15 @@ final class Conduit {
   static Conduit open(Relay relay, int peer, String name, Holds holds) {
     Conduit conduit = new Conduit(relay, relay.stream(peer, name), holds);
     var _ =
-        conduit.stream.offers().subscribe(
-            conduit::onOffer,
-            conduit::onEnd,
-            () -> conduit.onEnd(new RelayClosedException("rank " + peer + " has closed", Arrival.NO)));
+        conduit
+            .stream
+            .offers()
+            .subscribe(
+                conduit::onOffer,
+                conduit::onEnd,
+                () ->
+                    conduit.onEnd(
+                        new RelayClosedException("rank " + peer + " has closed", Arrival.NO)));
     return conduit;
   }
 
@@ -54,7 +59,9 @@ final class Conduit {
     return destination.bytes() == 0
         ? Mono.empty()
         : Mono.create(this::take)
-            .flatMap(offer -> Mono.using(() -> holds.lend(destination), bytes -> relay.get(offer, bytes, PATIENT)))
+            .flatMap(offer ->
+                Mono.using(
+                    () -> holds.lend(destination), bytes -> relay.get(offer, bytes, PATIENT)))
             .then();
   }
 

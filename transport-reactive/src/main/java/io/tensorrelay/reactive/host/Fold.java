@@ -1,19 +1,18 @@
 package io.tensorrelay.reactive.host;
 
-import io.tensorrelay.tensor.HalfFloats;
+import static java.lang.foreign.ValueLayout.JAVA_BYTE;
+import static java.lang.foreign.ValueLayout.JAVA_DOUBLE;
+import static java.lang.foreign.ValueLayout.JAVA_FLOAT;
+import static java.lang.foreign.ValueLayout.JAVA_INT;
+import static java.lang.foreign.ValueLayout.JAVA_LONG;
+import static java.lang.foreign.ValueLayout.JAVA_SHORT;
 
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.HalfFloats;
 import io.tensorrelay.tensor.ReduceOp;
 import java.lang.foreign.MemorySegment;
 import java.util.List;
-import static java.lang.foreign.ValueLayout.JAVA_BYTE;
-import static java.lang.foreign.ValueLayout.JAVA_INT;
-import static java.lang.foreign.ValueLayout.JAVA_LONG;
-
-import static java.lang.foreign.ValueLayout.JAVA_DOUBLE;
-import static java.lang.foreign.ValueLayout.JAVA_FLOAT;
-import static java.lang.foreign.ValueLayout.JAVA_SHORT;
 
 /// Reduces host memory, in rank order, so that every rank gets the same bits. Floats are combined
 /// as doubles and rounded at the end. The output may be one of the inputs.
@@ -25,12 +24,14 @@ final class Fold {
   static void run(List<MemorySegment> inputs, MemorySegment output, Call.Reduction how) {
     long count = output.byteSize() / how.dtype().byteSize(1);
     switch (how.dtype()) {
-      case INT8, UINT8, INT32, UINT32, INT64, UINT64 -> integers(inputs, output, count, how.dtype(), how.op());
+      case INT8, UINT8, INT32, UINT32, INT64, UINT64 ->
+          integers(inputs, output, count, how.dtype(), how.op());
       default -> floats(inputs, output, count, how.dtype(), how.op());
     }
   }
 
-  private static void integers(List<MemorySegment> inputs, MemorySegment output, long count, DType dtype, ReduceOp op) {
+  private static void integers(
+      List<MemorySegment> inputs, MemorySegment output, long count, DType dtype, ReduceOp op) {
     boolean unsigned = dtype == DType.UINT8 || dtype == DType.UINT32 || dtype == DType.UINT64;
     int spare = Long.SIZE - dtype.bits();
     for (long i = 0; i < count; i++) {
@@ -72,7 +73,8 @@ final class Fold {
     }
   }
 
-  private static void floats(List<MemorySegment> inputs, MemorySegment output, long count, DType dtype, ReduceOp op) {
+  private static void floats(
+      List<MemorySegment> inputs, MemorySegment output, long count, DType dtype, ReduceOp op) {
     double[] totals = new double[(int) Math.min(count, BLOCK)];
     double[] values = new double[totals.length];
     for (long start = 0; start < count; start += BLOCK) {
@@ -96,11 +98,14 @@ final class Fold {
               ? totals[i] + values[i]
               : op == ReduceOp.PRODUCT
                   ? totals[i] * values[i]
-                  : op == ReduceOp.MIN ? Math.min(totals[i], values[i]) : Math.max(totals[i], values[i]);
+                  : op == ReduceOp.MIN
+                      ? Math.min(totals[i], values[i])
+                      : Math.max(totals[i], values[i]);
     }
   }
 
-  private static void widen(MemorySegment memory, DType dtype, long start, int length, double[] values) {
+  private static void widen(
+      MemorySegment memory, DType dtype, long start, int length, double[] values) {
     if (dtype == DType.FLOAT32) {
       for (int i = 0; i < length; i++) {
         values[i] = memory.getAtIndex(JAVA_FLOAT, start + i);
@@ -119,7 +124,8 @@ final class Fold {
     }
   }
 
-  private static void narrow(double[] values, int length, MemorySegment memory, DType dtype, long start) {
+  private static void narrow(
+      double[] values, int length, MemorySegment memory, DType dtype, long start) {
     if (dtype == DType.FLOAT32) {
       for (int i = 0; i < length; i++) {
         memory.setAtIndex(JAVA_FLOAT, start + i, (float) values[i]);
@@ -131,7 +137,8 @@ final class Fold {
       switch (dtype) {
         case FLOAT64 -> memory.setAtIndex(JAVA_DOUBLE, at, values[i]);
         case FLOAT16 -> memory.setAtIndex(JAVA_SHORT, at, Float.floatToFloat16((float) values[i]));
-        case BFLOAT16 -> memory.setAtIndex(JAVA_SHORT, at, HalfFloats.toBfloat16((float) values[i]));
+        case BFLOAT16 ->
+            memory.setAtIndex(JAVA_SHORT, at, HalfFloats.toBfloat16((float) values[i]));
         default -> memory.set(JAVA_BYTE, at, float8(dtype).encode(values[i]));
       }
     }

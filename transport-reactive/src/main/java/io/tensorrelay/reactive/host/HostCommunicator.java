@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.host;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Relay;
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.spi.Communicator;
@@ -17,7 +19,6 @@ import reactor.core.Exceptions;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
-import static java.util.Objects.requireNonNull;
 
 /// The `host` back end: a communicator on host memory, over a relay's links. Posts never block.
 ///
@@ -66,7 +67,9 @@ public final class HostCommunicator implements Communicator {
         case SEND -> together.add(conduit == null ? Mono.empty() : conduit.send(call.from()));
         case RECEIVE ->
             together.add(
-                conduit == null ? algorithms.run(Call.copy(fromSelf.remove(), call.to())) : conduit.receive(call.to()));
+                conduit == null
+                    ? algorithms.run(Call.copy(fromSelf.remove(), call.to()))
+                    : conduit.receive(call.to()));
         default -> collectives.add(call);
       }
     }
@@ -75,7 +78,9 @@ public final class HostCommunicator implements Communicator {
   }
 
   private Mono<Void> inOrder(List<Call> calls) {
-    return calls.isEmpty() ? Mono.empty() : Flux.fromIterable(calls).concatMap(algorithms::run).then();
+    return calls.isEmpty()
+        ? Mono.empty()
+        : Flux.fromIterable(calls).concatMap(algorithms::run).then();
   }
 
   @Override

@@ -1,25 +1,23 @@
 package io.tensorrelay.reactive.join;
 
-import io.tensorrelay.reactive.loop.Workers;
-import java.util.function.Consumer;
-import java.util.function.Function;
-import reactor.core.Disposable;
-import reactor.core.Disposables;
-
 import static java.util.Objects.requireNonNull;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.loop.Workers;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
 import reactor.core.Exceptions;
 import reactor.core.publisher.Mono;
 
@@ -49,7 +47,8 @@ public final class Attempt {
         try {
           T result = steps.apply(attempt);
           if (onCancel.add(() -> abandon.accept(result))) {
-            sink.success(result); }
+            sink.success(result);
+          }
         } catch (Throwable e) {
           if (!onCancel.isDisposed()) {
             sink.error(e);

@@ -5,9 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelaySettings;
-import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RejectedException;
-import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.LoopThread;
 import io.tensorrelay.reactive.loop.Workers;
@@ -28,7 +26,6 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
-import reactor.core.Disposables;
 import reactor.core.publisher.Mono;
 
 /// Builds one relay from its settings, step by step on a thread of its own.
@@ -129,8 +126,7 @@ public final class Connector {
                         false)),
             () -> "the listener has not started");
     address = bound.isAnyLocalAddress() ? towardsStore : bound;
-Card card = new Card(new InetSocketAddress(address, listener.port()),
-            Hello.randomName());
+    Card card = new Card(new InetSocketAddress(address, listener.port()), Hello.randomName());
     Matchmaker matchmaker =
         new Matchmaker(settings, loop, sockets, new Handshake(settings, card), links, attempt);
     onAccept.set(matchmaker::onAccept);

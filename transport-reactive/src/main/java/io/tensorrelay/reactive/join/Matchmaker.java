@@ -220,7 +220,8 @@ final class Matchmaker {
     if (sealed) {
       throw new Handshake.Declined(Handshake.Verdict.STALE, "its members are fixed");
     }
-    Seat seat = seats.get(rank); Link link = seat.link;
+    Seat seat = seats.get(rank);
+    Link link = seat.link;
     if (link != null && !link.isDown() && !seat.linking) {
       if (!nonce.equals(seat.linkNonce)) {
         checkForTwin(seat, link, greeting.peer());

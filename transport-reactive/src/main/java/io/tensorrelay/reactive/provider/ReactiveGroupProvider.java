@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.provider;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupProvider;
 import io.tensorrelay.group.GroupSettings;
@@ -11,8 +14,6 @@ import io.tensorrelay.reactive.group.OwnRanks;
 import java.time.Duration;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
-import static java.nio.charset.StandardCharsets.UTF_8;
-import static java.util.Objects.requireNonNull;
 
 /// Gives the API its groups.
 public final class ReactiveGroupProvider implements GroupProvider {
@@ -20,7 +21,9 @@ public final class ReactiveGroupProvider implements GroupProvider {
 
   @Override
   public Mono<Group> join(GroupSettings settings) {
-    return settings.peers() == Peers.TENSOR_RELAY ? OwnRanks.join(settings) : ForeignRanks.join(settings);
+    return settings.peers() == Peers.TENSOR_RELAY
+        ? OwnRanks.join(settings)
+        : ForeignRanks.join(settings);
   }
 
   @Override
@@ -30,7 +33,8 @@ public final class ReactiveGroupProvider implements GroupProvider {
 
   @Override
   public Mono<byte[]> newLibraryId(GroupSettings.Placement placement) {
-    return Mono.fromCallable(() -> requireNonNull(Equipment.open(placement, true).library()).newId())
+    return Mono.fromCallable(
+            () -> requireNonNull(Equipment.open(placement, true).library()).newId())
         .subscribeOn(Schedulers.boundedElastic());
   }
 }

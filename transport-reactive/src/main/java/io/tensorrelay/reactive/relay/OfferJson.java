@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.relay;
 
-import java.util.function.Function;
-
 import io.tensorrelay.Offer;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.tensor.DType;
@@ -14,6 +12,7 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import tools.jackson.core.JacksonException;
 import tools.jackson.core.JsonGenerator;
@@ -39,7 +38,8 @@ public final class OfferJson {
     return write(offer, false);
   }
 
-  private static String write(Offer offer, boolean whole) { StringWriter text = new StringWriter();
+  private static String write(Offer offer, boolean whole) {
+    StringWriter text = new StringWriter();
     try (JsonGenerator json = JSON.createGenerator(ObjectWriteContext.empty(), text)) {
       json.writeStartObject().writeStringProperty("engine_id", offer.engineId());
       json.writeObjectPropertyStart("agent_meta")
@@ -58,8 +58,17 @@ public final class OfferJson {
         json.writeEndArray();
       }
       json.writeEndObject();
- if (whole) { json.writeNumberProperty("version", VERSION).writeNumberProperty("destination", offer.destination()) .writeNumberProperty("epoch", offer.epoch()) .writeNumberProperty("id", offer.id()) .writeStringProperty("request_id", offer.requestId()) .writeObjectPropertyStart("attributes"); new TreeMap<>(offer.attributes()).forEach(json::writeStringProperty); json.writeEndObject(); }
- json.writeEndObject();
+      if (whole) {
+        json.writeNumberProperty("version", VERSION)
+            .writeNumberProperty("destination", offer.destination())
+            .writeNumberProperty("epoch", offer.epoch())
+            .writeNumberProperty("id", offer.id())
+            .writeStringProperty("request_id", offer.requestId())
+            .writeObjectPropertyStart("attributes");
+        new TreeMap<>(offer.attributes()).forEach(json::writeStringProperty);
+        json.writeEndObject();
+      }
+      json.writeEndObject();
     }
     return text.toString();
   }
@@ -122,7 +131,16 @@ public final class OfferJson {
       throw new IllegalArgumentException("its size is not that of " + spec);
     }
     int source = integer(field(root, "agent_meta", Map.class), "rank");
-    return new Offer(field(root, "engine_id", String.class), source, 0, 0, 0, "", List.of(spec), new Device(integer(info, "device_id")), Map.of());
+    return new Offer(
+        field(root, "engine_id", String.class),
+        source,
+        0,
+        0,
+        0,
+        "",
+        List.of(spec),
+        new Device(integer(info, "device_id")),
+        Map.of());
   }
 
   private static JsonGenerator writeSpec(JsonGenerator json, TensorSpec spec) {
@@ -134,12 +152,13 @@ public final class OfferJson {
   }
 
   private static TensorSpec readSpec(Map<?, ?> tensor) {
- return readSpec(tensor, field(tensor, "name", String.class));
- }
+    return readSpec(tensor, field(tensor, "name", String.class));
+  }
 
- private static TensorSpec readSpec(Map<?, ?> tensor, String name) {
+  private static TensorSpec readSpec(Map<?, ?> tensor, String name) {
     List<?> dims = field(tensor, "shape", List.class);
-    return new TensorSpec(name,
+    return new TensorSpec(
+        name,
         DType.parse(field(tensor, "dtype", String.class)),
         Shape.of(dims.stream().mapToLong(dim -> as(Long.class, dim, "a dimension")).toArray()));
   }

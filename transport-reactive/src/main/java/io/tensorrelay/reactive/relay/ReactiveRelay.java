@@ -113,10 +113,10 @@ public final class ReactiveRelay implements Relay {
   }
 
   public Host host() {
- return host;
- }
+    return host;
+  }
 
- public Neighbours neighbours() {
+  public Neighbours neighbours() {
     return neighbours;
   }
 

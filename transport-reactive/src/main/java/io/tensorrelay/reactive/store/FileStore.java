@@ -46,20 +46,24 @@ public final class FileStore implements Store {
 
   @Override
   public Mono<Void> setAll(Map<String, byte[]> values) {
-    return call(file -> {
-          values.forEach((key, value) -> file.set(prefix + key, value));
-          return true;
-        })
+    return call(
+            file -> {
+              values.forEach((key, value) -> file.set(prefix + key, value));
+              return true;
+            })
         .then();
   }
 
   @Override
   public Mono<Void> append(String key, byte[] value) {
-    return call(file -> {
-          byte[] old = file.values().getOrDefault(prefix + key, new byte[0]);
-          file.set(prefix + key, ByteBuffer.allocate(old.length + value.length).put(old).put(value).array());
-          return true;
-        })
+    return call(
+            file -> {
+              byte[] old = file.values().getOrDefault(prefix + key, new byte[0]);
+              file.set(
+                  prefix + key,
+                  ByteBuffer.allocate(old.length + value.length).put(old).put(value).array());
+              return true;
+            })
         .then();
   }
 
@@ -70,7 +74,11 @@ public final class FileStore implements Store {
 
   @Override
   public Mono<List<byte[]>> getAll(List<String> keys, Duration timeout) {
-    return call(file -> keys.stream().flatMap(key -> Stream.ofNullable(file.values().get(prefix + key))).map(byte[]::clone).toList())
+    return call(file ->
+            keys.stream()
+                .flatMap(key -> Stream.ofNullable(file.values().get(prefix + key)))
+                .map(byte[]::clone)
+                .toList())
         .repeatWhen(rounds -> rounds.delayElements(POLL))
         .filter(found -> found.size() == keys.size())
         .next()
@@ -78,7 +86,14 @@ public final class FileStore implements Store {
             timeout,
             Mono.error(() ->
                 new RelayTimeoutException(
-                    "timed out after " + Timer.describe(Timer.nanos(timeout)) + " waiting for " + keys + " under '" + prefix + "' in " + log.path(),
+                    "timed out after "
+                        + Timer.describe(Timer.nanos(timeout))
+                        + " waiting for "
+                        + keys
+                        + " under '"
+                        + prefix
+                        + "' in "
+                        + log.path(),
                     Arrival.NO)));
   }
 

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.store;
 
+import static java.lang.foreign.ValueLayout.JAVA_INT;
+
 import java.io.IOException;
 import java.lang.foreign.Arena;
 import java.lang.foreign.FunctionDescriptor;
@@ -10,7 +12,6 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.concurrent.locks.LockSupport;
-import static java.lang.foreign.ValueLayout.JAVA_INT;
 
 /// A file under `flock(2)`, which is what PyTorch takes. Java's own locks do not exclude that kind.
 @SuppressWarnings("restricted")
@@ -21,9 +22,14 @@ final class LockedFile implements AutoCloseable {
   private static final long RETRY_NS = 200_000;
   private static final Linker LINKER = Linker.nativeLinker();
   private static final MethodHandle OPEN =
-      bind("open", FunctionDescriptor.of(JAVA_INT, ValueLayout.ADDRESS, JAVA_INT, JAVA_INT), Linker.Option.firstVariadicArg(2));
-  private static final MethodHandle FLOCK = bind("flock", FunctionDescriptor.of(JAVA_INT, JAVA_INT, JAVA_INT));
-  private static final MethodHandle CLOSE = bind("close", FunctionDescriptor.of(JAVA_INT, JAVA_INT));
+      bind(
+          "open",
+          FunctionDescriptor.of(JAVA_INT, ValueLayout.ADDRESS, JAVA_INT, JAVA_INT),
+          Linker.Option.firstVariadicArg(2));
+  private static final MethodHandle FLOCK =
+      bind("flock", FunctionDescriptor.of(JAVA_INT, JAVA_INT, JAVA_INT));
+  private static final MethodHandle CLOSE =
+      bind("close", FunctionDescriptor.of(JAVA_INT, JAVA_INT));
 
   private final int descriptor;
 
@@ -50,7 +56,8 @@ final class LockedFile implements AutoCloseable {
 
   private static LockedFile open(Path path) throws IOException {
     try (Arena arena = Arena.ofConfined()) {
-      int descriptor = call(OPEN, arena.allocateFrom(path.toString()), READ_WRITE_CREATE_CLOEXEC, OWNER_ONLY);
+      int descriptor =
+          call(OPEN, arena.allocateFrom(path.toString()), READ_WRITE_CREATE_CLOEXEC, OWNER_ONLY);
       if (descriptor < 0) {
         throw new IOException("it cannot be opened for writing: check its folder and its owner");
       }
@@ -71,7 +78,8 @@ final class LockedFile implements AutoCloseable {
     var _ = call(CLOSE, descriptor);
   }
 
-  private static MethodHandle bind(String name, FunctionDescriptor signature, Linker.Option... options) {
+  private static MethodHandle bind(
+      String name, FunctionDescriptor signature, Linker.Option... options) {
     return LINKER.downcallHandle(LINKER.defaultLookup().findOrThrow(name), signature, options);
   }
 

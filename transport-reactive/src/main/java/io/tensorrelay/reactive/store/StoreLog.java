@@ -1,22 +1,21 @@
 package io.tensorrelay.reactive.store;
 
-import java.io.RandomAccessFile;
+import static java.nio.charset.StandardCharsets.US_ASCII;
+import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayClosedException;
 import java.io.IOException;
+import java.io.RandomAccessFile;
 import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.nio.channels.FileChannel;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.function.Function;
-import static java.nio.charset.StandardCharsets.US_ASCII;
-import static java.nio.charset.StandardCharsets.UTF_8;
 
 /// The file of PyTorch's `FileStore`: records that are only appended, of which a key's last counts.
 /// Thread-safe. Every method blocks.
@@ -36,7 +35,7 @@ final class StoreLog {
   final class Access {
     private final RandomAccessFile file;
 
- private Access(RandomAccessFile file) {
+    private Access(RandomAccessFile file) {
       this.file = file;
     }
 
@@ -46,7 +45,9 @@ final class StoreLog {
 
     void set(String key, byte[] value) {
       byte[] name = key.getBytes(UTF_8);
-      ByteBuffer record = ByteBuffer.allocate(2 * Integer.BYTES + name.length + value.length).order(ByteOrder.LITTLE_ENDIAN);
+      ByteBuffer record =
+          ByteBuffer.allocate(2 * Integer.BYTES + name.length + value.length)
+              .order(ByteOrder.LITTLE_ENDIAN);
       record.putInt(name.length).put(name).putInt(value.length).put(value).flip();
       try {
         file.write(record.array());
@@ -58,10 +59,10 @@ final class StoreLog {
     }
 
     long users() {
- return add(OPEN, 0);
- }
+      return add(OPEN, 0);
+    }
 
- boolean delete(String key) {
+    boolean delete(String key) {
       boolean present = values.containsKey(key);
       set(DELETED + key, new byte[0]);
       return present;

@@ -23,6 +23,7 @@ public record TensorMetadata(String engineId, int source, TensorSpec spec, Devic
 
   /// The dictionary that the relay's `get_async` takes, for `json.loads`.
   public String toJson() {
-    return OfferJson.writeCommon(new Offer(engineId, source, 0, 0, 0, "", List.of(spec), device, Map.of()));
+    return OfferJson.writeCommon(
+        new Offer(engineId, source, 0, 0, 0, "", List.of(spec), device, Map.of()));
   }
 }

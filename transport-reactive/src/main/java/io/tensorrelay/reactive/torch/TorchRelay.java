@@ -34,7 +34,12 @@ public final class TorchRelay implements AutoCloseable {
   ///   has arrived
   public record Put(TensorMetadata metadata, Mono<Void> completion) {}
 
-  private TorchRelay(Group world, Group group, String engineId, List<Integer> destinations, List<Integer> sources) {
+  private TorchRelay(
+      Group world,
+      Group group,
+      String engineId,
+      List<Integer> destinations,
+      List<Integer> sources) {
     this.world = world;
     this.group = group;
     this.engineId = engineId;
@@ -42,9 +47,9 @@ public final class TorchRelay implements AutoCloseable {
     this.sources = sources;
   }
 
-  /// On subscription, joins the Python ranks' default group, which `world` describes, and takes part
-  /// in their constructor's barriers and warm-up. The subscriber closes the relay, and is signalled
-  /// on a thread that may block. Cancelling frees what was set up.
+  /// On subscription, joins the Python ranks' default group, which `world` describes, and takes
+  /// part in their constructor's barriers and warm-up. The subscriber closes the relay, and is
+  /// signalled on a thread that may block. Cancelling frees what was set up.
   public static Mono<TorchRelay> connect(
       GroupBuilder world, String engineId, List<Integer> sendTo, List<Integer> receiveFrom) {
     List<Integer> destinations = List.copyOf(sendTo);
@@ -56,7 +61,11 @@ public final class TorchRelay implements AutoCloseable {
             guarded(
                 all,
                 all.subgroup(IntStream.range(0, all.size()).toArray())
-                    .flatMap(group -> guarded(group, new TorchRelay(all, group, engineId, destinations, sources).warmUp()))));
+                    .flatMap(group ->
+                        guarded(
+                            group,
+                            new TorchRelay(all, group, engineId, destinations, sources)
+                                .warmUp()))));
   }
 
   private static <T> Mono<T> guarded(Group group, Mono<T> steps) {
@@ -65,7 +74,8 @@ public final class TorchRelay implements AutoCloseable {
         .doOnCancel(() -> group.shutdown("connecting was cancelled"));
   }
 
-  /// The Python ranks send before they receive, and a first send blocks, so this one receives first.
+  /// The Python ranks send before they receive, and a first send blocks, so this one receives
+  /// first.
   private Mono<TorchRelay> warmUp() {
     Mono<Void> exchange =
         Mono.using(
@@ -73,10 +83,15 @@ public final class TorchRelay implements AutoCloseable {
             one ->
                 group
                     .barrier()
-                    .thenMany(Flux.fromIterable(sources).concatMap(rank -> group.receive(one, rank)))
-                    .thenMany(Flux.fromIterable(destinations).concatMap(rank -> group.send(one, rank)))
+                    .thenMany(
+                        Flux.fromIterable(sources).concatMap(rank -> group.receive(one, rank)))
+                    .thenMany(
+                        Flux.fromIterable(destinations).concatMap(rank -> group.send(one, rank)))
                     .then(group.barrier()));
-    return exchange.subscribeOn(Schedulers.boundedElastic()).thenReturn(this).publishOn(Schedulers.boundedElastic());
+    return exchange
+        .subscribeOn(Schedulers.boundedElastic())
+        .thenReturn(this)
+        .publishOn(Schedulers.boundedElastic());
   }
 
   /// The group that the transfers run on, which also allocates and wraps tensors.
@@ -88,7 +103,9 @@ public final class TorchRelay implements AutoCloseable {
   public Mono<Put> put(Tensor tensor) {
     return destinations.size() == 1
         ? put(destinations.getFirst(), tensor)
-        : Mono.error(new IllegalArgumentException("this rank sends to ranks " + destinations + ", so name one"));
+        : Mono.error(
+            new IllegalArgumentException(
+                "this rank sends to ranks " + destinations + ", so name one"));
   }
 
   /// On subscription, borrows the tensor, starts its send, and emits at once. The receiver must
@@ -101,7 +118,9 @@ public final class TorchRelay implements AutoCloseable {
       if (sent.isCompletedExceptionally()) {
         throw Exceptions.propagate(sent.exceptionNow());
       }
-      return new Put(new TensorMetadata(engineId, group.rank(), tensor.spec(), tensor.device()), Mono.fromFuture(sent, true).then());
+      return new Put(
+          new TensorMetadata(engineId, group.rank(), tensor.spec(), tensor.device()),
+          Mono.fromFuture(sent, true).then());
     });
   }
 
@@ -112,8 +131,15 @@ public final class TorchRelay implements AutoCloseable {
       check(metadata.source(), sources, "receive from");
       TensorSpec sent = metadata.spec();
       boolean asBytes = sent.dtype() == DType.UINT8 || destination.dtype() == DType.UINT8;
-      if (sent.byteSize() != destination.byteSize() || (!asBytes && sent.dtype() != destination.dtype())) {
-        throw new MismatchException("rank " + metadata.source() + " sends " + sent + ", which does not fit " + destination.spec());
+      if (sent.byteSize() != destination.byteSize()
+          || (!asBytes && sent.dtype() != destination.dtype())) {
+        throw new MismatchException(
+            "rank "
+                + metadata.source()
+                + " sends "
+                + sent
+                + ", which does not fit "
+                + destination.spec());
       }
       return group.receive(destination, metadata.source());
     });
@@ -121,7 +147,8 @@ public final class TorchRelay implements AutoCloseable {
 
   private void check(int peer, List<Integer> ranks, String verb) {
     if (!ranks.contains(peer)) {
-      throw new IllegalArgumentException("rank " + group.rank() + " cannot " + verb + " rank " + peer + ", only " + ranks);
+      throw new IllegalArgumentException(
+          "rank " + group.rank() + " cannot " + verb + " rank " + peer + ", only " + ranks);
     }
   }
 

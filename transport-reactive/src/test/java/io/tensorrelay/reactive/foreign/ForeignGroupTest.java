@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.foreign;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.group.Collectives;
@@ -15,6 +19,7 @@ import io.tensorrelay.store.Store;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -36,9 +41,6 @@ import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 import reactor.test.StepVerifier;
-import static java.nio.charset.StandardCharsets.UTF_8;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /// The ways of joining foreign ranks, with Java on every side and the model for NCCL. Only the runs
 /// beside real PyTorch, on a GPU, show that these are the right ways.
@@ -53,7 +55,8 @@ class ForeignGroupTest {
 
   private static <T> List<T> eachRank(int size, IntFunction<Callable<T>> role) {
     return Flux.range(0, size)
-        .flatMapSequential(rank -> Mono.fromCallable(role.apply(rank)).subscribeOn(Schedulers.boundedElastic()))
+        .flatMapSequential(
+            rank -> Mono.fromCallable(role.apply(rank)).subscribeOn(Schedulers.boundedElastic()))
         .collectList()
         .block();
   }
@@ -75,7 +78,8 @@ class ForeignGroupTest {
   @ValueSource(strings = {"lazy", "eager", "custom", "file", "lazy-new-group", "eager-new-group"})
   void aTorchGroupGivesWhatAGroupOfOursGives(String way) {
     String ours = way.endsWith("new-group") ? "own-new-group" : "own";
-    assertThat(play(way, ForeignGroupTest::model)).isEqualTo(play(ours, () -> Group.builder().backend("host")));
+    assertThat(play(way, ForeignGroupTest::model))
+        .isEqualTo(play(ours, () -> Group.builder().backend("host")));
   }
 
   @Tag("slow")
@@ -91,12 +95,24 @@ class ForeignGroupTest {
   @CsvSource({"PYTORCH, default_pg/0//cuda//", "PYTORCH_CUSTOM, G/G//cuda//"})
   void idsAreUnderPyTorchsKeysAndAMissingPeerIsATimeout(Peers peers, String prefix) {
     int port = Ports.free();
-    GroupBuilder builder = model().environment(Map.of()).peers(peers).name("G").rendezvous("tcp://127.0.0.1:" + port).rank(0).worldSize(4);
+    GroupBuilder builder =
+        model()
+            .environment(Map.of())
+            .peers(peers)
+            .name("G")
+            .rendezvous("tcp://127.0.0.1:" + port)
+            .rank(0)
+            .worldSize(4);
     for (String key : List.of("0", "0:3")) {
       try (Group group = builder.join().block();
-          Store store = Store.connect(new InetSocketAddress("127.0.0.1", port), Duration.ofSeconds(20)).block();
+          Store store =
+              Store.connect(
+                      new InetSocketAddress(InetAddress.getLoopbackAddress(), port),
+                      Duration.ofSeconds(20))
+                  .block();
           Tensor tensor = group.allocate(DType.FLOAT32, Shape.of(1))) {
-        StepVerifier.create(group.send(tensor, 3, 7)).verifyErrorSatisfies(e -> assertThat(e).hasMessageContaining("give no tag"));
+        StepVerifier.create(group.send(tensor, 3, 7))
+            .verifyErrorSatisfies(e -> assertThat(e).hasMessageContaining("give no tag"));
         StepVerifier.create(group.shrink(3)).verifyError(IllegalStateException.class);
         Collectives hasty = group.within(Duration.ofMillis(500));
         var pending = (key.equals("0") ? hasty.barrier() : hasty.send(tensor, 3)).toFuture();
@@ -110,7 +126,9 @@ class ForeignGroupTest {
 
   @Test
   void splitColoursAreCPythons() {
-    assertThat(Stream.of(List.of(0), List.of(0, 1), List.of(1, 2), List.of(0, 1, 2, 3)).map(TorchKeys::color))
+    assertThat(
+            Stream.of(List.of(0), List.of(0, 1), List.of(1, 2), List.of(0, 1, 2, 3))
+                .map(TorchKeys::color))
         .containsExactly(59908776, 2130503744, 1604346045, 2003953581);
   }
 
@@ -118,7 +136,12 @@ class ForeignGroupTest {
   void aPickleThatIsNoTemplateIsRefused() {
     byte[] good = Pickles.ofId(Pickles.VLLM_MODULE, new byte[128]);
     assertThat(good).hasSize(247);
-    for (byte[] bad : List.of(Pickles.none(), Arrays.copyOf(good, 246), "cos\nsystem\n(S'id'\ntR.".getBytes(UTF_8), new byte[0])) {
+    for (byte[] bad :
+        List.of(
+            Pickles.none(),
+            Arrays.copyOf(good, 246),
+            "cos\nsystem\n(S'id'\ntR.".getBytes(UTF_8),
+            new byte[0])) {
       assertThatThrownBy(() -> Pickles.toId(bad)).isInstanceOf(MismatchException.class);
     }
   }
@@ -139,13 +162,20 @@ class ForeignGroupTest {
                         .block());
     try (TorchRelay sender = ends.get(0);
         TorchRelay receiver = ends.get(1);
-        Tensor sent = sender.group().allocate(DType.INT32, Shape.of(1, 2)).copyFrom(new int[] {4, 5});
+        Tensor sent =
+            sender.group().allocate(DType.INT32, Shape.of(1, 2)).copyFrom(new int[] {4, 5});
         Tensor slot = receiver.group().allocate(DType.INT32, Shape.of(2))) {
       StepVerifier.create(receiver.put(0, slot)).verifyError(IllegalArgumentException.class);
       TorchRelay.Put put = sender.put(sent).block();
       String json = put.metadata().toJson();
-      assertThat(json).contains("\"agent_meta\":{\"rank\":0,", "\"size\":8", "\"shape\":[1,2]", "\"dtype\":\"torch.int32\"");
-      assertThatThrownBy(() -> TensorMetadata.fromJson(json.replace("\"size\":8", "\"size\":4"))).hasMessageContaining("its size");
+      assertThat(json)
+          .contains(
+              "\"agent_meta\":{\"rank\":0,",
+              "\"size\":8",
+              "\"shape\":[1,2]",
+              "\"dtype\":\"torch.int32\"");
+      assertThatThrownBy(() -> TensorMetadata.fromJson(json.replace("\"size\":8", "\"size\":4")))
+          .hasMessageContaining("its size");
       receiver.get(TensorMetadata.fromJson(json), slot).and(put.completion()).block();
       assertThat(slot.toIntArray()).containsExactly(4, 5);
     }

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.foreign;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.kit.process.Ports;
@@ -14,6 +17,7 @@ import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -30,8 +34,6 @@ import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.test.StepVerifier;
-import static java.nio.charset.StandardCharsets.UTF_8;
-import static org.assertj.core.api.Assertions.assertThat;
 
 /// Our stores and pickles against real PyTorch, which needs no GPU for them.
 @NeedsTorch
@@ -39,7 +41,8 @@ class RealTorchTest {
   private static final Duration PATIENCE = Duration.ofSeconds(40);
   private static final Duration BRIEF = Duration.ofMillis(200);
 
-  private final InetSocketAddress address = new InetSocketAddress("127.0.0.1", Ports.free());
+  private final InetSocketAddress address =
+      new InetSocketAddress(InetAddress.getLoopbackAddress(), Ports.free());
   @TempDir Path folder;
 
   private Spawned python(Object... arguments) {
@@ -87,7 +90,8 @@ class RealTorchTest {
         StepVerifier.create(store.take("q", BRIEF)).verifyError(RelayTimeoutException.class);
         store.push("q", bytes("first")).then(store.push("q", bytes("second"))).block();
         assertThat(store.queueLength("q").block()).isEqualTo(2);
-        assertThat(List.of(text(store.poll("q")), text(store.take("q", PATIENCE)))).containsExactly("first", "second");
+        assertThat(List.of(text(store.poll("q")), text(store.take("q", PATIENCE))))
+            .containsExactly("first", "second");
         assertThat(store.poll("q").block()).isNull();
       }
       python.writeLine("");
@@ -96,17 +100,28 @@ class RealTorchTest {
   }
 
   private static void queryValues(Store store) {
-    store.setAll(Map.of("j", bytes("1"), "blank", new byte[0])).then(store.append("j", bytes("2"))).block();
-    assertThat(store.getAll(List.of("blank", "j"), PATIENCE).block()).containsExactly(new byte[0], bytes("12"));
+    store
+        .setAll(Map.of("j", bytes("1"), "blank", new byte[0]))
+        .then(store.append("j", bytes("2")))
+        .block();
+    assertThat(store.getAll(List.of("blank", "j"), PATIENCE).block())
+        .containsExactly(new byte[0], bytes("12"));
     assertThat(store.add("sum", 5).then(store.add("sum", -17)).block()).isEqualTo(-12);
     assertThat(text(store.compareAndSet("c", bytes("other"), bytes("1")))).isEqualTo("other");
     assertThat(text(store.compareAndSet("c", new byte[0], bytes("1")))).isEqualTo("1");
     assertThat(text(store.compareAndSet("c", bytes("0"), bytes("2")))).isEqualTo("1");
     assertThat(text(store.compareAndSet("c", bytes("1"), bytes("2")))).isEqualTo("2");
-    assertThat(Flux.concat(store.check(List.of("c", "j")), store.delete("c"), store.delete("c"), store.check(List.of("c", "j"))).toIterable())
+    assertThat(
+            Flux.concat(
+                    store.check(List.of("c", "j")),
+                    store.delete("c"),
+                    store.delete("c"),
+                    store.check(List.of("c", "j")))
+                .toIterable())
         .containsExactly(true, true, false, false);
     StepVerifier.create(store.get("absent", BRIEF)).verifyError(RelayTimeoutException.class);
-    StepVerifier.create(store.await(List.of("j", "absent"), BRIEF)).verifyError(RelayTimeoutException.class);
+    StepVerifier.create(store.await(List.of("j", "absent"), BRIEF))
+        .verifyError(RelayTimeoutException.class);
     store.prefixed("p").set("from-java", bytes("12")).block();
   }
 
@@ -115,7 +130,10 @@ class RealTorchTest {
     Path file = folder.resolve("store");
     try (Spawned python = python("file", file);
         Store store = FileStore.open(file, 2, PATIENCE)) {
-      store.await(List.of("asked"), PATIENCE).thenMany(store.add("count", 1).repeat(199)).blockLast();
+      store
+          .await(List.of("asked"), PATIENCE)
+          .thenMany(store.add("count", 1).repeat(199))
+          .blockLast();
       assertThat(text(store.get("p/k", PATIENCE))).isEqualTo("under");
       assertThat(store.delete("new").block()).isTrue();
       queryValues(store);
@@ -148,12 +166,19 @@ class RealTorchTest {
   void torchrunStartsJavaRanks() {
     List<String> command =
         new ArrayList<>(
-            List.of(Python.executable(), "-m", "torch.distributed.run", "--no-python", "--nproc-per-node=3",
-                "--master-addr=127.0.0.1", "--master-port=" + address.getPort()));
+            List.of(
+                Python.executable(),
+                "-m",
+                "torch.distributed.run",
+                "--no-python",
+                "--nproc-per-node=3",
+                "--master-addr=127.0.0.1",
+                "--master-port=" + address.getPort()));
     command.addAll(Spawned.java(Launched.class, Ports.free()));
     try (Spawned torchrun = new Spawned(folder, Map.of(), command)) {
       torchrun.assertSucceeds(PATIENCE);
-      assertThat(torchrun.lines("rank ")).containsExactlyInAnyOrder("0 has 3 6", "1 has 3 6", "2 has 3 6");
+      assertThat(torchrun.lines("rank "))
+          .containsExactlyInAnyOrder("0 has 3 6", "1 has 3 6", "2 has 3 6");
     }
   }
 
@@ -163,11 +188,25 @@ class RealTorchTest {
 
     public static void main(String[] args) {
       try (Group agents = Group.builder().backend("host").join().block();
-          Group own = Group.builder().backend("host").rendezvous("tcp://127.0.0.1:" + args[0]).join().block();
-          Tensor first = agents.allocate(DType.INT32, Shape.of(1)).copyFrom(new int[] {agents.rank()});
-          Tensor second = own.allocate(DType.INT32, Shape.of(1)).copyFrom(new int[] {2 * own.rank()})) {
+          Group own =
+              Group.builder()
+                  .backend("host")
+                  .rendezvous("tcp://127.0.0.1:" + args[0])
+                  .join()
+                  .block();
+          Tensor first =
+              agents.allocate(DType.INT32, Shape.of(1)).copyFrom(new int[] {agents.rank()});
+          Tensor second =
+              own.allocate(DType.INT32, Shape.of(1)).copyFrom(new int[] {2 * own.rank()})) {
         agents.allReduce(first, ReduceOp.SUM).and(own.allReduce(second, ReduceOp.SUM)).block();
-        System.out.print("rank " + agents.rank() + " has " + first.toIntArray()[0] + " " + second.toIntArray()[0] + "\n");
+        System.out.print(
+            "rank "
+                + agents.rank()
+                + " has "
+                + first.toIntArray()[0]
+                + " "
+                + second.toIntArray()[0]
+                + "\n");
       }
     }
   }

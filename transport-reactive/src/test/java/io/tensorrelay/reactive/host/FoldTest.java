@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.host;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.ReduceOp;
@@ -8,7 +10,6 @@ import java.util.List;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
-import static org.assertj.core.api.Assertions.assertThat;
 
 class FoldTest {
   @ParameterizedTest
@@ -20,7 +21,8 @@ class FoldTest {
       assertThat(type.encode(value)).isEqualTo((byte) code);
       assertThat(type.encode(-value)).isEqualTo((byte) (code | 0x80));
       if (code < largest) {
-        assertThat(type.encode((value + type.decode((byte) (code + 1))) / 2)).isEqualTo((byte) (code + code % 2));
+        assertThat(type.encode((value + type.decode((byte) (code + 1))) / 2))
+            .isEqualTo((byte) (code + code % 2));
       }
     }
     assertThat(type.decode(type.encode(1e9))).isEqualTo(type == Float8.E4M3 ? 448 : 57_344);
@@ -29,12 +31,20 @@ class FoldTest {
 
   @ParameterizedTest
   @CsvSource({
-    "UINT8, MAX, -56", "INT8, MAX, 100", "UINT8, MIN, 100", "UINT8, SUM, 44", "INT8, PRODUCT, 32", "INT8, AVERAGE, 22"
+    "UINT8, MAX, -56",
+    "INT8, MAX, 100",
+    "UINT8, MIN, 100",
+    "UINT8, SUM, 44",
+    "INT8, PRODUCT, 32",
+    "INT8, AVERAGE, 22"
   })
   void integersWrapAndCompareAsTheirTypeDoes(DType dtype, ReduceOp op, byte expected) {
     byte[] first = {(byte) 200};
     MemorySegment inPlace = MemorySegment.ofArray(first);
-    Fold.run(List.of(inPlace, MemorySegment.ofArray(new byte[] {100})), inPlace, new Call.Reduction(dtype, op));
+    Fold.run(
+        List.of(inPlace, MemorySegment.ofArray(new byte[] {100})),
+        inPlace,
+        new Call.Reduction(dtype, op));
     assertThat(first).containsExactly(expected);
   }
 }

@@ -19,7 +19,8 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /// A library of collectives for the [ModelGpu], for testing the engine's logic. Like NCCL it has
-/// ids of 128 bytes, blocks to connect, and pairs calls by order. A relay of its own moves the data.
+/// ids of 128 bytes, blocks to connect, and pairs calls by order. A relay of its own moves the
+/// data.
 public final class ModelCollectives implements CollectiveLibrary {
   static final String NAME = "model";
 
@@ -49,7 +50,7 @@ public final class ModelCollectives implements CollectiveLibrary {
   private static final class Member implements Communicator {
     private volatile Relay relay;
     private volatile HostCommunicator calls;
- private int splits;
+    private int splits;
 
     @Override
     public void connect(byte[] id, int rank, int size) {
@@ -68,26 +69,47 @@ public final class ModelCollectives implements CollectiveLibrary {
     public void split(int color, int key, Communicator child) {
       List<Integer> all = IntStream.range(0, size()).boxed().toList();
       List<int[]> said =
-          Exchange.among(relay, all, "split " + ++splits, (child == null ? -1 : color) + " " + key + " " + Ports.free())
+          Exchange.among(
+                  relay,
+                  all,
+                  "split " + ++splits,
+                  (child == null ? -1 : color) + " " + key + " " + Ports.free())
               .block()
               .stream()
               .map(text -> Stream.of(text.split(" ", -1)).mapToInt(Integer::parseInt).toArray())
               .toList();
       List<Integer> ranks =
-          all.stream().filter(rank -> said.get(rank)[0] == color).sorted(Comparator.comparingInt(rank -> said.get(rank)[1])).toList();
+          all.stream()
+              .filter(rank -> said.get(rank)[0] == color)
+              .sorted(Comparator.comparingInt(rank -> said.get(rank)[1]))
+              .toList();
       if (child != null) {
-        child.connect(ByteBuffer.allocate(128).putInt(said.get(ranks.getFirst())[2]).array(), ranks.indexOf(rank()), ranks.size());
+        child.connect(
+            ByteBuffer.allocate(128).putInt(said.get(ranks.getFirst())[2]).array(),
+            ranks.indexOf(rank()),
+            ranks.size());
       }
     }
 
     @Override
     public long post(Launch launch) {
-      return calls.post(new Launch(onHost(launch.before()), onHost(launch.together()), onHost(launch.after()), launch.streams()));
+      return calls.post(
+          new Launch(
+              onHost(launch.before()),
+              onHost(launch.together()),
+              onHost(launch.after()),
+              launch.streams()));
     }
 
     private static List<Call> onHost(List<Call> calls) {
       return calls.stream()
-          .map(call -> new Call(call.kind(), onHost(call.source()), onHost(call.destination()), call.reduction(), call.peer()))
+          .map(call ->
+              new Call(
+                  call.kind(),
+                  onHost(call.source()),
+                  onHost(call.destination()),
+                  call.reduction(),
+                  call.peer()))
           .toList();
     }
 

@@ -1,10 +1,9 @@
 package io.tensorrelay.reactive.model;
 
-import io.tensorrelay.spi.CollectiveLibrary;
-
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
+import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.spi.DeviceTransport;
 import io.tensorrelay.spi.MappingTransport;
@@ -181,7 +180,7 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
 
   @Override
   public Fence fence(DeviceOrder order) {
-    
+
     return new Fence() {
       @Override
       public boolean isDone() {

@@ -1,0 +1,91 @@
+"""torch.distributed: one collective at a time, each until this rank's result is there.
+
+Rank 0 times them, and the last rank is the root. Between batches, outside the timed spans, rank 0
+says whether there is another.
+
+Usage: torch_collectives.py gloo|nccl RANK SIZE FOLDER
+"""
+
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from trial import Recorder, Trial, answer, gpu_of, leave_absent, trials
+
+KINDS = ("all-reduce", "broadcast", "all-gather", "all-to-all")
+BATCH = 8
+
+
+def values(rank: int, count: int, device: torch.device) -> torch.Tensor:
+    return (torch.arange(count, device=device) % 61 + rank + 1).float()
+
+
+def expected(kind: str, count: int, device: torch.device) -> torch.Tensor:
+    rank, size = dist.get_rank(), dist.get_world_size()
+    if kind == "all-reduce":
+        # It is in place, so each one after the first multiplies by the size.
+        total = torch.stack([values(r, count, device) for r in range(size)]).sum(0)
+        return total * float(size ** (BATCH - 1))
+    if kind == "broadcast":
+        return values(size - 1, count, device)
+    if kind == "all-gather":
+        return torch.cat([values(r, count // size, device) for r in range(size)])
+    return torch.cat([values(r, count, device).chunk(size)[rank] for r in range(size)])
+
+
+def run(trial: Trial, device: torch.device) -> str:
+    rank, size = dist.get_rank(), dist.get_world_size()
+    count = 2 * trial.words // size * size
+    source = values(rank, count // size if trial.kind == "all-gather" else count, device)
+    output = values(rank, count, device)
+    recorder = Recorder(trial)
+    more = torch.ones(1, dtype=torch.int64)
+    while more.item():
+        output.copy_(values(rank, count, device))
+        finish(device)
+        dist.all_reduce(torch.zeros(1))
+        for _ in range(BATCH):
+            start = time.perf_counter_ns()
+            if trial.kind == "all-reduce":
+                dist.all_reduce(output)
+            elif trial.kind == "broadcast":
+                dist.broadcast(output, size - 1)
+            elif trial.kind == "all-gather":
+                dist.all_gather_into_tensor(output, source)
+            else:
+                dist.all_to_all_single(output, source)
+            finish(device)
+            recorder.completed(start)
+        more.fill_(not recorder.done)
+        dist.broadcast(more, 0)
+    if not torch.allclose(output, expected(trial.kind, count, device)):
+        raise SystemExit(f"rank {rank}: wrong data")
+    return recorder.report() if rank == 0 else ""
+
+
+def finish(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.current_stream().synchronize()
+
+
+def main() -> None:
+    on_gpu, rank, size = sys.argv[1] == "nccl", int(sys.argv[2]), int(sys.argv[3])
+    if on_gpu and not (torch.cuda.is_available() and dist.is_nccl_available()):
+        leave_absent("CUDA")
+        return
+    torch.set_num_threads(1)
+    device = gpu_of(rank) if on_gpu else torch.device("cpu")
+    dist.init_process_group(
+        "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
+        init_method=f"file://{sys.argv[4]}/store",
+        rank=rank,
+        world_size=size,
+    )
+    for trial in trials(KINDS):
+        answer(run(trial, device))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
