@@ -5,6 +5,7 @@ import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.lang.ref.Reference;
 import java.util.Objects;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
@@ -216,15 +217,37 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   }
 
   /// Runs [#copyFrom(MemorySegment)] on `boundedElastic` and emits this handle there. A copy that
-  /// has started runs to its end even if cancelled.
+  /// has started runs to its end even if cancelled, and [#released()] waits for it.
   public Mono<Tensor> copyFromAsync(MemorySegment source) {
-    return Mono.fromCallable(() -> copyFrom(source)).subscribeOn(Schedulers.boundedElastic());
+    return offloaded(() -> copyFrom(source));
   }
 
   /// Runs [#copyTo(MemorySegment)] in the same way as [#copyFromAsync(MemorySegment)].
   public Mono<Void> copyToAsync(MemorySegment destination) {
-    return Mono.<Void>fromRunnable(() -> copyTo(destination))
-        .subscribeOn(Schedulers.boundedElastic());
+    return offloaded(() -> copyTo(destination)).then();
+  }
+
+  /// Leases from subscription on, or a copy could start after a cancel had seen the bytes released.
+  private Mono<Tensor> offloaded(Runnable copy) {
+    return Mono.defer(() -> {
+      Lease lease = lease(false);
+      AtomicBoolean claimed = new AtomicBoolean();
+      return Mono.fromCallable(
+              () -> {
+                if (claimed.compareAndSet(false, true)) {
+                  try (lease) {
+                    copy.run();
+                  }
+                }
+                return this;
+              })
+          .subscribeOn(Schedulers.boundedElastic())
+          .doFinally(_ -> {
+            if (claimed.compareAndSet(false, true)) {
+              lease.close();
+            }
+          });
+    });
   }
 
   private Tensor holdForCopy(MemorySegment other) {
