@@ -8,6 +8,7 @@ module io.tensorrelay.api {
   requires transitive reactor.core;
 
   exports io.tensorrelay;
+  exports io.tensorrelay.dlpack;
   exports io.tensorrelay.error;
   exports io.tensorrelay.group;
   exports io.tensorrelay.spi;

@@ -1,0 +1,47 @@
+package io.tensorrelay.dlpack;
+
+import io.tensorrelay.Relay;
+import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.tensor.Tensor;
+import java.lang.foreign.MemorySegment;
+
+/// Exchanges tensors with other libraries in this process, without a copy.
+///
+/// Each constant is one of DLPack's two structures. DLPack carries no stream, so give a transfer of
+/// an imported GPU tensor the producer's stream as its [DeviceOrder].
+public enum DLPack {
+  /// `DLManagedTensorVersioned`, of major version 1. In Python, a `dltensor_versioned` capsule.
+  VERSIONED,
+  /// `DLManagedTensor`, which has no flags. In Python, a `dltensor` capsule.
+  LEGACY;
+
+  /// Describes a contiguous tensor for a consumer, which must call the deleter once.
+  ///
+  /// The structure has a handle of its own until then, and the caller still closes `tensor`.
+  public MemorySegment export(Tensor tensor) {
+    return Exports.add(struct(), tensor, null);
+  }
+
+  /// As [#export(Tensor)], for a consumer that may call the deleter while its kernels still run.
+  /// The memory is reused only after `lastUse`, as that stands when the deleter is called.
+  public MemorySegment export(Tensor tensor, DeviceOrder lastUse) {
+    return Exports.add(struct(), tensor, tensor.device().isGpu() ? lastUse : null);
+  }
+
+  /// Takes over a producer's host tensor. Its deleter is called once, on any thread, when the last
+  /// handle and transfer have let go.
+  ///
+  /// @throws IllegalArgumentException if it cannot be taken, in which case it stays the caller's
+  public Tensor adopt(MemorySegment managed) {
+    return new Import(struct(), managed).toTensor(null);
+  }
+
+  /// As [#adopt(MemorySegment)], for a tensor on the host or on this relay's GPU.
+  public Tensor adopt(MemorySegment managed, Relay relay) {
+    return new Import(struct(), managed).toTensor(relay);
+  }
+
+  private Struct struct() {
+    return this == VERSIONED ? Struct.VERSIONED : Struct.LEGACY;
+  }
+}
