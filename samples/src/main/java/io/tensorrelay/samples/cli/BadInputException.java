@@ -4,6 +4,10 @@ package io.tensorrelay.samples.cli;
 final class BadInputException extends RuntimeException {
   private static final long serialVersionUID = 1L;
 
+  BadInputException(String message) {
+    super(message);
+  }
+
   BadInputException(RuntimeException cause) {
     super(cause.getMessage(), cause);
   }

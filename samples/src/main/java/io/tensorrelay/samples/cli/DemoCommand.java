@@ -7,9 +7,7 @@ import io.tensorrelay.store.StoreServer;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.ServiceLoader;
@@ -59,24 +57,13 @@ final class DemoCommand implements Callable<Integer> {
   }
 
   private Process start(int rank, String rendezvous, boolean shareGpu) throws IOException {
-    List<String> command = new ArrayList<>();
-    Collections.addAll(
-        command,
-        Path.of(System.getProperty("java.home"), "bin", "java").toString(),
-        "--enable-native-access=ALL-UNNAMED",
-        "-XX:+UseSerialGC",
-        "-cp",
-        System.getProperty("java.class.path"),
-        Main.class.getName(),
-        DemoRank.NAME,
-        Integer.toString(rank),
-        rendezvous);
+    List<String> command =
+        new ArrayList<>(List.of(DemoRank.NAME, Integer.toString(rank), rendezvous));
     command.addAll(options.toArguments());
     if (main != null && main.verbose) {
       command.add("--verbose");
     }
-    ProcessBuilder builder =
-        new ProcessBuilder(command).inheritIO().redirectInput(ProcessBuilder.Redirect.PIPE);
+    ProcessBuilder builder = Supervisor.child(command);
     if (shareGpu) {
       // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
       builder

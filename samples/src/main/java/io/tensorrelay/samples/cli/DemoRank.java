@@ -9,9 +9,6 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
-import java.io.IOException;
-import java.io.OutputStream;
-import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.List;
 import java.util.Locale;
@@ -49,24 +46,13 @@ final class DemoRank implements Runnable {
 
   @Override
   public void run() {
-    Thread.ofPlatform().daemon().start(DemoRank::exitWithParent);
+    Supervisor.exitWithParent();
     try (Relay relay = Relays.connect(options.builder(rank, rendezvous).hostStore(false))) {
       if (rank == RelayOptions.SENDER) {
         send(relay);
       } else {
         receive(relay);
       }
-    }
-  }
-
-  /// Only the parent holds the other end of this pipe, so it closes however the parent dies.
-  private static void exitWithParent() {
-    try {
-      System.in.transferTo(OutputStream.nullOutputStream());
-    } catch (IOException e) {
-      throw new UncheckedIOException(e);
-    } finally {
-      Runtime.getRuntime().exit(1);
     }
   }
 

@@ -24,6 +24,10 @@ import reactor.core.publisher.Hooks;
       SendCommand.class,
       ReceiveCommand.class,
       StoreCommand.class,
+      EchoCommand.class,
+      ServeCommand.class,
+      StageCommand.class,
+      KvCacheCommand.class,
       DemoRank.class
     },
     footer = {

@@ -15,7 +15,7 @@ import picocli.CommandLine.ITypeConverter;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.TypeConversionException;
 
-/// The options of every command that joins a sender, rank 0, to a receiver, rank 1.
+/// The options of every command that starts a relay. Most join a sender, rank 0, to a receiver.
 final class RelayOptions {
   static final int SENDER = 0;
   static final int RECEIVER = 1;
@@ -63,18 +63,22 @@ final class RelayOptions {
   /// Settings for one of the two ranks, checked.
   RelayBuilder builder(int rank, String rendezvous) {
     RelayBuilder builder =
+        builder(rank, 2, rendezvous).peerTimeout(Collections.max(List.of(timeout, MIN_SILENCE)));
+    return rank == SENDER
+        ? builder.engineId("sender").sendTo(RECEIVER)
+        : builder.engineId("receiver").receiveFrom(SENDER);
+  }
+
+  /// Settings for a rank with an open topology, checked. Its peer timeout is the usual one, as a
+  /// Python peer's is.
+  RelayBuilder builder(int rank, int worldSize, String rendezvous) {
+    RelayBuilder builder =
         Relay.builder()
             .rendezvous(rendezvous)
             .rank(rank)
-            .worldSize(2)
+            .worldSize(worldSize)
             .transport(transport)
-            .timeout(timeout)
-            .peerTimeout(Collections.max(List.of(timeout, MIN_SILENCE)));
-    if (rank == SENDER) {
-      builder.engineId("sender").sendTo(RECEIVER);
-    } else {
-      builder.engineId("receiver").receiveFrom(SENDER);
-    }
+            .timeout(timeout);
     Device chosen = device == null && ON_HOST.contains(transport) ? Device.cpu() : device;
     if (chosen != null) {
       builder.device(chosen).landOn(chosen);

@@ -1,0 +1,111 @@
+"""The few calls of the CUDA driver that PyTorch does not expose."""
+
+import ctypes
+import os
+import secrets
+import struct
+from ctypes import addressof, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from functools import partial
+
+from .errors import NativeError
+from .span import Slab, Span
+
+# The process, the address and the allocation's id, then the driver's handle.
+_HANDLE = struct.Struct(">16sQQ64s")
+_PROCESS = secrets.token_bytes(16)
+_LAZY_ENABLE_PEER_ACCESS = 1
+_BUFFER_ID = 7
+
+
+class _IpcHandle(ctypes.Structure):
+    _fields_ = (("reserved", ctypes.c_ubyte * 64),)
+
+
+class Driver:
+    """Calls the driver in the primary context of one GPU, which PyTorch uses too."""
+
+    def __init__(self, index: int) -> None:
+        path = os.environ.get("TENSOR_RELAY_CUDA_LIBRARY", "libcuda.so.1")
+        try:
+            self._library = ctypes.CDLL(path)
+        except OSError as error:
+            raise NativeError(f"cannot load the CUDA driver: {error}") from None
+        device = c_int()
+        self._context = c_void_p()
+        self._check("cuInit", self._library.cuInit(0))
+        self._check("cuDeviceGet", self._library.cuDeviceGet(byref(device), index))
+        retained = self._library.cuDevicePrimaryCtxRetain(byref(self._context), device)
+        self._check("cuDevicePrimaryCtxRetain", retained)
+
+    def allocate(self, nbytes: int) -> Slab:
+        address = c_uint64()
+        self._call("cuMemAlloc_v2", byref(address), c_size_t(nbytes))
+        slab = Slab(Span(address.value, nbytes, True, None), b"")
+        slab.free = partial(self._release, os.getpid(), "cuMemFree_v2", address)
+        slab.handle = self.export(address.value)
+        return slab
+
+    def allocation_id(self, address: int) -> int:
+        """A number that no other allocation of this process ever has, or 0. Needs no context."""
+        value = c_uint64()
+        self._library.cuPointerGetAttribute(byref(value), _BUFFER_ID, c_uint64(address))
+        return value.value
+
+    def allocation(self, address: int) -> tuple[int, int]:
+        """The start and the size of the allocation around an address."""
+        start, size = c_uint64(), c_size_t()
+        self._call("cuMemGetAddressRange_v2", byref(start), byref(size), c_uint64(address))
+        return start.value, size.value
+
+    def export(self, start: int) -> bytes:
+        handle = _IpcHandle()
+        self._call("cuIpcGetMemHandle", byref(handle), c_uint64(start))
+        raw = ctypes.string_at(addressof(handle), 64)
+        return _HANDLE.pack(_PROCESS, start, self.allocation_id(start), raw)
+
+    def open(self, handle: bytes, nbytes: int) -> Span:
+        """Maps a peer's allocation until the span is dropped. The handle is untrusted."""
+        if len(handle) != _HANDLE.size:
+            raise NativeError(f"a cuda-ipc handle has {_HANDLE.size} bytes, not {len(handle)}")
+        process, _, _, raw = _HANDLE.unpack(handle)
+        if process == _PROCESS:
+            raise NativeError("cuda-ipc cannot join two relays within one Python process")
+        address = c_uint64()
+        ipc = _IpcHandle.from_buffer_copy(raw)
+        self._call("cuIpcOpenMemHandle_v2", byref(address), ipc, _LAZY_ENABLE_PEER_ACCESS)
+        unmap = partial(self._release, os.getpid(), "cuIpcCloseMemHandle", address)
+        mapping = Slab(Span(address.value, nbytes, True, None), handle, unmap)
+        start, size = self.allocation(address.value)
+        if nbytes > start + size - address.value:
+            raise NativeError(f"a cuda-ipc handle does not cover the {nbytes} bytes claimed")
+        return mapping
+
+    def copy(self, destination: Span, source: Span, stream: int) -> None:
+        self._call(
+            "cuMemcpyAsync",
+            c_uint64(destination.address),
+            c_uint64(source.address),
+            c_size_t(source.nbytes),
+            c_void_p(stream),
+        )
+
+    def _release(self, process: int, function: str, address: c_uint64) -> None:
+        # A failure is ignored, since the driver may have shut down before the interpreter.
+        if os.getpid() == process:
+            self._invoke(function, address)
+
+    def _call(self, function: str, *arguments: object) -> None:
+        self._check(function, self._invoke(function, *arguments))
+
+    def _invoke(self, function: str, *arguments: object) -> int:
+        status: int = self._library.cuCtxPushCurrent_v2(self._context)
+        if status == 0:
+            status = getattr(self._library, function)(*arguments)
+            self._library.cuCtxPopCurrent_v2(byref(c_void_p()))
+        return status
+
+    def _check(self, function: str, status: int) -> None:
+        if status != 0:
+            name = c_char_p()
+            self._library.cuGetErrorName(status, byref(name))
+            raise NativeError(f"{function} failed with {(name.value or b'?').decode()} ({status})")

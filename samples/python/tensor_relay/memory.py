@@ -1,0 +1,154 @@
+"""A relay's kinds of memory, and copies between them."""
+
+import asyncio
+import ctypes
+import importlib.util
+import logging
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .errors import NativeError, check
+from .pool import Pool
+from .settings import Settings
+from .shm import SharedDirectory
+from .span import Slab, Span
+from .wire import Layout
+
+if TYPE_CHECKING:
+    from .gpu import Gpu
+
+_LOG = logging.getLogger("tensor_relay")
+# A larger host copy runs on another thread, so that the event loop goes on.
+_ON_LOOP_BYTES = 1 << 20
+
+
+class Memory:
+    def __init__(self, settings: Settings, retire: Callable[[Slab], None]) -> None:
+        has_torch = settings.arrays != "numpy" and importlib.util.find_spec("torch") is not None
+        if settings.arrays == "torch" and not has_torch:
+            raise NativeError("arrays is set to torch, and PyTorch is not installed")
+        self.uses_torch = has_torch
+        self.why_no_gpu = "PyTorch is not in use"
+        self.gpu: Gpu | None = self._open_gpu(settings, retire) if has_torch else None
+        wanted = settings.transport == "cuda-ipc" or str(settings.device).startswith("cuda")
+        if wanted and self.gpu is None:
+            raise NativeError(f"there is no GPU: {self.why_no_gpu}")
+        self.device = f"cuda:{self.gpu.index}" if self.gpu else "cpu"
+        self._shared: SharedDirectory | None = None
+        self._why_not_shared = "tcp needs none"
+        if settings.transport != "tcp":
+            try:
+                self._shared = SharedDirectory(settings.shared_memory_directory)
+            except OSError as error:
+                self._why_not_shared = f"cannot use shared memory: {error}"
+        self.host_pool = Pool(self._host_slab, retire)
+
+    def device_names(self) -> tuple[str, ...]:
+        return ("cpu", "cuda", self.device) if self.gpu else ("cpu",)
+
+    def shared(self) -> SharedDirectory:
+        if self._shared is None:
+            raise NativeError(self._why_not_shared)
+        return self._shared
+
+    def require_gpu(self) -> "Gpu":
+        if self.gpu is None:
+            raise NativeError(f"there is no GPU: {self.why_no_gpu}")
+        return self.gpu
+
+    def take_host(self, nbytes: int) -> Span:
+        return self.host_pool.take(nbytes)
+
+    def trim(self) -> None:
+        if self.gpu:
+            self.gpu.borrowed.trim()
+
+    def pool_bytes(self) -> int:
+        return self.host_pool.taken_bytes() + (self.gpu.pool.taken_bytes() if self.gpu else 0)
+
+    def copy(self, destination: Span, source: Span, done: Callable[[str | None], None]) -> None:
+        """Copies, and calls back with what went wrong, or None. That may be at once."""
+        if destination.on_gpu or source.on_gpu:
+            try:
+                self.require_gpu().copy(destination, source, done)
+            except NativeError as error:
+                done(str(error))
+        elif source.nbytes <= _ON_LOOP_BYTES:
+            self.copy_now(destination, source)
+            done(None)
+        else:
+            # Emptied before the callback, which may take it that the mapping is gone.
+            spans = [source, destination]
+            loop = asyncio.get_running_loop()
+            copying = loop.run_in_executor(None, lambda: self.copy_now(spans.pop(), spans.pop()))
+            copying.add_done_callback(lambda _: done(None))
+
+    def copy_now(self, destination: Span, source: Span) -> None:
+        if destination.on_gpu or source.on_gpu:
+            self.require_gpu().copy_now(destination, source)
+        else:
+            ctypes.memmove(destination.address, source.address, source.nbytes)
+
+    def read(self, source: Span) -> bytes:
+        if not source.on_gpu:
+            return source.read()
+        host = Span.of(np.empty(source.nbytes, np.uint8))
+        self.copy_now(host, source)
+        return host.read()
+
+    def locate(self, slab: Span, offset: int, layout: Layout | None, nbytes: int) -> Span:
+        """The bytes of a peer's slab that a frame names, in one piece. All of it is untrusted."""
+        room = slab.nbytes - offset
+        if layout is None:
+            check(offset >= 0 and nbytes <= room, "a chunk lies outside its memory")
+            return slab.slice(offset, nbytes)
+        run, unit, skip, runs, listed = layout
+        needed = -(-(skip + nbytes) // run)
+        check(offset >= 0 and needed <= runs, "a chunk lies outside its layout")
+        index = np.arange(needed) if listed is None else np.frombuffer(listed, "<i4")[:needed]
+        index = index.astype(np.int64)
+        rows = int(index.max()) + 1
+        check(int(index.min()) >= 0 and (rows - 1) * unit + run <= room, "a run is out of range")
+        source = slab.slice(offset, room)
+        if source.on_gpu:
+            packed = self.require_gpu().gather(source, run, unit, index)
+        else:
+            strided = np.lib.stride_tricks.as_strided(source.array(), (rows, run), (unit, 1))
+            packed = Span.of(np.ascontiguousarray(strided[index]))
+        return packed.slice(skip, nbytes)
+
+    def close(self) -> None:
+        self.host_pool.close()
+        if self.gpu:
+            self.gpu.pool.close()
+            self.gpu.borrowed.close()
+        if self._shared:
+            self._shared.close()
+
+    def _host_slab(self, nbytes: int) -> Slab:
+        if self._shared is not None:
+            try:
+                return self._shared.allocate(nbytes)
+            except NativeError as error:
+                _LOG.warning("Using private memory, which takes one more copy to send: %s", error)
+        return Slab(Span.of(np.empty(nbytes, np.uint8)), b"")
+
+    def _open_gpu(self, settings: Settings, retire: Callable[[Slab], None]) -> "Gpu | None":
+        import torch
+
+        device = str(settings.device)
+        if device == "cpu" or not torch.cuda.is_available():
+            self.why_no_gpu = "its device is set to cpu" if device == "cpu" else "PyTorch sees none"
+            return None
+        from .gpu import Gpu
+
+        gpus = torch.cuda.device_count()
+        if device == "None":
+            return Gpu(int(os.environ.get("LOCAL_RANK", settings.rank)) % gpus, retire)
+        index = torch.cuda.current_device() if device == "cuda" else torch.device(device).index
+        if index >= gpus:
+            raise ValueError(f"there is no {device}: this host has {gpus}")
+        return Gpu(index, retire)

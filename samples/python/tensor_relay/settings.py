@@ -1,0 +1,125 @@
+"""The settings of a relay."""
+
+import os
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal, TypedDict
+
+TRANSPORTS = ("auto", "tcp", "shm", "cuda-ipc")
+_ADDRESS = re.compile(r"tcp://(?:\[([^\]]+)]|([^:/\s]+)):([0-9]{1,5})/?")
+
+
+def _variable(name: str, setting: str) -> str:
+    value = os.environ.get(name, "").strip()
+    if not value:
+        raise ValueError(f"pass {setting}, or set {name} in the environment")
+    return value
+
+
+def _number(name: str, setting: str) -> int:
+    value = _variable(name, setting)
+    if not value.isdecimal():
+        raise ValueError(f"{name} must be a number, not {value!r}")
+    return int(value)
+
+
+class Options(TypedDict, total=False):
+    """The keywords of `connect`, which are the fields of `Settings`."""
+
+    rank: int
+    world_size: int
+    name: str
+    engine_id: str
+    host_store: bool | None
+    listen_on: str | None
+    secret: str | None
+    send_to: Collection[int] | None
+    receive_from: Collection[int] | None
+    wait_for: Collection[int] | None
+    transport: str
+    device: str | None
+    arrays: Literal["torch", "numpy"] | None
+    shared_memory_directory: str
+    prefetch: int
+    max_message_bytes: int
+    timeout: float
+    close_timeout: float
+    peer_timeout: float
+    spin: float
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Times are in seconds. docs/python.md explains each field."""
+
+    rendezvous: str = "env://"
+    rank: int = field(default_factory=lambda: _number("RANK", "rank"))
+    world_size: int = field(default_factory=lambda: _number("WORLD_SIZE", "world_size"))
+    name: str = "default"
+    engine_id: str = ""
+    host_store: bool | None = None
+    listen_on: str | None = None
+    secret: str | None = field(
+        default_factory=lambda: os.environ.get("TENSOR_RELAY_SECRET") or None, repr=False
+    )
+    send_to: Collection[int] | None = None
+    receive_from: Collection[int] | None = None
+    wait_for: Collection[int] | None = None
+    transport: str = "auto"
+    device: str | None = None
+    arrays: Literal["torch", "numpy"] | None = None
+    shared_memory_directory: str = "/dev/shm"
+    prefetch: int = 4
+    max_message_bytes: int = 64 << 30
+    timeout: float = 30.0
+    close_timeout: float = 5.0
+    peer_timeout: float = 15.0
+    spin: float = 300e-6
+
+    def __post_init__(self) -> None:
+        ranks = [*(self.send_to or ()), *(self.receive_from or ()), *(self.wait_for or ())]
+        rules = {
+            "world_size must be from 2 to 1024": 2 <= self.world_size <= 1024,
+            "rank must be from 0 to world_size - 1": 0 <= self.rank < self.world_size,
+            "send_to, receive_from and wait_for take other ranks of the world": all(
+                0 <= rank < self.world_size and rank != self.rank for rank in ranks
+            ),
+            f"transport must be one of {', '.join(TRANSPORTS)}": self.transport in TRANSPORTS,
+            "device must be cpu or cuda:N": self.device is None
+            or re.fullmatch(r"cpu|cuda(:[0-9]+)?", str(self.device)) is not None,
+            "arrays must be torch or numpy": self.arrays in (None, "torch", "numpy"),
+            "secret must not be empty": self.secret != "",
+            "prefetch must be at least 1": self.prefetch >= 1,
+            "max_message_bytes must be at least 1 MiB": self.max_message_bytes >= 1 << 20,
+            "timeout and peer_timeout must be positive": min(self.timeout, self.peer_timeout) > 0,
+            "close_timeout and spin must not be negative": min(self.close_timeout, self.spin) >= 0,
+        }
+        for rule, holds in rules.items():
+            if not holds:
+                raise ValueError(rule)
+        self.store_address()
+
+    def store_address(self) -> tuple[str, int]:
+        if self.rendezvous == "env://":
+            return _variable("MASTER_ADDR", "rendezvous"), _number("MASTER_PORT", "rendezvous")
+        match = _ADDRESS.fullmatch(self.rendezvous)
+        if match is None or not 1 <= int(match[3]) <= 65535:
+            raise ValueError(
+                f"{self.rendezvous!r} is not a rendezvous address: use tcp://HOST:PORT or env://"
+            )
+        return match[1] or match[2], int(match[3])
+
+    def hosts_store(self) -> bool:
+        if self.host_store is not None:
+            return self.host_store
+        agent_has_one = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and (
+            os.environ.get("MASTER_PORT") == str(self.store_address()[1])
+        )
+        return self.rank == 0 and not agent_has_one
+
+    def topology(self) -> tuple[frozenset[int] | None, frozenset[int] | None]:
+        """Whom it sends to and receives from. Once either is set, it has exactly those edges."""
+        if self.send_to is None and self.receive_from is None:
+            return None, None
+        return frozenset(self.send_to or ()), frozenset(self.receive_from or ())

@@ -1,0 +1,65 @@
+"""Runs of host or GPU memory, by address."""
+
+import ctypes
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Span:
+    """Bytes at an address. `owner` keeps them alive."""
+
+    __slots__ = ("address", "nbytes", "on_gpu", "owner")
+
+    def __init__(self, address: int, nbytes: int, on_gpu: bool, owner: object) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self.on_gpu = on_gpu
+        self.owner = owner
+
+    @staticmethod
+    def of(buffer: Any) -> "Span":  # noqa: ANN401 (any object with the buffer protocol)
+        array = np.frombuffer(buffer, np.uint8)
+        return Span(array.ctypes.data, array.size, False, array)
+
+    def slice(self, offset: int, nbytes: int) -> "Span":
+        return Span(self.address + offset, nbytes, self.on_gpu, self)
+
+    def read(self) -> bytes:
+        """A copy of host memory."""
+        return ctypes.string_at(self.address, self.nbytes)
+
+    def array(self) -> NDArray[np.uint8]:
+        """A view of host memory, which keeps this span alive."""
+        return np.asarray(Exposed(self, "__array_interface__"))
+
+
+class Exposed:
+    """Shows a span to NumPy or PyTorch, which hold this object for as long as they use it."""
+
+    def __init__(self, span: Span, interface: str) -> None:
+        self.span = span
+        described = {"shape": (span.nbytes,), "typestr": "|u1", "data": (span.address, False)}
+        setattr(self, interface, described | {"version": 3, "strides": None})
+
+
+class Slab(Span):
+    """Memory that a peer can map by its `handle`. It is freed with the last reference to it."""
+
+    __slots__ = ("free", "handle", "id", "uses")
+    _ids = count(1)
+
+    def __init__(self, span: Span, handle: bytes, free: Callable[[], object] | None = None) -> None:
+        super().__init__(span.address, span.nbytes, span.on_gpu, span.owner)
+        self.handle = handle
+        self.free = free
+        self.id = next(Slab._ids)
+        # The unanswered puts that a peer may read from it.
+        self.uses = 0
+
+    def __del__(self) -> None:
+        if self.free is not None:
+            self.free()

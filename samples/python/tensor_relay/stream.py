@@ -1,0 +1,186 @@
+"""Named streams, as the application holds them."""
+
+import asyncio
+import contextlib
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Coroutine,
+    Iterable,
+    Mapping,
+)
+from types import TracebackType
+from typing import Any, Self
+
+from .errors import RelayClosedError, StreamEndedError
+from .message import AnyArray, Completion, Message, Payload
+from .table import NamedStream, closed
+from .wire import Kind, Reason
+
+
+def checked_timeout(timeout: float | None, default: float) -> float:
+    if timeout is not None and not timeout > 0:
+        raise ValueError(f"a timeout must be positive, not {timeout}")
+    return default if timeout is None else timeout
+
+
+def _is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+class Stream:
+    """An ordered, duplex stream between two ranks, with its own demand and its own end.
+
+    It is finished, and its name free, when both directions have ended or it is cancelled. Leaving
+    a `with` block closes it, or after an exception fails or cancels it.
+    """
+
+    def __init__(self, state: NamedStream) -> None:
+        self._state = state
+        self.name = state.name
+        self.peer = state.link.peer
+
+    def put(
+        self,
+        payload: Payload,
+        *,
+        attributes: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> Coroutine[Any, Any, Completion]:
+        """Sends a tensor or a message, as `Relay.put` does. A failure only leaves a gap."""
+        link = self._state.link
+        timeout = checked_timeout(timeout, link.settings.timeout)
+        return self._state.outbox.put(link.arrays.pack(payload, attributes, False), timeout)
+
+    async def send(
+        self, payloads: Iterable[Payload] | AsyncIterable[Payload], *, keep_open: bool = False
+    ) -> None:
+        """Sends each element, and then ends this direction.
+
+        It takes the next element when the last has arrived, and waits for demand without a
+        deadline. If the receiver stops, so does the producer, at once. The producer's error fails
+        the stream, and cancelling cancels it.
+        """
+        state = self._state
+        if state.outbox.closed is not None:
+            raise state.outbox.closed()
+        feeding = asyncio.create_task(self._feed(payloads))
+        stop = feeding.cancel
+        state.outbox.feeders.append(stop)
+        try:
+            await feeding
+        except asyncio.CancelledError:
+            if state.outbox.closed is not None and not _is_being_cancelled():
+                raise state.outbox.closed() from None
+            self.cancel("its send was cancelled")
+            raise
+        except Exception as error:
+            if not state.stopped_by_peer:
+                self.fail(error)
+            raise
+        finally:
+            state.outbox.feeders.remove(stop)
+            # A task holds its error, and that this frame and the producer's tensors. With a task
+            # among its variables, only the garbage collector would free them.
+            del feeding, stop
+        if not keep_open:
+            await self.end()
+
+    async def receive(self) -> AnyArray:
+        """The next tensor, or `StreamEndedError`. Cancelling loses nothing."""
+        return (await self._next(single=True)).tensor
+
+    async def receive_message(self) -> Message:
+        return await self._next(single=False)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> AnyArray:
+        try:
+            return await self.receive()
+        except StreamEndedError:
+            raise StopAsyncIteration from None
+
+    async def messages(self) -> AsyncIterator[Message]:
+        with contextlib.suppress(StreamEndedError):
+            while True:
+                yield await self.receive_message()
+
+    async def attributes(self) -> dict[str, str]:
+        """What the peer opened or claimed the stream with, once it has."""
+        while self._state.attributes is None:
+            await self._change()
+        return self._state.attributes
+
+    async def closing_attributes(self) -> dict[str, str]:
+        """What the peer ended its direction with, once it has."""
+        while self._state.closing_attributes is None:
+            if self._state.received_end:
+                raise RelayClosedError(f"this side has stopped receiving on {self._state.subject}")
+            await self._change()
+        return self._state.closing_attributes
+
+    async def end(self, attributes: Mapping[str, str] | None = None) -> None:
+        """Ends this direction behind the puts made so far."""
+        self._state.end(attributes)
+        while not self._state.sent_end:
+            await self._change()
+
+    def cancel(self, reason: str = "it was cancelled") -> None:
+        """Ends both directions now. The peer gets what has arrived, and then this reason."""
+        cause = closed(f"{self._state.subject} was cancelled: {reason}")
+        self._state.reset(Reason(Kind.CANCELLED, reason), cause)
+
+    def fail(self, error: BaseException) -> None:
+        """As `cancel`, but tells the peer that it was a failure."""
+        text = str(error) or repr(error)
+        cause = closed(f"{self._state.subject} has failed: {text}")
+        self._state.reset(Reason(Kind.FAILED, text), cause)
+
+    def close(self) -> None:
+        """Ends this direction behind the puts made so far, and stops receiving."""
+        self._state.end(None)
+        self._state.stop_receiving("it closed the stream")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if error is None:
+            self.close()
+        elif isinstance(error, Exception):
+            self.fail(error)
+        else:
+            self.cancel("its task was cancelled")
+
+    async def _next(self, single: bool) -> Message:
+        inbox = self._state.inbox
+        inbox.subscribe(self._state.link.settings.prefetch)
+        while (message := inbox.take(single)) is None:
+            if inbox.ending is not None and inbox.is_exhausted():
+                raise inbox.ending()
+            await inbox.changed.wait()
+        return message
+
+    async def _change(self) -> None:
+        if self._state.failure is not None:
+            raise self._state.failure()
+        await self._state.changed.wait()
+
+    async def _feed(self, payloads: Iterable[Payload] | AsyncIterable[Payload]) -> None:
+        outbox, arrays = self._state.outbox, self._state.link.arrays
+        if not isinstance(payloads, AsyncIterable):
+            for payload in payloads:
+                await outbox.put(arrays.pack(payload, None, True), None)
+            return
+        try:
+            async for payload in payloads:
+                await outbox.put(arrays.pack(payload, None, True), None)
+        finally:
+            if isinstance(payloads, AsyncGenerator):
+                await payloads.aclose()

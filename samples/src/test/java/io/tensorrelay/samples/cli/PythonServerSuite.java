@@ -1,0 +1,72 @@
+package io.tensorrelay.samples.cli;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.tensorrelay.kit.python.NeedsTorch;
+import io.tensorrelay.samples.python.Scripts;
+import java.lang.ProcessBuilder.Redirect;
+import org.junit.jupiter.api.AfterAll;
+import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Timeout;
+
+/// The server, with the PyTorch decoder as its first stage.
+@NeedsTorch
+abstract class PythonServerSuite extends ServerSuite {
+  private final String device;
+  private final String transport;
+  private String rendezvous;
+  private Process decoder;
+
+  PythonServerSuite(String device, String transport) {
+    this.device = device;
+    this.transport = transport;
+  }
+
+  @BeforeAll
+  @Timeout(150)
+  void start() throws Exception {
+    rendezvous = Cli.freeRendezvous();
+    Cli server =
+        new Cli(
+            "serve",
+            "--listen=127.0.0.1:0",
+            "--external=decoder",
+            "--rendezvous=" + rendezvous,
+            "--device=" + device,
+            "--timeout=100s");
+    try {
+      bringBack("decoder");
+    } catch (Throwable e) {
+      server.close();
+      throw e;
+    }
+    listenTo(server);
+  }
+
+  @AfterAll
+  void stopDecoder() throws Exception {
+    decoder.destroy();
+    assertThat(decoder.waitFor()).isZero();
+  }
+
+  @Override
+  void kill(String stage) throws Exception {
+    super.kill(stage);
+    if (stage.equals("decoder")) {
+      decoder.destroyForcibly();
+    }
+  }
+
+  @Override
+  void bringBack(String stage) throws Exception {
+    if (stage.equals("decoder")) {
+      decoder =
+          Scripts.python("examples/decoder.py", "--rendezvous", rendezvous, "--device", device)
+              .redirectErrorStream(false)
+              .redirectError(Redirect.INHERIT)
+              .start();
+      assertThat(decoder.inputReader().readLine())
+          .isEqualTo("Decoding on " + device + ", over " + transport);
+    }
+  }
+}
