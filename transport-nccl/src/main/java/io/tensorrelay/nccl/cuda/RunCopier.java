@@ -15,9 +15,6 @@ final class RunCopier {
   private static final long RUNS_WORDS = 5;
   private static final int MAX_RUNS = 1 << 16;
 
-  /// From here up, the kernel loses nothing by reading a list where it lies on the host.
-  private static final long LONG_RUN_BYTES = 32 << 10;
-
   /// The lists of both sides of one launch.
   static final long INDEX_BYTES = 2L * MAX_RUNS * Integer.BYTES;
 
@@ -63,20 +60,16 @@ final class RunCopier {
   private void launch(Span to, Span from) {
     long toListBytes = listBytes(to);
     long allListBytes = toListBytes + listBytes(from);
-    long index = deviceIndex;
     if (allListBytes > 0) {
       MemorySegment lists = uploads.take(allListBytes, stream.issued() + 1, stream.finished());
       IntBuffer out = lists.asByteBuffer().order(ByteOrder.nativeOrder()).asIntBuffer();
       writeList(to, out);
       writeList(from, out);
-      if (uploads.isPinned(lists) && hasLongRuns(to) && hasLongRuns(from)) {
-        index = lists.address();
-      } else {
-        driver.copy(deviceIndex, lists.address(), allListBytes, stream.handle());
-      }
+      // A kernel could read pinned lists where they lie, but takes up to a tenth longer for it.
+      driver.copy(deviceIndex, lists.address(), allListBytes, stream.handle());
     }
-    describe(to, 0, index);
-    describe(from, RUNS_WORDS, index + toListBytes);
+    describe(to, 0, deviceIndex);
+    describe(from, RUNS_WORDS, deviceIndex + toListBytes);
     put(2 * RUNS_WORDS, to.bytes());
     driver.launch(
         kernel,
@@ -85,11 +78,6 @@ final class RunCopier {
         Kernels.THREADS,
         stream.handle(),
         parameters.address());
-  }
-
-  private static boolean hasLongRuns(Span span) {
-    Layout layout = span.layout();
-    return layout == null || layout.runBytes() >= LONG_RUN_BYTES;
   }
 
   private static long listBytes(Span span) {

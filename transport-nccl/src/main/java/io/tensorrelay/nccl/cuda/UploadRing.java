@@ -22,10 +22,6 @@ final class UploadRing {
     this.pageable = pageable;
   }
 
-  boolean isPinned(MemorySegment piece) {
-    return piece.address() != pageable.address();
-  }
-
   /// Memory for an upload that is queued before the next call, and ahead of `ticket`.
   ///
   /// @param finished the stream's highest finished ticket

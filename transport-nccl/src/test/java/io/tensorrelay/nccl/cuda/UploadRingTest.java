@@ -15,7 +15,7 @@ class UploadRingTest {
   void lendsAPieceAgainOnlyAfterItsTicket() {
     assertThat(ring.take(40, 1, 0).address()).isEqualTo(pinned.address());
     assertThat(ring.take(40, 2, 0).address()).isEqualTo(pinned.address() + 40);
-    assertThat(ring.isPinned(ring.take(40, 3, 0))).isFalse();
+    assertThat(ring.take(40, 3, 0).address()).isEqualTo(pageable.address());
 
     assertThat(ring.take(40, 3, 1).address()).isEqualTo(pinned.address());
     assertThat(ring.take(4, 3, 1).address()).isEqualTo(pageable.address());
