@@ -10,8 +10,10 @@ import java.util.List;
 /// `torch.distributed`'s collectives, as a contender.
 ///
 /// @param backend `gloo` or `nccl`
+/// @param inStep whether each waits, untimed, until every rank has finished the last
 /// @param python the interpreter that has PyTorch
-public record CollectivePeer(String backend, int ranks, String python) implements Contender {
+public record CollectivePeer(String backend, int ranks, boolean inStep, String python)
+    implements Contender {
 
   @Override
   public List<ProcessBuilder> processes(Path folder) throws IOException, InterruptedException {
@@ -25,7 +27,8 @@ public record CollectivePeer(String backend, int ranks, String python) implement
               backend,
               Integer.toString(rank),
               Integer.toString(ranks),
-              folder.toString());
+              folder.toString(),
+              Boolean.toString(inStep));
       process.environment().put("GLOO_SOCKET_IFNAME", "lo");
       if (backend.equals("nccl") && ranks > Machine.gpus()) {
         Machine.shareGpu(process, rank);

@@ -21,6 +21,10 @@ final class GroupRows {
   static final String HOST = "host group of 2";
   static final String UNCHECKED = "unchecked";
 
+  /// A checked root cannot start a broadcast while the last is arriving, and this peer does not
+  /// either.
+  static final String IN_STEP = "the same, in step";
+
   private GroupRows() {}
 
   static List<Row> all(Settings settings) {
@@ -49,15 +53,14 @@ final class GroupRows {
 
   private static Row pair(
       Settings settings, String route, String backend, Peer.Kind peer, Plan plan) {
+    String library = peer.name().toLowerCase(Locale.ROOT);
     return row(
         settings,
         route,
         new Entry(Entry.OURS, ours(settings, backend, 2, true), plan),
         new Entry(UNCHECKED, ours(settings, backend, 2, false), plan),
-        new Entry(
-            peer.title(),
-            new CollectivePeer(peer.name().toLowerCase(Locale.ROOT), 2, settings.python()),
-            plan));
+        new Entry(peer.title(), new CollectivePeer(library, 2, false, settings.python()), plan),
+        new Entry(IN_STEP, new CollectivePeer(library, 2, true, settings.python()), plan));
   }
 
   private static Row row(Settings settings, String route, Entry... entries) {

@@ -3,7 +3,7 @@
 Rank 0 times them, and the last rank is the root. Between batches, outside the timed spans, rank 0
 says whether there is another.
 
-Usage: torch_collectives.py gloo|nccl RANK SIZE FOLDER
+Usage: torch_collectives.py gloo|nccl RANK SIZE FOLDER IN_STEP
 """
 
 import sys
@@ -34,7 +34,7 @@ def expected(kind: str, count: int, device: torch.device) -> torch.Tensor:
     return torch.cat([values(r, count, device).chunk(size)[rank] for r in range(size)])
 
 
-def run(trial: Trial, device: torch.device) -> str:
+def run(trial: Trial, device: torch.device, in_step: bool) -> str:
     rank, size = dist.get_rank(), dist.get_world_size()
     count = 2 * trial.words // size * size
     source = values(rank, count // size if trial.kind == "all-gather" else count, device)
@@ -44,8 +44,9 @@ def run(trial: Trial, device: torch.device) -> str:
     while more.item():
         output.copy_(values(rank, count, device))
         finish(device)
-        dist.all_reduce(torch.zeros(1))
-        for _ in range(BATCH):
+        for index in range(BATCH):
+            if in_step or index == 0:
+                dist.all_reduce(torch.zeros(1))
             start = time.perf_counter_ns()
             if trial.kind == "all-reduce":
                 dist.all_reduce(output)
@@ -83,7 +84,7 @@ def main() -> None:
         world_size=size,
     )
     for trial in trials(KINDS):
-        answer(run(trial, device))
+        answer(run(trial, device, sys.argv[5] == "true"))
     dist.destroy_process_group()
 
 

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.tensorrelay.nccl.ffi.Nccl;
 import io.tensorrelay.nccl.ffi.NcclCollectives;
 import io.tensorrelay.spi.Call;
+import io.tensorrelay.tensor.ReduceOp;
 import java.util.List;
 
 /// Turns the calls of a launch into NCCL's, for one connected communicator.
@@ -27,6 +28,14 @@ record CallWriter(Nccl nccl, long communicator, int size, boolean compose) {
     }
   }
 
+  /// NCCL has no kernel for one rank's average of 8-bit floats, and a sum gives the same.
+  private Call.Reduction reduction(Call call) {
+    Call.Reduction how = requireNonNull(call.reduction());
+    return size == 1 && how.op() == ReduceOp.AVERAGE
+        ? new Call.Reduction(how.dtype(), ReduceOp.SUM)
+        : how;
+  }
+
   private void write(Call call, long stream) {
     NcclCollectives api = nccl.collectives();
     long from = call.source() == null ? 0 : call.from().address();
@@ -39,19 +48,11 @@ record CallWriter(Nccl nccl, long communicator, int size, boolean compose) {
       case ALL_GATHER -> api.allGather(from, to, call.from().bytes(), communicator, stream);
       case REDUCE ->
           api.reduce(
-              from,
-              to,
-              call.from().bytes(),
-              requireNonNull(call.reduction()),
-              call.peer(),
-              communicator,
-              stream);
+              from, to, call.from().bytes(), reduction(call), call.peer(), communicator, stream);
       case ALL_REDUCE ->
-          api.allReduce(
-              from, to, call.to().bytes(), requireNonNull(call.reduction()), communicator, stream);
+          api.allReduce(from, to, call.to().bytes(), reduction(call), communicator, stream);
       case REDUCE_SCATTER ->
-          api.reduceScatter(
-              from, to, call.to().bytes(), requireNonNull(call.reduction()), communicator, stream);
+          api.reduceScatter(from, to, call.to().bytes(), reduction(call), communicator, stream);
       case ALL_TO_ALL -> {
         if (compose) {
           call.asTransfers(size).forEach(transfer -> write(transfer, stream));
