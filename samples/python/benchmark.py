@@ -13,12 +13,14 @@ from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
 
-import tensor_relay
 import torch
 import torch.multiprocessing as mp
 
+import tensor_relay
+
 SMALL, LARGE = 4096, 256 << 20
 SOURCES = 4
+WARM_UP = 1.5
 PUT_SMALL = "4 KiB torch tensor, to the JVM"
 PIPE_SMALL = "4 KiB, torch.multiprocessing"
 PUT_LARGE = "256 MiB from the pool, to the JVM"
@@ -104,7 +106,7 @@ async def measure(
                 PUT_LARGE: partial(median_us, relay.put, large),
             }
             for trial in trials.values():
-                await trial(2 * seconds)
+                await trial(WARM_UP)
             trials[FLOOR_LARGE] = partial(floor_us, launcher, transport)
             medians: dict[str, list[float]] = {name: [] for name in trials}
             for _ in range(rounds):

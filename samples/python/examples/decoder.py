@@ -8,8 +8,9 @@ import sys
 import weakref
 from collections.abc import AsyncIterator, Iterator
 
-import tensor_relay
 import torch
+
+import tensor_relay
 
 WIDTH = 256
 RANK, WORLD_SIZE = 1, 3

@@ -3,8 +3,9 @@
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 _CODES = {name: code for code, (name, _) in enumerate(wire.DTYPES)}
 
 
-@cache
 def _code(dtype: object) -> int:
     name = str(dtype).removeprefix("torch.")
     if name not in _CODES:
@@ -28,7 +28,19 @@ def _code(dtype: object) -> int:
     return _CODES[name]
 
 
-class Parcel(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Form:
+    """What tensors with one name, dtype, shape and device have in common. A stream repeats one."""
+
+    spec: bytes
+    nbytes: int
+    on_gpu: bool
+    # The description of a message of only this tensor: as a put, and as an element of `send`.
+    alone: tuple[bytes, bytes]
+
+
+@dataclass(slots=True)
+class Parcel:
     """A message that is ready to be offered, once `stream` has passed its work so far."""
 
     description: bytes
@@ -43,19 +55,23 @@ class Arrays:
         self._memory = memory
         self._gpu = memory.gpu
         self._library: Any = sys.modules["torch"] if memory.uses_torch else np
+        self._form = lru_cache(maxsize=1024)(self._make_form)
 
     def pack(self, payload: Payload, attributes: Mapping[str, str] | None, element: bool) -> Parcel:
         if isinstance(payload, Message):
             attributes = {**payload.attributes, **(attributes or {})}
             names = payload.names or [""] * len(payload.tensors)
             packed = list(map(self._describe, payload.tensors, names))
-            specs, parts = [spec for spec, _ in packed], [part for _, part in packed]
+            description = wire.description(element, attributes, [form.spec for form, _ in packed])
+            parts = [part for _, part in packed]
             on_gpu = any(part.on_gpu for part in parts)
         else:
-            spec, part = self._describe(payload, "")
-            specs, parts, on_gpu = [spec], [part], part.on_gpu
+            form, part = self._describe(payload, "")
+            description, parts, on_gpu = form.alone[element], [part], form.on_gpu
+            if attributes:
+                description = wire.description(element, attributes, [form.spec])
         stream = self._gpu.current_stream() if on_gpu and self._gpu else None
-        return Parcel(wire.description(element, attributes, specs), parts, stream)
+        return Parcel(description, parts, stream)
 
     def land(self, spec: wire.Spec) -> Span:
         """Memory for a tensor that is coming, which is the span's `owner`."""
@@ -113,24 +129,34 @@ class Arrays:
             raise TypeError(f"PyTorch has no dtype {name}")
         return getattr(self._library, name)
 
-    def _describe(self, tensor: AnyArray, name: str) -> tuple[bytes, Span]:
-        if isinstance(tensor, np.ndarray):
-            array = np.asarray(tensor, tensor.dtype.newbyteorder("<"), order="C")
-            spec = wire.spec(name, _code(array.dtype), array.shape, 0)
-            return spec, Span(array.ctypes.data, array.nbytes, False, array)
-        library = sys.modules.get("torch")
-        if library is None or not isinstance(tensor, library.Tensor):
-            raise TypeError(f"cannot send a {type(tensor).__name__}: use a tensor or a Message")
-        if tensor.layout is not library.strided:
-            raise TypeError(f"cannot send a {tensor.layout} tensor: make it dense")
-        if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
-            tensor = tensor.detach().resolve_conj().resolve_neg().contiguous()
-        device = 0
-        if not tensor.is_cpu:
-            device = tensor.get_device() + 1
-            if not tensor.is_cuda or self._gpu is None or device != self._gpu.index + 1:
-                raise ValueError(
-                    f"the tensor is on {tensor.device}, and this relay on {self._memory.device}"
-                )
-        spec = wire.spec(name, _code(tensor.dtype), tensor.shape, device)
-        return spec, Span(tensor.data_ptr(), tensor.nbytes, device != 0, tensor)
+    def _describe(self, tensor: AnyArray, name: str) -> tuple[_Form, Span]:
+        try:
+            dense = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+        except (AttributeError, RuntimeError):
+            dense = False
+        if not dense:
+            if isinstance(tensor, np.ndarray):
+                array = np.asarray(tensor, tensor.dtype.newbyteorder("<"), order="C")
+                form = self._form(name, array.dtype, array.shape, "cpu")
+                return form, Span(array.ctypes.data, form.nbytes, False, array)
+            tensor = _densify(tensor)
+        form = self._form(name, tensor.dtype, tensor.shape, tensor.device)
+        return form, Span(tensor.data_ptr(), form.nbytes, form.on_gpu, tensor)
+
+    def _make_form(self, name: str, dtype: object, shape: Sequence[int], device: object) -> _Form:
+        if str(device) not in self._memory.device_names():
+            raise ValueError(f"the tensor is on {device}, and this relay on {self._memory.device}")
+        number = self._gpu.index + 1 if self._gpu and str(device) != "cpu" else 0
+        spec = wire.Spec(name, _code(dtype), tuple(shape), number)
+        encoded = wire.spec(*spec)
+        alone = wire.description(False, None, [encoded]), wire.description(True, None, [encoded])
+        return _Form(encoded, spec.nbytes, number != 0, alone)
+
+
+def _densify(tensor: AnyArray) -> AnyArray:
+    library = sys.modules.get("torch")
+    if library is None or not isinstance(tensor, library.Tensor):
+        raise TypeError(f"cannot send a {type(tensor).__name__}: use a tensor or a Message")
+    if tensor.layout is not library.strided:
+        raise TypeError(f"cannot send a {tensor.layout} tensor: make it dense")
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()

@@ -20,6 +20,8 @@ Done = Callable[[str | None], None]
 _EAGER_POLLING = 0.002
 _LAZY_POLL = 0.001
 _LINGER = 1.0
+# Not public, but what Triton calls: `torch.cuda.current_stream` makes a new object each time.
+_current_handle: Callable[[int], int] | None = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
 class Gpu:
@@ -31,9 +33,15 @@ class Gpu:
         self.borrowed = Borrowed(self.driver, retire)
         self._stream = torch.cuda.Stream(self.device, priority=-1)
         self._fences = _Fences()
+        self._last: tuple[int, torch.cuda.Stream] = (self._stream.cuda_stream, self._stream)
 
     def current_stream(self) -> torch.cuda.Stream:
-        return torch.cuda.current_stream(self.index)
+        if _current_handle is None:
+            return torch.cuda.current_stream(self.index)
+        handle, last = _current_handle(self.index), self._last
+        if handle != last[0]:
+            last = self._last = handle, torch.cuda.current_stream(self.index)
+        return last[1]
 
     def after(self, stream: torch.cuda.Stream, done: Done) -> None:
         """Calls back when the work queued on a stream so far has finished."""
@@ -158,6 +166,7 @@ class Borrowed:
         except NativeError:
             return None
         slab = Slab(Span(start, nbytes, True, span.owner.untyped_storage()), handle)
+        slab.borrowed = True
         self._slabs[key] = slab
         self._nbytes += nbytes
         if self._sweeper is None:

@@ -92,6 +92,11 @@ class Link:
         if not self._turn_is_due:
             self._wake()
 
+    def send_now(self, frame: bytes) -> None:
+        """As `send`, but without waiting for the turn if there is nothing to go with it."""
+        if self.out or self.down is not None or not self._pipe.try_write(frame):
+            self.send(frame)
+
     def expect(self, nbytes: int, take: Callable[[bytes], None]) -> None:
         """Gives `take` the bytes that follow the current frame, piece by piece."""
         self._payload = nbytes, take
@@ -104,9 +109,7 @@ class Link:
         return self._lanes is None or self._lanes[1].is_revoked(transfer)
 
     def begin_spin(self) -> float:
-        """Until when a new put may poll for its answer: only while nothing else is going on."""
-        if self.sender.offers or len(self.streams.by_name) > 1:
-            return 0.0
+        """Until when a new put may poll for its answer, or 0 if the event loop is owed a turn."""
         now = time.monotonic()
         if not self._held_since:
             self._held_since = now
@@ -114,7 +117,14 @@ class Link:
             self._wake()
         elif now - self._held_since > _MAX_HOLD:
             return 0.0
-        return now + self.settings.spin
+        alone = len(self.sender.offers) <= 1 and len(self.streams.by_name) <= 1
+        return now + self.settings.spin if alone else now
+
+    def await_input(self, deadline: float) -> bool:
+        """Spins until polling may have something to do, or returns False at the deadline."""
+        if self.out or self.sender.moving:
+            return time.monotonic() < deadline
+        return self._pipe.await_input(deadline)
 
     def poll(self) -> bool:
         """Writes, reads and moves chunks once, and returns whether there may be more to do."""
@@ -171,7 +181,8 @@ class Link:
         return {Frame[name].value: handler for names, handler in groups for name in names.split()}
 
     def _parse(self, data: bytes) -> None:
-        data = self._unparsed + data
+        if self._unparsed:
+            data = self._unparsed + data
         at, end = 0, len(data)
         while at < end and self.down is None:
             if self._payload is not None:

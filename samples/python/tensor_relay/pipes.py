@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import socket
 import threading
+import time
 from collections.abc import Callable
 
-from .errors import check
+from .errors import ProtocolError, check
 from .span import Span
 from .wire import SLOT_MASK
 
@@ -25,8 +26,9 @@ class Lane:
         view = memory.array().data
         self.words = view.cast("q")
         self.ring = view[_RING : _RING + _RING_BYTES]
-        self._barrier = threading.Lock()
-        self._barrier.acquire()
+        barrier = threading.Lock()
+        barrier.acquire()
+        self._release, self._acquire = barrier.release, barrier.acquire
 
     @property
     def salt(self) -> int:
@@ -38,8 +40,8 @@ class Lane:
 
     def fence(self) -> None:
         """Python has no memory fence, but giving up a lock and taking it again makes one."""
-        self._barrier.release()
-        self._barrier.acquire()
+        self._release()
+        self._acquire(False)
 
     def revoke(self, transfer: int) -> None:
         self.words[_REVOKED + (transfer & SLOT_MASK)] = transfer
@@ -98,6 +100,14 @@ class SocketPipe:
             # The input ends too, and that is what takes the link down.
             return len(data)
 
+    def try_write(self, frame: bytes) -> bool:
+        """Writes all of a frame if that takes no system call, or else nothing."""
+        return False
+
+    def await_input(self, deadline: float) -> bool:
+        """Spins until there may be input, or returns False at the deadline."""
+        return time.monotonic() < deadline
+
     def park(self, wants_room: bool) -> bool:
         """Arranges for the next turn, or returns False if one is due now."""
         if wants_room and not self._awaits_room:
@@ -140,10 +150,11 @@ class RingPipe(SocketPipe):
         available = lane.words[_WRITTEN] - self._read
         if available == 0:
             return b""
-        check(0 < available <= _RING_BYTES, "the ring's write position is impossible")
+        if not 0 < available <= _RING_BYTES:
+            raise ProtocolError("the ring's write position is impossible")
         lane.fence()
         at = self._read % _RING_BYTES
-        data = bytes(lane.ring[at : at + available])
+        data = lane.ring[at : at + available].tobytes()
         self._read += len(data)
         if self._read - self._read_published >= _RING_BYTES // 4:
             self._read_published = self._read
@@ -173,6 +184,24 @@ class RingPipe(SocketPipe):
             self._written += count
             self._publish(lane, _WRITTEN, self._written, _READER_PARKED)
         return count
+
+    def try_write(self, frame: bytes) -> bool:
+        written = self._written + len(frame)
+        at = self._written % _RING_BYTES
+        end = at + len(frame)
+        if end > _RING_BYTES or written - self._peer_read > _RING_BYTES:
+            return False
+        self._out.ring[at:end] = frame
+        self._written = written
+        self._publish(self._out, _WRITTEN, written, _READER_PARKED)
+        return True
+
+    def await_input(self, deadline: float) -> bool:
+        words, read, now = self._in.words, self._read, time.monotonic
+        while now() < deadline:
+            if words[_WRITTEN] != read:
+                return True
+        return False
 
     def park(self, wants_room: bool) -> bool:
         self._in.words[_READER_PARKED] = 1

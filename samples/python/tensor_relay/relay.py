@@ -95,7 +95,7 @@ class Relay:
             (peer,) = self._destinations
         if peer is None or peer not in self._destinations:
             raise ValueError(f"name the peer, one of {sorted(self._destinations)}, not {peer}")
-        timeout = checked_timeout(timeout, self.settings.timeout)
+        timeout = self.settings.timeout if timeout is None else checked_timeout(timeout)
         parcel = self._arrays.pack(payload, attributes, False)
         return self._link(peer).sender.default.put(parcel, timeout)
 

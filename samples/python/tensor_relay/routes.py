@@ -107,7 +107,8 @@ class MappedRoute(Route):
             slab = self._gpu.borrowed.find(source)
         if slab is None or not slab.handle:
             return None
-        self._export(slab)
+        if slab.id not in self._exported:
+            self._export(slab)
         slab.uses += 1
         put.lent.append(slab)
         return slab

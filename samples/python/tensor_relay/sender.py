@@ -1,14 +1,13 @@
 """The sending side of a link: puts, the receiver's demand, and chunks."""
 
 import asyncio
-import time
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from . import wire
 from .arrays import Parcel
-from .errors import Cause, NativeError, RelayError, RelayTimeoutError, check
+from .errors import Cause, NativeError, ProtocolError, RelayError, RelayTimeoutError, check
 from .message import Completion
 from .span import Slab
 from .wire import Frame, Kind, Reader, Reason, Stall
@@ -20,6 +19,7 @@ _OFFERS_PER_STREAM = 64
 # Past this many offers a stream may have only one, so that every stream can get a slot.
 _SHARED_SLOTS = 8192
 _CANCELLED = Reason(Kind.CANCELLED, "the put was cancelled")
+_DONE = Frame.DONE.value
 _STALLS = {
     Stall.NO_SUBSCRIBER: "has not subscribed",
     Stall.NO_DEMAND: "has not asked for more",
@@ -90,16 +90,23 @@ class Outbox:
         if parcel.stream is not None and not parcel.stream.query():
             put.ready = False
             link.memory.require_gpu().after(parcel.stream, lambda why: sender.on_ready(put, why))
-        self.queued.append(put)
+        # The offer leaves first. What can wait is done while the receiver copies.
+        wanted = self.joined and self.offers < self.limit
+        if put.ready and wanted and not self.queued and not self.offered:
+            sender.offer(put)
+        else:
+            self.queued.append(put)
+            sender.issue(self)
         self.unsettled += 1
-        deadline = link.begin_spin() if put.ready else 0.0
-        sender.issue(self)
         link.poll()
         completion = self._completion(parcel)
-        while not put.settled and put.id and time.monotonic() < deadline:
+        deadline = link.begin_spin() if put.id else 0.0
+        while not put.settled and link.await_input(deadline):
             link.poll()
         if not put.settled:
             await self._wait(put, timeout)
+        elif not deadline:
+            await asyncio.sleep(0)
         if put.failure is not None:
             raise put.failure()
         return completion
@@ -176,13 +183,17 @@ class Sender:
                 len(box.offered) >= _OFFERS_PER_STREAM or len(self.offers) >= _SHARED_SLOTS
             ):
                 return
-            put = box.queued.popleft()
-            self._sequence += 1
-            slot = self._free_slots.pop() if self._free_slots else len(self.offers)
-            put.id = self._sequence << wire.SLOT_BITS | slot
-            self.offers[put.id] = box.offered[put.id] = put
-            box.offers += 1
-            self.link.send(wire.offer(put.id, box.number, put.description, self._carriage(put)))
+            self.offer(box.queued.popleft())
+
+    def offer(self, put: Put) -> None:
+        box = put.outbox
+        self._sequence += 1
+        slot = self._free_slots.pop() if self._free_slots else len(self.offers)
+        put.id = self._sequence << wire.SLOT_BITS | slot
+        offer = wire.offer(put.id, box.number, put.description, self._carriage(put))
+        self.link.send_now(offer)
+        self.offers[put.id] = box.offered[put.id] = put
+        box.offers += 1
 
     def on_ready(self, put: Put, problem: str | None) -> None:
         if problem is not None:
@@ -192,10 +203,11 @@ class Sender:
 
     def on_frame(self, kind: int, frame: Reader) -> None:
         put = self.offers.get(frame.i64())
-        check(put is not None and not put.answered, "an answer names no open offer")
-        assert put is not None
-        if kind == Frame.DONE:
-            check(put.committed or not put.accepted, "DONE comes before COMMIT")
+        if put is None or put.answered:
+            raise ProtocolError("an answer names no open offer")
+        if kind == _DONE:
+            if put.accepted and not put.committed:
+                raise ProtocolError("DONE comes before COMMIT")
             put.answered = True
             self._settle(put, None)
             self._finish_if_due(put)
@@ -301,8 +313,10 @@ class Sender:
             self._free_slots.append(put.id & wire.SLOT_MASK)
             put.parts = []
             while put.lent:
-                put.lent.pop().uses -= 1
-            self.link.memory.trim()
+                slab = put.lent.pop()
+                slab.uses -= 1
+                if slab.borrowed:
+                    self.link.memory.trim()
             if put.outbox.queued:
                 self.issue(put.outbox)
 

@@ -49,7 +49,7 @@ class Exposed:
 class Slab(Span):
     """Memory that a peer can map by its `handle`. It is freed with the last reference to it."""
 
-    __slots__ = ("free", "handle", "id", "uses")
+    __slots__ = ("borrowed", "free", "handle", "id", "uses")
     _ids = count(1)
 
     def __init__(self, span: Span, handle: bytes, free: Callable[[], object] | None = None) -> None:
@@ -59,6 +59,8 @@ class Slab(Span):
         self.id = next(Slab._ids)
         # The unanswered puts that a peer may read from it.
         self.uses = 0
+        # Whether it is PyTorch's, and not a pool's.
+        self.borrowed = False
 
     def __del__(self) -> None:
         if self.free is not None:

@@ -19,10 +19,10 @@ from .table import NamedStream, closed
 from .wire import Kind, Reason
 
 
-def checked_timeout(timeout: float | None, default: float) -> float:
-    if timeout is not None and not timeout > 0:
+def checked_timeout(timeout: float) -> float:
+    if not timeout > 0:
         raise ValueError(f"a timeout must be positive, not {timeout}")
-    return default if timeout is None else timeout
+    return timeout
 
 
 def _is_being_cancelled() -> bool:
@@ -51,7 +51,7 @@ class Stream:
     ) -> Coroutine[Any, Any, Completion]:
         """Sends a tensor or a message, as `Relay.put` does. A failure only leaves a gap."""
         link = self._state.link
-        timeout = checked_timeout(timeout, link.settings.timeout)
+        timeout = link.settings.timeout if timeout is None else checked_timeout(timeout)
         return self._state.outbox.put(link.arrays.pack(payload, attributes, False), timeout)
 
     async def send(

@@ -4,7 +4,6 @@ import math
 import struct
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from functools import lru_cache
 from typing import NamedTuple
 
 from .errors import (
@@ -175,6 +174,7 @@ I32 = struct.Struct("<i")
 I64 = struct.Struct("<q")
 _HEAD = struct.Struct("<iB")
 _OFFER_HEAD = struct.Struct("<iBqq")
+_OFFER = Frame.OFFER.value
 _LOCATION = struct.Struct("<Bqq")
 _CHUNK = struct.Struct("<qiqq")
 _NO_ATTRIBUTES = I32.pack(0)
@@ -214,7 +214,6 @@ def reason(value: Reason) -> bytes:
     return bytes([value.kind]) + string(printable(value.text))
 
 
-@lru_cache(maxsize=1024)
 def spec(tensor_name: str, dtype: int, shape: tuple[int, ...], device: int) -> bytes:
     return name(tensor_name) + struct.pack(f"<BB{len(shape)}qi", dtype, len(shape), *shape, device)
 
@@ -245,8 +244,8 @@ def description(element: bool, values: Mapping[str, str] | None, specs: Sequence
 
 
 def offer(transfer: int, stream: int, described: bytes, carriage: bytes) -> bytes:
-    length = _OFFER_HEAD.size - 4 + len(described) + len(carriage)
-    return _OFFER_HEAD.pack(length, Frame.OFFER, transfer, stream) + described + carriage
+    rest = described + carriage
+    return _OFFER_HEAD.pack(17 + len(rest), _OFFER, transfer, stream) + rest
 
 
 def location(slab: int, offset: int) -> bytes:
@@ -285,7 +284,12 @@ class Reader:
         return int.from_bytes(self.take(4), "little", signed=True)
 
     def i64(self) -> int:
-        return int.from_bytes(self.take(8), "little", signed=True)
+        try:
+            value: int = I64.unpack_from(self.body, self.at)[0]
+        except struct.error:
+            raise ProtocolError("a frame ends inside a field") from None
+        self.at += 8
+        return value
 
     def count(self, most: int) -> int:
         value = self.i32()

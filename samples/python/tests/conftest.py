@@ -5,9 +5,10 @@ import gc
 import inspect
 
 import pytest
-import tensor_relay
 import torch
 from support import Jvm, jvm_is_idle, until
+
+import tensor_relay
 
 LOOP = asyncio.new_event_loop()
 ON_GPU = ["cuda-ipc", "auto", "shm", "tcp"]

@@ -9,8 +9,9 @@ from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_void_p, py_object
 
 import numpy as np
 import torch
-from tensor_relay.wire import DTYPES
 from torch.multiprocessing.reductions import StorageWeakRef
+
+from tensor_relay.wire import DTYPES
 
 NAMES = (b"dltensor", b"dltensor_versioned")
 USED_NAMES = (b"used_dltensor", b"used_dltensor_versioned")

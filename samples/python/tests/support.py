@@ -7,8 +7,9 @@ import subprocess
 import time
 
 import pytest
-import tensor_relay
 import torch
+
+import tensor_relay
 
 _NAMES = itertools.count()
 

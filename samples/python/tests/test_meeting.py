@@ -2,12 +2,15 @@ import asyncio
 import gc
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-import tensor_relay
 import torch
 from support import Jvm, ask, echo, free_rendezvous, until
+
+import tensor_relay
 from tensor_relay import (
     MismatchError,
     PeerCancelledError,
@@ -204,3 +207,21 @@ async def test_stray_bytes_cost_only_their_connection_and_a_bad_frame_only_the_l
     await until(lambda: one._links[1].down is None and other._links[0].down is None)
     assert (await asyncio.gather(one.put(torch.tensor(7)), other.receive()))[1] == 7
     await asyncio.gather(one.close(), other.close())
+
+
+def test_it_works_where_pytorch_cannot_be_imported():
+    script = """
+import asyncio, sys
+sys.modules["torch"] = None
+import numpy, tensor_relay
+
+async def main():
+    async with await tensor_relay.connect(sys.argv[1], rank=1, world_size=2) as relay:
+        await relay.put(numpy.arange(3))
+        print(repr(await relay.receive()))
+
+asyncio.run(main())
+"""
+    with Jvm() as jvm:
+        command = [sys.executable, "-c", script, jvm.rendezvous]
+        assert subprocess.check_output(command, text=True, timeout=60) == "array([0, 1, 2])\n"

@@ -4,6 +4,7 @@ import contextlib
 import pytest
 import torch
 from support import ask, echo, jvm_stats, noise, pooled, until
+
 from tensor_relay import PeerCancelledError, RelayClosedError, RelayTimeoutError
 
 
@@ -62,6 +63,19 @@ async def test_a_producer_follows_demand_and_stops_with_its_consumer(relay):
     with pytest.raises(PeerCancelledError, match="subscriber cancelled"), stream:
         await stream.send(produce())
     assert finished == [True, True]
+
+
+async def test_puts_in_a_row_let_other_tasks_run(relay):
+    tensor = pooled(relay, noise(relay, 8))
+    with ask(relay, "take", count=1 << 30) as stream:
+        await stream.put(tensor)
+        other = asyncio.create_task(asyncio.sleep(0.01))
+        for _ in range(200_000):
+            await stream.put(tensor)
+            if other.done():
+                break
+        assert other.done()
+        stream.cancel()
 
 
 async def test_errors_cross_in_both_directions(relay):

@@ -4,6 +4,7 @@ import struct
 from pathlib import Path
 
 import pytest
+
 from tensor_relay import handshake, wire
 from tensor_relay.errors import ProtocolError
 from tensor_relay.wire import Frame, Kind, Layout, Offer, Reader, Reason, Spec
