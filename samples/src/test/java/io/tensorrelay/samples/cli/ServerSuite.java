@@ -129,6 +129,7 @@ abstract class ServerSuite {
   }
 
   @Test
+  @Tag("slow")
   void hangingUpStopsEveryStageAndFreesItsMemory() throws Exception {
     List<Duration> times = new ArrayList<>();
     for (int round = 0; round < 20; round++) {
