@@ -13,9 +13,11 @@ module io.tensorrelay.api {
   exports io.tensorrelay.group;
   exports io.tensorrelay.spi;
   exports io.tensorrelay.store;
+  exports io.tensorrelay.symmetric;
   exports io.tensorrelay.tensor;
 
   uses io.tensorrelay.RelayProvider;
   uses io.tensorrelay.group.GroupProvider;
   uses io.tensorrelay.store.StoreProvider;
+  uses io.tensorrelay.symmetric.SymmetricMemoryProvider;
 }

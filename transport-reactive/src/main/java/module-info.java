@@ -28,4 +28,6 @@ module io.tensorrelay.reactive {
       io.tensorrelay.reactive.provider.ReactiveGroupProvider;
   provides io.tensorrelay.store.StoreProvider with
       io.tensorrelay.reactive.store.TcpStoreProvider;
+  provides io.tensorrelay.symmetric.SymmetricMemoryProvider with
+      io.tensorrelay.reactive.symmetric.ReactiveSymmetricProvider;
 }

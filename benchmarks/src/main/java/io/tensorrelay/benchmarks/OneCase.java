@@ -6,6 +6,7 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.benchmarks.cases.Subject;
 import io.tensorrelay.benchmarks.floors.Floor;
 import io.tensorrelay.benchmarks.groups.GroupSubject;
+import io.tensorrelay.benchmarks.groups.SignalSubject;
 import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Commands;
 import io.tensorrelay.benchmarks.harness.Contender;
@@ -92,6 +93,9 @@ final class OneCase {
       return prepareGroup(settings);
     }
     require(ranks == null && !unchecked, "--ranks and --unchecked need a collective's --case");
+    if (kind.isSymmetric()) {
+      return prepareSignals(settings);
+    }
     Commands.requireTransport(transport, TRANSPORTS);
     Plan plan = plan(settings);
     boolean onHost = transport.equals("shm") || transport.equals("tcp");
@@ -134,6 +138,23 @@ final class OneCase {
     Contender subject =
         new GroupSubject(backend, size, !unchecked, settings.idle(), settings.ncclLibrary());
     Floor program = floor ? new Floor(Floor.NCCL_COLLECTIVE, null, settings.ncclLibrary()) : null;
+    return () ->
+        new Report(plan, measure(subject, plan), program == null ? null : measure(program, plan));
+  }
+
+  private Callable<Report> prepareSignals(Settings settings) {
+    String provider =
+        !transport.equals(Transport.AUTO) ? transport : Machine.gpus() > 0 ? "cuda-ipc" : "shm";
+    Plan plan = plan(settings);
+    require(
+        provider.equals("shm") || provider.equals("cuda-ipc"),
+        "a signal's --transport is shm or cuda-ipc");
+    require(
+        device == null && landing == null && !self,
+        "a signal takes no --device, --land-on or --self");
+    require(!floor || provider.equals("cuda-ipc"), "there is a floor only for signals on cuda-ipc");
+    Contender subject = new SignalSubject(provider, settings.idle());
+    Floor program = floor ? new Floor(Floor.SIGNAL, null, "") : null;
     return () ->
         new Report(plan, measure(subject, plan), program == null ? null : measure(program, plan));
   }

@@ -53,7 +53,9 @@ class BenchTest {
     "--transport tcp --case pages --pages 7 --bytes 1001, /pages",
     "--transport shm --case stream --self, /count",
     "--transport host --case all-reduce --ranks 3 --bytes 100003, /count",
-    "--transport host --case all-to-all --unchecked, /count"
+    "--transport host --case all-to-all --unchecked, /count",
+    "--transport shm --case signal --bytes 70001, /count",
+    "--transport shm --case round-trip, /count"
   })
   void printsOneJsonObject(String arguments, String extra) {
     assertThat(bench(arguments + " --json")).as(err::toString).isZero();

@@ -3,6 +3,7 @@ package io.tensorrelay.spi;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceAccess;
 import java.util.Map;
+import java.util.Optional;
 
 /// One GPU. Every method may be called from any platform thread.
 public interface Accelerator extends DeviceAccess {
@@ -41,5 +42,16 @@ public interface Accelerator extends DeviceAccess {
   /// One of the back end's [Backend#collectives()]. Loads its library if need be, and may block.
   default CollectiveLibrary collectives(String name, Map<String, String> options) {
     throw new IllegalArgumentException(device() + " has no collectives named '" + name + "'");
+  }
+
+  /// The provider of symmetric memory that has this name and a library of its own, which it loads.
+  /// Any [MappingTransport] is a provider as well. May block.
+  default Optional<SymmetricHeap> symmetric(String name, Map<String, String> options) {
+    return Optional.empty();
+  }
+
+  /// A new signaller, for symmetric memory. May block.
+  default Signaller newSignaller() {
+    throw new IllegalArgumentException(device() + " has no stream signals");
   }
 }

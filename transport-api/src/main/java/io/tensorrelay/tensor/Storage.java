@@ -28,6 +28,7 @@ final class Storage {
   private int handles = 1;
   private int writers;
   private boolean addressTaken;
+  private volatile @Nullable String revoked;
   private @Nullable Lease newest;
   private @Nullable Map<Lease, List<Waiter>> waiters;
 
@@ -70,7 +71,12 @@ final class Storage {
     }
   }
 
+  synchronized void revoke(String why) {
+    revoked = why;
+  }
+
   synchronized void markAddressTaken() {
+    checkNotRevoked();
     addressTaken = true;
   }
 
@@ -185,6 +191,18 @@ final class Storage {
   private void checkOpen() {
     if (handles == 0) {
       throw new IllegalStateException("tensor " + spec + " is closed");
+    }
+    checkNotRevoked();
+  }
+
+  boolean isRevoked() {
+    return revoked != null;
+  }
+
+  void checkNotRevoked() {
+    String why = revoked;
+    if (why != null) {
+      throw new IllegalStateException("this tensor cannot be used any more: " + why);
     }
   }
 

@@ -196,7 +196,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   @Override
   public Tensor copyFrom(MemorySegment source) {
-    try (Tensor _ = holdForCopy(source)) {
+    try (Lease _ = holdForCopy(source)) {
       span.forEachPiece(
           new Span(new Region(source, null), 0, byteSize()),
           (to, from, bytes) -> span.region().write(to, source.asSlice(from, bytes)));
@@ -206,7 +206,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   @Override
   public void copyTo(MemorySegment destination) {
-    try (Tensor _ = holdForCopy(destination)) {
+    try (Lease _ = holdForCopy(destination)) {
       if (destination.isReadOnly()) {
         throw new IllegalArgumentException("the destination segment is read-only");
       }
@@ -250,7 +250,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     });
   }
 
-  private Tensor holdForCopy(MemorySegment other) {
+  private Lease holdForCopy(MemorySegment other) {
     checkSize(spec, other);
     if (device().isGpu() && Schedulers.isInNonBlockingThread()) {
       throw new IllegalStateException(
@@ -262,7 +262,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
       throw new IllegalStateException(
           "a transfer is still writing into " + spec + ": wait for released()");
     }
-    return retain();
+    return lease(false);
   }
 
   /// Completes when no transfer, a cancelled one included, and no [#closeAfter(DeviceOrder)] still
@@ -282,13 +282,20 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     }
   }
 
+  /// Makes every handle on this memory refuse any new use, with this reason. [#released()] then
+  /// says when the last use has ended. This is for engines.
+  public void revoke(String why) {
+    storage.revoke(why);
+  }
+
   public boolean isClosed() {
     return anchor == null;
   }
 
   /// Closes this handle now, but keeps its bytes from reuse until the GPU has passed `order`.
   public void closeAfter(DeviceOrder order) {
-    if (isClosed()) {
+    if (isClosed() || storage.isRevoked()) {
+      close();
       return;
     }
     Lease lease = lease(false);
@@ -324,6 +331,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     if (held == null) {
       throw new IllegalStateException("tensor " + spec + " is closed");
     }
+    storage.checkNotRevoked();
     return held;
   }
 

@@ -29,6 +29,7 @@ public record Floor(String source, @Nullable Device device, String ncclLibrary)
   public static final String CUDA_IPC = "cuda-ipc.cu";
   public static final String NCCL_SELF = "nccl-self.cu";
   public static final String NCCL_COLLECTIVE = "nccl-collective.cu";
+  public static final String SIGNAL = "signal.cu";
   public static final String PINNED = "pinned.cu";
 
   private static final List<String> HEADERS =

@@ -24,7 +24,15 @@ public enum Case {
   ALL_REDUCE,
   BROADCAST,
   ALL_GATHER,
-  ALL_TO_ALL;
+  ALL_TO_ALL,
+  /// One put with a signal at a time, into symmetric memory.
+  SIGNAL,
+  /// A signal and the other rank's answering one.
+  ROUND_TRIP;
+
+  public boolean isSymmetric() {
+    return this == SIGNAL || this == ROUND_TRIP;
+  }
 
   public boolean isCollective() {
     return this == ALL_REDUCE || this == BROADCAST || this == ALL_GATHER || this == ALL_TO_ALL;

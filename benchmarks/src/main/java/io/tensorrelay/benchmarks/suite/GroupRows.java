@@ -2,6 +2,7 @@ package io.tensorrelay.benchmarks.suite;
 
 import io.tensorrelay.benchmarks.floors.Floor;
 import io.tensorrelay.benchmarks.groups.GroupSubject;
+import io.tensorrelay.benchmarks.groups.SignalSubject;
 import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Contender;
 import io.tensorrelay.benchmarks.harness.Plan;
@@ -14,10 +15,11 @@ import java.util.List;
 import java.util.Locale;
 import java.util.stream.Stream;
 
-/// The table's rows for collectives.
+/// The table's rows for collectives and symmetric memory.
 final class GroupRows {
   static final String ONE = "gpu group of 1";
   static final String TWO = "gpu group of 2";
+  static final String SYMMETRIC = "gpu symmetric";
   static final String HOST = "host group of 2";
   static final String UNCHECKED = "unchecked";
 
@@ -46,6 +48,19 @@ final class GroupRows {
             plan(settings, Case.BROADCAST, 16 * Rows.MIB))) {
       rows.add(pair(settings, TWO, "nccl", Peer.Kind.NCCL, plan));
       rows.add(pair(settings, HOST, "host", Peer.Kind.GLOO, plan));
+    }
+    Contender signals = new SignalSubject("cuda-ipc", settings.idle());
+    Contender bare = new Floor(Floor.SIGNAL, null, "");
+    for (Plan plan :
+        List.of(
+            plan(settings, Case.ROUND_TRIP, Integer.BYTES),
+            plan(settings, Case.SIGNAL, Rows.MIB))) {
+      rows.add(
+          row(
+              settings,
+              SYMMETRIC,
+              new Entry(Entry.OURS, signals, plan),
+              new Entry(Entry.FLOOR, bare, plan)));
     }
     rows.sort(Comparator.comparing(Row::route));
     return rows;

@@ -85,6 +85,7 @@ final class Targets {
           "<=",
           5);
     }
+    within(GroupRows.SYMMETRIC + " .*", P50_US, FLOOR, 1.3);
     rate(GroupRows.TWO + " .* 16MiB", Peer.Kind.NCCL.title(), ">=", 0.95);
   }
 

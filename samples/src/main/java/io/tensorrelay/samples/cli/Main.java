@@ -28,6 +28,7 @@ import reactor.core.publisher.Hooks;
       ServeCommand.class,
       StageCommand.class,
       KvCacheCommand.class,
+      ExpertsCommand.class,
       DemoRank.class
     },
     footer = {

@@ -64,10 +64,18 @@ final class Child {
         .environment()
         .putAll(
             Map.of(
-                "NCCL_HOSTID", "kit-" + index,
-                "NCCL_SOCKET_IFNAME", "lo",
-                "NCCL_IB_DISABLE", "1",
-                "NCCL_RAS_ENABLE", "0"));
+                "NCCL_HOSTID",
+                "kit-" + index,
+                "NCCL_SOCKET_IFNAME",
+                "lo",
+                "NCCL_IB_DISABLE",
+                "1",
+                "NCCL_RAS_ENABLE",
+                "0",
+                "NVSHMEM_REMOTE_TRANSPORT",
+                "none",
+                "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME",
+                "lo"));
     return command.redirectErrorStream(true).redirectOutput(folder.resolve("log").toFile());
   }
 

@@ -97,6 +97,24 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
     }
   }
 
+  /// Runs `calls` on the handle, unless it has ended, and returns whether they ran.
+  boolean withHandle(LongConsumer calls) {
+    inUse.acquireUninterruptibly();
+    try {
+      long communicator = handle();
+      if (communicator != 0) {
+        calls.accept(communicator);
+      }
+      return communicator != 0;
+    } finally {
+      inUse.release();
+    }
+  }
+
+  int trafficClass() {
+    return config.trafficClass();
+  }
+
   /// An init cannot be interrupted, so it may return to a communicator that has ended meanwhile.
   private void adopt(long communicator) {
     rank = nccl.collectives().rank(communicator);

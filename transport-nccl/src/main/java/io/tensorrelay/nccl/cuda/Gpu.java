@@ -4,6 +4,7 @@ import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.nccl.ffi.Driver.Attribute;
 import io.tensorrelay.spi.CopyQueue;
+import io.tensorrelay.spi.Signaller;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceAccess;
 import io.tensorrelay.tensor.DeviceOrder;
@@ -100,7 +101,7 @@ public final class Gpu implements DeviceAccess {
   }
 
   private String faultOf(long address, long bytes) {
-    if (driver.attribute(Attribute.MEMORY_TYPE, address) != DEVICE_MEMORY) {
+    if (!isDeviceAddress(address)) {
       return "that is not a device address";
     }
     long ordinal = driver.attribute(Attribute.DEVICE_ORDINAL, address);
@@ -115,9 +116,16 @@ public final class Gpu implements DeviceAccess {
       return "its allocation ends after " + room + " bytes";
     }
     // A reserved range of virtual memory may be mapped only in part.
-    return driver.attribute(Attribute.MEMORY_TYPE, address + bytes - 1) == DEVICE_MEMORY
-        ? ""
-        : "the end is not mapped";
+    return isDeviceAddress(address + bytes - 1) ? "" : "the end is not mapped";
+  }
+
+  /// Needs a current context.
+  public boolean isDeviceAddress(long address) {
+    return driver.attribute(Attribute.MEMORY_TYPE, address) == DEVICE_MEMORY;
+  }
+
+  public Signaller newSignaller() {
+    return context.call(() -> new StreamSignaller(driver, context, slots));
   }
 
   public TicketStream newStream() {

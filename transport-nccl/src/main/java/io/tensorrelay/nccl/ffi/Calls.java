@@ -47,6 +47,7 @@ final class Calls {
       handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
   private static final MethodHandle LLLIIILL =
       handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
+  private static final MethodHandle LILI = handle(JAVA_LONG, JAVA_INT, JAVA_LONG, JAVA_INT);
   private static final MethodHandle LSI = handle(JAVA_LONG, opaque(IPC_HANDLE_BYTES), JAVA_INT);
   private static final MethodHandle LISIL =
       handle(JAVA_LONG, JAVA_INT, opaque(UNIQUE_ID_BYTES), JAVA_INT, JAVA_LONG);
@@ -131,6 +132,14 @@ final class Calls {
   static int lil(MemorySegment function, long a, int b, long c) {
     try {
       return (int) LIL.invokeExact(function, a, b, c);
+    } catch (Throwable thrown) {
+      throw unchecked(thrown);
+    }
+  }
+
+  static int lili(MemorySegment function, long a, int b, long c, int d) {
+    try {
+      return (int) LILI.invokeExact(function, a, b, c, d);
     } catch (Throwable thrown) {
       throw unchecked(thrown);
     }
@@ -248,7 +257,7 @@ final class Calls {
     return MemoryLayout.structLayout(MemoryLayout.sequenceLayout(bytes, JAVA_BYTE));
   }
 
-  private static RuntimeException unchecked(Throwable thrown) {
+  static RuntimeException unchecked(Throwable thrown) {
     if (thrown instanceof Error error) {
       throw error;
     }

@@ -80,6 +80,7 @@ public final class Driver {
   private final MemorySegment cuEventCreate;
   private final MemorySegment cuEventRecord;
   private final MemorySegment cuStreamWaitEvent;
+  private final MemorySegment cuStreamBatchMemOp;
   private final MemorySegment cuEventQuery;
   private final MemorySegment cuEventDestroy;
   private final MemorySegment cuIpcGetMemHandle;
@@ -117,6 +118,7 @@ public final class Driver {
     cuEventCreate = library.function("cuEventCreate");
     cuEventRecord = library.function("cuEventRecord");
     cuStreamWaitEvent = library.function("cuStreamWaitEvent");
+    cuStreamBatchMemOp = library.function("cuStreamBatchMemOp_v2");
     cuEventQuery = library.function("cuEventQuery");
     cuEventDestroy = library.function("cuEventDestroy_v2");
     cuIpcGetMemHandle = library.function("cuIpcGetMemHandle");
@@ -297,6 +299,11 @@ public final class Driver {
   /// Queues a store that becomes visible after everything queued before it.
   public void writeValue(long stream, long address, long value) {
     check(Calls.llli(cuStreamWriteValue64, stream, address, value, 0), "cuStreamWriteValue64");
+  }
+
+  /// Queues `count` of the `CUstreamBatchMemOpParams` at this address.
+  public void batchMemoryOperations(long stream, int count, long operations) {
+    check(Calls.lili(cuStreamBatchMemOp, stream, count, operations, 0), "cuStreamBatchMemOp");
   }
 
   public long createEvent() {

@@ -31,7 +31,7 @@ public final class Nccl {
               "libnccl.so.2",
               RelayBuilder.NCCL_LIBRARY,
               "TENSOR_RELAY_NCCL_LIBRARY",
-              () -> UsualFolders.ofNccl(System.getenv())),
+              () -> UsualFolders.ofPackage("nccl", System.getenv())),
           "ncclGetVersion",
           Nccl::new);
 
@@ -53,6 +53,7 @@ public final class Nccl {
   private final MemorySegment ncclSend;
   private final MemorySegment ncclRecv;
   private final NcclCollectives collectives;
+  private final NcclWindows windows;
   private final int version;
 
   private Nccl(Library library) {
@@ -73,6 +74,7 @@ public final class Nccl {
       check(Calls.l(ncclGetVersion, number.address()), "ncclGetVersion");
       version = number.asInt();
     }
+    windows = new NcclWindows(this, library, version);
     if (version < OLDEST_VERSION) {
       throw new NativeFailureException(
           library.location() + " is NCCL " + version() + ", but 2.17.1 or newer is needed");
@@ -95,6 +97,10 @@ public final class Nccl {
 
   public NcclCollectives collectives() {
     return collectives;
+  }
+
+  public NcclWindows windows() {
+    return windows;
   }
 
   public byte[] uniqueId() {

@@ -23,30 +23,30 @@ final class UsualFolders {
   }
 
   /// The active Python environment, then the toolkit, then the system's Python packages.
-  static List<Path> ofNccl(Map<String, String> environment) {
+  static List<Path> ofPackage(String name, Map<String, String> environment) {
     List<Path> folders = new ArrayList<>();
     for (String variable : List.of("VIRTUAL_ENV", "CONDA_PREFIX")) {
       String prefix = environment.get(variable);
       if (prefix != null) {
         folders.add(Path.of(prefix, "lib"));
-        addWheels(Path.of(prefix, "lib"), folders);
+        addWheels(Path.of(prefix, "lib"), name, folders);
       }
     }
     folders.add(Path.of(environment.getOrDefault("CUDA_HOME", "/usr/local/cuda"), "lib64"));
     folders.add(Path.of("/usr/local/lib"));
-    addWheels(Path.of("/usr/local/lib"), folders);
+    addWheels(Path.of("/usr/local/lib"), name, folders);
     return folders;
   }
 
-  private static void addWheels(Path lib, List<Path> folders) {
-    String[] pythons = lib.toFile().list((_, name) -> name.startsWith("python3"));
+  private static void addWheels(Path lib, String name, List<Path> folders) {
+    String[] pythons = lib.toFile().list((_, file) -> file.startsWith("python3"));
     if (pythons == null) {
       return;
     }
     Arrays.sort(pythons);
     for (String python : pythons) {
       for (String packages : List.of("site-packages", "dist-packages")) {
-        Path folder = lib.resolve(python, packages, "nvidia/nccl/lib");
+        Path folder = lib.resolve(python, packages, "nvidia", name, "lib");
         if (Files.isDirectory(folder)) {
           folders.add(folder);
         }

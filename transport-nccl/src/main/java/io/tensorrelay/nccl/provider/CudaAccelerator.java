@@ -2,24 +2,32 @@ package io.tensorrelay.nccl.provider;
 
 import io.tensorrelay.nccl.comm.NcclLibrary;
 import io.tensorrelay.nccl.comm.NcclTransport;
+import io.tensorrelay.nccl.comm.WindowHeap;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.ffi.Nccl;
+import io.tensorrelay.nccl.ffi.Nvshmem;
 import io.tensorrelay.nccl.ipc.IpcTransport;
+import io.tensorrelay.nccl.nvshmem.NvshmemHeap;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.spi.DeviceTransport;
+import io.tensorrelay.spi.Signaller;
+import io.tensorrelay.spi.SymmetricHeap;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
 import java.lang.foreign.MemorySegment;
+import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /// A GPU together with its transports.
 final class CudaAccelerator implements Accelerator {
   static final String IPC = "cuda-ipc";
   static final String NCCL = "nccl";
+  private static final String NVSHMEM = "nvshmem";
 
   private final Gpu gpu;
   private final IpcTransport ipc;
@@ -101,6 +109,23 @@ final class CudaAccelerator implements Accelerator {
     return name.equals(NCCL)
         ? new NcclLibrary(Nccl.load(options), gpu, options)
         : Accelerator.super.collectives(name, options);
+  }
+
+  @Override
+  public Optional<SymmetricHeap> symmetric(String name, Map<String, String> options) {
+    return switch (name) {
+      case IPC -> Optional.empty();
+      case NCCL -> Optional.of(new WindowHeap(Nccl.load(options), gpu));
+      case NVSHMEM -> Optional.of(new NvshmemHeap(Nvshmem.load(options), gpu));
+      default ->
+          throw new IllegalArgumentException(
+              "unknown provider '" + name + "': choose from " + List.of("shm", IPC, NCCL, NVSHMEM));
+    };
+  }
+
+  @Override
+  public Signaller newSignaller() {
+    return gpu.newSignaller();
   }
 
   private synchronized NcclTransport nccl(Nccl library) {

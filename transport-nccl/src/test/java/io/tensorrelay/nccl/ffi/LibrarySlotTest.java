@@ -121,7 +121,7 @@ class LibrarySlotTest {
     Path wheel =
         Files.createDirectories(folder.resolve("lib/python3.12/site-packages/nvidia/nccl/lib"));
 
-    assertThat(UsualFolders.ofNccl(Map.of("VIRTUAL_ENV", folder.toString())))
+    assertThat(UsualFolders.ofPackage("nccl", Map.of("VIRTUAL_ENV", folder.toString())))
         .startsWith(folder.resolve("lib"), wheel);
   }
 }

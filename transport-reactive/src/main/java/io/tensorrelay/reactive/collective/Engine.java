@@ -9,6 +9,7 @@ import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
+import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.spi.Communicator;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
@@ -224,6 +225,11 @@ public final class Engine {
   /// Completes when this rank has left, or fails with what ended the group.
   public Mono<Void> ended() {
     return membership.ended();
+  }
+
+  /// Emits why operations fail, once this rank has left or the group has failed.
+  public Mono<Cause> ending() {
+    return membership.ending();
   }
 
   /// Completes when the communicators have ended, which may be never.

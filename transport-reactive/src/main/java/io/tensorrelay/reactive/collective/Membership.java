@@ -45,6 +45,7 @@ final class Membership implements Control.Listener {
   private final Timer closeTimer = Timer.of(this::onCloseDeadline);
   private final Timer echoTimer = Timer.of(this::abortNow);
   private final Sinks.Empty<Void> ended = Sinks.empty();
+  private final Sinks.One<Cause> stopped = Sinks.one();
   private final Sinks.Empty<Void> freed = Sinks.empty();
   private @Nullable Cause closing;
   private @Nullable Cause over;
@@ -76,7 +77,7 @@ final class Membership implements Control.Listener {
     }
   }
 
-  /// Any thread may ask, as for the next three.
+  /// Any thread may ask, as for the next four.
   Sequencer sequencer() {
     return sequencer;
   }
@@ -88,6 +89,10 @@ final class Membership implements Control.Listener {
 
   Mono<Void> ended() {
     return ended.asMono();
+  }
+
+  Mono<Cause> ending() {
+    return stopped.asMono();
   }
 
   /// Completes when the communicators have ended.
@@ -273,6 +278,7 @@ final class Membership implements Control.Listener {
     over = cause;
     loop.cancel(closeTimer);
     channels.stop();
+    Loop.guarded(() -> stopped.tryEmitValue(cause));
   }
 
   private void end(Consumer<Communicator> how) {

@@ -42,7 +42,7 @@ public record Equipment(
     Backend backend;
     int count;
     try {
-      backend = find(placement);
+      backend = find(placement.backend(), name);
       count = backend.deviceCount(placement.options());
     } catch (NativeFailureException e) {
       if (name != null || device != null || needsGpu) {
@@ -58,11 +58,15 @@ public record Equipment(
     return new Equipment(chosen, gpu, gpu.collectives(chosen, placement.options()));
   }
 
-  private static Backend find(GroupSettings.Placement placement) {
-    String name = placement.backendName();
+  /// A GPU for a group that is on the host. May block.
+  public static Accelerator gpu(GroupSettings.Placement placement, Device device) {
+    return find(placement.backend(), null).open(device.index(), placement.options());
+  }
+
+  private static Backend find(@Nullable Backend given, @Nullable String name) {
     List<Backend> backends =
-        placement.backend() != null
-            ? List.of(placement.backend())
+        given != null
+            ? List.of(given)
             : ServiceLoader.load(Backend.class, Equipment.class.getClassLoader()).stream()
                 .map(ServiceLoader.Provider::get)
                 .toList();

@@ -38,10 +38,12 @@ import java.time.Duration;
 import java.util.Deque;
 import java.util.Set;
 import java.util.concurrent.ConcurrentLinkedDeque;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BiFunction;
 import java.util.function.Function;
 import java.util.function.IntFunction;
 import org.jspecify.annotations.Nullable;
+import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
 
 /// What one group is built from and must give back: its store, its relay and its memory.
@@ -54,6 +56,7 @@ public final class Rig {
   private final GroupSettings settings;
   private final Equipment equipment;
   private final Deque<Runnable> toClose = new ConcurrentLinkedDeque<>();
+  private final AtomicLong numbers = new AtomicLong();
   private Connector.@Nullable Members members;
   private @Nullable Allocations allocations;
   private @Nullable CopyQueue copyQueue;
@@ -111,6 +114,20 @@ public final class Rig {
   /// Runs `action`, which may block, when the group closes. The latest runs first.
   public void onClose(Runnable action) {
     toClose.push(action);
+  }
+
+  /// As [#onClose], unless the result is disposed before. Any thread may call it.
+  public Disposable whileOpen(Runnable action) {
+    onClose(action);
+    if (closed && toClose.remove(action)) {
+      action.run();
+    }
+    return () -> toClose.remove(action);
+  }
+
+  /// Numbers what the ranks make together in the group's turns.
+  public long nextNumber() {
+    return numbers.incrementAndGet();
   }
 
   /// Serves the store at this address, if that falls to this rank.
@@ -280,6 +297,8 @@ public final class Rig {
   /// Blocks.
   void close() {
     closed = true;
-    toClose.forEach(Loop::guarded);
+    for (Runnable action; (action = toClose.poll()) != null; ) {
+      Loop.guarded(action);
+    }
   }
 }

@@ -1,0 +1,2 @@
+/// The cases for groups and symmetric memory.
+package io.tensorrelay.benchmarks.groups;

@@ -1,0 +1,57 @@
+package io.tensorrelay.symmetric;
+
+import io.tensorrelay.Completion;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.List;
+import reactor.core.publisher.Mono;
+
+/// The operations of a [SymmetricMemory], under one set of options. Thread-safe.
+///
+/// They run on one stream, in the order of their subscriptions, and complete on the group's thread.
+/// The other rank takes no part, so only signals and barriers keep its work and this one's apart.
+/// Tensors are borrowed from subscription until [Tensor#released()], and the caller closes them.
+///
+/// Cancelling or timing out takes effect for the subscriber at once. A copy or write that has
+/// started still finishes. A wait is ended by force: its signals are poisoned, the operations
+/// behind it fail, and **kernels that the caller has queued behind it then run**.
+public interface OneSided {
+  /// These operations on a `CUstream` of the caller's, behind the work that is queued there.
+  OneSided on(long stream);
+
+  /// These operations with another deadline, counted from subscription.
+  OneSided within(Duration timeout);
+
+  /// These operations, completing as soon as they are on their stream. They are queued even behind
+  /// a wait, and so run, as the caller's kernels do, if that is ended by force.
+  OneSided whenQueued();
+
+  /// Copies a contiguous tensor into a rank's memory.
+  Mono<Completion> put(Tensor source, int rank, long offset);
+
+  /// Copies into the signal's rank, and then sets the signal: who sees the value sees the bytes.
+  Mono<Completion> put(Tensor source, long offset, Signal signal, int value);
+
+  /// Fills a contiguous tensor from a rank's memory.
+  Mono<Completion> get(int rank, long offset, Tensor destination);
+
+  /// Sets the `writes`, behind the stream's work so far, and then holds the stream until each of
+  /// the `waits`, which are this rank's own, is at least `value`. The comparison allows wrapping.
+  Mono<Void> writeThenAwait(List<Signal> writes, List<Signal> waits, int value);
+
+  default Mono<Void> write(List<Signal> signals, int value) {
+    return writeThenAwait(signals, List.of(), value);
+  }
+
+  default Mono<Void> await(List<Signal> signals, int value) {
+    return writeThenAwait(List.of(), signals, value);
+  }
+
+  /// Holds the stream until these ranks, or all if none is given, have reached the same barrier.
+  /// What they did before it on their streams is then visible.
+  Mono<Void> barrier(int... ranks);
+
+  /// A barrier of all ranks and then, if the provider has one, its own. NVSHMEM's also completes
+  /// what the caller's kernels started through it.
+  Mono<Void> providerBarrier();
+}

@@ -1,0 +1,143 @@
+package io.tensorrelay.nccl.cuda;
+
+import static java.lang.foreign.ValueLayout.JAVA_INT;
+import static java.lang.foreign.ValueLayout.JAVA_LONG;
+
+import io.tensorrelay.nccl.ffi.Driver;
+import io.tensorrelay.spi.Call;
+import io.tensorrelay.spi.Signaller;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
+import java.lang.invoke.VarHandle;
+import java.util.List;
+
+/// Signals through the driver's batched stream memory operations, which need no kernel.
+final class StreamSignaller implements Signaller {
+  // CUstreamBatchMemOpParams. A call takes fewer than 256.
+  private static final int MAX_OPERATIONS = 255;
+  private static final long OPERATION_BYTES = 48;
+  private static final int WAIT_32 = 1;
+  private static final int WRITE_32 = 2;
+  private static final int WRITE_64 = 5;
+  private static final VarHandle TICKET = JAVA_LONG.varHandle();
+
+  private final Driver driver;
+  private final PrimaryContext context;
+  private final TicketSlots slots;
+  private final long own;
+
+  /// Of another priority, so that it shares no hardware queue with an ordinary stream that waits.
+  private final long rescue;
+
+  private final MemorySegment operations =
+      Arena.ofAuto().allocate(MAX_OPERATIONS * OPERATION_BYTES, Long.BYTES);
+  private final MemorySegment scratch = Arena.ofAuto().allocate(JAVA_LONG);
+  private int count;
+
+  /// Needs a current context.
+  StreamSignaller(Driver driver, PrimaryContext context, TicketSlots slots) {
+    this.driver = driver;
+    this.context = context;
+    this.slots = slots;
+    this.own = driver.createStream();
+    this.rescue = driver.createUrgentStream();
+  }
+
+  @Override
+  public long stream() {
+    return own;
+  }
+
+  @Override
+  public Signaller.Queue on(long stream) {
+    return new OnStream(stream, context.call(slots::take));
+  }
+
+  @Override
+  public void force(Word word) {
+    context.run(() -> {
+      count = 0;
+      add(rescue, WRITE_32, word.at().address(), word.value());
+      flush(rescue);
+    });
+  }
+
+  @Override
+  public void close() {
+    context.run(() -> {
+      driver.synchronize(rescue);
+      driver.destroyStream(rescue);
+      driver.destroyStream(own);
+    });
+  }
+
+  /// Flags stay 0: a write is fenced behind earlier work, and a wait is for greater or equal.
+  private void add(long stream, int kind, long address, long value) {
+    if (count == MAX_OPERATIONS) {
+      flush(stream);
+    }
+    long at = count++ * OPERATION_BYTES;
+    operations.set(JAVA_INT, at, kind);
+    operations.set(JAVA_LONG, at + 8, address);
+    operations.set(JAVA_LONG, at + 16, kind == WRITE_64 ? value : value & 0xFFFF_FFFFL);
+  }
+
+  private void flush(long stream) {
+    int filled = count;
+    count = 0;
+    driver.batchMemoryOperations(stream, filled, operations.address());
+  }
+
+  private final class OnStream implements Signaller.Queue {
+    private final long stream;
+    private final MemorySegment slot;
+    private final long base;
+    private long issued;
+
+    OnStream(long stream, MemorySegment slot) {
+      this.stream = stream;
+      this.slot = slot;
+      this.base = (long) TICKET.getAcquire(slot, 0L);
+    }
+
+    @Override
+    public long post(Step step) {
+      boolean pushed = context.enter(scratch);
+      try {
+        Call copy = step.copy();
+        if (copy != null) {
+          driver.copy(copy.to().address(), copy.from().address(), copy.from().bytes(), stream);
+        }
+        addAll(WRITE_32, step.writes());
+        addAll(WAIT_32, step.waits());
+        add(stream, WRITE_64, slot.address(), base + issued + 1);
+        flush(stream);
+        return ++issued;
+      } finally {
+        context.leave(pushed);
+      }
+    }
+
+    private void addAll(int kind, List<Word> words) {
+      for (int i = 0; i < words.size(); i++) {
+        add(stream, kind, words.get(i).at().address(), words.get(i).value());
+      }
+    }
+
+    @Override
+    public long finished() {
+      return (long) TICKET.getAcquire(slot, 0L) - base;
+    }
+
+    /// The caller's stream may be gone by now, and a failed device fails every stream.
+    @Override
+    public void checkHealth() {
+      var _ = context.call(() -> driver.isStreamIdle(own));
+    }
+
+    @Override
+    public void close() {
+      slots.give(slot);
+    }
+  }
+}

@@ -1,0 +1,251 @@
+package io.tensorrelay.reactive.symmetric;
+
+import io.tensorrelay.Completion;
+import io.tensorrelay.Transport;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.collective.Terms;
+import io.tensorrelay.reactive.group.ReactiveGroup;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.spi.Call;
+import io.tensorrelay.spi.Signaller.Step;
+import io.tensorrelay.spi.Signaller.Word;
+import io.tensorrelay.symmetric.OneSided;
+import io.tensorrelay.symmetric.Signal;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Lease;
+import io.tensorrelay.tensor.Span;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicIntegerArray;
+import java.util.function.Supplier;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.MonoSink;
+
+/// A symmetric memory's operations under one set of terms.
+class Access implements OneSided {
+  /// What all the views of one memory share. Its monitor keeps leases and barriers in the queue's
+  /// order.
+  ///
+  /// @param barriers how many this rank has made with each other
+  record Shared(
+      ReactiveGroup group,
+      Space space,
+      Dispatcher dispatcher,
+      Transport transport,
+      AtomicIntegerArray barriers) {}
+
+  private final Shared shared;
+  private final Space space;
+  private final int self;
+  private final Terms terms;
+
+  Access(Shared shared, Terms terms) {
+    this.shared = shared;
+    this.space = shared.space();
+    this.self = space.seat().rank();
+    this.terms = terms;
+  }
+
+  public final Device device() {
+    return space.buffer().whole(self).region().device();
+  }
+
+  final void checkOnGpu() {
+    if (!device().isGpu()) {
+      throw new IllegalStateException("this symmetric memory is on the host, which has no streams");
+    }
+  }
+
+  @Override
+  public final OneSided on(long stream) {
+    checkOnGpu();
+    return new Access(shared, new Terms(terms.timeoutNs(), stream, null, terms.earlyReply()));
+  }
+
+  @Override
+  public final OneSided within(Duration timeout) {
+    if (!timeout.isPositive()) {
+      throw new IllegalArgumentException("a timeout must be positive, not " + timeout);
+    }
+    return new Access(
+        shared, new Terms(Timer.nanos(timeout), terms.stream(), null, terms.earlyReply()));
+  }
+
+  @Override
+  public final OneSided whenQueued() {
+    return new Access(shared, new Terms(terms.timeoutNs(), terms.stream(), null, true));
+  }
+
+  @Override
+  public final Mono<Completion> put(Tensor source, int rank, long offset) {
+    return copy(source, false, rank, offset, List::of);
+  }
+
+  @Override
+  public final Mono<Completion> put(Tensor source, long offset, Signal signal, int value) {
+    return copy(
+        source, false, signal.rank(), offset, () -> List.of(new Word(space.word(signal), value)));
+  }
+
+  @Override
+  public final Mono<Completion> get(int rank, long offset, Tensor destination) {
+    return copy(destination, true, rank, offset, List::of);
+  }
+
+  private Mono<Completion> copy(
+      Tensor tensor, boolean into, int rank, long offset, Supplier<List<Word>> signals) {
+    return Mono.<Void>create(
+            sink -> {
+              Span there = space.locate(rank, offset, tensor.byteSize());
+              List<Word> writes = signals.get();
+              synchronized (shared) {
+                Lease lease = borrow(tensor, into, there);
+                Call copy =
+                    there.bytes() == 0
+                        ? null
+                        : into ? Call.copy(there, lease.span()) : Call.copy(lease.span(), there);
+                start(
+                    into ? "a get" : "a put",
+                    new Step(copy, writes, List.of()),
+                    rank != self,
+                    lease,
+                    sink);
+              }
+            })
+        .thenReturn(new Completion(rank, tensor.byteSize(), shared.transport(), false));
+  }
+
+  private Lease borrow(Tensor tensor, boolean write, Span there) {
+    Lease lease = tensor.lease(write);
+    Span here = lease.span();
+    // The driver copies other host memory only by blocking.
+    boolean reachable =
+        tensor.device().equals(device())
+            || (space.host() != null && space.host().holds(here.region()));
+    String fault =
+        !reachable
+            ? " is neither on " + device() + " nor in the host segment"
+            : here.isScattered()
+                ? " is not contiguous"
+                : Math.abs(here.address() - there.address()) < here.bytes()
+                    ? " overlaps the other side of its copy"
+                    : "";
+    if (!fault.isEmpty()) {
+      lease.close();
+      throw new IllegalArgumentException(tensor + fault);
+    }
+    return lease;
+  }
+
+  @Override
+  public final Mono<Void> writeThenAwait(List<Signal> writes, List<Signal> waits, int value) {
+    List<Signal> toWrite = List.copyOf(writes);
+    List<Signal> toAwait = List.copyOf(waits);
+    return Mono.create(sink -> {
+      boolean remote = !toAwait.isEmpty();
+      List<Word> written = new ArrayList<>(toWrite.size());
+      List<Word> awaited = new ArrayList<>(toAwait.size());
+      for (Signal signal : toWrite) {
+        written.add(new Word(space.word(signal), value));
+        remote |= signal.rank() != self;
+      }
+      for (Signal signal : toAwait) {
+        if (signal.rank() != self) {
+          throw new IllegalArgumentException(
+              "rank "
+                  + self
+                  + " can wait only for its own signals, since ending a wait by force writes to them");
+        }
+        awaited.add(new Word(space.word(signal), value));
+      }
+      start(
+          toAwait.isEmpty() ? "a signal's write" : "a wait for a signal",
+          new Step(null, written, awaited),
+          remote,
+          null,
+          sink);
+    });
+  }
+
+  @Override
+  public final Mono<Void> barrier(int... ranks) {
+    int[] listed =
+        ranks.length == 0 ? IntStream.range(0, space.seat().size()).toArray() : ranks.clone();
+    return Mono.defer(() -> {
+      IntStream.of(listed).forEach(rank -> space.seat().checkRank("rank", rank));
+      if (IntStream.of(listed).distinct().count() != listed.length
+          || IntStream.of(listed).noneMatch(rank -> rank == self)) {
+        throw new IllegalArgumentException(
+            "a barrier lists each of its ranks once, rank "
+                + self
+                + " among them, and not "
+                + Arrays.toString(listed));
+      }
+      if (space.connects(listed)) {
+        return Mono.create(sink -> signalBarrier(listed, sink));
+      }
+      if (listed.length < space.seat().size()) {
+        throw new IllegalStateException(
+            "ranks " + Arrays.toString(listed) + " cannot map each other's symmetric memory");
+      }
+      return groupBarrier();
+    });
+  }
+
+  private void signalBarrier(int[] ranks, MonoSink<Void> sink) {
+    List<Word> writes = new ArrayList<>();
+    List<Word> waits = new ArrayList<>();
+    synchronized (shared) {
+      for (int peer : ranks) {
+        if (peer != self) {
+          int count = shared.barriers().incrementAndGet(peer);
+          writes.add(new Word(space.barrierWord(peer, self), count));
+          waits.add(new Word(space.barrierWord(self, peer), count));
+        }
+      }
+      start("a barrier", new Step(null, writes, waits), ranks.length > 1, null, sink);
+    }
+  }
+
+  /// The host waits for the stream and then for the others, even if it was asked not to.
+  private Mono<Void> groupBarrier() {
+    Terms awaited = new Terms(terms.timeoutNs(), terms.stream(), null, false);
+    return new Access(shared, awaited)
+        .write(List.of(), 0)
+        .then(shared.group().within(Duration.ofNanos(terms.timeoutNs())).barrier());
+  }
+
+  @Override
+  public final Mono<Void> providerBarrier() {
+    // Ours first, which has a deadline, so that the library's starts only when all are there.
+    Terms awaited = new Terms(terms.timeoutNs(), terms.stream(), null, false);
+    Mono<Void> own =
+        Mono.fromFuture(
+                () ->
+                    CompletableFuture.runAsync(
+                        () -> space.buffer().segment().barrier(terms.stream()), Workers.THREADS),
+                true)
+            .timeout(
+                Duration.ofNanos(terms.timeoutNs()),
+                Mono.error(() ->
+                    new RelayTimeoutException("the provider's barrier timed out", Arrival.MAYBE)));
+    Access waiting = new Access(shared, awaited);
+    return waiting.barrier().then(own).then(write(List.of(), 0));
+  }
+
+  private void start(
+      String title, Step step, boolean remote, @Nullable Lease lease, MonoSink<Void> sink) {
+    Dispatcher dispatcher = shared.dispatcher();
+    Errand errand = new Errand(dispatcher, title, step, terms, remote, lease, sink);
+    dispatcher.later(() -> dispatcher.admit(errand));
+    sink.onCancel(errand);
+  }
+}

@@ -1,0 +1,125 @@
+package io.tensorrelay.reactive.symmetric;
+
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.group.Exchange;
+import io.tensorrelay.reactive.group.Rig;
+import io.tensorrelay.reactive.link.Link;
+import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.reactive.relay.ReactiveRelay;
+import io.tensorrelay.spi.Signaller;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+import reactor.util.retry.Retry;
+
+/// Closes a symmetric memory: it drains, lets go of the peers' memory, and frees its own once they
+/// have done the same. Thread-safe.
+final class Closing {
+  private static final Logger LOG = LoggerFactory.getLogger(Closing.class);
+  private static final Duration PEER_GRACE = Duration.ofSeconds(3);
+
+  private final Rig rig;
+  private final String topic;
+  private final List<Area> areas;
+  private final Dispatcher dispatcher;
+  private final Signaller signaller;
+  private final Disposable.Composite ties = Disposables.composite();
+  private final AtomicBoolean begun = new AtomicBoolean();
+  private final CompletableFuture<Void> freed = new CompletableFuture<>();
+
+  Closing(Rig rig, String topic, List<Area> areas, Dispatcher dispatcher, Signaller signaller) {
+    this.rig = rig;
+    this.topic = topic;
+    this.areas = areas;
+    this.dispatcher = dispatcher;
+    this.signaller = signaller;
+  }
+
+  /// Ends this hold on the group once the memory is freed.
+  void tie(Disposable hold) {
+    ties.add(hold);
+  }
+
+  boolean hasBegun() {
+    return begun.get();
+  }
+
+  Mono<Void> start(Duration deadline) {
+    dispatcher.later(() -> dispatcher.close(Math.max(0, Timer.nanos(deadline))));
+    if (begun.compareAndSet(false, true)) {
+      var _ = dispatcher.drained().thenRunAsync(this::finish, Workers.THREADS);
+    }
+    Duration limit =
+        Duration.ofNanos(Math.max(0, Timer.nanos(deadline)))
+            .plus(rig.settings().timing().connect());
+    return Mono.fromFuture(freed, true)
+        .timeout(
+            limit,
+            Mono.error(() ->
+                new RelayTimeoutException(
+                    "symmetric memory stays allocated until every rank has closed it, and its streams and views are idle",
+                    Arrival.NO)));
+  }
+
+  void startAndWait(Duration deadline) {
+    Mono<Void> closed = start(deadline);
+    if (!Schedulers.isInNonBlockingThread()) {
+      var _ =
+          closed
+              .timeout(deadline.plus(PEER_GRACE))
+              .doOnError(_ ->
+                  LOG.warn("Symmetric memory stays allocated until every rank has let go of it"))
+              .onErrorComplete()
+              .block();
+    }
+  }
+
+  private void finish() {
+    try {
+      release(rig, topic, areas, signaller::close);
+      freed.complete(null);
+    } catch (RuntimeException e) {
+      freed.completeExceptionally(e);
+    } finally {
+      ties.dispose();
+    }
+  }
+
+  /// Frees areas that no operation uses, after `first`. Blocks for as long as a peer maps them.
+  static void release(Rig rig, String topic, List<Area> areas, Runnable first) {
+    var _ = Mono.when(areas.stream().map(Area::revoke).toList()).block();
+    Loop.guarded(first);
+    areas.forEach(area -> Loop.guarded(area.segment()::unmap));
+    ReactiveRelay relay = rig.relay();
+    boolean together =
+        Boolean.TRUE.equals(
+            Flux.range(0, relay.worldSize())
+                .filter(peer -> peer != relay.rank())
+                .flatMap(peer -> awaitLettingGo(relay, peer, topic + "/closed"), relay.worldSize())
+                .reduce(true, Boolean::logicalAnd)
+                .block());
+    areas.forEach(area -> area.segment().free(together));
+  }
+
+  /// Emits true if the peer says so, or false once it has exited or left. Silence proves nothing.
+  private static Mono<Boolean> awaitLettingGo(ReactiveRelay relay, int peer, String topic) {
+    Link link = requireNonNull(relay.neighbours().find(peer));
+    return Exchange.among(relay, List.of(relay.rank(), peer), topic, "")
+        .thenReturn(true)
+        .retryWhen(Retry.indefinitely().filter(RelayTimeoutException.class::isInstance))
+        .onErrorResume(_ -> link.ended().thenReturn(false));
+  }
+}

@@ -1,0 +1,371 @@
+package io.tensorrelay.reactive.symmetric;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.Objects.requireNonNullElse;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Poller;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.spi.Signaller;
+import io.tensorrelay.spi.Signaller.Word;
+import io.tensorrelay.tensor.Span;
+import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.Deque;
+import java.util.HashMap;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Predicate;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/// Posts a symmetric memory's operations to their streams, and ends waits by force. For the loop.
+///
+/// What follows a wait is held back until that has passed, unless it asked to be queued. So a
+/// forced wait never lets this rank signal data that it does not have.
+final class Dispatcher implements Poller {
+  /// Well within CUDA's launch queue, which would block the loop behind a wait.
+  private static final int MAX_POSTED = 128;
+
+  private static final int MAX_PENDING = 65_536;
+  private static final int MAX_IDLE_TRACKS = 16;
+  private static final long FORCE_NS = 5_000_000;
+  private static final long HEALTH_NS = 100_000_000;
+
+  /// One stream's operations, oldest first.
+  private static final class Track {
+    final long stream;
+    final Signaller.Queue queue;
+    final Deque<Errand> posted = new ArrayDeque<>();
+    final Deque<Errand> held = new ArrayDeque<>();
+    int postedWaits;
+
+    Track(long stream, Signaller.Queue queue) {
+      this.stream = stream;
+      this.queue = queue;
+    }
+
+    List<Errand> errands() {
+      return Stream.concat(posted.stream(), held.stream()).toList();
+    }
+
+    boolean isIdle() {
+      return posted.isEmpty() && held.isEmpty();
+    }
+  }
+
+  private final Loop loop;
+  private final Signaller signaller;
+  private final List<Track> tracks = new ArrayList<>();
+
+  /// By address, with the reason.
+  private final Map<Long, String> poisoned = new HashMap<>();
+
+  /// Failed waits that are on their streams.
+  private final Set<Errand> stuck = new LinkedHashSet<>();
+
+  private final Timer closeTimer = Timer.of(this::onCloseDeadline);
+  private final CompletableFuture<Void> drained = new CompletableFuture<>();
+  private @Nullable Cause refusal;
+  private @Nullable Cause peersLost;
+  private boolean closing;
+  private int pending;
+  private long forcedNs;
+  private long checkedNs;
+
+  Dispatcher(Loop loop, Signaller signaller) {
+    this.loop = loop;
+    this.signaller = signaller;
+  }
+
+  /// Any thread may call it.
+  void later(Runnable command) {
+    loop.execute(command);
+  }
+
+  void admit(Errand errand) {
+    Cause cause = objection(errand);
+    if (cause == null) {
+      try {
+        trackOf(errand).held.add(errand);
+      } catch (RuntimeException e) {
+        cause = failure(e);
+      }
+    }
+    if (cause != null) {
+      errand.release();
+      errand.fail(cause);
+      return;
+    }
+    pending++;
+    loop.schedule(errand, errand.terms.timeoutNs());
+  }
+
+  private @Nullable Cause objection(Errand errand) {
+    if (refusal != null) {
+      return refusal;
+    }
+    if (errand.remote && peersLost != null) {
+      return peersLost;
+    }
+    if (pending >= MAX_PENDING) {
+      return _ ->
+          new RejectedException(
+              "the symmetric memory has " + MAX_PENDING + " operations pending", true);
+    }
+    String poison = poisonIn(errand.step.waits());
+    return poison == null ? null : poisonedBy(poison);
+  }
+
+  /// Why one of these words is poisoned, if one is.
+  private @Nullable String poisonIn(List<Word> words) {
+    for (int i = 0; !poisoned.isEmpty() && i < words.size(); i++) {
+      String why = poisoned.get(words.get(i).at().address());
+      if (why != null) {
+        return why;
+      }
+    }
+    return null;
+  }
+
+  private static Cause poisonedBy(String why) {
+    return _ -> new RejectedException("a signal is poisoned, since " + why, false);
+  }
+
+  private Track trackOf(Errand errand) {
+    long stream = requireNonNullElse(errand.terms.stream(), signaller.stream());
+    for (Track track : tracks) {
+      if (track.stream == stream) {
+        return track;
+      }
+    }
+    if (tracks.size() >= MAX_IDLE_TRACKS) {
+      closeIdleTracks();
+    }
+    tracks.add(new Track(stream, signaller.on(stream)));
+    return tracks.getLast();
+  }
+
+  private void closeIdleTracks() {
+    tracks.stream().filter(Track::isIdle).forEach(track -> track.queue.close());
+    tracks.removeIf(Track::isIdle);
+  }
+
+  @Override
+  public int poll() {
+    if (pending == 0) {
+      return 0;
+    }
+    int work = 0;
+    try {
+      for (int i = 0; i < tracks.size(); i++) {
+        work += post(tracks.get(i)) + reap(tracks.get(i));
+      }
+      attend();
+    } catch (RuntimeException e) {
+      onDeviceFailure(e);
+    }
+    checkDrained();
+    return work;
+  }
+
+  private int post(Track track) {
+    int count = 0;
+    for (Errand errand; (errand = track.held.peek()) != null && mayPost(track, errand); count++) {
+      try {
+        errand.ticket = track.queue.post(errand.step);
+      } catch (RuntimeException e) {
+        // Such as a stream that is no stream. Part of a long wait may be on it all the same.
+        giveUp(errand, failure(e));
+        errand.step.waits().forEach(signaller::force);
+        return 1;
+      }
+      track.posted.add(track.held.remove());
+      track.postedWaits += errand.waits() ? 1 : 0;
+      if (errand.terms.earlyReply()) {
+        errand.succeed();
+      }
+    }
+    return count;
+  }
+
+  private static boolean mayPost(Track track, Errand errand) {
+    return track.posted.size() < MAX_POSTED
+        && (track.postedWaits == 0 || errand.terms.earlyReply())
+        && errand.isReady();
+  }
+
+  private int reap(Track track) {
+    if (track.posted.isEmpty()) {
+      return 0;
+    }
+    long finished = track.queue.finished();
+    int count = 0;
+    for (Errand errand;
+        (errand = track.posted.peek()) != null && errand.ticket <= finished;
+        count++) {
+      track.posted.remove();
+      track.postedWaits -= errand.waits() ? 1 : 0;
+      stuck.remove(errand);
+      end(errand);
+      errand.succeed();
+    }
+    return count;
+  }
+
+  private void attend() {
+    long nowNs = loop.nowNs();
+    // Again and again, since a peer's late write may lower a word before the device has seen it.
+    if (!stuck.isEmpty() && nowNs - forcedNs > FORCE_NS) {
+      forcedNs = nowNs;
+      Map<Long, Word> highest = new HashMap<>();
+      stuck.stream()
+          .flatMap(errand -> errand.step.waits().stream())
+          .forEach(word ->
+              highest.merge(
+                  word.at().address(), word, (a, b) -> a.value() - b.value() >= 0 ? a : b));
+      highest.values().forEach(signaller::force);
+    }
+    if (Math.abs(nowNs - checkedNs) > HEALTH_NS) {
+      checkedNs = nowNs;
+      tracks.stream()
+          .filter(track -> !track.posted.isEmpty())
+          .forEach(track -> track.queue.checkHealth());
+    }
+  }
+
+  private void end(Errand errand) {
+    pending--;
+    loop.cancel(errand);
+    errand.release();
+  }
+
+  /// Fails an operation. With a wait go those behind it, and every other wait on its signals.
+  void giveUp(Errand first, Cause cause) {
+    if (first.ended || stuck.contains(first)) {
+      return;
+    }
+    String why = String.valueOf(cause.toError(Arrival.NO).getMessage());
+    failFrom(first, cause, why);
+    for (Errand next; first.waits() && (next = waitOnPoison()) != null; ) {
+      failFrom(next, poisonedBy(why), why);
+    }
+    checkDrained();
+  }
+
+  private void failFrom(Errand first, Cause cause, String why) {
+    Track track = trackOf(first);
+    Cause behind = Cause.closed("an earlier wait on its stream has failed: " + why);
+    List<Errand> errands = first.waits() ? track.errands() : List.of(first);
+    for (Errand errand : errands.subList(errands.indexOf(first), errands.size())) {
+      errand.step.waits().forEach(word -> poisoned.putIfAbsent(word.at().address(), why));
+      loop.cancel(errand);
+      if (errand.ticket == 0) {
+        track.held.remove(errand);
+        end(errand);
+      } else if (errand.waits()) {
+        stuck.add(errand);
+        forcedNs = loop.nowNs() - 2 * FORCE_NS;
+      }
+      errand.fail(errand.equals(first) ? cause : behind);
+    }
+  }
+
+  private @Nullable Errand waitOnPoison() {
+    return tracks.stream()
+        .flatMap(track -> track.errands().stream())
+        .filter(errand -> !stuck.contains(errand) && poisonIn(errand.step.waits()) != null)
+        .findFirst()
+        .orElse(null);
+  }
+
+  /// Why a word's value cannot be trusted, or will not change any more.
+  @Nullable Cause doubt(Span word) {
+    String why = poisoned.get(word.address());
+    return why != null ? poisonedBy(why) : peersLost;
+  }
+
+  private void onDeviceFailure(RuntimeException error) {
+    refusal = failure(error);
+    // A failed device touches no memory again.
+    for (Track track : tracks) {
+      for (Errand errand : track.errands()) {
+        end(errand);
+        errand.fail(refusal);
+      }
+    }
+    tracks.clear();
+    stuck.clear();
+  }
+
+  private static Cause failure(RuntimeException error) {
+    return arrival ->
+        new NativeFailureException(String.valueOf(error.getMessage()), arrival, error);
+  }
+
+  /// Fails what involves other ranks, from now on too, since their deaths would go unnoticed.
+  void onGroupEnded(Cause cause) {
+    peersLost = cause;
+    failAll(errand -> errand.remote, cause);
+  }
+
+  private void failAll(Predicate<Errand> which, Cause cause) {
+    List<Errand> errands =
+        tracks.stream().flatMap(track -> track.errands().stream()).filter(which).toList();
+    errands.forEach(errand -> errand.fail(cause));
+    errands.forEach(errand -> giveUp(errand, cause));
+  }
+
+  /// Refuses new operations, and fails the rest after the delay.
+  void close(long delayNs) {
+    if (!drained.isDone() && (!closing || delayNs == 0)) {
+      closing = true;
+      refusal = Cause.closed("the symmetric memory is closed");
+      loop.schedule(closeTimer, delayNs);
+      checkDrained();
+    }
+  }
+
+  private void onCloseDeadline() {
+    failAll(_ -> true, requireNonNull(refusal));
+  }
+
+  private void checkDrained() {
+    if (closing && pending == 0 && !drained.isDone()) {
+      loop.cancel(closeTimer);
+      loop.remove(this);
+      closeIdleTracks();
+      drained.complete(null);
+    }
+  }
+
+  /// Completes when it is closed and the device has let go. Any thread may ask.
+  CompletableFuture<Void> drained() {
+    return drained;
+  }
+
+  @Override
+  public boolean isBusy() {
+    return pending > 0;
+  }
+
+  @Override
+  public boolean readsSocket() {
+    return false;
+  }
+
+  @Override
+  public boolean prepareToPark() {
+    return true;
+  }
+
+  @Override
+  public void unparked() {}
+}

@@ -1,0 +1,94 @@
+package io.tensorrelay.reactive.symmetric;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.collective.Terms;
+import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.spi.Signaller;
+import io.tensorrelay.tensor.Lease;
+import org.jspecify.annotations.Nullable;
+import reactor.core.Disposable;
+import reactor.core.publisher.MonoSink;
+
+/// A subscribed operation of a symmetric memory. But for [#dispose()], it is for the loop.
+final class Errand extends Timer implements Disposable {
+  final String title;
+  final Signaller.Step step;
+  final Terms terms;
+
+  /// Whether it involves another rank.
+  final boolean remote;
+
+  long ticket;
+  boolean ended;
+
+  private final Dispatcher dispatcher;
+  private final @Nullable Lease lease;
+  private final MonoSink<Void> sink;
+  private boolean answered;
+  private volatile boolean cancelled;
+
+  Errand(
+      Dispatcher dispatcher,
+      String title,
+      Signaller.Step step,
+      Terms terms,
+      boolean remote,
+      @Nullable Lease lease,
+      MonoSink<Void> sink) {
+    this.dispatcher = dispatcher;
+    this.title = title;
+    this.step = step;
+    this.terms = terms;
+    this.remote = remote;
+    this.lease = lease;
+    this.sink = sink;
+  }
+
+  boolean waits() {
+    return !step.waits().isEmpty();
+  }
+
+  boolean isReady() {
+    return lease == null || lease.isGranted();
+  }
+
+  void succeed() {
+    if (answer()) {
+      Loop.guarded(sink::success);
+    }
+  }
+
+  void fail(Cause cause) {
+    if (answer()) {
+      Loop.guarded(() -> sink.error(cause.toError(ticket == 0 ? Arrival.NO : Arrival.MAYBE)));
+    }
+  }
+
+  private boolean answer() {
+    boolean first = !answered;
+    answered = true;
+    return first && !cancelled;
+  }
+
+  void release() {
+    ended = true;
+    if (lease != null) {
+      lease.close();
+    }
+  }
+
+  @Override
+  protected void onDeadline() {
+    String text = title + " timed out after " + Timer.describe(terms.timeoutNs());
+    dispatcher.giveUp(this, arrival -> new RelayTimeoutException(text, arrival));
+  }
+
+  @Override
+  public void dispose() {
+    cancelled = true;
+    dispatcher.later(() -> dispatcher.giveUp(this, Cause.closed(title + " was cancelled")));
+  }
+}

@@ -1,0 +1,157 @@
+package io.tensorrelay.reactive.symmetric;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.symmetric.NativeHandles;
+import io.tensorrelay.symmetric.Signal;
+import io.tensorrelay.symmetric.SymmetricMemory;
+import io.tensorrelay.symmetric.Topology;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Span;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.Optional;
+import java.util.stream.IntStream;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+
+/// The application's view of a symmetric memory.
+final class ReactiveSymmetricMemory extends Access implements SymmetricMemory {
+  private static final Duration POLL = Duration.ofNanos(200_000);
+
+  private final Shared shared;
+  private final Space space;
+  private final Topology topology;
+  private final long stream;
+  private final Closing closing;
+  private final boolean peerAccess;
+
+  ReactiveSymmetricMemory(Shared shared, Topology topology, long stream, Closing closing) {
+    super(shared, shared.group().terms());
+    this.shared = shared;
+    this.space = shared.space();
+    this.topology = topology;
+    this.stream = stream;
+    this.closing = closing;
+    this.peerAccess = space.connects(IntStream.range(0, topology.size()).toArray());
+  }
+
+  @Override
+  public String provider() {
+    return shared.transport().name();
+  }
+
+  @Override
+  public int rank() {
+    return space.seat().rank();
+  }
+
+  @Override
+  public long byteSize() {
+    return space.buffer().bytes();
+  }
+
+  @Override
+  public long hostByteSize() {
+    return space.host() == null ? 0 : space.host().bytes();
+  }
+
+  @Override
+  public boolean isPeerAccessAvailable() {
+    return peerAccess;
+  }
+
+  @Override
+  public boolean canAccess(int rank) {
+    return space.buffer().reaches(space.seat().checkRank("rank", rank));
+  }
+
+  @Override
+  public Topology topology() {
+    return topology;
+  }
+
+  @Override
+  public NativeHandles handles() {
+    checkOpen();
+    return space.buffer().segment().handles();
+  }
+
+  @Override
+  public long stream() {
+    checkOnGpu();
+    checkOpen();
+    return stream;
+  }
+
+  @Override
+  public Tensor view(int rank, DType dtype, Shape shape, long offset) {
+    checkOpen();
+    return space.view(rank, dtype, shape, offset);
+  }
+
+  @Override
+  public long peerAddress(long localAddress, int rank) {
+    checkOpen();
+    return space.peerAddress(localAddress, rank);
+  }
+
+  private void checkOpen() {
+    if (closing.hasBegun()) {
+      throw new IllegalStateException("the symmetric memory is closed");
+    }
+  }
+
+  @Override
+  public Flux<Integer> observe(Signal signal) {
+    return Flux.defer(() -> {
+      Span word = space.word(signal);
+      // Looked at after the value, which is false only if the poison came first.
+      Mono<Void> unpoisoned =
+          shared
+              .group()
+              .rig()
+              .relay()
+              .host()
+              .loop()
+              .call(() -> Optional.ofNullable(shared.dispatcher().doubt(word)))
+              .flatMap(doubt ->
+                  doubt.isPresent() ? Mono.error(doubt.get().toError(Arrival.NO)) : Mono.empty());
+      return Mono.fromCallable(() -> read(signal, word))
+          .subscribeOn(Schedulers.boundedElastic())
+          .delayUntil(_ -> unpoisoned)
+          .repeatWhen(rounds -> rounds.delayElements(POLL))
+          .distinctUntilChanged()
+          .onErrorComplete(_ -> closing.hasBegun())
+          .publishOn(Schedulers.boundedElastic(), 1);
+    });
+  }
+
+  private int read(Signal signal, Span word) {
+    try (Tensor view = view(signal.rank(), DType.INT32, Shape.of(1), signal.offset())) {
+      return word.isOnGpu() ? view.toIntArray()[0] : HostSignaller.read(word);
+    }
+  }
+
+  @Override
+  public Mono<Void> closeGracefully(Duration deadline) {
+    return Mono.defer(() -> closing.start(deadline));
+  }
+
+  @Override
+  public void close() {
+    closing.startAndWait(shared.group().rig().settings().timing().close());
+  }
+
+  @Override
+  public String toString() {
+    return byteSize()
+        + " bytes of symmetric memory ("
+        + provider()
+        + ") on "
+        + device()
+        + " in "
+        + shared.group();
+  }
+}

@@ -1,0 +1,54 @@
+package io.tensorrelay.reactive.symmetric;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.group.Group;
+import io.tensorrelay.reactive.group.ReactiveGroup;
+import io.tensorrelay.reactive.group.Rig;
+import io.tensorrelay.symmetric.SymmetricMemory;
+import io.tensorrelay.symmetric.SymmetricMemoryProvider;
+import io.tensorrelay.symmetric.SymmetricSettings;
+import java.time.Duration;
+import java.util.List;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+
+/// Gives the API its symmetric memory.
+public final class ReactiveSymmetricProvider implements SymmetricMemoryProvider {
+  public ReactiveSymmetricProvider() {}
+
+  @Override
+  public Mono<SymmetricMemory> allocate(Group anyGroup, SymmetricSettings settings) {
+    if (!(anyGroup instanceof ReactiveGroup group) || !group.engine().seat().ours()) {
+      return Mono.error(
+          new IllegalArgumentException("symmetric memory needs a group of TensorRelay ranks"));
+    }
+    Rig rig = group.rig();
+    Mono<SymmetricMemory> allocating =
+        group
+            .engine()
+            .alone(
+                "allocating symmetric memory",
+                List.of(),
+                group.terms(),
+                steps ->
+                    new Allocating(
+                            group,
+                            new GroupTeam(rig.relay(), steps, "symmetric/" + rig.nextNumber()),
+                            settings)
+                        .run(),
+                ReactiveSymmetricProvider::abandon);
+    // A library's collective call never returns once a rank has died in it.
+    Mono<SymmetricMemory> givingUp =
+        group
+            .engine()
+            .ending()
+            .flatMap(cause -> Mono.<SymmetricMemory>error(cause.toError(Arrival.NO)))
+            .publishOn(Schedulers.boundedElastic());
+    return Mono.firstWithSignal(allocating, givingUp)
+        .doOnDiscard(SymmetricMemory.class, ReactiveSymmetricProvider::abandon);
+  }
+
+  private static void abandon(SymmetricMemory memory) {
+    var _ = memory.closeGracefully(Duration.ZERO).onErrorComplete().subscribe();
+  }
+}
