@@ -11,6 +11,7 @@ module io.tensorrelay.reactive {
   requires io.netty.resolver;
   requires io.netty.transport;
   requires io.netty.transport.classes.epoll;
+  requires java.net.http;
   requires org.jctools.core;
   requires org.slf4j;
   requires reactor.netty.core;
@@ -19,6 +20,7 @@ module io.tensorrelay.reactive {
   exports io.tensorrelay.reactive.safetensors;
   exports io.tensorrelay.reactive.testing;
   exports io.tensorrelay.reactive.torch;
+  exports io.tensorrelay.reactive.weights;
 
   uses io.tensorrelay.spi.Backend;
 

@@ -9,6 +9,7 @@ import io.tensorrelay.benchmarks.harness.CommonOptions;
 import io.tensorrelay.benchmarks.jmh.Micro;
 import io.tensorrelay.benchmarks.suite.Settings;
 import io.tensorrelay.benchmarks.suite.Suite;
+import io.tensorrelay.benchmarks.weights.WeightsBench;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.nio.file.Path;
@@ -36,6 +37,7 @@ import picocli.CommandLine.Spec;
 public final class Bench implements Callable<Integer> {
   private static final List<String> OF_MANY = List.of("--only", "--rounds");
   private static final List<String> OF_ALL = List.of("--list", "--python", "--plots");
+  private static final List<String> OF_WEIGHTS = List.of("--weights", "--rounds", "--nccl-library");
 
   @Mixin(name = "one")
   OneCase one = new OneCase();
@@ -46,13 +48,23 @@ public final class Bench implements Callable<Integer> {
   @Option(names = "--jmh", description = "Runs the microbenchmarks.")
   boolean jmh;
 
+  @Option(
+      names = "--weights",
+      arity = "0..1",
+      paramLabel = "MODEL",
+      description = "Measures the path of push-weights, with a model or 2 GiB that it generates.")
+  @Nullable String weights;
+
   @Option(names = "--only", paramLabel = "REGEX", description = "Picks rows of --all or --jmh.")
   Pattern only = Pattern.compile("");
 
   @Option(names = "--list", description = "Names the rows of --all, without running them.")
   boolean list;
 
-  @Option(names = "--rounds", paramLabel = "N", description = "Of --all or --jmh; by default 3.")
+  @Option(
+      names = "--rounds",
+      paramLabel = "N",
+      description = "Of --all, --jmh or --weights; by default 3.")
   int rounds = 3;
 
   @Option(names = "--python", paramLabel = "FILE", description = "Has PyTorch; by default python3.")
@@ -115,6 +127,10 @@ public final class Bench implements Callable<Integer> {
     require(!(jmh && (all || common.json)), "--jmh goes with neither --all nor --json");
     for (OptionSpec option : command.getParseResult().matchedOptions()) {
       String name = option.longestName();
+      if (weights != null) {
+        require(OF_WEIGHTS.contains(name), name + " does not go with --weights");
+        continue;
+      }
       require(all || !OF_ALL.contains(name), name + " needs --all");
       require(all || jmh || !OF_MANY.contains(name), name + " needs --all or --jmh");
       boolean ofOne =
@@ -147,6 +163,9 @@ public final class Bench implements Callable<Integer> {
 
   private Callable<Integer> prepare(Settings settings, CommandLine command) {
     PrintWriter out = command.getOut();
+    if (weights != null) {
+      return new WeightsBench(weights, rounds, common.ncclLibrary);
+    }
     if (jmh) {
       return () -> {
         Micro.run(only, rounds, settings.warmup(), settings.duration());

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import java.math.BigDecimal;
 import java.net.InetSocketAddress;
 import java.time.Duration;
+import java.util.List;
 import java.util.Map;
 import java.util.function.Function;
 import java.util.regex.Matcher;
@@ -20,6 +21,9 @@ final class Arguments {
       Map.of("ms", 1L, "", 1_000L, "s", 1_000L, "m", 60_000L, "h", 3_600_000L);
   private static final Pattern ADDRESS =
       Pattern.compile("(?:tcp://)?(?:\\[([^\\]]+)]|([^:/\\s]+)):([0-9]{1,5})");
+
+  private static final Pattern SIZE = Pattern.compile("([1-9][0-9]{0,9})(|B|KiB|MiB|GiB)");
+  private static final List<String> SIZE_UNITS = List.of("B", "KiB", "MiB", "GiB");
 
   private Arguments() {}
 
@@ -46,6 +50,15 @@ final class Arguments {
           "'" + text + "' is not a positive duration, such as 500ms, 30s or 5m");
     }
     return Duration.ofMillis(millis);
+  }
+
+  static long size(String text) {
+    Matcher match = SIZE.matcher(text);
+    if (!match.matches()) {
+      throw new IllegalArgumentException("'" + text + "' is not a size, such as 64MiB or 1GiB");
+    }
+    int shift = 10 * Math.max(0, SIZE_UNITS.indexOf(match.group(2)));
+    return Math.min(Long.parseLong(match.group(1)), Long.MAX_VALUE >> shift) << shift;
   }
 
   static InetSocketAddress address(String text) {

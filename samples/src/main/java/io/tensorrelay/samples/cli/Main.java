@@ -23,6 +23,7 @@ import reactor.core.publisher.Hooks;
       DemoCommand.class,
       SendCommand.class,
       ReceiveCommand.class,
+      PushWeightsCommand.class,
       StoreCommand.class,
       EchoCommand.class,
       ServeCommand.class,
@@ -62,6 +63,7 @@ public final class Main {
     System.exit(
         new CommandLine(main)
             .setExpandAtFiles(false)
+            .setCaseInsensitiveEnumValuesAllowed(true)
             .registerConverter(Device.class, Arguments.converter(Device::parse))
             .registerConverter(Duration.class, Arguments.converter(Arguments::duration))
             .registerConverter(InetSocketAddress.class, Arguments.converter(Arguments::address))

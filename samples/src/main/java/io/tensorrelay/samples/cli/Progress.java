@@ -50,6 +50,10 @@ final class Progress implements AutoCloseable {
     done.addAndGet(bytes);
   }
 
+  void advanceTo(long bytes) {
+    done.set(bytes);
+  }
+
   private synchronized void draw() {
     if (drawing.isDisposed()) {
       return;

@@ -114,6 +114,17 @@ public final class Spawned implements AutoCloseable {
     assertSucceed(limit, List.of(this));
   }
 
+  public boolean isAlive() {
+    return process.isAlive();
+  }
+
+  /// Waits until it has exited, and fails with its output if it has not.
+  public int exitCode(Duration limit) {
+    var _ = Mono.fromFuture(process.onExit()).take(limit).block();
+    assertThat(process.isAlive()).as(() -> "it is running, and printed:\n" + output()).isFalse();
+    return process.exitValue();
+  }
+
   @Override
   public void close() {
     process.descendants().forEach(ProcessHandle::destroyForcibly);

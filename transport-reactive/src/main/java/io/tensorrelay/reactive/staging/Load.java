@@ -1,0 +1,74 @@
+package io.tensorrelay.reactive.staging;
+
+import io.tensorrelay.tensor.TensorSpec;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.List;
+
+/// The tensors of one bucket, and where each lies in it.
+///
+/// @param flat whether it has no padding, and travels in one broadcast
+public record Load(List<Part> parts, boolean flat) {
+  /// NCCL's kernels move 16 bytes at a time from addresses that allow it.
+  private static final int ALIGNMENT = 16;
+
+  /// A tensor, and its offset in the bucket.
+  public record Part(TensorSpec spec, long offset) {
+    long end() {
+      return offset + spec.byteSize();
+    }
+  }
+
+  /// Fills buckets of at most `limit` bytes, in order. A larger tensor has a bucket to itself.
+  public static List<Load> pack(List<TensorSpec> tensors, long limit, boolean flat) {
+    List<Load> loads = new ArrayList<>();
+    int first = 0;
+    long used = 0;
+    for (int i = 0; i < tensors.size(); i++) {
+      long bytes = tensors.get(i).byteSize();
+      if (i > first && bytes > limit - used) {
+        loads.add(of(tensors.subList(first, i), flat));
+        first = i;
+        used = 0;
+      }
+      used += room(bytes, flat);
+    }
+    if (first < tensors.size()) {
+      loads.add(of(tensors.subList(first, tensors.size()), flat));
+    }
+    return List.copyOf(loads);
+  }
+
+  private static Load of(List<TensorSpec> tensors, boolean flat) {
+    List<TensorSpec> ordered = new ArrayList<>(tensors);
+    if (flat) {
+      // The receiver views each tensor in place, so its offset must suit its elements.
+      ordered.sort(Comparator.comparingInt(spec -> -spec.dtype().bits()));
+    }
+    List<Part> parts = new ArrayList<>();
+    long offset = 0;
+    for (TensorSpec spec : ordered) {
+      parts.add(new Part(spec, offset));
+      offset += room(spec.byteSize(), flat);
+    }
+    return new Load(List.copyOf(parts), flat);
+  }
+
+  private static long room(long bytes, boolean flat) {
+    return flat ? bytes : Math.ceilDiv(bytes, ALIGNMENT) * ALIGNMENT;
+  }
+
+  public List<TensorSpec> tensors() {
+    return parts.stream().map(Part::spec).toList();
+  }
+
+  /// The size of its tensors.
+  public long bytes() {
+    return parts.stream().mapToLong(part -> part.spec.byteSize()).sum();
+  }
+
+  /// The memory that it takes, padding included.
+  public long extent() {
+    return parts.getLast().end();
+  }
+}

@@ -1,0 +1,8 @@
+package io.tensorrelay.reactive.weights;
+
+/// The software that the servers run.
+public enum InferenceEngine {
+  SGLANG,
+  /// Needs `VLLM_SERVER_DEV_MODE=1` and `--weight-transfer-config '{"backend":"nccl"}'`.
+  VLLM
+}

@@ -1,0 +1,257 @@
+package io.tensorrelay.reactive.weights;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.Objects.requireNonNullElse;
+
+import io.tensorrelay.group.Group;
+import io.tensorrelay.group.GroupBuilder;
+import io.tensorrelay.reactive.group.Equipment;
+import io.tensorrelay.reactive.safetensors.SafetensorsReader;
+import io.tensorrelay.reactive.staging.Load;
+import io.tensorrelay.reactive.staging.Pipeline;
+import io.tensorrelay.reactive.weights.PushProgress.Stage;
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.store.StoreServer;
+import java.io.IOException;
+import java.io.UncheckedIOException;
+import java.net.DatagramSocket;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.net.URI;
+import java.net.http.HttpClient;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+import reactor.core.Exceptions;
+import reactor.core.publisher.Mono;
+
+/// One push, step by step on a thread of its own. The first failure, of anything, ends every wait.
+final class Push {
+  private static final Logger LOG = LoggerFactory.getLogger(WeightPush.class);
+
+  /// How long servers get to answer once the outcome is settled.
+  private static final Duration PARTING_LIMIT = Duration.ofSeconds(5);
+
+  private final Settings settings;
+  private final Consumer<PushProgress> progress;
+  private final String groupName = Settings.newGroupName();
+  private final Protocol protocol;
+  private final CompletableFuture<Throwable> failure = new CompletableFuture<>();
+  private final Disposable.Composite onAbort = Disposables.composite();
+  private volatile @Nullable Group group;
+  private @Nullable StoreServer store;
+  private List<Server> servers = List.of();
+  private List<Load> loads = List.of();
+  private long totalBytes;
+  private long loadedBytes;
+  private int loaded;
+
+  Push(Settings settings, Consumer<PushProgress> progress) {
+    this.settings = settings;
+    this.progress = progress;
+    this.protocol = settings.protocol(groupName);
+  }
+
+  /// Any thread may call it.
+  void stop(String reason) {
+    failure.complete(new CancellationException(reason));
+  }
+
+  /// Blocks, and has freed everything when it returns or throws.
+  void run() {
+    try (SafetensorsReader model = SafetensorsReader.open(settings.model())) {
+      loads = settings.pack(model.manifest(), protocol);
+      totalBytes = model.manifest().byteSize();
+      GroupBuilder builder = settings.groupBuilder();
+      Accelerator gpu = requireNonNull(Equipment.open(builder.settings().placement(), true).gpu());
+      try (Pipeline pipeline = new Pipeline(gpu, model, loads)) {
+        pipeline.start();
+        await(pipeline.staged(0));
+        report(Stage.CHECKED);
+        deliver(pipeline, builder);
+      }
+    }
+  }
+
+  private void deliver(Pipeline pipeline, GroupBuilder builder) {
+    HttpClient client = Endpoint.newClient();
+    servers =
+        settings.servers().stream()
+            .map(uri -> new Endpoint(client, uri, settings.apiKey(), settings.timeout()))
+            .map(endpoint -> new Server(endpoint, protocol))
+            .toList();
+    try {
+      onAll(Server::describe);
+      Group joined = join(builder);
+      report(Stage.JOINED);
+      onAll(Server::pause);
+      onAll(Server::flush);
+      onAll(Server::begin);
+      report(Stage.PAUSED);
+      while (loaded < loads.size()) {
+        send(pipeline, joined);
+      }
+      onAll(Server::end);
+      onAll(Server::resume);
+      report(Stage.RESUMED);
+      leave(joined);
+    } catch (RuntimeException e) {
+      throw abort(e);
+    } finally {
+      client.shutdownNow();
+      if (store != null) {
+        store.close();
+        var _ = store.closed().timeout(PARTING_LIMIT).onErrorComplete().block();
+      }
+    }
+  }
+
+  private Group join(GroupBuilder builder) {
+    InetSocketAddress given = settings.rendezvous();
+    InetSocketAddress address = given != null ? given : facing(settings.servers().getFirst());
+    store = requireNonNull(StoreServer.listen(address).block());
+    if (store.address().getAddress().isAnyLocalAddress()) {
+      throw new IllegalArgumentException(
+          "the servers cannot dial " + address.getHostString() + ": give an address of this host");
+    }
+    String host = address.getHostString();
+    int port = store.address().getPort();
+    int world = 1 + servers.stream().mapToInt(Server::ranks).sum();
+    builder
+        .peers(protocol.peers())
+        .name(groupName)
+        .worldSize(world)
+        .rendezvous("tcp://" + (host.contains(":") ? "[" + host + "]" : host) + ":" + port)
+        .hostStore(false);
+    var _ = builder.settings();
+    CompletableFuture<?> joining = start(builder.join().doOnNext(this::adopt));
+    if (protocol instanceof Sglang) {
+      // It needs no other rank yet, so a refusal costs the servers nothing.
+      await(joining);
+    }
+    CompletableFuture<?> invitations =
+        startAll(server -> server.join(new Protocol.Seats(host, port, firstRankOf(server), world)));
+    await(joining);
+    Group joined = requireNonNull(group);
+    if (settings.joinBarrier()) {
+      await(start(joined.barrier()));
+    }
+    await(invitations);
+    return joined;
+  }
+
+  private void adopt(Group joined) {
+    group = joined;
+    if (onAbort.isDisposed()) {
+      joined.shutdown("the push has failed");
+    }
+  }
+
+  private int firstRankOf(Server server) {
+    return 1 + servers.subList(0, servers.indexOf(server)).stream().mapToInt(Server::ranks).sum();
+  }
+
+  /// A free port on the interface that leads to a server. Connecting UDP sends nothing.
+  private static InetSocketAddress facing(URI server) {
+    try (DatagramSocket probe = new DatagramSocket()) {
+      probe.connect(new InetSocketAddress(InetAddress.getByName(server.getHost()), 9));
+      return new InetSocketAddress(probe.getLocalAddress().getHostAddress(), 0);
+    } catch (IOException e) {
+      throw new UncheckedIOException("no route to " + server + ": give a rendezvous address", e);
+    }
+  }
+
+  private void send(Pipeline pipeline, Group joined) {
+    Load load = loads.get(loaded);
+    Call call = protocol.update(load.tensors(), loaded == loads.size() - 1);
+    // A server that has been asked waits in NCCL, so it is not asked before the bytes are there.
+    await(pipeline.staged(loaded));
+    CompletableFuture<?> replies = startAll(server -> server.update(call));
+    await(start(pipeline.broadcast(loaded, joined)));
+    pipeline.recycle(loaded);
+    await(replies);
+    loaded++;
+    loadedBytes += load.bytes();
+    report(Stage.LOADED);
+  }
+
+  /// Ending a communicator may wait for the other ranks, so both sides do it at once.
+  private void leave(Group joined) {
+    List<Mono<Void>> partings =
+        servers.stream()
+            .map(server ->
+                server
+                    .leave()
+                    .doOnError(e -> LOG.warn("A server keeps the group: {}", e.getMessage()))
+                    .onErrorComplete())
+            .toList();
+    Mono.when(partings).take(PARTING_LIMIT).and(joined.closeGracefully(PARTING_LIMIT)).block();
+  }
+
+  private PushFailedException abort(RuntimeException cause) {
+    onAbort.dispose();
+    Group joined = group;
+    Mono<Void> closed = Mono.empty();
+    if (joined != null) {
+      joined.shutdown("the push has failed");
+      closed = joined.closeGracefully(PARTING_LIMIT);
+    }
+    Mono.when(servers.stream().map(Server::abandon).toList())
+        .take(PARTING_LIMIT)
+        .and(closed)
+        .block();
+    return new PushFailedException(cause, servers.stream().map(Server::report).toList());
+  }
+
+  private void onAll(Function<Server, Mono<?>> step) {
+    await(startAll(step));
+  }
+
+  private CompletableFuture<?> startAll(Function<Server, Mono<?>> step) {
+    checkNotFailed();
+    return CompletableFuture.allOf(
+        servers.stream()
+            .map(server -> watch(server.start(step)))
+            .toArray(CompletableFuture[]::new));
+  }
+
+  private CompletableFuture<?> start(Mono<?> operation) {
+    CompletableFuture<?> started = operation.toFuture();
+    onAbort.add(() -> started.cancel(false));
+    return watch(started);
+  }
+
+  private CompletableFuture<?> watch(CompletableFuture<?> step) {
+    return step.handle((_, error) -> error != null && failure.complete(unwrap(error)));
+  }
+
+  private static Throwable unwrap(Throwable error) {
+    return error instanceof CompletionException
+        ? requireNonNullElse(error.getCause(), error)
+        : error;
+  }
+
+  private void await(CompletableFuture<?> step) {
+    CompletableFuture.anyOf(watch(step), failure).join();
+    checkNotFailed();
+  }
+
+  private void checkNotFailed() {
+    if (failure.isDone()) {
+      throw Exceptions.propagate(failure.join());
+    }
+  }
+
+  private void report(Stage stage) {
+    progress.accept(new PushProgress(stage, loaded, loads.size(), loadedBytes, totalBytes));
+  }
+}

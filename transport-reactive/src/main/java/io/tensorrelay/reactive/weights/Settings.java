@@ -1,0 +1,106 @@
+package io.tensorrelay.reactive.weights;
+
+import io.tensorrelay.group.Group;
+import io.tensorrelay.group.GroupBuilder;
+import io.tensorrelay.reactive.safetensors.Manifest;
+import io.tensorrelay.reactive.staging.Load;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.TensorSpec;
+import java.net.InetSocketAddress;
+import java.net.URI;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.EnumSet;
+import java.util.List;
+import java.util.Set;
+import java.util.UUID;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+
+/// A [WeightPush]'s settings, checked.
+record Settings(
+    Path model,
+    InferenceEngine engine,
+    List<URI> servers,
+    long bucketBytes,
+    boolean flatten,
+    boolean joinBarrier,
+    PauseMode pauseMode,
+    @Nullable String version,
+    @Nullable String apiKey,
+    @Nullable InetSocketAddress rendezvous,
+    Duration timeout,
+    Consumer<GroupBuilder> group) {
+
+  private static final Set<DType> NAMED =
+      EnumSet.of(
+          DType.BOOL,
+          DType.UINT8,
+          DType.INT8,
+          DType.INT16,
+          DType.INT32,
+          DType.INT64,
+          DType.FLOAT16,
+          DType.BFLOAT16,
+          DType.FLOAT32,
+          DType.FLOAT64,
+          DType.FLOAT8_E4M3,
+          DType.FLOAT8_E5M2,
+          DType.FLOAT8_E8M0);
+
+  Settings {
+    if (servers.isEmpty()) {
+      throw new IllegalArgumentException("give at least one server");
+    }
+    if (engine != InferenceEngine.SGLANG && (flatten || joinBarrier)) {
+      throw new IllegalArgumentException(
+          (flatten ? "flattened buckets are" : "the barrier on joining is") + " only for SGLang");
+    }
+    if (engine != InferenceEngine.VLLM && pauseMode != PauseMode.ABORT) {
+      throw new IllegalArgumentException("pause mode " + pauseMode + " is only for vLLM");
+    }
+  }
+
+  /// Each push has its own, since a server may still hold the group of one that failed.
+  static String newGroupName() {
+    return "tensor_relay_" + UUID.randomUUID().toString().substring(0, 8);
+  }
+
+  Protocol protocol(String groupName) {
+    return switch (engine) {
+      case SGLANG -> new Sglang(groupName, flatten, version);
+      case VLLM -> new Vllm(pauseMode, version);
+    };
+  }
+
+  GroupBuilder groupBuilder() {
+    GroupBuilder builder = Group.builder().timeout(timeout);
+    group.accept(builder);
+    return builder.rank(0).worldSize(1);
+  }
+
+  /// Checks that the servers can receive the model, and cuts it into buckets.
+  List<Load> pack(Manifest manifest, Protocol protocol) {
+    if (manifest.byteSize() == 0) {
+      throw new IllegalArgumentException(model + " holds no weights");
+    }
+    for (TensorSpec spec : manifest.tensors()) {
+      if (!NAMED.contains(spec.dtype())) {
+        throw new IllegalArgumentException(model + ": the servers cannot receive " + spec);
+      }
+      if (!protocol.carries(spec.dtype())) {
+        throw new IllegalArgumentException(
+            model
+                + ": the servers cannot receive "
+                + spec
+                + (engine == InferenceEngine.SGLANG ? ", except in a flattened bucket" : ""));
+      }
+    }
+    return Load.pack(manifest.tensors(), bucketBytes, flatten);
+  }
+
+  @Override
+  public String toString() {
+    return model + " to " + servers;
+  }
+}

@@ -1,0 +1,106 @@
+package io.tensorrelay.reactive.weights;
+
+import io.tensorrelay.group.Peers;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.TensorSpec;
+import java.util.List;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+
+/// SGLang's requests. Its workers join a custom group of `torch.distributed`.
+record Sglang(String group, boolean flat, @Nullable String version) implements Protocol {
+  @Override
+  public Peers peers() {
+    return Peers.PYTORCH_CUSTOM;
+  }
+
+  /// PyTorch has no NCCL type for these two. A flat bucket is bytes.
+  @Override
+  public boolean carries(DType dtype) {
+    return flat || (dtype != DType.INT16 && dtype != DType.FLOAT8_E8M0);
+  }
+
+  @Override
+  public List<Call> describe() {
+    return List.of(Call.get("/server_info"), Call.get("/get_server_info"));
+  }
+
+  @Override
+  public int ranks(Reply description) {
+    boolean replicas =
+        isSeveral(description, "dp_size")
+            && !"true".equals(description.fields().get("enable_dp_attention"));
+    if (replicas || isSeveral(description, "pp_size")) {
+      throw new IllegalArgumentException(
+          "SGLang numbers its workers by tensor-parallel rank alone, so with a "
+              + (replicas ? "dp_size" : "pp_size")
+              + " above 1 they cannot join one group");
+    }
+    return description.count("tp_size");
+  }
+
+  private static boolean isSeveral(Reply description, String field) {
+    return description.fields().containsKey(field) && description.count(field) > 1;
+  }
+
+  @Override
+  public Call join(Seats seats) {
+    return Call.post(
+        "/init_weights_update_group",
+        json -> {
+          seats.write(json);
+          json.writeStringProperty("group_name", group);
+          json.writeStringProperty("backend", "nccl");
+        });
+  }
+
+  @Override
+  public Call pause() {
+    return Call.post("/pause_generation");
+  }
+
+  @Override
+  public Optional<Call> flush() {
+    return Optional.of(Call.get("/flush_cache"));
+  }
+
+  @Override
+  public Call begin() {
+    return Call.post("/begin_weight_update", json -> json.writeStringProperty("selector", "all"));
+  }
+
+  @Override
+  public Call update(List<TensorSpec> tensors, boolean last) {
+    return Call.post(
+        "/update_weights_from_distributed",
+        json -> {
+          Protocol.writeTensors(json, tensors, "dtypes");
+          json.writeStringProperty("group_name", group);
+          json.writeBooleanProperty("flush_cache", false);
+          if (flat) {
+            json.writeStringProperty("load_format", "flattened_bucket");
+          }
+          if (last && version != null) {
+            json.writeStringProperty("weight_version", version);
+          }
+        });
+  }
+
+  @Override
+  public Call end(boolean whole) {
+    return Call.post("/end_weight_update");
+  }
+
+  @Override
+  public Call resume() {
+    return Call.post("/continue_generation");
+  }
+
+  @Override
+  public Optional<Call> leave() {
+    return Optional.of(
+        Call.post(
+            "/destroy_weights_update_group",
+            json -> json.writeStringProperty("group_name", group)));
+  }
+}

@@ -1,0 +1,209 @@
+package io.tensorrelay.reactive.weights;
+
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.group.GroupBuilder;
+import io.tensorrelay.reactive.loop.Workers;
+import java.net.InetSocketAddress;
+import java.net.URI;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+import org.reactivestreams.Publisher;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.FluxSink;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+
+/// Pushes a safetensors model into running inference servers, by their own protocol. Not
+/// thread-safe.
+///
+/// ```java
+/// WeightPush.of(model, InferenceEngine.SGLANG).server(first).server(second).push().blockLast();
+/// ```
+public final class WeightPush {
+  private static final Logger LOG = LoggerFactory.getLogger(WeightPush.class);
+
+  private final Path model;
+  private final InferenceEngine engine;
+  private final List<URI> servers = new ArrayList<>();
+  private long bucketBytes = 512 << 20;
+  private boolean flatten;
+  private boolean joinBarrier;
+  private PauseMode pauseMode = PauseMode.ABORT;
+  private @Nullable String version;
+  private @Nullable String apiKey;
+  private @Nullable InetSocketAddress rendezvous;
+  private Duration timeout = Duration.ofMinutes(5);
+  private Consumer<GroupBuilder> group = _ -> {};
+
+  private WeightPush(Path model, InferenceEngine engine) {
+    this.model = requireNonNull(model);
+    this.engine = requireNonNull(engine);
+  }
+
+  /// A push of a safetensors file, a sharded model's index, or a folder that holds either.
+  public static WeightPush of(Path model, InferenceEngine engine) {
+    return new WeightPush(model, engine);
+  }
+
+  /// Adds a server, by the URL that its endpoints are under, such as `http://host:30000`.
+  public WeightPush server(URI url) {
+    if (url.getRawUserInfo() != null) {
+      throw new IllegalArgumentException("a server's URL cannot hold a user: give an API key");
+    }
+    if (!("http".equals(url.getScheme()) || "https".equals(url.getScheme()))
+        || url.getHost() == null
+        || url.getPort() > 65_535
+        || url.getRawQuery() != null
+        || url.getRawFragment() != null) {
+      throw new IllegalArgumentException(
+          "'" + url + "' is not a server's URL, such as http://HOST:PORT");
+    }
+    URI base = URI.create(url.toString().replaceAll("/+$", ""));
+    if (servers.contains(base)) {
+      throw new IllegalArgumentException("server " + base + " is given twice");
+    }
+    servers.add(base);
+    return this;
+  }
+
+  /// The size of a bucket, 512 MiB by default. Tensors go whole, so a larger one is a bucket alone.
+  public WeightPush bucketBytes(long bytes) {
+    if (bytes < 1) {
+      throw new IllegalArgumentException("a bucket's size must be positive, not " + bytes);
+    }
+    this.bucketBytes = bytes;
+    return this;
+  }
+
+  /// Whether a bucket is one broadcast, as SGLang's `flattened_bucket`, and not one for each
+  /// tensor. Leave it off for a release that lacks that format, which would ignore it.
+  public WeightPush flatten(boolean flatten) {
+    this.flatten = flatten;
+    return this;
+  }
+
+  /// Whether the servers run a barrier on joining, as older releases of SGLang do.
+  public WeightPush joinBarrier(boolean barrier) {
+    this.joinBarrier = barrier;
+    return this;
+  }
+
+  /// By default, [PauseMode#ABORT].
+  public WeightPush pauseMode(PauseMode mode) {
+    this.pauseMode = requireNonNull(mode);
+    return this;
+  }
+
+  /// The `weight_version` that the servers report once they have all the weights.
+  public WeightPush version(String version) {
+    this.version = requireNonNull(version);
+    return this;
+  }
+
+  /// Goes with every request, as a bearer token.
+  public WeightPush apiKey(String key) {
+    if (!key.matches("[!-~]+")) {
+      throw new IllegalArgumentException("an API key is printable ASCII, without spaces");
+    }
+    this.apiKey = key;
+    return this;
+  }
+
+  /// Where this host serves the store that the servers' workers dial. Port 0 takes a free one. By
+  /// default, a free port on the interface that leads to the first server.
+  public WeightPush rendezvous(InetSocketAddress address) {
+    this.rendezvous = requireNonNull(address);
+    return this;
+  }
+
+  /// The deadline of each request and each broadcast, 5 minutes by default.
+  public WeightPush timeout(Duration timeout) {
+    if (!timeout.isPositive()) {
+      throw new IllegalArgumentException("timeout must be positive, not " + timeout);
+    }
+    this.timeout = timeout;
+    return this;
+  }
+
+  /// Sets the group's device, back end and options, such as the NCCL library. The push itself sets
+  /// who meets whom, and where.
+  public WeightPush group(Consumer<GroupBuilder> settings) {
+    this.group = group.andThen(settings);
+    return this;
+  }
+
+  /// Checks the model and says what [#push()] would do. It blocks on the files, and needs no GPU or
+  /// server.
+  ///
+  /// @throws io.tensorrelay.reactive.safetensors.SafetensorsException if the files are not sound
+  /// @throws IllegalArgumentException if the settings, or the model's tensors, will not do
+  public PushPlan plan() {
+    return DryRun.of(settings());
+  }
+
+  /// On subscription, pushes the model. It never blocks, and signals on a thread that may. Progress
+  /// is buffered, so a slow subscriber keeps no server paused.
+  ///
+  /// It first fails as [#plan()] does, or for want of a GPU or its memory. After
+  /// [PushProgress.Stage#CHECKED], every failure is a [PushFailedException]. A failure or a cancel
+  /// aborts the broadcast and resumes no server; a cancel logs their states.
+  public Flux<PushProgress> push() {
+    return pushUntil(Mono.never());
+  }
+
+  /// As [#push()], but any signal of `stop` ends it as a failure does, with the servers' states.
+  public Flux<PushProgress> pushUntil(Publisher<?> stop) {
+    try {
+      Settings read = settings();
+      return Flux.<PushProgress>create(sink -> start(read, stop, sink))
+          .publishOn(Schedulers.boundedElastic());
+    } catch (IllegalArgumentException e) {
+      return Flux.error(e);
+    }
+  }
+
+  private static void start(Settings settings, Publisher<?> stop, FluxSink<PushProgress> sink) {
+    Push push = new Push(settings, sink::next);
+    sink.onCancel(() -> push.stop("the push was cancelled"));
+    Runnable stopped = () -> push.stop("the push was stopped");
+    Disposable stopping = Mono.from(stop).onErrorComplete().subscribe(null, null, stopped);
+    Workers.THREADS.execute(() -> {
+      try {
+        push.run();
+        sink.complete();
+      } catch (Throwable e) {
+        if (!sink.isCancelled()) {
+          sink.error(e);
+        } else if (e instanceof PushFailedException) {
+          LOG.warn("{}", e.getMessage());
+        }
+      } finally {
+        stopping.dispose();
+      }
+    });
+  }
+
+  private Settings settings() {
+    return new Settings(
+        model,
+        engine,
+        List.copyOf(servers),
+        bucketBytes,
+        flatten,
+        joinBarrier,
+        pauseMode,
+        version,
+        apiKey,
+        rendezvous,
+        timeout,
+        group);
+  }
+}
