@@ -5,10 +5,12 @@ import static java.lang.foreign.ValueLayout.JAVA_LONG;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatCode;
 
+import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.kit.gpu.NeedsGpu;
 import io.tensorrelay.kit.gpu.UserCuda;
 import io.tensorrelay.kit.group.Troupe;
+import io.tensorrelay.kit.python.Scripts;
 import io.tensorrelay.symmetric.NativeHandles;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.symmetric.SymmetricMemoryBuilder;
@@ -24,15 +26,15 @@ import java.lang.foreign.MemorySegment;
 import java.lang.foreign.SymbolLookup;
 import java.lang.foreign.ValueLayout;
 import java.lang.invoke.MethodHandle;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.ValueSource;
+import org.junit.jupiter.api.io.TempDir;
 
-/// What only NVSHMEM or NCCL has. Each test has new processes, since NVSHMEM's world is for life.
+/// What only NVSHMEM or NCCL has. Each test has new processes, in which NVSHMEM has not run.
 @NeedsGpu
 @Timeout(120)
 class SymmetricLibraryTest {
@@ -62,8 +64,7 @@ class SymmetricLibraryTest {
             assertThat(buffer.address() % (1 << 20)).isZero();
             a.await(memory.on(memory.stream()).providerBarrier());
             Group reversed = a.own(a.group().split(0, -a.rank()));
-            a.errorOf(nvshmem(reversed).allocate())
-                .hasMessageContaining("one world for a process's life");
+            a.errorOf(nvshmem(reversed).allocate()).hasMessageContaining("one world at a time");
           }
         });
   }
@@ -80,11 +81,17 @@ class SymmetricLibraryTest {
         });
   }
 
+  /// PyTorch's NCCL, since releases before 2.28.7 give a lone rank no window.
+  private static Troupe.Backing withNcclOfTorch(String library) {
+    return builder ->
+        builder.option(RelayBuilder.NCCL_LIBRARY, library).option("nccl.trafficClass", "0");
+  }
+
   @Test
-  void oneRankGetsAWindowAndADeviceCommunicator() {
+  void oneRankGetsAWindowAndADeviceCommunicator(@TempDir Path folder) {
     troupe.fresh(
         1,
-        builder -> builder.option("nccl.trafficClass", "0"),
+        withNcclOfTorch(Scripts.ncclOfTorch(folder)),
         a -> {
           SymmetricMemory memory =
               a.await(
@@ -100,21 +107,21 @@ class SymmetricLibraryTest {
         });
   }
 
-  @ParameterizedTest(name = "of {0}")
-  @ValueSource(ints = {1, 2})
-  void aCallersRangeIsRegisteredAndKeepsItsBytes(int size) {
+  @Test
+  void aCallersRangeIsRegisteredAndKeepsItsBytes(@TempDir Path folder) {
+    String library = Scripts.ncclOfTorch(folder);
     troupe.fresh(
-        size,
-        _ -> {},
+        2,
+        withNcclOfTorch(library),
         a -> {
           try (UserCuda _ = new UserCuda()) {
-            long address = ncclMemAlloc();
+            long address = ncclMemAlloc(library);
             Tensor tensor =
                 a.keep(a.group().wrap(address, DType.FLOAT32, Shape.of(1), () -> {}))
                     .copyFrom(new float[] {3});
             SymmetricMemoryBuilder window =
                 SymmetricMemory.builder(a.group(), BYTES / 2).provider("nccl");
-            a.errorOf(window.register(address + 8L * a.rank() + 8).allocate())
+            a.errorOf(window.register(address + 8L * a.rank()).allocate())
                 .hasMessageContaining("multiple of 4096");
             try (SymmetricMemory memory = a.await(window.register(address).allocate())) {
               a.await(
@@ -122,27 +129,21 @@ class SymmetricLibraryTest {
                       .allReduce(
                           a.keep(memory.view(a.rank(), DType.FLOAT32, Shape.of(1), 0)),
                           ReduceOp.SUM));
-              assertThat(memory.handles().window() != 0)
-                  .as("a symmetric window")
-                  .isEqualTo(size == 1);
+              assertThat(memory.handles().window()).isNotZero();
+              assertThat(memory.topology().rdmaRanks()).isEqualTo(2);
             }
-            assertThat(tensor.toFloatArray()).containsExactly(3f * size);
-            if (size == 2) {
-              a.errorOf(window.deviceCommunicator(1).allocate())
-                  .hasMessageContaining("no device communicator");
-            }
+            assertThat(tensor.toFloatArray()).containsExactly(6);
           }
         });
   }
 
   @SuppressWarnings("restricted")
-  private static long ncclMemAlloc() {
+  private static long ncclMemAlloc(String library) {
     MemorySegment address = Arena.ofAuto().allocate(JAVA_LONG);
     MethodHandle allocate =
         Linker.nativeLinker()
             .downcallHandle(
-                SymbolLookup.libraryLookup("libnccl.so.2", Arena.global())
-                    .findOrThrow("ncclMemAlloc"),
+                SymbolLookup.libraryLookup(library, Arena.global()).findOrThrow("ncclMemAlloc"),
                 FunctionDescriptor.of(JAVA_INT, ValueLayout.ADDRESS, JAVA_LONG));
     assertThatCode(() -> assertThat((int) allocate.invoke(address, BYTES)).isZero())
         .doesNotThrowAnyException();

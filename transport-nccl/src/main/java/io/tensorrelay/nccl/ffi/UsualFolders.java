@@ -22,7 +22,8 @@ final class UsualFolders {
         .toList();
   }
 
-  /// The active Python environment, then the toolkit, then the system's Python packages.
+  /// The active Python environment and those on the path, then the toolkit, then the system's
+  /// Python packages.
   static List<Path> ofPackage(String name, Map<String, String> environment) {
     List<Path> folders = new ArrayList<>();
     for (String variable : List.of("VIRTUAL_ENV", "CONDA_PREFIX")) {
@@ -32,10 +33,15 @@ final class UsualFolders {
         addWheels(Path.of(prefix, "lib"), name, folders);
       }
     }
+    for (String bin : environment.getOrDefault("PATH", "").split(":", -1)) {
+      if (bin.startsWith("/") && Files.isExecutable(Path.of(bin, "python3"))) {
+        addWheels(Path.of(bin).resolveSibling("lib"), name, folders);
+      }
+    }
     folders.add(Path.of(environment.getOrDefault("CUDA_HOME", "/usr/local/cuda"), "lib64"));
     folders.add(Path.of("/usr/local/lib"));
     addWheels(Path.of("/usr/local/lib"), name, folders);
-    return folders;
+    return folders.stream().distinct().toList();
   }
 
   private static void addWheels(Path lib, String name, List<Path> folders) {

@@ -80,15 +80,14 @@ final class NvshmemWorld {
         });
   }
 
-  /// NVSHMEM keeps its first bootstrap even after it is finalized.
   private void checkMembers(List<String> wanted) {
     if (wanted.stream().map(member -> member.substring(0, member.indexOf(' '))).distinct().count()
         < wanted.size()) {
       throw new IllegalStateException("NVSHMEM needs a process for each rank");
     }
-    if (!members.isEmpty() && !members.equals(wanted)) {
+    if (users > 0 && !members.equals(wanted)) {
       throw new IllegalStateException(
-          "NVSHMEM has one world for a process's life, and this one's had other ranks, another order or another GPU");
+          "NVSHMEM has one world at a time, and the open one has other ranks, another order or another GPU");
     }
   }
 
