@@ -34,6 +34,9 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   /// Host elements that are made further ahead leave the processor's cache before they are copied.
   private static final long HOST_WINDOW_BYTES = 8 << 20;
 
+  /// A turn is for a run of small elements, which spreads the cost of reaching a stream's state.
+  private static final long RUN_BYTES = 64 << 10;
+
   private final Host host;
   private final Supplier<Outbox> lookup;
   private final Supplier<Outbox> target = this::outbox;
@@ -57,6 +60,8 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   private long elementBytes = -1;
   private boolean fromHost;
   private boolean started;
+  private boolean inLine;
+  private boolean hadTurn;
   private boolean sourceEnded;
   private boolean terminated;
   private @Nullable Throwable error;
@@ -170,6 +175,19 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   }
 
   @Override
+  public long onTurn(long most) {
+    inLine = false;
+    long count = sourceEnded || stopped ? 0 : Math.min(most, wanted(runLength()));
+    hadTurn |= count > 0;
+    return ask(count);
+  }
+
+  @Override
+  public boolean takesTurns() {
+    return hadTurn;
+  }
+
+  @Override
   public void onClosed(Cause cause) {
     // As a command, so that a completion which is already queued counts first.
     host.loop()
@@ -225,11 +243,24 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   }
 
   private void pull() {
-    if (!started || sourceEnded || stopped) {
+    if (!started || inLine || sourceEnded || stopped) {
       return;
     }
+    if (elementBytes < 0 || !outbox().isCrowded()) {
+      ask(wanted(window()));
+    } else if (wanted(runLength()) > 0) {
+      inLine = true;
+      outbox().awaitTurn(this);
+    }
+  }
+
+  /// How many more elements to ask for, if `window` may be unfinished.
+  private long wanted(long window) {
     long wanted = Math.min(outbox().spareDemand(), Integer.MAX_VALUE) + 1 - (asked - queued);
-    long count = Math.min(wanted, Math.min(window() - (asked - emitted), demand - asked));
+    return Math.max(0, Math.min(wanted, Math.min(window - (asked - emitted), demand - asked)));
+  }
+
+  private long ask(long count) {
     if (count > 0) {
       asked += count;
       try {
@@ -239,6 +270,12 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
         onSourceEnded(e);
       }
     }
+    return count;
+  }
+
+  private long runLength() {
+    int credits = host.settings().flow().credits();
+    return Math.max(1, Math.min(credits / 4, RUN_BYTES / Math.max(1, elementBytes)));
   }
 
   /// How many elements may be unfinished: enough to fill the credits, and to make one while one
@@ -248,11 +285,11 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
       return 1;
     }
     RelaySettings.Flow flow = host.settings().flow();
-    // Streams that queue for the same credits share them, or thousands would each fill a window.
+    // Streams that queue for the same credits share them, or each would fill a window.
     int share = flow.credits() / Math.max(1, outbox().contenders());
     long bytes =
         fromHost ? Math.min(HOST_WINDOW_BYTES, flow.bytesInFlight()) : flow.bytesInFlight();
-    return share == 0 ? 1 : Math.max(2, Math.min(share, bytes / Math.max(1, elementBytes)));
+    return Math.max(2, Math.min(share, bytes / Math.max(1, elementBytes)));
   }
 
   /// In this order, so that taking one back never lets a later one through.

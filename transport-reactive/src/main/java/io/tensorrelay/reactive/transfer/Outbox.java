@@ -33,6 +33,10 @@ public final class Outbox {
   public interface Feeder {
     void onDemand();
 
+    /// Ends the wait that [Outbox#awaitTurn] began. Returns how many elements it asked for, up to
+    /// `most`.
+    long onTurn(long most);
+
     /// No more puts are taken.
     void onClosed(Cause cause);
   }
@@ -112,6 +116,15 @@ public final class Outbox {
   /// How many streams are waiting for a credit to this peer.
   public int contenders() {
     return sender.contenders();
+  }
+
+  /// Whether so many streams want credits that a feeder must wait for its turn.
+  public boolean isCrowded() {
+    return sender.isCrowded();
+  }
+
+  public void awaitTurn(Feeder feeder) {
+    sender.turns.await(feeder);
   }
 
   /// How many more puts the receiver has asked for than are here. Negative if some wait for demand.

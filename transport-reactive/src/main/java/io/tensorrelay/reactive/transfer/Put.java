@@ -32,6 +32,11 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
 
     default void onOffered(Offer offer) {}
 
+    /// Whether this is a `send` that waits in line to make its elements, when there is a line.
+    default boolean takesTurns() {
+      return false;
+    }
+
     /// Called once. Without an error and without a completion, the put was cancelled.
     void onOutcome(Put put, @Nullable Completion completion, @Nullable RuntimeException error);
   }

@@ -25,6 +25,7 @@ import io.tensorrelay.tensor.Span;
 import java.lang.invoke.VarHandle;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
@@ -34,6 +35,7 @@ import org.jspecify.annotations.Nullable;
 public final class Sender {
   private static final Outbox.Owner NO_OWNER = new Outbox.Owner() {};
 
+  final Turns turns = new Turns();
   private final Wiring wiring;
   private final CreditPool credits;
   private final Chunker chunker;
@@ -104,11 +106,23 @@ public final class Sender {
         ready.add(ready.remove());
         start(put);
         work++;
+        if (!put.listener.takesTurns()) {
+          turns.onPassed();
+        }
       } else {
         break;
       }
     }
-    return work + chunker.pump();
+    return work + chunker.pump() + (turns.isEmpty() ? 0 : turns.give(roomInQueue()));
+  }
+
+  /// How many more puts it takes to have one waiting for each credit.
+  private long roomInQueue() {
+    long room = credits.capacity();
+    for (Iterator<Outbox> boxes = ready.iterator(); room > 0 && boxes.hasNext(); ) {
+      room -= boxes.next().queued.size();
+    }
+    return room;
   }
 
   /// Handles the receiver's answer to an offer.
@@ -150,6 +164,7 @@ public final class Sender {
     defaultOutbox.stop(cause);
     ready.clear();
     fenced.clear();
+    turns.clear();
     if (!wiring.routes().host().lendsUntilPeerLetsGo()) {
       onPeerLetGo();
     }
@@ -177,6 +192,10 @@ public final class Sender {
 
   int contenders() {
     return ready.size();
+  }
+
+  boolean isCrowded() {
+    return ready.size() > credits.capacity() || !turns.isEmpty();
   }
 
   void countFeeders(int change) {
