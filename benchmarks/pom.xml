@@ -9,9 +9,13 @@
   </parent>
 
   <artifactId>benchmarks</artifactId>
+  <name>TensorRelay Benchmarks</name>
   <description>Two-process benchmarks, with native floors and other libraries beside them.</description>
 
   <properties>
+    <maven.install.skip>true</maven.install.skip>
+    <maven.javadoc.skip>true</maven.javadoc.skip>
+    <maven.source.skip>true</maven.source.skip>
     <jmh.version>1.37</jmh.version>
   </properties>
 

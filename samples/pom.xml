@@ -9,7 +9,13 @@
   </parent>
 
   <artifactId>samples</artifactId>
+  <name>TensorRelay Samples</name>
   <description>The command line, the samples, and the end-to-end tests.</description>
+  <properties>
+    <maven.install.skip>true</maven.install.skip>
+    <maven.javadoc.skip>true</maven.javadoc.skip>
+    <maven.source.skip>true</maven.source.skip>
+  </properties>
 
   <dependencies>
     <dependency>
@@ -60,6 +66,10 @@
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-api</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
       <scope>runtime</scope>
     </dependency>
@@ -67,6 +77,12 @@
       <groupId>io.tensorrelay</groupId>
       <artifactId>transport-api</artifactId>
       <type>test-jar</type>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>com.tngtech.archunit</groupId>
+      <artifactId>archunit</artifactId>
+      <version>1.5.1</version>
       <scope>test</scope>
     </dependency>
     <dependency>

@@ -9,6 +9,7 @@
   </parent>
 
   <artifactId>transport-api</artifactId>
+  <name>TensorRelay API</name>
   <description>Tensors, the relay's interfaces and the contracts of its back ends. The test jar is the conformance kit.</description>
 
   <dependencies>

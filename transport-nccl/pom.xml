@@ -9,16 +9,13 @@
   </parent>
 
   <artifactId>transport-nccl</artifactId>
+  <name>TensorRelay CUDA and NCCL</name>
   <description>The GPU back ends: CUDA memory and copies, cuda-ipc and nccl.</description>
 
   <dependencies>
     <dependency>
       <groupId>io.tensorrelay</groupId>
       <artifactId>transport-api</artifactId>
-    </dependency>
-    <dependency>
-      <groupId>org.slf4j</groupId>
-      <artifactId>slf4j-api</artifactId>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

@@ -9,6 +9,7 @@
   </parent>
 
   <artifactId>transport-reactive</artifactId>
+  <name>TensorRelay Engine</name>
   <description>The relay engine, the shm and tcp back ends, the store and safetensors files.</description>
 
   <dependencies>
@@ -29,8 +30,10 @@
       <artifactId>jctools-core</artifactId>
     </dependency>
     <dependency>
-      <groupId>org.slf4j</groupId>
-      <artifactId>slf4j-api</artifactId>
+      <groupId>io.micrometer</groupId>
+      <artifactId>micrometer-core</artifactId>
+      <version>1.18.0</version>
+      <optional>true</optional>
     </dependency>
     <dependency>
       <groupId>tools.jackson.core</groupId>

@@ -5,7 +5,6 @@ import org.jspecify.annotations.NullMarked;
 @NullMarked
 module io.tensorrelay.nccl {
   requires io.tensorrelay.api;
-  requires org.slf4j;
 
   provides io.tensorrelay.spi.Backend with
       io.tensorrelay.nccl.provider.CudaBackend;

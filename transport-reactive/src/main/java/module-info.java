@@ -9,14 +9,19 @@ module io.tensorrelay.reactive {
   requires io.netty.common;
   requires io.netty.handler;
   requires io.netty.resolver;
+  // Reactor Netty needs these two, and as an automatic module cannot say so.
+  requires io.netty.handler.proxy;
+  requires io.netty.resolver.dns;
   requires io.netty.transport;
   requires io.netty.transport.classes.epoll;
   requires java.net.http;
   requires org.jctools.core;
-  requires org.slf4j;
+  requires static jdk.jfr;
+  requires static micrometer.core;
   requires reactor.netty.core;
   requires tools.jackson.core;
 
+  exports io.tensorrelay.reactive.metrics;
   exports io.tensorrelay.reactive.safetensors;
   exports io.tensorrelay.reactive.testing;
   exports io.tensorrelay.reactive.torch;

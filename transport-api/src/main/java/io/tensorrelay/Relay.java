@@ -123,12 +123,28 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
     return serve(handler, Integer.MAX_VALUE);
   }
 
+  /// On subscription, does what `serve` does, with the subscriber's `Context` in every handler.
+  /// Cancelling stops taking streams up. It signals nothing but the error of a second `serve`.
+  default Mono<Void> serving(
+      Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
+    return Mono.deferContextual(context ->
+        Mono.using(
+            () ->
+                serve(stream -> Flux.from(handler.apply(stream)).contextWrite(context), maxStreams),
+            _ -> Mono.never(),
+            Disposable::dispose));
+  }
+
   /// Ends the streams of this name, and the prepared puts and gets of this request, with every peer
   /// and with an error on both sides. An unknown id is harmless, and the id can be used again.
   void cleanup(String requestId);
 
-  /// Emits what the relay holds when subscribed.
+  /// On subscription, counts what the relay holds, and emits that on the relay's thread. Cancelling
+  /// drops the answer.
   Mono<RelayStats> stats();
+
+  /// As [#stats()], but lists each stream and pending operation, with what it is waiting for.
+  Mono<RelaySnapshot> snapshot();
 
   /// On subscription, refuses new work, lets transfers finish until `deadline`, fails the rest and
   /// frees the relay. Cancelling does not stop it. Tensors stay valid until they are closed.

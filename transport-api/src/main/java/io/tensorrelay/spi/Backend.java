@@ -17,6 +17,12 @@ public interface Backend {
     return List.of();
   }
 
+  /// What it finds on this host: drivers, GPUs (as `cuda:N`) and libraries. It does not throw over
+  /// what is missing. May block, and load libraries that would get in a relay's way.
+  default List<Finding> diagnose(Map<String, String> options) {
+    return List.of();
+  }
+
   /// The number of GPUs, which is at least one: with none, it throws and says why. May block.
   int deviceCount(Map<String, String> options);
 

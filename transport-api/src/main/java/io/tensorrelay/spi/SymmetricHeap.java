@@ -1,7 +1,5 @@
 package io.tensorrelay.spi;
 
-import io.tensorrelay.symmetric.NativeHandles;
-import io.tensorrelay.symmetric.SymmetricSettings;
 import java.util.List;
 import java.util.function.Function;
 import java.util.function.Supplier;

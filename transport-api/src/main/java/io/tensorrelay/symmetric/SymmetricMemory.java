@@ -1,6 +1,7 @@
 package io.tensorrelay.symmetric;
 
 import io.tensorrelay.group.Group;
+import io.tensorrelay.spi.NativeHandles;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;

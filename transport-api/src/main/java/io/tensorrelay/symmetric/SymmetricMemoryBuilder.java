@@ -3,6 +3,7 @@ package io.tensorrelay.symmetric;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
+import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.tensor.Device;
 import java.util.HashMap;
 import java.util.Map;

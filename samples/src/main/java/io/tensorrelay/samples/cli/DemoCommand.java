@@ -64,17 +64,6 @@ final class DemoCommand implements Callable<Integer> {
       command.add("--verbose");
     }
     ProcessBuilder builder = Supervisor.child(command);
-    if (shareGpu) {
-      // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
-      builder
-          .environment()
-          .putAll(
-              Map.of(
-                  "NCCL_HOSTID", "tensor-relay-" + rank,
-                  "NCCL_SOCKET_IFNAME", "lo",
-                  "NCCL_IB_DISABLE", "1",
-                  "NCCL_RAS_ENABLE", "0"));
-    }
-    return builder.start();
+    return (shareGpu ? Supervisor.asOwnHost(builder, rank) : builder).start();
   }
 }

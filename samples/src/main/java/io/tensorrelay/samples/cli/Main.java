@@ -30,7 +30,9 @@ import reactor.core.publisher.Hooks;
       StageCommand.class,
       KvCacheCommand.class,
       ExpertsCommand.class,
-      DemoRank.class
+      DoctorCommand.class,
+      DemoRank.class,
+      TrialRank.class
     },
     footer = {
       "  bench    Measures latency and throughput: see 'tensor-relay bench --help'.",

@@ -22,7 +22,7 @@ final class RelayOptions {
 
   private static final List<String> TRANSPORTS =
       List.of(Transport.AUTO, "shm", "tcp", "cuda-ipc", "nccl");
-  private static final Set<String> ON_HOST = Set.of("shm", "tcp");
+  static final Set<String> ON_HOST = Set.of("shm", "tcp");
   private static final Duration MIN_SILENCE = Duration.ofSeconds(2);
 
   @Option(

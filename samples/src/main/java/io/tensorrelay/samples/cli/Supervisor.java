@@ -7,6 +7,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -35,6 +36,23 @@ final class Supervisor implements AutoCloseable {
                 Main.class.getName()));
     command.addAll(arguments);
     return new ProcessBuilder(command).inheritIO().redirectInput(Redirect.PIPE);
+  }
+
+  /// NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
+  static ProcessBuilder asOwnHost(ProcessBuilder child, int rank) {
+    child
+        .environment()
+        .putAll(
+            Map.of(
+                "NCCL_HOSTID",
+                "tensor-relay-" + rank,
+                "NCCL_SOCKET_IFNAME",
+                "lo",
+                "NCCL_IB_DISABLE",
+                "1",
+                "NCCL_RAS_ENABLE",
+                "0"));
+    return child;
   }
 
   /// For a child: exits when its parent does, however that ends.

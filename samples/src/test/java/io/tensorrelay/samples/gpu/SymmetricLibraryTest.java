@@ -11,7 +11,7 @@ import io.tensorrelay.kit.gpu.NeedsGpu;
 import io.tensorrelay.kit.gpu.UserCuda;
 import io.tensorrelay.kit.group.Troupe;
 import io.tensorrelay.kit.python.Scripts;
-import io.tensorrelay.symmetric.NativeHandles;
+import io.tensorrelay.spi.NativeHandles;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.symmetric.SymmetricMemoryBuilder;
 import io.tensorrelay.tensor.DType;

@@ -4,12 +4,12 @@ import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// A point in the caller's GPU work: the caller's event, or one of ours recorded on its stream.
 final class EventFence implements Fence {
-  private static final Logger LOG = LoggerFactory.getLogger(EventFence.class);
+  private static final Logger LOG = Loggers.getLogger(EventFence.class);
 
   private final Driver driver;
   private final PrimaryContext context;

@@ -24,16 +24,15 @@ public final class Driver {
   private static final int HOST_PORTABLE_AND_MAPPED = 1 | 2;
   private static final int IPC_LAZY_ENABLE_PEER_ACCESS = 1;
 
-  private static final LibrarySlot<Driver> SLOT =
-      new LibrarySlot<>(
-          new LibrarySearch(
-              "the CUDA driver",
-              "libcuda.so.1",
-              RelayBuilder.CUDA_LIBRARY,
-              "TENSOR_RELAY_CUDA_LIBRARY",
-              UsualFolders::ofDriver),
-          "cuInit",
-          Driver::new);
+  static final LibrarySearch SEARCH =
+      new LibrarySearch(
+          "the CUDA driver",
+          "libcuda.so.1",
+          RelayBuilder.CUDA_LIBRARY,
+          "TENSOR_RELAY_CUDA_LIBRARY",
+          UsualFolders::ofDriver);
+
+  private static final LibrarySlot<Driver> SLOT = new LibrarySlot<>(SEARCH, "cuInit", Driver::new);
 
   /// What the driver can tell about a pointer.
   public enum Attribute {

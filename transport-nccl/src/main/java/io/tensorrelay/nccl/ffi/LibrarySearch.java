@@ -2,11 +2,16 @@ package io.tensorrelay.nccl.ffi;
 
 import io.tensorrelay.error.NativeFailureException;
 import java.io.File;
+import java.lang.foreign.MemorySegment;
 import java.nio.file.Path;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
 import java.util.StringJoiner;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /// Where to look for one library: at the path that an option or a variable gives, and only without
@@ -65,6 +70,23 @@ record LibrarySearch(
             + variable
             + " or the option "
             + option);
+  }
+
+  /// Every copy that loads, the one that would be used first. Throws as that would. `witness` is
+  /// any function of the library.
+  List<Library> everyCopy(
+      String witness, Map<String, String> options, Map<String, String> environment) {
+    Choice choice = choice(options, environment);
+    Library used = choice == null ? search() : load(choice);
+    Stream<String> others =
+        folders.get().stream().map(folder -> folder.resolve(fileName).toString());
+    Set<Optional<MemorySegment>> seen = new HashSet<>();
+    return Stream.concat(
+            Stream.of(used),
+            Stream.concat(Stream.of(fileName), others)
+                .flatMap(path -> Stream.ofNullable(Library.open(path))))
+        .filter(copy -> seen.add(copy.symbols().find(witness)))
+        .toList();
   }
 
   private static String describeFailure(String location) {

@@ -4,14 +4,14 @@ import io.tensorrelay.error.NativeFailureException;
 import java.util.Map;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Holds the process's one copy of a library. A failed load is not remembered. Thread-safe.
 ///
 /// @param <T> the library's binding
 final class LibrarySlot<T> {
-  private static final Logger LOG = LoggerFactory.getLogger(LibrarySlot.class);
+  private static final Logger LOG = Loggers.getLogger(LibrarySlot.class);
 
   private record Loaded<T>(Library library, T binding) {}
 

@@ -24,16 +24,16 @@ public final class Nccl {
   private static final int CONFIG_VERSION = 22803;
   private static final int CONFIG_MAGIC = 0xcafebeef;
 
+  static final LibrarySearch SEARCH =
+      new LibrarySearch(
+          "NCCL",
+          "libnccl.so.2",
+          RelayBuilder.NCCL_LIBRARY,
+          "TENSOR_RELAY_NCCL_LIBRARY",
+          () -> UsualFolders.ofPackage("nccl", System.getenv()));
+
   private static final LibrarySlot<Nccl> SLOT =
-      new LibrarySlot<>(
-          new LibrarySearch(
-              "NCCL",
-              "libnccl.so.2",
-              RelayBuilder.NCCL_LIBRARY,
-              "TENSOR_RELAY_NCCL_LIBRARY",
-              () -> UsualFolders.ofPackage("nccl", System.getenv())),
-          "ncclGetVersion",
-          Nccl::new);
+      new LibrarySlot<>(SEARCH, "ncclGetVersion", Nccl::new);
 
   /// The settings of a communicator. Each may be [#UNSET], which leaves it to NCCL.
   public record Config(int minCtas, int maxCtas, int trafficClass) {
@@ -92,6 +92,10 @@ public final class Nccl {
 
   /// The release, such as `2.28.9`.
   public String version() {
+    return describe(version);
+  }
+
+  static String describe(int version) {
     return version / 10_000 + "." + version / 100 % 100 + "." + version % 100;
   }
 

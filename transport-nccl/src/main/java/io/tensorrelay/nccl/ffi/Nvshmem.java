@@ -24,16 +24,16 @@ public final class Nvshmem {
   private static final int VERSION_1 = 1 << 16;
   private static final int WITH_UNIQUE_ID = 8;
 
+  static final LibrarySearch SEARCH =
+      new LibrarySearch(
+          "NVSHMEM",
+          "libnvshmem_host.so.3",
+          SymmetricMemoryBuilder.NVSHMEM_LIBRARY,
+          "TENSOR_RELAY_NVSHMEM_LIBRARY",
+          () -> UsualFolders.ofPackage("nvshmem", System.getenv()));
+
   private static final LibrarySlot<Nvshmem> SLOT =
-      new LibrarySlot<>(
-          new LibrarySearch(
-              "NVSHMEM",
-              "libnvshmem_host.so.3",
-              SymmetricMemoryBuilder.NVSHMEM_LIBRARY,
-              "TENSOR_RELAY_NVSHMEM_LIBRARY",
-              () -> UsualFolders.ofPackage("nvshmem", System.getenv())),
-          "nvshmemx_init_status",
-          Nvshmem::new);
+      new LibrarySlot<>(SEARCH, "nvshmemx_init_status", Nvshmem::new);
 
   private final Library library;
 

@@ -3,8 +3,10 @@ package io.tensorrelay.nccl.provider;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.ffi.Driver;
+import io.tensorrelay.nccl.ffi.Inventory;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
+import io.tensorrelay.spi.Finding;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -25,6 +27,11 @@ public final class CudaBackend implements Backend {
   @Override
   public List<String> collectives() {
     return List.of(CudaAccelerator.NCCL);
+  }
+
+  @Override
+  public List<Finding> diagnose(Map<String, String> options) {
+    return Inventory.take(options);
   }
 
   @Override

@@ -12,14 +12,14 @@ import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.IntFunction;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// A group's communicators: it posts on them, polls them and ends them. For the loop.
 public final class Channels {
-  private static final Logger LOG = LoggerFactory.getLogger(Channels.class);
+  private static final Logger LOG = Loggers.getLogger(Channels.class);
   private static final long HEALTH_NS = 100_000_000;
 
   private final Channel whole;

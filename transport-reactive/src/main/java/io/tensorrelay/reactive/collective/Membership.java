@@ -20,14 +20,14 @@ import java.util.BitSet;
 import java.util.function.Consumer;
 import java.util.function.LongFunction;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// This rank's standing with the others: notices, the arbiter, failure and leaving. For the loop.
 final class Membership implements Control.Listener {
-  private static final Logger LOG = LoggerFactory.getLogger(Membership.class);
+  private static final Logger LOG = Loggers.getLogger(Membership.class);
   private static final int ARBITER = 0;
   private static final long ECHO_LIMIT_NS = 1_000_000_000;
 

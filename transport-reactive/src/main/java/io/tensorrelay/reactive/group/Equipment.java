@@ -11,13 +11,13 @@ import java.util.List;
 import java.util.ServiceLoader;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// The back end that a group's settings ask for, with its GPU and library unless it is the host's.
 public record Equipment(
     String backend, @Nullable Accelerator gpu, @Nullable CollectiveLibrary library) {
-  private static final Logger LOG = LoggerFactory.getLogger(Equipment.class);
+  private static final Logger LOG = Loggers.getLogger(Equipment.class);
   private static final Equipment HOST = new Equipment("host", null, null);
 
   /// Finds and opens it, which may block.

@@ -9,15 +9,15 @@ import java.util.UUID;
 import java.util.function.Function;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// A unique id between TensorRelay ranks: where a store is that was started for one group.
 ///
 /// @param nonce keeps an old id from meeting a new store that has the same port
 public record MeetingId(InetSocketAddress address, String nonce) {
-  private static final Logger LOG = LoggerFactory.getLogger(MeetingId.class);
+  private static final Logger LOG = Loggers.getLogger(MeetingId.class);
   private static final Pattern FORM =
       Pattern.compile("tensor-relay/1 (\\S+) ([0-9]{1,5}) ([0-9a-f-]{36})");
   private static final Duration STORE_LIMIT = Duration.ofSeconds(5);

@@ -23,16 +23,16 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.stream.IntStream;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 import reactor.util.context.Context;
 import reactor.util.context.ContextView;
 
 /// The application's view of a group.
 public final class ReactiveGroup extends View implements Group {
-  private static final Logger LOG = LoggerFactory.getLogger(ReactiveGroup.class);
+  private static final Logger LOG = Loggers.getLogger(ReactiveGroup.class);
 
   /// Ending a communicator may wait for another rank, or hang.
   private static final Duration FREE_LIMIT = Duration.ofSeconds(5);

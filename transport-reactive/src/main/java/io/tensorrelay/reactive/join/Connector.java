@@ -23,14 +23,14 @@ import java.util.Map;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Builds one relay from its settings, step by step on a thread of its own.
 public final class Connector {
-  private static final Logger LOG = LoggerFactory.getLogger(Connector.class);
+  private static final Logger LOG = Loggers.getLogger(Connector.class);
   private static final Duration FREE_LIMIT = Duration.ofSeconds(3);
   // Covers a card that was overwritten, and a store whose host restarts meanwhile.
   private static final Duration REREAD_DELAY = Duration.ofMillis(500);

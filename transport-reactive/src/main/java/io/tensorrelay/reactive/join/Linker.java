@@ -10,13 +10,13 @@ import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Semaphore;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Turns a greeted peer into a link: it negotiates, hands the link to the relay, and warms it up.
 final class Linker {
-  private static final Logger LOG = LoggerFactory.getLogger(Linker.class);
+  private static final Logger LOG = Loggers.getLogger(Linker.class);
 
   private final Host host;
   private final Hardware hardware;

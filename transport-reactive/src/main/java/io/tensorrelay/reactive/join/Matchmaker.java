@@ -27,12 +27,12 @@ import java.util.concurrent.TimeoutException;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Decides whom this rank dials and whom it admits, from connecting until it closes. For the loop.
 ///
@@ -40,7 +40,7 @@ import reactor.core.publisher.Sinks;
 /// each other at once, the higher one's call stands. Ranks that share no edge meet too, and hang
 /// up: that is how both learn that their topologies agree.
 final class Matchmaker {
-  private static final Logger LOG = LoggerFactory.getLogger(Matchmaker.class);
+  private static final Logger LOG = Loggers.getLogger(Matchmaker.class);
   private static final Duration HELLO_LIMIT = Duration.ofSeconds(10);
   private static final long FIRST_REDIAL_NS = 10_000_000;
   private static final long LAST_REDIAL_NS = 1_000_000_000;

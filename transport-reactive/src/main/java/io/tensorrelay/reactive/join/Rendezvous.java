@@ -17,12 +17,12 @@ import java.util.Map;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 import reactor.util.retry.Retry;
 
 /// Where ranks find each other's cards: a store that this rank hosts, connects to, or was given.
@@ -30,7 +30,7 @@ import reactor.util.retry.Retry;
 /// Each rank publishes its card and then reads the others', so of any two, one sees the other. A
 /// store may outlive a run, so a card may be stale. Links do not depend on the store.
 final class Rendezvous {
-  private static final Logger LOG = LoggerFactory.getLogger(Rendezvous.class);
+  private static final Logger LOG = Loggers.getLogger(Rendezvous.class);
   private static final Duration TIDY_LIMIT = Duration.ofMillis(500);
 
   private static final Duration RECONNECT = Duration.ofSeconds(10);

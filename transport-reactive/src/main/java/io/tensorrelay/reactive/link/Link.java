@@ -34,10 +34,10 @@ import java.util.Objects;
 import java.util.function.LongFunction;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Everything between this rank and one peer, as one of the loop's pollers.
 ///
@@ -45,7 +45,7 @@ import reactor.core.publisher.Sinks;
 /// side ends its output only after it has unmapped the other's slabs, so the end of input says that
 /// the peer has let go or exited. Silence says nothing.
 public final class Link implements Poller {
-  private static final Logger LOG = LoggerFactory.getLogger(Link.class);
+  private static final Logger LOG = Loggers.getLogger(Link.class);
 
   private static final int MAX_BACKLOG_BYTES = 256 << 20;
 

@@ -8,16 +8,16 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.jctools.queues.atomic.MpscUnboundedAtomicArrayQueue;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Owns all of a relay's transfer state. It has no thread of its own: a driver calls [#turn()].
 ///
 /// Other threads, and subscribers that the loop itself is calling, reach that state only through
 /// [#execute], so the engine is never re-entered. Every other method is for the driver's thread.
 public final class Loop implements Executor {
-  private static final Logger LOG = LoggerFactory.getLogger(Loop.class);
+  private static final Logger LOG = Loggers.getLogger(Loop.class);
   private static final int COMMANDS_PER_TURN = 1024;
 
   // Unbounded so that cancel, request and close never need room. A command never waits in it.

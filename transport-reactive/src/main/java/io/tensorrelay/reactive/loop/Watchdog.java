@@ -4,15 +4,15 @@ import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.ScheduledThreadPoolExecutor;
 import java.util.concurrent.TimeUnit;
 import java.util.function.LongSupplier;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Logs the stack of a loop's thread that a callback is holding, since that delays heartbeats too.
 final class Watchdog implements Runnable {
   /// The progress of a thread that is waiting for work.
   static final long RESTING = -1;
 
-  private static final Logger LOG = LoggerFactory.getLogger(Watchdog.class);
+  private static final Logger LOG = Loggers.getLogger(Watchdog.class);
   private static final long PERIOD_MS = 1000;
   private static final int PERIODS = 2;
   private static final ScheduledExecutorService TIMER = timer();

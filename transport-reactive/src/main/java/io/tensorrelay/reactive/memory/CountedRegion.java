@@ -7,12 +7,12 @@ import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// A slab, or a mapping of a peer's, that is freed off the loop when its last holder lets go.
 public class CountedRegion extends Region {
-  private static final Logger LOG = LoggerFactory.getLogger(CountedRegion.class);
+  private static final Logger LOG = Loggers.getLogger(CountedRegion.class);
 
   private final AtomicInteger holders = new AtomicInteger(1);
   private final AtomicBoolean pinRequested = new AtomicBoolean();

@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
 import java.util.concurrent.Executor;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
@@ -32,6 +33,7 @@ public final class Pool {
   /// Slabs with a free block, by size class, the most recently used last. Large ones come last.
   private final List<ArrayDeque<Slab>> open = new ArrayList<>();
 
+  private final AtomicLong allocatedBytes = new AtomicLong();
   private long usedBytes;
   private boolean closed;
 
@@ -112,7 +114,24 @@ public final class Pool {
               + (freeing ? "; cached memory is being freed, so try again" : ""),
           true);
     }
-    return new Slab(this, allocation, blockBytes, workers);
+    return new Slab(this, counted(allocation), blockBytes, workers);
+  }
+
+  private Allocation counted(Allocation allocation) {
+    long bytes = allocation.region().byteSize();
+    allocatedBytes.addAndGet(bytes);
+    return new Allocation(
+        allocation.region(),
+        allocation.handle(),
+        () -> {
+          allocation.free().run();
+          allocatedBytes.addAndGet(-bytes);
+        });
+  }
+
+  /// The size of all its slabs that are not freed yet.
+  public long allocatedBytes() {
+    return allocatedBytes.get();
   }
 
   public synchronized long usedBytes() {

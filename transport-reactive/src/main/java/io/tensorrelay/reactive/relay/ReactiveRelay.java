@@ -8,6 +8,7 @@ import io.tensorrelay.Offer;
 import io.tensorrelay.PutOperation;
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelaySettings;
+import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.TensorSink;
 import io.tensorrelay.TensorSource;
@@ -16,6 +17,7 @@ import io.tensorrelay.TransferOptions;
 import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.stream.InboxSource;
 import io.tensorrelay.reactive.stream.OutboxSink;
 import io.tensorrelay.reactive.stream.PreparedPut;
@@ -42,17 +44,17 @@ import java.util.concurrent.TimeoutException;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.reactivestreams.Publisher;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// The application's view of a relay. It checks arguments, finds the link, and passes work to the
 /// loop.
 public final class ReactiveRelay implements Relay {
-  private static final Logger LOG = LoggerFactory.getLogger(ReactiveRelay.class);
+  private static final Logger LOG = Loggers.getLogger(ReactiveRelay.class);
   private static final Duration TEARDOWN_LIMIT = Duration.ofSeconds(10);
 
   private final Host host;
@@ -295,6 +297,21 @@ public final class ReactiveRelay implements Relay {
   @Override
   public Mono<RelayStats> stats() {
     return host.signalled(statsOnLoop());
+  }
+
+  @Override
+  public Mono<RelaySnapshot> snapshot() {
+    return host.signalled(
+        host.loop()
+            .call(() -> {
+              Survey survey = new Survey(host.loop().nowNs());
+              for (Link link : neighbours.links()) {
+                link.streams().describe(survey);
+                link.sender().describe(survey);
+                link.receiver().describe(survey);
+              }
+              return survey.toSnapshot();
+            }));
   }
 
   /// As [#stats()], but never through the callback scheduler.

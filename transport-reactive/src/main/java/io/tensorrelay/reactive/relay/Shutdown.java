@@ -8,15 +8,15 @@ import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.wire.Cause;
 import java.time.Duration;
 import java.util.List;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Closes a relay: it drains the links, says goodbye, waits briefly for the peers to let go, and
 /// frees the rest.
 final class Shutdown {
-  private static final Logger LOG = LoggerFactory.getLogger(Shutdown.class);
+  private static final Logger LOG = Loggers.getLogger(Shutdown.class);
   private static final long HAND_OVER_POLL_NS = 1_000_000;
   private static final long LET_GO_NS = 2_000_000_000;
 

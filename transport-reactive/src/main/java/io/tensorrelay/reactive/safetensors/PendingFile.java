@@ -12,15 +12,15 @@ import java.nio.file.StandardCopyOption;
 import java.nio.file.StandardOpenOption;
 import java.util.UUID;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// A file that takes the place of its target only when it is published.
 ///
 /// Where it can, it has no name until then, so that not even SIGKILL leaves it behind. Elsewhere it
 /// is a hidden file, which a shutdown hook removes.
 final class PendingFile implements AutoCloseable {
-  private static final Logger LOG = LoggerFactory.getLogger(PendingFile.class);
+  private static final Logger LOG = Loggers.getLogger(PendingFile.class);
 
   private final Path target;
   private final Path temporary;

@@ -27,15 +27,15 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// One relay's files of shared memory, in a folder that only its owner can enter. Thread-safe.
 ///
 /// The relay holds a lock on a file in the folder. The kernel drops that lock however the process
 /// ends, which is how the next relay to start knows that it may remove the folder.
 public final class SharedDirectory implements AutoCloseable {
-  private static final Logger LOG = LoggerFactory.getLogger(SharedDirectory.class);
+  private static final Logger LOG = Loggers.getLogger(SharedDirectory.class);
   private static final String PREFIX = "tensorrelay-";
   private static final String LOCK = "lock";
   private static final Pattern HANDLE =

@@ -15,12 +15,12 @@ import java.util.List;
 import java.util.Queue;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Serves one client. While the client is slow to read its replies, no more requests are read.
 final class ServerSession extends ChannelInboundHandlerAdapter {
-  private static final Logger LOG = LoggerFactory.getLogger(ServerSession.class);
+  private static final Logger LOG = Loggers.getLogger(ServerSession.class);
   private static final int READY = 0;
   private static final int NOT_READY = 1;
   private static final int CANCELLED = 1;

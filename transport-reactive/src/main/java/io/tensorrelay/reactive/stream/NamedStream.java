@@ -1,10 +1,12 @@
 package io.tensorrelay.reactive.stream;
 
+import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.transfer.Inbox;
 import io.tensorrelay.reactive.transfer.Outbox;
 import io.tensorrelay.reactive.transfer.Receiver;
@@ -34,6 +36,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   final Sinks.Empty<Void> endSent = Sinks.empty();
   private final StreamTable table;
   private final Wiring wiring;
+  private final long startNs;
 
   long number;
 
@@ -59,12 +62,29 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
       Receiver receiver,
       long number,
       String name) {
+    this.startNs = wiring.loop().nowNs();
     this.table = table;
     this.wiring = wiring;
     this.number = number;
     this.name = name;
     this.outbox = new Outbox(sender, number, name, this);
     this.inbox = new Inbox(receiver, number, name, this);
+  }
+
+  void describe(Survey survey) {
+    String peer = wiring.peer().label();
+    String waitingFor =
+        !held
+            ? "this rank has not taken it up"
+            : !joined
+                ? peer + " has not taken it up"
+                : sending == Ending.ENDED
+                    ? peer + " has not ended its direction, or this rank has not received all of it"
+                    : receiving == Ending.ENDED
+                        ? "this rank has not ended its direction"
+                        : "both directions are open";
+    survey.add(RelaySnapshot.Kind.STREAM, wiring.peer().rank(), name, "", waitingFor, startNs);
+    outbox.describe(survey);
   }
 
   /// Sets what runs if the stream is aborted, with and without a subscriber to get the error.

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.transfer.Inbox;
 import io.tensorrelay.reactive.transfer.Outbox;
 import io.tensorrelay.reactive.transfer.Receiver;
@@ -71,6 +72,10 @@ public final class StreamTable {
   /// Whether a name is for the relay's own use, and so is never served.
   public static boolean isReserved(String name) {
     return name.startsWith("\0");
+  }
+
+  public void describe(Survey survey) {
+    byNumber.values().forEach(stream -> stream.describe(survey));
   }
 
   public int size() {

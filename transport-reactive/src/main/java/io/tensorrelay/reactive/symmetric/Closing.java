@@ -16,19 +16,19 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 import reactor.util.retry.Retry;
 
 /// Closes a symmetric memory: it drains, lets go of the peers' memory, and frees its own once they
 /// have done the same. Thread-safe.
 final class Closing {
-  private static final Logger LOG = LoggerFactory.getLogger(Closing.class);
+  private static final Logger LOG = Loggers.getLogger(Closing.class);
   private static final Duration PEER_GRACE = Duration.ofSeconds(3);
 
   private final Rig rig;

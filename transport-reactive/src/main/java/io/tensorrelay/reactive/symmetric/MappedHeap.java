@@ -5,16 +5,16 @@ import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.MappingTransport;
 import io.tensorrelay.spi.SymmetricHeap;
-import io.tensorrelay.symmetric.SymmetricSettings;
+import io.tensorrelay.spi.SymmetricSettings;
 import java.util.ArrayList;
 import java.util.Base64;
 import java.util.List;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// The `cuda-ipc` provider, or that of any other transport in which ranks map each other's memory.
 record MappedHeap(Accelerator gpu, MappingTransport transport) implements SymmetricHeap {
-  private static final Logger LOG = LoggerFactory.getLogger(MappedHeap.class);
+  private static final Logger LOG = Loggers.getLogger(MappedHeap.class);
 
   @Override
   public Segment allocate(Team team, SymmetricSettings settings) {

@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.symmetric;
 
 import io.tensorrelay.error.Arrival;
-import io.tensorrelay.symmetric.NativeHandles;
+import io.tensorrelay.spi.NativeHandles;
 import io.tensorrelay.symmetric.Signal;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.symmetric.Topology;

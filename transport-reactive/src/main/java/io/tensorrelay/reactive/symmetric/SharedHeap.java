@@ -7,7 +7,7 @@ import io.tensorrelay.reactive.memory.Allocation;
 import io.tensorrelay.reactive.shm.SharedDirectory;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.SymmetricHeap;
-import io.tensorrelay.symmetric.SymmetricSettings;
+import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.tensor.Region;
 import java.io.IOException;
 import java.nio.file.Path;
@@ -17,12 +17,12 @@ import java.util.Deque;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// The `shm` provider, and every provider's host segment: a file of shared memory for each rank.
 final class SharedHeap implements SymmetricHeap {
-  private static final Logger LOG = LoggerFactory.getLogger(SharedHeap.class);
+  private static final Logger LOG = Loggers.getLogger(SharedHeap.class);
 
   private final Path root;
   private final @Nullable Accelerator gpu;

@@ -6,6 +6,7 @@ import io.tensorrelay.Offer;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.ProtocolException;
@@ -108,6 +109,10 @@ public final class Fetches {
   void forget(Get get) {
     pending.remove(get);
     early.remove(get);
+  }
+
+  void describe(Survey survey) {
+    pending.forEach(get -> get.describe(survey));
   }
 
   boolean isIdle() {

@@ -2,10 +2,12 @@ package io.tensorrelay.reactive.transfer;
 
 import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
+import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Reason;
 import org.jspecify.annotations.Nullable;
@@ -22,6 +24,7 @@ public final class Get extends Timer implements Runnable, Disposable {
 
   @Nullable Incoming claimed;
   boolean ended;
+  private long startNs;
 
   /// Makes a get, which starts when the loop runs it.
   public Get(
@@ -35,6 +38,7 @@ public final class Get extends Timer implements Runnable, Disposable {
 
   @Override
   public void run() {
+    startNs = receiver.loop().nowNs();
     receiver.loop().schedule(this, timeoutNs);
     receiver.fetches().start(this);
   }
@@ -48,9 +52,26 @@ public final class Get extends Timer implements Runnable, Disposable {
             () -> receiver.fetches().abort(this, Reason.cancelled("its get was cancelled"), null));
   }
 
+  void describe(Survey survey) {
+    survey.add(
+        RelaySnapshot.Kind.GET,
+        receiver.peer().rank(),
+        offer.requestId(),
+        Parcel.describe(parcel.specs),
+        obstacle(),
+        startNs);
+  }
+
+  private String obstacle() {
+    String local = claimed == null ? null : parcel.obstacle();
+    return local != null
+        ? local
+        : receiver.peer().label()
+            + (claimed == null ? " has not made this offer" : " has not finished sending it");
+  }
+
   @Override
   protected void onDeadline() {
-    String obstacle = claimed == null ? null : parcel.obstacle();
     String peer = receiver.peer().label();
     String message =
         "get of "
@@ -60,12 +81,7 @@ public final class Get extends Timer implements Runnable, Disposable {
             + " timed out after "
             + Timer.describe(timeoutNs)
             + ": "
-            + (obstacle != null
-                ? obstacle
-                : peer
-                    + (claimed == null
-                        ? " has not made this offer"
-                        : " has not finished sending it"));
+            + obstacle();
     receiver
         .fetches()
         .abort(

@@ -7,6 +7,7 @@ import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.memory.Memories;
+import io.tensorrelay.reactive.observe.Observers;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
@@ -28,12 +29,21 @@ public record Host(
     Budget budget,
     RelaySettings settings,
     Device device,
-    Set<Inbox> handingOver) {
+    Set<Inbox> handingOver,
+    Observers observers) {
   /// Puts together a relay's parts, with a fresh budget.
   public static Host of(
       Loop loop, Workers workers, Memories memories, RelaySettings settings, Device device) {
     Budget budget = new Budget(settings.flow().streamBudget(), settings.flow().totalBudget());
-    return new Host(loop, workers, memories, budget, settings, device, new HashSet<>());
+    return new Host(
+        loop,
+        workers,
+        memories,
+        budget,
+        settings,
+        device,
+        new HashSet<>(),
+        new Observers(settings.identity().rank()));
   }
 
   /// The same, for the relay's own streams, which must not wait for the application's scheduler.
@@ -48,7 +58,7 @@ public record Host(
             settings.timing(),
             settings.idle(),
             null);
-    return new Host(loop, workers, memories, budget, direct, device, handingOver);
+    return new Host(loop, workers, memories, budget, direct, device, handingOver, observers);
   }
 
   public int rank() {

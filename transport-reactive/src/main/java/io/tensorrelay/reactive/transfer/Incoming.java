@@ -1,12 +1,17 @@
 package io.tensorrelay.reactive.transfer;
 
 import static java.util.Objects.requireNonNull;
+import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.Message;
 import io.tensorrelay.Offer;
+import io.tensorrelay.RelaySnapshot;
+import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.reactive.memory.Block;
 import io.tensorrelay.reactive.memory.CopyListener;
+import io.tensorrelay.reactive.observe.Survey;
+import io.tensorrelay.reactive.observe.Transfer;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Reason;
 import io.tensorrelay.tensor.Device;
@@ -36,6 +41,7 @@ final class Incoming implements CopyListener {
   final OfferFrame offer;
   final @Nullable Inbox inbox;
   private final Receiver receiver;
+  private final long startNs;
 
   State state = State.WAITING;
   @Nullable Stall stall;
@@ -59,6 +65,7 @@ final class Incoming implements CopyListener {
 
   Incoming(Receiver receiver, long id, long stream, OfferFrame offer, @Nullable Inbox inbox) {
     this.receiver = receiver;
+    this.startNs = receiver.loop().nowNs();
     this.id = id;
     this.stream = stream;
     this.offer = offer;
@@ -97,6 +104,44 @@ final class Incoming implements CopyListener {
         List.of(offer.specs()),
         device,
         offer.attributes());
+  }
+
+  Transport transport() {
+    int largest = Parcel.largest(offer.specs());
+    return receiver
+        .wiring()
+        .routes()
+        .transportOf(largest < 0 ? Device.cpu() : offer.devices()[largest]);
+  }
+
+  Transfer toReport(boolean landed) {
+    return new Transfer(
+        false,
+        receiver.peer().rank(),
+        transport().name(),
+        requestId(),
+        offer.bytes(),
+        landed ? Transfer.COMPLETED : Transfer.CANCELLED,
+        receiver.loop().nowNs() - startNs,
+        -1);
+  }
+
+  void describe(Survey survey) {
+    String waitingFor =
+        switch (state) {
+          case WAITING -> "this rank " + requireNonNullElse(stall, Stall.BEHIND).words;
+          case ANNOUNCED -> "this rank " + Stall.UNANSWERED.words;
+          case CLAIMED -> "its get waits for the destination";
+          case MOVING, LANDED -> "its bytes have not all come";
+          case DROPPED -> "it was dropped, and the sender or the device has not let go";
+        };
+    survey.add(
+        RelaySnapshot.Kind.OFFER,
+        receiver.peer().rank(),
+        requestId(),
+        Parcel.describe(offer.specs()),
+        waitingFor,
+        startNs);
   }
 
   /// Frees the memory of a message that will not be emitted.

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.credit.CreditPool;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.Reason;
@@ -247,6 +248,11 @@ public final class Outbox {
         stall == Stall.NO_DEMAND
             && (put.state == Put.State.PARKED || put.state == Put.State.QUEUED);
     return held && (parkedForDemand || (put.state == Put.State.QUEUED && offers >= limit));
+  }
+
+  /// Lists the puts that have not been offered.
+  public void describe(Survey survey) {
+    queued.snapshot().forEach(put -> put.describe(survey));
   }
 
   /// When the receiver last asked for more.

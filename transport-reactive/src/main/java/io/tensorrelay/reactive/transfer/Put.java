@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
+import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayException;
@@ -12,9 +13,12 @@ import io.tensorrelay.reactive.credit.CreditPool;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.memory.CopyListener;
+import io.tensorrelay.reactive.observe.Survey;
+import io.tensorrelay.reactive.observe.Transfer;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.Reason;
+import io.tensorrelay.tensor.Device;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
@@ -96,6 +100,8 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
   /// Whether the receiver has said its last word.
   boolean answered;
 
+  private long startNs;
+  private long creditWaitNs = -1;
   private @Nullable Outbox outbox;
   private boolean signalled;
   private boolean settled;
@@ -124,6 +130,7 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
   @Override
   public void run() {
     outbox = target.get();
+    startNs = loop.nowNs();
     loop.schedule(this, timeoutNs);
     outbox.add(this);
   }
@@ -245,11 +252,59 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
     signalled = true;
     completion = result;
     error = failure;
+    Wiring wiring = outbox().sender.wiring();
+    if (wiring.host().observers().isOn()) {
+      report(wiring);
+    }
     try {
       listener.onOutcome(this, result, failure);
     } catch (Throwable e) {
       Loop.report(e);
     }
+  }
+
+  private void report(Wiring wiring) {
+    int largest = Parcel.largest(parcel.specs);
+    String transport =
+        wiring.routes().transportOf(largest < 0 ? Device.cpu() : parcel.device(largest)).name();
+    String outcome =
+        completion != null
+            ? Transfer.COMPLETED
+            : error == null ? Transfer.CANCELLED : error.getClass().getSimpleName();
+    wiring
+        .host()
+        .observers()
+        .report(
+            new Transfer(
+                true,
+                wiring.peer().rank(),
+                transport,
+                outbox().name,
+                bytes(),
+                outcome,
+                loop.nowNs() - startNs,
+                creditWaitNs));
+  }
+
+  void onCredit() {
+    if (creditWaitNs < 0) {
+      creditWaitNs = Math.min(loop.nowNs() - startNs, loop.nowNs() - outbox().demandNs());
+    }
+  }
+
+  void describe(Survey survey) {
+    Outbox box = outbox();
+    String waitingFor =
+        settled
+            ? "it has ended, and the receiver or the device has not let go"
+            : box.obstacle(this);
+    survey.add(
+        RelaySnapshot.Kind.PUT,
+        box.sender.peer().rank(),
+        box.name,
+        Parcel.describe(parcel.specs),
+        waitingFor,
+        startNs);
   }
 
   @Override

@@ -3,8 +3,9 @@ package io.tensorrelay.reactive.transfer;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
-import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.observe.Observers;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.route.Location;
 import io.tensorrelay.reactive.route.PullRoute;
 import io.tensorrelay.reactive.route.Route;
@@ -14,7 +15,6 @@ import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.reactive.wire.Reason;
-import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Span;
 import java.util.ArrayDeque;
 import java.util.function.LongFunction;
@@ -173,6 +173,11 @@ public final class Receiver {
     window.inherit(earlier.window);
   }
 
+  public void describe(Survey survey) {
+    offers.snapshot().forEach(incoming -> incoming.describe(survey));
+    fetches.describe(survey);
+  }
+
   Wiring wiring() {
     return wiring;
   }
@@ -300,13 +305,9 @@ public final class Receiver {
     answer(incoming, FrameType.DONE).flag(duplicate).end();
     if (incoming.get != null) {
       incoming.state = Incoming.State.LANDED;
-      int largest = Parcel.largest(incoming.offer.specs());
-      Transport transport =
-          wiring
-              .routes()
-              .transportOf(largest < 0 ? Device.cpu() : incoming.offer.devices()[largest]);
+
       incoming.get.succeed(
-          new Completion(peer().rank(), incoming.offer.bytes(), transport, duplicate));
+          new Completion(peer().rank(), incoming.offer.bytes(), incoming.transport(), duplicate));
     } else if (duplicate) {
       requireNonNull(incoming.inbox).onDropped(incoming, false);
       incoming.state = Incoming.State.DROPPED;
@@ -347,6 +348,10 @@ public final class Receiver {
   private FrameWriter answer(Incoming incoming, FrameType type) {
     incoming.answered = true;
     offers.remove(incoming.id);
+    Observers observers = wiring.host().observers();
+    if (observers.isOn()) {
+      observers.report(incoming.toReport(incoming.state != Incoming.State.DROPPED));
+    }
     return wiring.begin(type, incoming.id);
   }
 

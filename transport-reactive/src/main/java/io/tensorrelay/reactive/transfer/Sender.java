@@ -9,6 +9,7 @@ import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.credit.CreditPool;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.route.PullRoute;
 import io.tensorrelay.reactive.route.Route;
 import io.tensorrelay.reactive.shm.Lane;
@@ -178,6 +179,16 @@ public final class Sender {
     }
   }
 
+  /// Lists the offers, and the puts that wait on the default stream.
+  public void describe(Survey survey) {
+    offers.snapshot().forEach(put -> put.describe(survey));
+    defaultOutbox.describe(survey);
+  }
+
+  Wiring wiring() {
+    return wiring;
+  }
+
   Peer peer() {
     return wiring.peer();
   }
@@ -307,6 +318,7 @@ public final class Sender {
     if (put.credit == null) {
       return false;
     }
+    put.onCredit();
     put.outbox().credits++;
     put.outbox().creditBytes += put.bytes();
     moving++;

@@ -27,16 +27,16 @@ import java.util.concurrent.CompletionException;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.Exceptions;
 import reactor.core.publisher.Mono;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// One push, step by step on a thread of its own. The first failure, of anything, ends every wait.
 final class Push {
-  private static final Logger LOG = LoggerFactory.getLogger(WeightPush.class);
+  private static final Logger LOG = Loggers.getLogger(WeightPush.class);
 
   /// How long servers get to answer once the outcome is settled.
   private static final Duration PARTING_LIMIT = Duration.ofSeconds(5);

@@ -13,13 +13,13 @@ import java.util.List;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.FluxSink;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Pushes a safetensors model into running inference servers, by their own protocol. Not
 /// thread-safe.
@@ -28,7 +28,7 @@ import reactor.core.scheduler.Schedulers;
 /// WeightPush.of(model, InferenceEngine.SGLANG).server(first).server(second).push().blockLast();
 /// ```
 public final class WeightPush {
-  private static final Logger LOG = LoggerFactory.getLogger(WeightPush.class);
+  private static final Logger LOG = Loggers.getLogger(WeightPush.class);
 
   private final Path model;
   private final InferenceEngine engine;

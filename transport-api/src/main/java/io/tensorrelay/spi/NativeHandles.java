@@ -1,4 +1,4 @@
-package io.tensorrelay.symmetric;
+package io.tensorrelay.spi;
 
 /// A provider's own handles, for the caller's kernels. They are valid until the memory is closed.
 ///

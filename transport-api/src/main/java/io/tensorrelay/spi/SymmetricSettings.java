@@ -1,10 +1,10 @@
-package io.tensorrelay.symmetric;
+package io.tensorrelay.spi;
 
 import io.tensorrelay.tensor.Device;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/// A [SymmetricMemoryBuilder]'s settings, checked. This is for engines and back ends.
+/// A symmetric memory's settings, checked. This is for engines and back ends.
 ///
 /// @param provider null for the engine to choose, as is `device`
 /// @param existing the address of the caller's range, or 0 to allocate

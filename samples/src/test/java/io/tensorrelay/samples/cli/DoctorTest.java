@@ -1,0 +1,39 @@
+package io.tensorrelay.samples.cli;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.tensorrelay.kit.gpu.NeedsGpu;
+import org.junit.jupiter.api.Test;
+
+class DoctorTest {
+  @Test
+  void itTriesTheHostsTransportsAndSaysHowToMendTheRest() throws Exception {
+    try (Cli cli = new Cli("doctor", "--nccl-library", "/no/such/libnccl.so.2")) {
+      assertThat(cli.process().waitFor()).as(cli.err()).isZero();
+      assertThat(cli.out())
+          .containsPattern("ok +JDK +2")
+          .containsPattern("/dev/shm +[0-9]+ MiB free")
+          .containsPattern("ok +shm +works")
+          .containsPattern("ok +tcp +works")
+          .containsPattern(
+              "-- +NCCL +cannot load NCCL: tried /no/such/libnccl.so.2.*\n +Install PyTorch")
+          .containsPattern("-- +nccl ");
+    }
+  }
+
+  @NeedsGpu
+  @Test
+  void itReportsTheGpuAndItsLibraries() throws Exception {
+    try (Cli cli = new Cli("doctor")) {
+      assertThat(cli.process().waitFor()).as(cli.err()).isZero();
+      System.out.println(cli.out());
+      assertThat(cli.out())
+          .containsPattern("ok +driver +CUDA 1")
+          .containsPattern("ok +cuda:0 +NVIDIA.*GiB, compute capability")
+          .containsPattern("ok +NCCL +2\\.[0-9]+\\.[0-9]+, .*\\(used\\)")
+          .containsPattern("ok +NVSHMEM +3\\.")
+          .containsPattern("ok +cuda-ipc +works")
+          .containsPattern("ok +nccl +works");
+    }
+  }
+}

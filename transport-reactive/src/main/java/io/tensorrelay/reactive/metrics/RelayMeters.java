@@ -1,0 +1,141 @@
+package io.tensorrelay.reactive.metrics;
+
+import static java.util.Objects.requireNonNull;
+
+import io.micrometer.core.instrument.Counter;
+import io.micrometer.core.instrument.Gauge;
+import io.micrometer.core.instrument.Meter;
+import io.micrometer.core.instrument.MeterRegistry;
+import io.micrometer.core.instrument.Tags;
+import io.micrometer.core.instrument.Timer;
+import io.tensorrelay.Relay;
+import io.tensorrelay.reactive.memory.Memories;
+import io.tensorrelay.reactive.memory.Pool;
+import io.tensorrelay.reactive.observe.Transfer;
+import io.tensorrelay.reactive.relay.ReactiveRelay;
+import io.tensorrelay.tensor.Device;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import reactor.core.Disposable;
+
+/// A relay's meters in a Micrometer registry. Only this class needs `micrometer-core`.
+public final class RelayMeters implements AutoCloseable {
+  private record Key(boolean sent, int peer, String transport, String outcome) {}
+
+  private final MeterRegistry registry;
+  private final Tags common;
+  private final Set<Meter> registered = ConcurrentHashMap.newKeySet();
+
+  /// For the relay's thread.
+  private final Map<Key, Consumer<Transfer>> recorders = new HashMap<>();
+
+  private final Disposable listening;
+
+  private RelayMeters(ReactiveRelay relay, MeterRegistry registry) {
+    this.registry = registry;
+    this.common =
+        Tags.of(
+            "relay",
+            relay.host().settings().identity().name(),
+            "rank",
+            String.valueOf(relay.rank()));
+    for (int peer = 0; peer < relay.worldSize(); peer++) {
+      if (relay.neighbours().find(peer) != null) {
+        addCredits(relay, peer);
+      }
+    }
+    Memories memories = relay.host().memories();
+    addPool(Device.cpu(), memories);
+    if (memories.hasGpu()) {
+      addPool(memories.gpu().device(), memories);
+    }
+    this.listening = relay.host().observers().add(this::record);
+  }
+
+  /// Starts measuring, until the result is closed.
+  @SuppressWarnings("exports") // Callers who have a registry read Micrometer already.
+  public static RelayMeters bind(Relay relay, MeterRegistry registry) {
+    if (!(relay instanceof ReactiveRelay engine)) {
+      throw new IllegalArgumentException(relay + " is not a relay of transport-reactive");
+    }
+    return new RelayMeters(engine, registry);
+  }
+
+  private void addCredits(ReactiveRelay relay, int peer) {
+    // Looked up each time, since a peer that rejoins has a new link.
+    Supplier<Number> inUse =
+        () -> requireNonNull(relay.neighbours().find(peer)).sender().credits().inUse();
+    keep(
+        Gauge.builder("tensorrelay.credits.used", inUse)
+            .tags(common.and("peer", String.valueOf(peer)))
+            .register(registry));
+  }
+
+  private void addPool(Device device, Memories memories) {
+    Pool pool = memories.pool(device);
+    Tags tags = common.and("device", device.toString());
+    keep(
+        Gauge.builder("tensorrelay.pool.used", pool::usedBytes)
+            .baseUnit("bytes")
+            .tags(tags)
+            .register(registry));
+    keep(
+        Gauge.builder("tensorrelay.pool.size", pool::allocatedBytes)
+            .baseUnit("bytes")
+            .tags(tags)
+            .register(registry));
+  }
+
+  private void record(Transfer transfer) {
+    recorders
+        .computeIfAbsent(
+            new Key(transfer.sent(), transfer.peer(), transfer.transport(), transfer.outcome()),
+            this::recorder)
+        .accept(transfer);
+  }
+
+  private Consumer<Transfer> recorder(Key key) {
+    Tags route = common.and("peer", String.valueOf(key.peer()), "transport", key.transport());
+    Tags tags = route.and("direction", key.sent() ? "sent" : "received");
+    if (!key.outcome().equals(Transfer.COMPLETED)) {
+      Counter ended =
+          keep(
+              key.outcome().equals(Transfer.CANCELLED)
+                  ? registry.counter("tensorrelay.cancellations", tags)
+                  : registry.counter("tensorrelay.errors", tags.and("error", key.outcome())));
+      return _ -> ended.increment();
+    }
+    Timer transfers = keep(registry.timer("tensorrelay.transfers", tags));
+    Counter bytes =
+        keep(
+            Counter.builder("tensorrelay.transferred")
+                .baseUnit("bytes")
+                .tags(tags)
+                .register(registry));
+    Timer creditWait = key.sent() ? keep(registry.timer("tensorrelay.credits.wait", route)) : null;
+    return transfer -> {
+      transfers.record(transfer.nanos(), TimeUnit.NANOSECONDS);
+      bytes.increment((double) transfer.bytes());
+      if (creditWait != null) {
+        creditWait.record(Math.max(0, transfer.creditWaitNanos()), TimeUnit.NANOSECONDS);
+      }
+    };
+  }
+
+  private <M extends Meter> M keep(M meter) {
+    registered.add(meter);
+    return meter;
+  }
+
+  /// Stops measuring, and removes the meters, which would keep the relay from being collected.
+  @Override
+  public void close() {
+    listening.dispose();
+    registered.forEach(registry::remove);
+  }
+}
