@@ -55,7 +55,7 @@ final class StoreLog {
         throw new UncheckedIOException(e);
       }
       position += record.limit();
-      apply(key, value);
+      apply(key, value.clone());
     }
 
     long users() {
