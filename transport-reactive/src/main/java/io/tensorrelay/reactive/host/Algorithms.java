@@ -6,11 +6,13 @@ import io.tensorrelay.Relay;
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Span;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import reactor.core.publisher.Mono;
+import reactor.core.publisher.SignalType;
 import reactor.core.scheduler.Schedulers;
 
 /// Collectives as direct exchanges between every two ranks. One runs at a time.
@@ -75,22 +77,26 @@ final class Algorithms {
     long bytes = result.bytes();
     return relay
         .allocateAsync(DType.UINT8, Shape.of(bytes * (size - 1)), Device.cpu())
-        .flatMap(scratch ->
-            Mono.using(
-                () -> {
-                  try (scratch) {
-                    return scratch.lease(true);
-                  }
-                },
-                lease -> {
-                  IntFunction<Span> from =
-                      peer ->
-                          peer == rank
-                              ? own
-                              : lease.span().slice((peer - (peer > rank ? 1 : 0)) * bytes, bytes);
-                  return Mono.when(sends, withOthers(peer -> receive(from.apply(peer), peer)))
-                      .then(compute(bytes * size, () -> fold(from, result, call)));
-                }));
+        .flatMap(scratch -> {
+          Lease lease;
+          try (scratch) {
+            lease = scratch.lease(true);
+          }
+          IntFunction<Span> from =
+              peer ->
+                  peer == rank
+                      ? own
+                      : lease.span().slice((peer - (peer > rank ? 1 : 0)) * bytes, bytes);
+          return Mono.when(sends, withOthers(peer -> receive(from.apply(peer), peer)))
+              .then(compute(bytes * size, () -> fold(from, result, call)))
+              .doOnSuccess(_ -> lease.close())
+              .doFinally(signal -> {
+                // A receive or the fold may still be running, and the communicator is ending.
+                if (signal != SignalType.ON_COMPLETE) {
+                  holds.afterEnd(lease::close);
+                }
+              });
+        });
   }
 
   private void fold(IntFunction<Span> from, Span result, Call call) {

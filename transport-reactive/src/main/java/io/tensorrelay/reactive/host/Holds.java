@@ -33,6 +33,11 @@ final class Holds {
     }
   }
 
+  /// Runs `action` once [#end()] has seen all holds end.
+  void afterEnd(Runnable action) {
+    var _ = released.thenRun(action);
+  }
+
   private void take() {
     if (state.incrementAndGet() >= ENDED) {
       give();
