@@ -211,7 +211,12 @@ class Access implements OneSided {
           waits.add(new Word(space.barrierWord(self, peer), count));
         }
       }
-      start("a barrier", new Step(null, writes, waits), ranks.length > 1, null, sink);
+      Dispatcher dispatcher = shared.dispatcher();
+      Step step = new Step(null, writes, waits);
+      Errand errand =
+          new Errand(dispatcher, "a barrier", step, terms, ranks.length > 1, null, sink);
+      dispatcher.later(() -> dispatcher.admitBarrier(errand));
+      sink.onCancel(errand);
     }
   }
 

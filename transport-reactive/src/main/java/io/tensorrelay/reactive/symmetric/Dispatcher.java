@@ -68,6 +68,9 @@ final class Dispatcher implements Poller {
   /// By address, with the reason.
   private final Map<Long, String> poisoned = new HashMap<>();
 
+  /// By the address that it waits on.
+  private final Map<Long, Errand> lastBarriers = new HashMap<>();
+
   /// Failed waits that are on their streams.
   private final Set<Errand> stuck = new LinkedHashSet<>();
 
@@ -88,6 +91,23 @@ final class Dispatcher implements Poller {
   /// Any thread may call it.
   void later(Runnable command) {
     loop.execute(command);
+  }
+
+  /// A barrier's count stands for all before it. So it follows those with the same peers on other
+  /// streams, and none may follow one that was refused.
+  void admitBarrier(Errand barrier) {
+    admit(barrier);
+    for (Word word : barrier.step.waits()) {
+      long address = word.at().address();
+      if (barrier.ended) {
+        poisoned.putIfAbsent(address, "a barrier was refused");
+        continue;
+      }
+      Errand earlier = lastBarriers.put(address, barrier);
+      if (earlier != null && !earlier.ended && streamOf(earlier) != streamOf(barrier)) {
+        barrier.follow(earlier);
+      }
+    }
   }
 
   void admit(Errand errand) {
@@ -139,8 +159,12 @@ final class Dispatcher implements Poller {
     return _ -> new RejectedException("a signal is poisoned, since " + why, false);
   }
 
+  private long streamOf(Errand errand) {
+    return requireNonNullElse(errand.terms.stream(), signaller.stream());
+  }
+
   private Track trackOf(Errand errand) {
-    long stream = requireNonNullElse(errand.terms.stream(), signaller.stream());
+    long stream = streamOf(errand);
     for (Track track : tracks) {
       if (track.stream == stream) {
         return track;
@@ -183,8 +207,8 @@ final class Dispatcher implements Poller {
         errand.ticket = track.queue.post(errand.step);
       } catch (RuntimeException e) {
         // Such as a stream that is no stream. Part of a long wait may be on it all the same.
-        giveUp(errand, failure(e));
         errand.step.waits().forEach(signaller::force);
+        giveUp(errand, failure(e));
         return 1;
       }
       track.posted.add(track.held.remove());

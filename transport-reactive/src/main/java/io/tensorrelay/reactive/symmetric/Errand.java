@@ -8,6 +8,8 @@ import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.spi.Signaller;
 import io.tensorrelay.tensor.Lease;
+import java.util.ArrayList;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.publisher.MonoSink;
@@ -27,6 +29,7 @@ final class Errand extends Timer implements Disposable {
   private final Dispatcher dispatcher;
   private final @Nullable Lease lease;
   private final MonoSink<Void> sink;
+  private List<Errand> earlier = List.of();
   private boolean answered;
   private volatile boolean cancelled;
 
@@ -51,7 +54,20 @@ final class Errand extends Timer implements Disposable {
     return !step.waits().isEmpty();
   }
 
+  /// Holds this one back until that has ended.
+  void follow(Errand other) {
+    if (earlier.isEmpty()) {
+      earlier = new ArrayList<>();
+    }
+    earlier.add(other);
+  }
+
   boolean isReady() {
+    for (int i = 0; i < earlier.size(); i++) {
+      if (!earlier.get(i).ended) {
+        return false;
+      }
+    }
     return lease == null || lease.isGranted();
   }
 
@@ -75,6 +91,7 @@ final class Errand extends Timer implements Disposable {
 
   void release() {
     ended = true;
+    earlier = List.of();
     if (lease != null) {
       lease.close();
     }
