@@ -109,6 +109,10 @@ final class TorchWorld implements Family {
   @Override
   public Mono<Group> subgroup(ReactiveGroup parent, @Nullable String given, List<Integer> ranks) {
     String name = given != null ? given : String.valueOf(newGroups.incrementAndGet());
+    if (given != null && given.matches("[0-9]{1,9}")) {
+      // PyTorch's count has come this far too.
+      newGroups.accumulateAndGet(Integer.parseInt(given), Math::max);
+    }
     int rank = ranks.indexOf(parent.rank());
     GroupSettings settings = parent.rig().settings();
     Mono<Group> child;
@@ -133,12 +137,11 @@ final class TorchWorld implements Family {
     Mono<Void> barrier = initBarrier(settings, groups, name);
     return child
         .singleOptional()
-        .flatMap(made ->
-            barrier
-                .doOnError(_ -> made.ifPresent(Rig::abandon))
-                .doOnCancel(() -> made.ifPresent(Rig::abandon))
-                .then(Mono.justOrEmpty(made))
-                .publishOn(Schedulers.boundedElastic()));
+        .flatMap(made -> {
+          Mono<Group> rest =
+              barrier.then(Mono.justOrEmpty(made)).publishOn(Schedulers.boundedElastic());
+          return made.map(group -> Rig.abandonUnless(group, rest)).orElse(rest);
+        });
   }
 
   private Family lend(Rig child) {

@@ -38,6 +38,7 @@ import java.time.Duration;
 import java.util.Deque;
 import java.util.Set;
 import java.util.concurrent.ConcurrentLinkedDeque;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BiFunction;
 import java.util.function.Function;
@@ -101,6 +102,23 @@ public final class Rig {
 
   public static void abandon(Group group) {
     group.shutdown("rank " + group.rank() + " cancelled its joining");
+  }
+
+  /// Shuts a new group down unless `steps`, the rest of its joining, reach their subscriber. A
+  /// cancel after that is meant for the subscriber's own work.
+  public static <T> Mono<T> abandonUnless(Group group, Mono<T> steps) {
+    return Mono.defer(() -> {
+      AtomicBoolean handedOver = new AtomicBoolean();
+      return steps
+          .doOnSuccess(_ -> handedOver.set(true))
+          .doOnError(error ->
+              group.shutdown("rank " + group.rank() + " could not join: " + error.getMessage()))
+          .doOnCancel(() -> {
+            if (!handedOver.get()) {
+              abandon(group);
+            }
+          });
+    });
   }
 
   public GroupSettings settings() {

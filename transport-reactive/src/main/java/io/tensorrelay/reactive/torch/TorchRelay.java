@@ -4,6 +4,7 @@ import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.group.Peers;
+import io.tensorrelay.reactive.group.Rig;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
@@ -58,20 +59,14 @@ public final class TorchRelay implements AutoCloseable {
         .peers(Peers.PYTORCH_EAGER)
         .join()
         .flatMap(all ->
-            guarded(
+            Rig.abandonUnless(
                 all,
                 all.subgroup(IntStream.range(0, all.size()).toArray())
                     .flatMap(group ->
-                        guarded(
+                        Rig.abandonUnless(
                             group,
                             new TorchRelay(all, group, engineId, destinations, sources)
                                 .warmUp()))));
-  }
-
-  private static <T> Mono<T> guarded(Group group, Mono<T> steps) {
-    return steps
-        .doOnError(error -> group.shutdown("connecting failed: " + error.getMessage()))
-        .doOnCancel(() -> group.shutdown("connecting was cancelled"));
   }
 
   /// The Python ranks send before they receive, and a first send blocks, so this one receives

@@ -28,6 +28,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
+import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.IntFunction;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
@@ -121,6 +122,29 @@ class ForeignGroupTest {
         StepVerifier.create(Mono.fromFuture(pending)).verifyError(RelayTimeoutException.class);
         StepVerifier.create(tensor.released()).verifyComplete();
       }
+    }
+  }
+
+  @Test
+  void cancellingWhatFollowsTheConnectingLeavesTheRelayOpen() {
+    AtomicReference<TorchRelay> connected = new AtomicReference<>();
+    GroupBuilder alone = model().rendezvous("tcp://127.0.0.1:" + Ports.free()).rank(0).worldSize(1);
+    TorchRelay.connect(alone, "stage", List.of(), List.of())
+        .doOnNext(connected::set)
+        .flatMapMany(_ -> Flux.just(1, 2))
+        .blockFirst();
+    try (TorchRelay relay = connected.get()) {
+      StepVerifier.create(relay.group().barrier()).verifyComplete();
+    }
+  }
+
+  @Test
+  void countingNewGroupsGoesOnFromOneThatIsGivenByItsNumber() {
+    GroupBuilder alone = model().rendezvous("tcp://127.0.0.1:" + Ports.free()).rank(0).worldSize(1);
+    try (Group world = alone.peers(Peers.PYTORCH).join().block();
+        Group _ = world.subgroup("3", 0).block();
+        Group next = world.subgroup(0).block()) {
+      assertThat(next.name()).isEqualTo("4");
     }
   }
 
