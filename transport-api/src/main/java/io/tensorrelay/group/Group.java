@@ -35,7 +35,8 @@ public interface Group extends Collectives, AutoCloseable {
   /// The back end's library and its release, such as `NCCL 2.28.9`.
   String version();
 
-  /// The `CUstream` that operations run on unless they name another.
+  /// The `CUstream` that operations run on unless they name another. It is destroyed when the group
+  /// closes or fails, and this method then throws what an operation would.
   ///
   /// @throws IllegalStateException if the group is on the host
   long stream();

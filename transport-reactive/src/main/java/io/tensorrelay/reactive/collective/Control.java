@@ -10,6 +10,7 @@ import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.wire.ProtocolException;
 import java.time.temporal.ChronoUnit;
 import java.util.HashMap;
 import java.util.List;
@@ -20,6 +21,8 @@ import java.util.Set;
 final class Control {
   private static final String STREAM = "group";
   private static final String NOTICE = "notice";
+  private static final String MORE = "more";
+  private static final int MAX_JOINED_CHARS = 16 << 20;
   private static final TransferOptions PATIENT =
       TransferOptions.within(ChronoUnit.FOREVER.getDuration());
 
@@ -33,6 +36,9 @@ final class Control {
 
   private final Map<Integer, TensorStream> streams = new HashMap<>();
   private final Listener listener;
+
+  /// By rank, the pieces so far of a notice that is too long for one message.
+  private final Map<Integer, String> begun = new HashMap<>();
 
   Control(Listener listener) {
     this.listener = listener;
@@ -58,7 +64,16 @@ final class Control {
 
   private void onMessage(int rank, Message message) {
     try (message) {
-      listener.onNotice(rank, Notice.parse(message.attributes().getOrDefault(NOTICE, "")));
+      String piece = message.attributes().getOrDefault(NOTICE, "");
+      String before = begun.remove(rank);
+      String text = before == null ? piece : before + piece;
+      if (text.length() > MAX_JOINED_CHARS) {
+        throw new ProtocolException("a notice is too long");
+      } else if (message.attributes().containsKey(MORE)) {
+        begun.put(rank, text);
+      } else {
+        listener.onNotice(rank, Notice.parse(text));
+      }
     } catch (RuntimeException e) {
       listener.onSilenced(
           rank,
@@ -69,10 +84,20 @@ final class Control {
     }
   }
 
+  /// A `go` names all the operations that are bound together, so it may take several messages.
   void tell(int rank, Notice notice) {
+    String text = notice.encode();
+    int from = 0;
+    for (; text.length() - from > Notice.MAX_CHARS; from += Notice.MAX_CHARS) {
+      put(rank, Map.of(NOTICE, text.substring(from, from + Notice.MAX_CHARS), MORE, ""));
+    }
+    put(rank, Map.of(NOTICE, text.substring(from)));
+  }
+
+  private void put(int rank, Map<String, String> attributes) {
     var _ =
         requireNonNull(streams.get(rank))
-            .put(Message.of(List.of(), Map.of(NOTICE, notice.encode())), PATIENT)
+            .put(Message.of(List.of(), attributes), PATIENT)
             .subscribe(null, error -> listener.onSilenced(rank, error));
   }
 

@@ -71,8 +71,10 @@ public final class Engine {
     return seat;
   }
 
-  public Communicator communicator() {
-    return channels.communicator();
+  /// The communicator's own stream, which is destroyed with it. So this throws after the end.
+  public long stream() {
+    membership.checkNotOver();
+    return channels.communicator().stream();
   }
 
   /// Starts operations together, and signals `sink` with the source of the last receive.
@@ -230,6 +232,11 @@ public final class Engine {
   /// Emits why operations fail, once this rank has left or the group has failed.
   public Mono<Cause> ending() {
     return membership.ending();
+  }
+
+  /// Fails as operations do, once this rank has left or the group has failed.
+  public <T> Mono<T> failWhenEnded() {
+    return ending().flatMap(cause -> Mono.error(cause.toError(Arrival.NO)));
   }
 
   /// Completes when the communicators have ended, which may be never.

@@ -48,7 +48,7 @@ final class Membership implements Control.Listener {
   private final Sinks.One<Cause> stopped = Sinks.one();
   private final Sinks.Empty<Void> freed = Sinks.empty();
   private @Nullable Cause closing;
-  private @Nullable Cause over;
+  private volatile @Nullable Cause over;
   private long closeDeadlineNs;
   private boolean ending;
   private int firstLeaver = -1;
@@ -98,6 +98,14 @@ final class Membership implements Control.Listener {
   /// Completes when the communicators have ended.
   Mono<Void> freed() {
     return freed.asMono();
+  }
+
+  /// Throws once this rank has left or the group has failed. Any thread may call it.
+  void checkNotOver() {
+    Cause cause = over;
+    if (cause != null) {
+      throw cause.toError(Arrival.NO);
+    }
   }
 
   /// Why a new operation cannot run. A `step` belongs to one that has begun.

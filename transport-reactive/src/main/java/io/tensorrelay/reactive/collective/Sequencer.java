@@ -256,12 +256,12 @@ final class Sequencer implements Poller {
             + Timer.describe(work.terms.timeoutNs())
             + ", waiting for "
             + work.waitingFor();
-    boolean running = work.state == Work.State.RUNNING;
     work.fail(
         new RelayTimeoutException(
             text, work.state == Work.State.WAITING ? Arrival.NO : Arrival.MAYBE));
-    if (work.plan.arbitrated && !work.plan.hasCollective && !running && !work.withdrawn) {
-      // It may have been told to go meanwhile, and then needs a deadline again.
+    if (work.plan.arbitrated && !work.plan.hasCollective && !work.overdue) {
+      // It may have been paired at the last moment, and then gets the group's time to finish.
+      work.overdue = true;
       loop.schedule(work, Math.max(work.terms.timeoutNs(), membership.patienceNs()));
       withdraw(work);
     } else {

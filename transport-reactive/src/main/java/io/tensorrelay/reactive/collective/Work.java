@@ -49,6 +49,9 @@ final class Work extends Timer implements Disposable {
   /// Whether the first part of its time has passed.
   boolean late;
 
+  /// Whether all of it has.
+  boolean overdue;
+
   boolean withdrawn;
 
   private final Sequencer sequencer;

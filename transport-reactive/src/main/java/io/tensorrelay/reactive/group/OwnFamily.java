@@ -109,6 +109,7 @@ final class OwnFamily implements Family {
         .engine()
         .checkOpen()
         .then(Exchange.among(parent.rig().relay(), everyone, topic, color + " " + key))
+        .or(parent.engine().failWhenEnded())
         .map(said ->
             everyone.stream()
                 .map(rank -> {

@@ -103,7 +103,7 @@ public final class ReactiveGroup extends View implements Group {
   @Override
   public long stream() {
     checkOnGpu();
-    return engine().communicator().stream();
+    return engine().stream();
   }
 
   @Override

@@ -53,8 +53,7 @@ final class SparseSum {
             : new Terms(
                 terms.timeoutNs(),
                 terms.stream(),
-                DeviceOrder.stream(
-                    requireNonNullElse(terms.stream(), engine.communicator().stream())),
+                DeviceOrder.stream(requireNonNullElse(terms.stream(), engine.stream())),
                 false);
     // The turn holds the bytes, so the caller may close its handles.
     Span indices = spanOf(rows.indices());

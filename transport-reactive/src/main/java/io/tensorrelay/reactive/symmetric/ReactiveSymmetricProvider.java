@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.symmetric;
 
-import io.tensorrelay.error.Arrival;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.group.Rig;
@@ -39,11 +38,7 @@ public final class ReactiveSymmetricProvider implements SymmetricMemoryProvider 
                 ReactiveSymmetricProvider::abandon);
     // A library's collective call never returns once a rank has died in it.
     Mono<SymmetricMemory> givingUp =
-        group
-            .engine()
-            .ending()
-            .flatMap(cause -> Mono.<SymmetricMemory>error(cause.toError(Arrival.NO)))
-            .publishOn(Schedulers.boundedElastic());
+        group.engine().<SymmetricMemory>failWhenEnded().publishOn(Schedulers.boundedElastic());
     return Mono.firstWithSignal(allocating, givingUp)
         .doOnDiscard(SymmetricMemory.class, ReactiveSymmetricProvider::abandon);
   }

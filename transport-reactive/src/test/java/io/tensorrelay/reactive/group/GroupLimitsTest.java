@@ -1,0 +1,154 @@
+package io.tensorrelay.reactive.group;
+
+import static java.util.Collections.nCopies;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.group.Group;
+import io.tensorrelay.group.GroupBuilder;
+import io.tensorrelay.group.SparseRows;
+import io.tensorrelay.kit.process.Ports;
+import io.tensorrelay.reactive.model.ModelCollectives;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Consumer;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Hooks;
+import reactor.core.publisher.Mono;
+import reactor.test.StepVerifier;
+
+/// Groups at their limits and ends, with every rank in this process.
+@Timeout(30)
+class GroupLimitsTest {
+  private final List<Group> groups = new ArrayList<>();
+  private final List<Tensor> tensors = new ArrayList<>();
+  private final List<Throwable> dropped = new CopyOnWriteArrayList<>();
+
+  @AfterEach
+  void closeAll() {
+    try {
+      tensors.forEach(Tensor::close);
+      Flux.fromIterable(groups)
+          .flatMap(group -> group.closeGracefully(Duration.ofSeconds(20)))
+          .blockLast();
+    } finally {
+      Hooks.resetOnErrorDropped();
+    }
+    assertThat(dropped).isEmpty();
+  }
+
+  private void join(int size, Consumer<GroupBuilder> backend) {
+    Hooks.onErrorDropped(dropped::add);
+    String address = "tcp://127.0.0.1:" + Ports.free();
+    groups.addAll(
+        Flux.range(0, size)
+            .flatMapSequential(rank -> {
+              GroupBuilder builder = Group.builder().environment(Map.of());
+              backend.accept(builder);
+              return builder.rendezvous(address).rank(rank).worldSize(size).join();
+            })
+            .collectList()
+            .block());
+  }
+
+  private void join(int size) {
+    join(size, builder -> builder.backend("host"));
+  }
+
+  private Tensor allocate(int rank, DType dtype, long... dims) {
+    tensors.add(groups.get(rank).allocate(dtype, Shape.of(dims)));
+    return tensors.getLast();
+  }
+
+  private void meet() {
+    Flux.fromIterable(groups).flatMap(Group::barrier).blockLast();
+  }
+
+  @Test
+  void aReceiveThatIsPairedJustBeforeItsDeadlineDoesNotEndTheGroup() {
+    join(2);
+    Tensor source = allocate(1, DType.UINT8, 16 << 20);
+    Tensor slot = allocate(0, DType.UINT8, 16 << 20);
+    CompletableFuture<Void> sending = groups.get(1).send(source, 0).toFuture();
+    meet();
+    StepVerifier.create(groups.get(0).within(Duration.ofNanos(1)).receive(slot, 1))
+        .verifyError(RelayTimeoutException.class);
+    sending.join();
+    slot.released().block();
+    meet();
+  }
+
+  @Tag("slow")
+  @Test
+  void asManyOperationsAsMayBePendingAllRun() {
+    join(2);
+    Tensor source = allocate(1, DType.UINT8, 0);
+    int count = 65_535;
+    List<Tensor> slots =
+        IntStream.range(0, count).mapToObj(_ -> allocate(0, DType.UINT8, 0)).toList();
+    CompletableFuture<Void> sending =
+        Mono.when(nCopies(count, groups.get(1).send(source, 0))).toFuture();
+    meet();
+    Mono.when(slots.stream().map(slot -> groups.get(0).receive(slot, 1)).toList()).block();
+    sending.join();
+  }
+
+  @Tag("slow")
+  @Test
+  void batchesThatAreBoundTogetherStartHoweverManyTransfersTheyHave() {
+    join(2);
+    Tensor source = allocate(1, DType.INT8, 1).copyFrom(new byte[] {7});
+    List<Tensor> slots =
+        IntStream.range(0, 10_000).mapToObj(_ -> allocate(0, DType.INT8, 1)).toList();
+    // The two sides cut them at different places, so none can go without all the others.
+    Flux<Void> sending =
+        Flux.just(1000, 2000, 2000, 2000, 2000, 1000)
+            .flatMap(count ->
+                groups.get(1).batch(b -> nCopies(count, source).forEach(each -> b.send(each, 0))));
+    Flux.fromIterable(slots)
+        .buffer(2000)
+        .flatMap(some -> groups.get(0).batch(b -> some.forEach(slot -> b.receive(slot, 1))))
+        .mergeWith(sending)
+        .blockLast();
+    assertThat(slots).allMatch(slot -> slot.toByteArray()[0] == 7);
+  }
+
+  @Test
+  void anEndedGroupDoesNotTouchItsStream() {
+    join(1, ModelCollectives::use);
+    Group group = groups.getFirst();
+    SparseRows rows = new SparseRows(allocate(0, DType.INT64, 1), allocate(0, DType.FLOAT32, 1, 2));
+    group.close();
+    StepVerifier.create(group.allReduceSparse(rows)).verifyError(RelayClosedException.class);
+    assertThatThrownBy(group::stream).isInstanceOf(RelayClosedException.class);
+  }
+
+  @Tag("slow")
+  @Test
+  void aShutdownEndsSplitsThatWaitForARank() {
+    join(4);
+    List<CompletableFuture<Group>> splits =
+        List.of(groups.get(0).split(0, 0).toFuture(), groups.get(1).split(0, 0).toFuture());
+    meet();
+    groups.get(0).shutdown("enough");
+    splits.forEach(split ->
+        StepVerifier.create(Mono.fromFuture(split))
+            .expectError(RelayException.class)
+            .verify(Duration.ofSeconds(20)));
+  }
+}
