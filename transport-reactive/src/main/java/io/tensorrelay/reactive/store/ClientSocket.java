@@ -21,6 +21,7 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.MonoSink;
+import reactor.core.publisher.Signal;
 import reactor.netty.resources.LoopResources;
 import reactor.netty.tcp.TcpClient;
 
@@ -34,21 +35,10 @@ final class ClientSocket extends ByteToMessageDecoder {
   private final Queue<Pending<?>> pending = new ArrayDeque<>();
   private @Nullable Supplier<RuntimeException> failure;
 
-  private static final class Pending<T> {
-    private final Reply<T> reply;
-    private final MonoSink<T> sink;
-    private volatile boolean cancelled;
-
-    Pending(Reply<T> reply, MonoSink<T> sink) {
-      this.reply = reply;
-      this.sink = sink;
-    }
-
+  /// A failure travels as a value, since Reactor logs an error that races with a cancellation.
+  private record Pending<T>(Reply<T> reply, MonoSink<Signal<T>> sink) {
     void fail(Supplier<RuntimeException> error) {
-      // Reactor would log an error that comes after a cancellation.
-      if (!cancelled) {
-        sink.error(error.get());
-      }
+      sink.success(Signal.error(error.get()));
     }
   }
 
@@ -92,14 +82,13 @@ final class ClientSocket extends ByteToMessageDecoder {
 
   /// A cancelled request keeps its place, so that its reply is read and dropped.
   private <T> Mono<T> exchange(List<Request> requests, Supplier<Reply<T>> reply) {
-    return Mono.create(sink -> {
+    return Mono.<Signal<T>>create(sink -> {
       requests.forEach(Request::checkLimits);
       ByteBuf bytes = Unpooled.buffer();
       requests.forEach(request -> request.writeTo(bytes));
       Pending<T> next = new Pending<>(reply.get(), sink);
-      sink.onCancel(() -> next.cancelled = true);
       channel.eventLoop().execute(() -> write(bytes, next));
-    });
+    }).dematerialize();
   }
 
   private void write(ByteBuf bytes, Pending<?> next) {
@@ -129,7 +118,7 @@ final class ClientSocket extends ByteToMessageDecoder {
     T value = head.reply.read(in);
     if (value != null) {
       pending.remove();
-      head.sink.success(value);
+      head.sink.success(Signal.next(value));
     }
   }
 
