@@ -82,13 +82,15 @@ final class ClientSocket extends ByteToMessageDecoder {
 
   /// A cancelled request keeps its place, so that its reply is read and dropped.
   private <T> Mono<T> exchange(List<Request> requests, Supplier<Reply<T>> reply) {
-    return Mono.<Signal<T>>create(sink -> {
-      requests.forEach(Request::checkLimits);
-      ByteBuf bytes = Unpooled.buffer();
-      requests.forEach(request -> request.writeTo(bytes));
-      Pending<T> next = new Pending<>(reply.get(), sink);
-      channel.eventLoop().execute(() -> write(bytes, next));
-    }).dematerialize();
+    return Mono.<Signal<T>>create(
+            sink -> {
+              requests.forEach(Request::checkLimits);
+              ByteBuf bytes = Unpooled.buffer();
+              requests.forEach(request -> request.writeTo(bytes));
+              Pending<T> next = new Pending<>(reply.get(), sink);
+              channel.eventLoop().execute(() -> write(bytes, next));
+            })
+        .dematerialize();
   }
 
   private void write(ByteBuf bytes, Pending<?> next) {

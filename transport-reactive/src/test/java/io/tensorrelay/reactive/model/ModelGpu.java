@@ -1,12 +1,14 @@
 package io.tensorrelay.reactive.model;
 
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.symmetric.ModelSignaller;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.spi.DeviceTransport;
 import io.tensorrelay.spi.MappingTransport;
+import io.tensorrelay.spi.Signaller;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
@@ -87,6 +89,11 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
   @Override
   public CollectiveLibrary collectives(String name, Map<String, String> options) {
     return new ModelCollectives();
+  }
+
+  @Override
+  public Signaller newSignaller() {
+    return new ModelSignaller(MEMORY);
   }
 
   @Override
