@@ -138,8 +138,9 @@ class Link:
                 self.bytes_heard += len(data)
                 self._parse(data)
             moved = self.sender.pump() if self.sender.moving else False
-            if self.out:
-                self._flush()
+            if self.out and self._flush():
+                # Chunks may have been waiting for this room, and nothing else would wake them.
+                moved |= bool(self.sender.moving)
             return moved or bool(data)
         except ProtocolError as error:
             self.lose(f"it broke the protocol: {error}")
@@ -218,9 +219,11 @@ class Link:
             unfinished = " with puts unfinished" if farewell == Farewell.CUT_SHORT else ""
             self._go_down(farewell, closed(f"{self.label} has closed{unfinished}"))
 
-    def _flush(self) -> None:
-        del self.out[: self._pipe.write(self.out)]
+    def _flush(self) -> int:
+        written = self._pipe.write(self.out)
+        del self.out[:written]
         check(len(self.out) < _MAX_BACKLOG_BYTES, "it does not read its frames")
+        return written
 
     def _wake(self) -> None:
         if not self._turn_is_due and not self.ended.is_set():

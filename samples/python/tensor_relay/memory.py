@@ -6,6 +6,7 @@ import importlib.util
 import logging
 import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -45,6 +46,8 @@ class Memory:
             except OSError as error:
                 self._why_not_shared = f"cannot use shared memory: {error}"
         self.host_pool = Pool(self._host_slab, retire)
+        # Not the event loop's own, which the application's work can fill.
+        self._copiers = ThreadPoolExecutor(thread_name_prefix="tensor-relay-copy")
 
     def device_names(self) -> tuple[str, ...]:
         return ("cpu", "cuda", self.device) if self.gpu else ("cpu",)
@@ -82,8 +85,9 @@ class Memory:
         else:
             # Emptied before the callback, which may take it that the mapping is gone.
             spans = [source, destination]
-            loop = asyncio.get_running_loop()
-            copying = loop.run_in_executor(None, lambda: self.copy_now(spans.pop(), spans.pop()))
+            copying = asyncio.get_running_loop().run_in_executor(
+                self._copiers, lambda: self.copy_now(spans.pop(), spans.pop())
+            )
             copying.add_done_callback(lambda _: done(None))
 
     def copy_now(self, destination: Span, source: Span) -> None:
@@ -121,6 +125,7 @@ class Memory:
         return packed.slice(skip, nbytes)
 
     def close(self) -> None:
+        self._copiers.shutdown(wait=False)
         self.host_pool.close()
         if self.gpu:
             self.gpu.pool.close()

@@ -196,6 +196,10 @@ class MappedRoute(Route):
     ) -> None:
         check(number in self._imported, "a frame names an unknown slab")
         imported = self._imported[number]
+        if incoming.dropped:
+            # Packing its runs would start a kernel that nothing waits for.
+            then()
+            return
         try:
             if imported.mapping is None:
                 mapper = self._gpu.driver if self._gpu else self.memory.shared()

@@ -10,6 +10,7 @@ from .arrays import Parcel
 from .errors import Cause, NativeError, ProtocolError, RelayError, RelayTimeoutError, check
 from .message import Completion
 from .span import Slab
+from .waiting import is_being_cancelled
 from .wire import Frame, Kind, Reader, Reason, Stall
 
 if TYPE_CHECKING:
@@ -105,7 +106,8 @@ class Outbox:
             link.poll()
         if not put.settled:
             await self._wait(put, timeout)
-        elif not deadline:
+        elif not deadline or is_being_cancelled():
+            # What it polled may have cancelled this task, which must not surface in its cleanup.
             await asyncio.sleep(0)
         if put.failure is not None:
             raise put.failure()

@@ -34,9 +34,9 @@ class Server:
         task = asyncio.create_task(self._handle(stream))
         self._running.add(task)
 
-        def on_abort() -> None:
+        def on_abort(own: bool) -> None:
             # One that is receiving gets the error, and one that aborted the stream itself goes on.
-            if not stream.inbox.changed.waiters and asyncio.current_task() is not task:
+            if not stream.inbox.changed.waiters and not (own and asyncio.current_task() is task):
                 task.cancel()
 
         def on_done(_: object) -> None:

@@ -7,6 +7,7 @@ from collections.abc import (
     AsyncIterable,
     AsyncIterator,
     Coroutine,
+    Generator,
     Iterable,
     Mapping,
 )
@@ -16,6 +17,7 @@ from typing import Any, Self
 from .errors import RelayClosedError, StreamEndedError
 from .message import AnyArray, Completion, Message, Payload
 from .table import NamedStream, closed
+from .waiting import is_being_cancelled
 from .wire import Kind, Reason
 
 
@@ -23,11 +25,6 @@ def checked_timeout(timeout: float) -> float:
     if not timeout > 0:
         raise ValueError(f"a timeout must be positive, not {timeout}")
     return timeout
-
-
-def _is_being_cancelled() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
 
 
 class Stream:
@@ -66,13 +63,12 @@ class Stream:
         state = self._state
         if state.outbox.closed is not None:
             raise state.outbox.closed()
-        feeding = asyncio.create_task(self._feed(payloads))
-        stop = feeding.cancel
-        state.outbox.feeders.append(stop)
+        feeder = _Feeder(state, payloads)
+        state.outbox.feeders.append(feeder.stop)
         try:
-            await feeding
+            await feeder.task
         except asyncio.CancelledError:
-            if state.outbox.closed is not None and not _is_being_cancelled():
+            if state.outbox.closed is not None and not is_being_cancelled():
                 raise state.outbox.closed() from None
             self.cancel("its send was cancelled")
             raise
@@ -81,10 +77,10 @@ class Stream:
                 self.fail(error)
             raise
         finally:
-            state.outbox.feeders.remove(stop)
+            state.outbox.feeders.remove(feeder.stop)
             # A task holds its error, and that this frame and the producer's tensors. With a task
             # among its variables, only the garbage collector would free them.
-            del feeding, stop
+            del feeder.task
         if not keep_open:
             await self.end()
 
@@ -172,15 +168,42 @@ class Stream:
             raise self._state.failure()
         await self._state.changed.wait()
 
+
+class _Feeder:
+    """Puts the elements of one `send`, in a task that can be stopped apart from its caller's."""
+
+    def __init__(
+        self, state: NamedStream, payloads: Iterable[Payload] | AsyncIterable[Payload]
+    ) -> None:
+        self._state = state
+        self._putting = False
+        self.task = asyncio.create_task(self._feed(payloads))
+
+    def stop(self) -> None:
+        # This side's own end goes behind the put that is under way.
+        if not (self._putting and self._state.due_end is not None):
+            self.task.cancel()
+
     async def _feed(self, payloads: Iterable[Payload] | AsyncIterable[Payload]) -> None:
-        outbox, arrays = self._state.outbox, self._state.link.arrays
-        if not isinstance(payloads, AsyncIterable):
-            for payload in payloads:
-                await outbox.put(arrays.pack(payload, None, True), None)
-            return
         try:
-            async for payload in payloads:
-                await outbox.put(arrays.pack(payload, None, True), None)
+            if isinstance(payloads, AsyncIterable):
+                async for payload in payloads:
+                    await self._put(payload)
+            else:
+                for payload in payloads:
+                    await self._put(payload)
         finally:
             if isinstance(payloads, AsyncGenerator):
                 await payloads.aclose()
+            elif isinstance(payloads, Generator):
+                payloads.close()
+
+    async def _put(self, payload: Payload) -> None:
+        outbox = self._state.outbox
+        self._putting = True
+        try:
+            await outbox.put(self._state.link.arrays.pack(payload, None, True), None)
+        finally:
+            self._putting = False
+        if outbox.closed is not None:
+            raise asyncio.CancelledError

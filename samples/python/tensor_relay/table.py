@@ -38,7 +38,8 @@ class NamedStream:
         self.held = self.joined = self.finished = False
         self.sent_end = self.received_end = self.stopped_by_peer = False
         self.failure: Cause | None = None
-        self.on_abort: Callable[[], None] | None = None
+        # Told whether this side's own call aborted it.
+        self.on_abort: Callable[[bool], None] | None = None
         # What this side opened it with, until the peer has joined.
         self.opening: bytes | None = None
         self.take_up: asyncio.TimerHandle | None = None
@@ -76,7 +77,7 @@ class NamedStream:
             # Behind the WITHDRAW of each put, so that only what has arrived comes before it.
             self.outbox.abort(reason, cause)
             self.link.send(wire.numbered(Frame.RESET, self.number, wire.reason(reason)))
-            self._abort(cause)
+            self._abort(cause, own=True)
         self.inbox.discard(reason, cause)
 
     def expire(self, timeout: float) -> None:
@@ -98,7 +99,7 @@ class NamedStream:
         """Ends both directions because the peer did, or the link. What has landed stays."""
         self._finish()
         self.outbox.abort(reason, cause)
-        self._abort(cause)
+        self._abort(cause, own=False)
 
     def flush(self) -> None:
         """Sends the ends that are due, and finishes the stream after the second."""
@@ -119,12 +120,12 @@ class NamedStream:
             self.take_up.cancel()
         self.link.streams.remove(self)
 
-    def _abort(self, cause: Cause) -> None:
+    def _abort(self, cause: Cause, own: bool) -> None:
         self.failure = cause
         self.inbox.end(cause)
         self.changed.fire()
         if self.on_abort is not None:
-            self.on_abort()
+            self.on_abort(own)
 
 
 class StreamTable:

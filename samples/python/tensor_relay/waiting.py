@@ -3,6 +3,11 @@
 import asyncio
 
 
+def is_being_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
 class Signal:
     """Wakes everyone who waits, to look again. A cancelled waiter takes nothing with it."""
 

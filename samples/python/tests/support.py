@@ -61,6 +61,18 @@ class Jvm:
             self.process.wait()
 
 
+async def world(size, **options):
+    """Python ranks. A callable option gives each rank its own value."""
+    rendezvous = free_rendezvous()
+
+    def connect(rank):
+        own = {k: v(rank) if callable(v) else v for k, v in options.items()}
+        usual = {"rank": rank, "world_size": size, "device": "cpu"}
+        return tensor_relay.connect(rendezvous, **usual | own)
+
+    return await asyncio.gather(*map(connect, range(size)), return_exceptions=True)
+
+
 async def until(condition, describe=lambda: ""):
     deadline = time.monotonic() + 20
     while not (await holds if inspect.isawaitable(holds := condition()) else holds):

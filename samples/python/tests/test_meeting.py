@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import Jvm, ask, echo, free_rendezvous, until
+from support import Jvm, ask, echo, free_rendezvous, until, world
 
 import tensor_relay
 from tensor_relay import (
@@ -25,18 +25,6 @@ async def works(relay):
         return (await echo(relay, torch.arange(3))).tensor.tolist() == [0, 1, 2]
     except PeerLostError:
         return False
-
-
-async def world(size, **options):
-    """Python ranks. A callable option gives each rank its own value."""
-    rendezvous = free_rendezvous()
-
-    def connect(rank):
-        own = {k: v(rank) if callable(v) else v for k, v in options.items()}
-        usual = {"rank": rank, "world_size": size, "device": "cpu"}
-        return tensor_relay.connect(rendezvous, **usual | own)
-
-    return await asyncio.gather(*map(connect, range(size)), return_exceptions=True)
 
 
 async def test_only_the_right_secret_joins():
