@@ -29,6 +29,8 @@ async def works(relay):
 
 async def test_only_the_right_secret_joins():
     with Jvm(secret="sesame ☃") as jvm:
+        # A JVM that is still starting may find the wrong card first, and count as the newcomer.
+        await (await jvm.connect(secret="sesame ☃")).close()
         for secret in ("wrong", None):
             with pytest.raises(MismatchError, match="same secret"):
                 await jvm.connect(secret=secret)
