@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks;
 
+import org.junit.jupiter.api.Tag;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
@@ -51,11 +53,7 @@ class BenchTest {
     "--transport tcp --case stream --bytes 3 --streams 20 --open 50, /streams",
     "--transport tcp --bytes 5 --idle park --floor, /p50_ratio",
     "--transport tcp --case pages --pages 7 --bytes 1001, /pages",
-    "--transport shm --case stream --self, /count",
-    "--transport host --case all-reduce --ranks 3 --bytes 100003, /count",
-    "--transport host --case all-to-all --unchecked, /count",
-    "--transport shm --case signal --bytes 70001, /count",
-    "--transport shm --case round-trip, /count"
+    "--transport shm --case stream --self, /count"
   })
   void printsOneJsonObject(String arguments, String extra) {
     assertThat(bench(arguments + " --json")).as(err::toString).isZero();
@@ -111,5 +109,19 @@ class BenchTest {
     assumeTrue(Machine.gpus() == 0);
     assertThat(bench("--all --only ^gpu")).as(err::toString).isZero();
     assertThat(out.toString()).contains("absent: no GPU").doesNotContain(" met");
+  }
+
+  @Tag("slow")
+  @ParameterizedTest
+  @ValueSource(strings = {
+    "--transport host --case all-reduce --ranks 3 --bytes 100003",
+    "--transport host --case broadcast",
+    "--transport host --case all-gather --ranks 1",
+    "--transport host --case all-to-all --unchecked",
+    "--transport shm --case signal --bytes 70001",
+    "--transport shm --case round-trip"
+  })
+  void groupsAndSignalsReportAsTheOtherCasesDo(String arguments) {
+    printsOneJsonObject(arguments, "/count");
   }
 }

@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks;
 
+import org.junit.jupiter.api.Tag;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -19,6 +21,7 @@ import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.MethodSource;
 
 /// Each contender first makes a trial that succeeds, then one whose sides expect different data.
+@Tag("slow")
 class WrongDataTest {
   private static Subject ours(String transport) {
     return new Subject(transport, Device.cpu(), Device.cpu(), false, IdleStrategy.BACK_OFF, "");

@@ -14,6 +14,7 @@ import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
+@Tag("slow")
 class SoakTest {
   private final StringWriter out = new StringWriter();
   private final StringWriter err = new StringWriter();
@@ -38,7 +39,6 @@ class SoakTest {
   }
 
   @Test
-  @Tag("slow")
   @Timeout(120)
   void aShortSoakOnTcpIsClean() {
     assertClean("tcp");

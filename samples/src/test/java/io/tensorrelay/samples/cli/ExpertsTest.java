@@ -1,10 +1,13 @@
 package io.tensorrelay.samples.cli;
 
+import org.junit.jupiter.api.Tag;
+
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.kit.gpu.NeedsGpu;
 import org.junit.jupiter.api.Test;
 
+@Tag("slow")
 class ExpertsTest {
   @Test
   void theLayerGivesWhatAPlainComputationGives() throws Exception {

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.conformance;
 
+import org.junit.jupiter.api.Tag;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -18,6 +20,7 @@ import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
+@Tag("slow")
 class ShmSymmetricTest extends SymmetricConformance {
   ShmSymmetricTest() {
     super(new Provider("shm", "host", List.of(1, 2, 3, 4), true));

@@ -161,9 +161,7 @@ class RealTorchTest {
     }
   }
 
-  @Tag("slow")
-  @Test
-  void torchrunStartsJavaRanks() {
+  @Test void torchrunStartsJavaRanks() {
     List<String> command =
         new ArrayList<>(
             List.of(

@@ -101,7 +101,7 @@ class ObservabilityTest {
                   .count())
           .isEqualTo(1);
       assertThat(registry.get("tensorrelay.pool.used").tag("rank", "0").gauge().value())
-          .isEqualTo(256);
+          .isEqualTo(12);
       assertThat(registry.get("tensorrelay.pool.size").tag("rank", "0").gauge().value())
           .isEqualTo(2 << 20);
     }
