@@ -1,17 +1,16 @@
 package io.tensorrelay;
 
-import java.util.Optional;
-import java.util.ServiceLoader;
+import io.tensorrelay.launch.Engines;
+import java.util.function.Supplier;
 
 /// Finds the engine.
 final class Providers {
-  private static final Optional<RelayProvider> RELAY =
-      ServiceLoader.load(RelayProvider.class, Providers.class.getClassLoader()).findFirst();
+  private static final Supplier<RelayProvider> RELAY =
+      Engines.find(RelayProvider.class, "relay engine");
 
   private Providers() {}
 
   static RelayProvider relay() {
-    return RELAY.orElseThrow(() ->
-        new IllegalStateException("no relay engine found: add io.tensorrelay:transport-reactive"));
+    return RELAY.get();
   }
 }

@@ -1,5 +1,9 @@
 package io.tensorrelay;
 
+import static io.tensorrelay.launch.Checks.label;
+import static io.tensorrelay.launch.Checks.inRange;
+import static io.tensorrelay.launch.Checks.positive;
+import static io.tensorrelay.launch.Checks.rankInWorld;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.launch.Launch;
@@ -35,7 +39,7 @@ public final class RelayBuilder {
   public static final String SECRET_VARIABLE = "TENSOR_RELAY_SECRET";
 
   private static final int MAX_CREDITS = 4096;
-  private static final int MAX_WORLD_SIZE = 1024;
+  private static final int MAX_NAME_CHARS = 256;
 
   private Map<String, String> environment = System.getenv();
   private String name = "default";
@@ -123,13 +127,13 @@ public final class RelayBuilder {
 
   /// Keeps relays that share a store apart. All ranks of one relay give the same name.
   public RelayBuilder name(String name) {
-    this.name = label("name", name);
+    this.name = label("name", name, MAX_NAME_CHARS);
     return this;
   }
 
   /// Names this rank in logs, errors and offers. By default `rank-N`.
   public RelayBuilder engineId(String engineId) {
-    this.engineId = label("engineId", engineId);
+    this.engineId = label("engineId", engineId, MAX_NAME_CHARS);
     return this;
   }
 
@@ -318,11 +322,7 @@ public final class RelayBuilder {
   private RelaySettings.Identity identity(Launch launch) {
     int size = worldSize != null ? worldSize : launch.number("WORLD_SIZE", "worldSize");
     int self = rank != null ? rank : launch.number("RANK", "rank");
-    inRange("the world size", size, 1, MAX_WORLD_SIZE);
-    if (self < 0 || self >= size) {
-      throw new IllegalArgumentException(
-          "rank " + self + " is out of range for world size " + size);
-    }
+    rankInWorld(self, size);
     boolean open = sendTo == null && receiveFrom == null;
     return new RelaySettings.Identity(
         name,
@@ -369,27 +369,5 @@ public final class RelayBuilder {
 
   private static Set<Integer> setOf(int[] ranks) {
     return Arrays.stream(ranks).boxed().collect(Collectors.toUnmodifiableSet());
-  }
-
-  private static String label(String setting, String value) {
-    if (value.isEmpty() || value.length() > 256) {
-      throw new IllegalArgumentException(setting + " must have 1 to 256 characters");
-    }
-    return value;
-  }
-
-  private static long inRange(String setting, long value, long min, long max) {
-    if (value < min || value > max) {
-      String range = max >= Integer.MAX_VALUE ? "at least " + min : "from " + min + " to " + max;
-      throw new IllegalArgumentException(setting + " must be " + range + ", not " + value);
-    }
-    return value;
-  }
-
-  private static Duration positive(String setting, Duration value) {
-    if (!value.isPositive()) {
-      throw new IllegalArgumentException(setting + " must be positive, not " + value);
-    }
-    return value;
   }
 }

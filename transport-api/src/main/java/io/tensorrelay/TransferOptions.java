@@ -1,5 +1,6 @@
 package io.tensorrelay;
 
+import static io.tensorrelay.launch.Checks.positive;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.tensor.DeviceOrder;
@@ -19,8 +20,8 @@ public record TransferOptions(
 
   public TransferOptions {
     requireNonNull(key, "key");
-    if (timeout != null && !timeout.isPositive()) {
-      throw new IllegalArgumentException("a timeout must be positive, not " + timeout);
+    if (timeout != null) {
+      positive("a timeout", timeout);
     }
   }
 

@@ -1,5 +1,9 @@
 package io.tensorrelay.group;
 
+import static io.tensorrelay.launch.Checks.label;
+import static io.tensorrelay.launch.Checks.positive;
+import static io.tensorrelay.launch.Checks.rankInWorld;
+import io.tensorrelay.launch.Engines;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -29,9 +33,7 @@ import reactor.core.publisher.Mono;
 /// Give at most one of [#rendezvous], [#store], [#through] and [#uniqueId]. What is not set comes
 /// from torchrun's variables, as for a relay.
 public final class GroupBuilder {
-  private static final Optional<GroupProvider> PROVIDER =
-      ServiceLoader.load(GroupProvider.class, GroupBuilder.class.getClassLoader()).findFirst();
-  private static final int MAX_SIZE = 1024;
+  private static final Supplier<GroupProvider> ENGINE = Engines.find(GroupProvider.class, "group engine");
   private static final int MAX_NAME_CHARS = 120;
   private static final Duration ID_EXPIRY = Duration.ofMinutes(30);
 
@@ -60,13 +62,13 @@ public final class GroupBuilder {
 
   /// Keeps groups that share a store apart. All ranks of one group give the same name.
   public GroupBuilder name(String name) {
-    this.name = label("name", name);
+    this.name = label("name", name, MAX_NAME_CHARS);
     return this;
   }
 
   /// Puts the group's keys under `prefix/`, as PyTorch's `PrefixStore` does.
   public GroupBuilder prefix(String prefix) {
-    this.prefix = label("prefix", prefix);
+    this.prefix = label("prefix", prefix, MAX_NAME_CHARS);
     return this;
   }
 
@@ -190,14 +192,14 @@ public final class GroupBuilder {
         () -> placement(rank == null ? 0 : rank),
         placement ->
             kind == Peers.TENSOR_RELAY
-                ? provider().newMeetingId(host, ID_EXPIRY)
-                : provider().newLibraryId(placement));
+                ? ENGINE.get().newMeetingId(host, ID_EXPIRY)
+                : ENGINE.get().newLibraryId(placement));
   }
 
   /// On subscription, meets the other ranks. It never blocks, and signals on a thread that may. The
   /// subscriber closes the group. Cancelling frees what was set up.
   public Mono<Group> join() {
-    return checkedFirst(this::settings, settings -> provider().join(settings));
+    return checkedFirst(this::settings, settings -> ENGINE.get().join(settings));
   }
 
   /// The settings as they stand, checked.
@@ -208,14 +210,7 @@ public final class GroupBuilder {
             ? size
             : parent != null ? parent.size() : launch.number("WORLD_SIZE", "worldSize");
     int self = rank != null ? rank : parent != null ? parent.rank() : launch.number("RANK", "rank");
-    if (count < 1 || count > MAX_SIZE) {
-      throw new IllegalArgumentException(
-          "the world size must be from 1 to " + MAX_SIZE + ", not " + count);
-    }
-    if (self < 0 || self >= count) {
-      throw new IllegalArgumentException(
-          "rank " + self + " is out of range for world size " + count);
-    }
+    rankInWorld(self, count);
     return new GroupSettings(
         name,
         self,
@@ -275,25 +270,5 @@ public final class GroupBuilder {
     } catch (IllegalArgumentException e) {
       return Mono.error(e);
     }
-  }
-
-  private static GroupProvider provider() {
-    return PROVIDER.orElseThrow(() ->
-        new IllegalStateException("no group engine found: add io.tensorrelay:transport-reactive"));
-  }
-
-  private static String label(String setting, String value) {
-    if (value.isEmpty() || value.length() > MAX_NAME_CHARS) {
-      throw new IllegalArgumentException(
-          setting + " must have 1 to " + MAX_NAME_CHARS + " characters");
-    }
-    return value;
-  }
-
-  private static Duration positive(String setting, Duration value) {
-    if (!value.isPositive()) {
-      throw new IllegalArgumentException(setting + " must be positive, not " + value);
-    }
-    return value;
   }
 }

@@ -1,17 +1,15 @@
 package io.tensorrelay.store;
 
-import java.util.Optional;
-import java.util.ServiceLoader;
+import io.tensorrelay.launch.Engines;
+import java.util.function.Supplier;
 
 /// Finds the store's implementation.
 final class StoreProviders {
-  private static final Optional<StoreProvider> FIRST =
-      ServiceLoader.load(StoreProvider.class, StoreProviders.class.getClassLoader()).findFirst();
+  private static final Supplier<StoreProvider> FIRST = Engines.find(StoreProvider.class, "store");
 
   private StoreProviders() {}
 
   static StoreProvider first() {
-    return FIRST.orElseThrow(
-        () -> new IllegalStateException("no store found: add io.tensorrelay:transport-reactive"));
+    return FIRST.get();
   }
 }

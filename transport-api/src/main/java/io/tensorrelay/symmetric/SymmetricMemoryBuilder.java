@@ -1,14 +1,15 @@
 package io.tensorrelay.symmetric;
 
+import static io.tensorrelay.launch.Checks.inRange;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
+import io.tensorrelay.launch.Engines;
 import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.tensor.Device;
 import java.util.HashMap;
 import java.util.Map;
-import java.util.Optional;
-import java.util.ServiceLoader;
+import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
@@ -17,10 +18,8 @@ public final class SymmetricMemoryBuilder {
   /// The option that names NVSHMEM's host library.
   public static final String NVSHMEM_LIBRARY = "nvshmem.library";
 
-  private static final Optional<SymmetricMemoryProvider> ENGINE =
-      ServiceLoader.load(
-              SymmetricMemoryProvider.class, SymmetricMemoryBuilder.class.getClassLoader())
-          .findFirst();
+  private static final Supplier<SymmetricMemoryProvider> ENGINE =
+      Engines.find(SymmetricMemoryProvider.class, "engine");
   private static final long MAX_BYTES = 1L << 48;
   private static final long MAX_ALIGNMENT = 2 << 20;
 
@@ -121,18 +120,6 @@ public final class SymmetricMemoryBuilder {
             teamStride,
             queuePairs,
             Map.copyOf(options));
-    return Mono.defer(() ->
-        ENGINE
-            .orElseThrow(() ->
-                new IllegalStateException("no engine found: add io.tensorrelay:transport-reactive"))
-            .allocate(group, settings));
-  }
-
-  private static long inRange(String setting, long value, long min, long max) {
-    if (value < min || value > max) {
-      throw new IllegalArgumentException(
-          setting + " must be from " + min + " to " + max + ", not " + value);
-    }
-    return value;
+    return Mono.defer(() -> ENGINE.get().allocate(group, settings));
   }
 }

@@ -1,0 +1,43 @@
+package io.tensorrelay.launch;
+
+import java.time.Duration;
+
+/// The checks that builders share. Each throws an [IllegalArgumentException] that names the
+/// setting.
+public final class Checks {
+  private static final int MAX_WORLD_SIZE = 1024;
+
+  private Checks() {}
+
+  public static String label(String setting, String value, int maxChars) {
+    if (value.isEmpty() || value.length() > maxChars) {
+      throw new IllegalArgumentException(setting + " must have 1 to " + maxChars + " characters");
+    }
+    return value;
+  }
+
+  public static long inRange(String setting, long value, long min, long max) {
+    if (value < min || value > max) {
+      boolean open = max == Integer.MAX_VALUE || max == Long.MAX_VALUE;
+      String range = open ? "at least " + min : "from " + min + " to " + max;
+      throw new IllegalArgumentException(setting + " must be " + range + ", not " + value);
+    }
+    return value;
+  }
+
+  public static Duration positive(String setting, Duration value) {
+    if (!value.isPositive()) {
+      throw new IllegalArgumentException(setting + " must be positive, not " + value);
+    }
+    return value;
+  }
+
+  /// Checks the world's size, and then the rank's place in it.
+  public static void rankInWorld(int rank, int worldSize) {
+    inRange("the world size", worldSize, 1, MAX_WORLD_SIZE);
+    if (rank < 0 || rank >= worldSize) {
+      throw new IllegalArgumentException(
+          "rank " + rank + " is out of range for world size " + worldSize);
+    }
+  }
+}
