@@ -107,11 +107,7 @@ final class Incoming implements CopyListener {
   }
 
   Transport transport() {
-    int largest = Parcel.largest(offer.specs());
-    return receiver
-        .wiring()
-        .routes()
-        .transportOf(largest < 0 ? Device.cpu() : offer.devices()[largest]);
+    return receiver.wiring().routes().transportOf(offer.mainDevice());
   }
 
   Transfer toReport(boolean landed) {

@@ -1,16 +1,21 @@
 package io.tensorrelay.reactive.transfer;
 
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.route.PullRoute;
+import io.tensorrelay.reactive.route.Route;
 import io.tensorrelay.reactive.wire.FrameReader;
 import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/// The description in an OFFER, as the receiver reads it.
+/// The description in an OFFER: how the sender writes it, and what the receiver reads.
 ///
 /// @param element whether it is an element of `send`, after whose loss a named stream must stop
 /// @param devices where the sender has each tensor, which decides its route
@@ -24,6 +29,12 @@ record OfferFrame(
     Device[] devices,
     long bytes,
     Carriage carriage) {
+
+  /// Where the largest tensor is, whose transport stands for the message's.
+  Device mainDevice() {
+    int largest = Parcel.largest(specs);
+    return largest < 0 ? Device.cpu() : devices[largest];
+  }
 
   /// Starts the OFFER of a put. What its carriage adds is for the caller to write.
   static FrameWriter write(Wiring wiring, Put put, Carriage carriage) {
@@ -41,6 +52,34 @@ record OfferFrame(
       out.spec(parcel.specs[part]).i32(parcel.device(part).index() + 1);
     }
     return out.code(carriage);
+  }
+
+  /// Starts the OFFER of a put that has a credit, with its location or its bytes if the route
+  /// allows. A location is lent, as [Put#loan].
+  static FrameWriter writeCarrying(Wiring wiring, Put put) {
+    if (put.parcel.leases.length == 1 && put.bytes() > 0 && !put.parcel.span(0).isScattered()) {
+      Span source = put.parcel.span(0);
+      Region region = source.region();
+      Route route = wiring.routes().of(region.device());
+      try {
+        if (route instanceof PullRoute pull
+            && route.readsInPlace(source)
+            && wiring.outLane() != null) {
+          put.loan = pull.lend(region);
+          return write(wiring, put, Carriage.LOCATION).i64(put.loan).i64(source.offset());
+        }
+        if (put.bytes() <= Limits.INLINE_BYTES
+            && !region.device().isGpu()
+            && route.inlines(source)) {
+          return write(wiring, put, Carriage.INLINE)
+              .payload(region.segment(), source.offset(), (int) put.bytes());
+        }
+      } catch (NativeFailureException | IllegalStateException e) {
+        // The first chunk meets the same failure, and fails the put in the usual way.
+        return write(wiring, put, Carriage.NONE);
+      }
+    }
+    return write(wiring, put, Carriage.NONE);
   }
 
   /// Reads the offers of one link. A stream repeats one description, which is then parsed once.

@@ -96,6 +96,12 @@ public final class Parcel {
     return span(part).region().device();
   }
 
+  /// Where the largest tensor is, whose transport stands for the message's.
+  Device mainDevice() {
+    int largest = largest(specs);
+    return largest < 0 ? Device.cpu() : device(largest);
+  }
+
   Span span(int part) {
     return leases[part].span();
   }
@@ -133,7 +139,7 @@ public final class Parcel {
         : "a message of " + specs.length + " tensors";
   }
 
-  /// The index of the largest tensor, whose transport stands for the message's, or -1.
+  /// The index of the largest tensor, or -1.
   static int largest(TensorSpec[] specs) {
     int largest = specs.length - 1;
     for (int i = 0; i < specs.length - 1; i++) {

@@ -6,6 +6,7 @@ import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.TransferOptions;
+import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
@@ -13,12 +14,14 @@ import io.tensorrelay.reactive.credit.CreditPool;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.memory.CopyListener;
+import io.tensorrelay.reactive.observe.Observers;
 import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.observe.Transfer;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.Reason;
-import io.tensorrelay.tensor.Device;
+import java.util.List;
+import java.util.Map;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
@@ -252,9 +255,9 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
     signalled = true;
     completion = result;
     error = failure;
-    Wiring wiring = outbox().sender.wiring();
-    if (wiring.host().observers().isOn()) {
-      report(wiring);
+    Observers observers = outbox().sender.wiring().host().observers();
+    if (observers.isOn()) {
+      observers.report(toReport());
     }
     try {
       listener.onOutcome(this, result, failure);
@@ -263,27 +266,39 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
     }
   }
 
-  private void report(Wiring wiring) {
-    int largest = Parcel.largest(parcel.specs);
-    String transport =
-        wiring.routes().transportOf(largest < 0 ? Device.cpu() : parcel.device(largest)).name();
+  Transport transport() {
+    return outbox().sender.wiring().routes().transportOf(parcel.mainDevice());
+  }
+
+  /// What the application carries to the peer of a prepared put.
+  Offer toOffer() {
+    Wiring wiring = outbox().sender.wiring();
+    return new Offer(
+        wiring.host().settings().identity().engineId(),
+        wiring.host().rank(),
+        wiring.peer().rank(),
+        wiring.peer().epoch(),
+        id,
+        outbox().name,
+        List.of(parcel.specs),
+        parcel.device(0),
+        Map.of());
+  }
+
+  private Transfer toReport() {
     String outcome =
         completion != null
             ? Transfer.COMPLETED
             : error == null ? Transfer.CANCELLED : error.getClass().getSimpleName();
-    wiring
-        .host()
-        .observers()
-        .report(
-            new Transfer(
-                true,
-                wiring.peer().rank(),
-                transport,
-                outbox().name,
-                bytes(),
-                outcome,
-                loop.nowNs() - startNs,
-                creditWaitNs));
+    return new Transfer(
+        true,
+        outbox().sender.peer().rank(),
+        transport().name(),
+        outbox().name,
+        bytes(),
+        outcome,
+        loop.nowNs() - startNs,
+        creditWaitNs);
   }
 
   void onCredit() {

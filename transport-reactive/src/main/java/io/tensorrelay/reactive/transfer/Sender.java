@@ -1,7 +1,6 @@
 package io.tensorrelay.reactive.transfer;
 
 import io.tensorrelay.Completion;
-import io.tensorrelay.Offer;
 import io.tensorrelay.RelaySettings;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
@@ -11,7 +10,6 @@ import io.tensorrelay.reactive.credit.CreditPool;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.route.PullRoute;
-import io.tensorrelay.reactive.route.Route;
 import io.tensorrelay.reactive.shm.Lane;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.FrameReader;
@@ -20,15 +18,11 @@ import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.reactive.wire.Reason;
-import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Region;
-import io.tensorrelay.tensor.Span;
 import java.lang.invoke.VarHandle;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
-import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /// The sending side of one link. It gives credits to streams in turn, and follows each offer to its
@@ -249,18 +243,7 @@ public final class Sender {
     prepared++;
     enlist(put, Put.State.PARKED);
     OfferFrame.write(wiring, put, Carriage.NONE).end();
-    RelaySettings.Identity self = wiring.host().settings().identity();
-    put.listener.onOffered(
-        new Offer(
-            self.engineId(),
-            self.rank(),
-            peer().rank(),
-            peer().epoch(),
-            put.id(),
-            put.outbox().name,
-            List.of(put.parcel.specs),
-            put.parcel.device(0),
-            Map.of()));
+    put.listener.onOffered(put.toOffer());
   }
 
   /// Takes back a put that has failed or was cancelled.
@@ -352,7 +335,7 @@ public final class Sender {
       return;
     }
     enlist(put, Put.State.OFFERED);
-    FrameWriter offer = writeOffer(put);
+    FrameWriter offer = OfferFrame.writeCarrying(wiring, put);
     // Read after the id is published and an inline payload copied: see Put.dispose.
     VarHandle.acquireFence();
     if (put.isCancelled()) {
@@ -371,34 +354,6 @@ public final class Sender {
     put.state = state;
     put.setId(ids.take());
     offers.put(put.id(), put);
-  }
-
-  private FrameWriter writeOffer(Put put) {
-    if (put.parcel.leases.length == 1 && put.bytes() > 0 && !put.parcel.span(0).isScattered()) {
-      Span source = put.parcel.span(0);
-      Region region = source.region();
-      Route route = wiring.routes().of(region.device());
-      try {
-        if (route instanceof PullRoute pull
-            && route.readsInPlace(source)
-            && wiring.outLane() != null) {
-          put.loan = pull.lend(region);
-          return OfferFrame.write(wiring, put, Carriage.LOCATION)
-              .i64(put.loan)
-              .i64(source.offset());
-        }
-        if (put.bytes() <= Limits.INLINE_BYTES
-            && !region.device().isGpu()
-            && route.inlines(source)) {
-          return OfferFrame.write(wiring, put, Carriage.INLINE)
-              .payload(region.segment(), source.offset(), (int) put.bytes());
-        }
-      } catch (NativeFailureException | IllegalStateException e) {
-        // The first chunk meets the same failure, and fails the put in the usual way.
-        return OfferFrame.write(wiring, put, Carriage.NONE);
-      }
-    }
-    return OfferFrame.write(wiring, put, Carriage.NONE);
   }
 
   private void onPark(Put put, Stall stall, String words) {
@@ -434,10 +389,7 @@ public final class Sender {
         put.state != Put.State.MOVING && put.state != Put.State.ACCEPTED,
         "DONE comes before COMMIT");
     put.answered = true;
-    int largest = Parcel.largest(put.parcel.specs);
-    Transport transport =
-        wiring.routes().transportOf(largest < 0 ? Device.cpu() : put.parcel.device(largest));
-    put.succeed(completion(put.bytes(), transport, duplicate));
+    put.succeed(completion(put.bytes(), put.transport(), duplicate));
   }
 
   /// A stream repeats one completion, which is then made once.
