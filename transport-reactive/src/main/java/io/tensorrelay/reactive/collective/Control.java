@@ -5,13 +5,11 @@ import static java.util.Objects.requireNonNull;
 import io.tensorrelay.Message;
 import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
-import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.ProtocolException;
-import java.time.temporal.ChronoUnit;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
@@ -23,8 +21,6 @@ final class Control {
   private static final String NOTICE = "notice";
   private static final String MORE = "more";
   private static final int MAX_JOINED_CHARS = 16 << 20;
-  private static final TransferOptions PATIENT =
-      TransferOptions.within(ChronoUnit.FOREVER.getDuration());
 
   /// Hears from the other members, on the loop.
   interface Listener {
@@ -97,7 +93,7 @@ final class Control {
   private void put(int rank, Map<String, String> attributes) {
     var _ =
         requireNonNull(streams.get(rank))
-            .put(Message.of(List.of(), attributes), PATIENT)
+            .put(Message.of(List.of(), attributes), Limits.NO_DEADLINE)
             .subscribe(null, error -> listener.onSilenced(rank, error));
   }
 

@@ -2,13 +2,13 @@ package io.tensorrelay.reactive.group;
 
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.reactive.join.Backends;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.tensor.Device;
 import java.util.List;
-import java.util.ServiceLoader;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import reactor.util.Logger;
@@ -64,20 +64,14 @@ public record Equipment(
   }
 
   private static Backend find(@Nullable Backend given, @Nullable String name) {
-    List<Backend> backends =
-        given != null
-            ? List.of(given)
-            : ServiceLoader.load(Backend.class, Equipment.class.getClassLoader()).stream()
-                .map(ServiceLoader.Provider::get)
-                .toList();
+    List<Backend> backends = Backends.candidates(given);
     for (Backend backend : backends) {
       if (name == null ? !backend.collectives().isEmpty() : backend.collectives().contains(name)) {
         return backend;
       }
     }
     if (name == null) {
-      throw new NativeFailureException(
-          "no GPU back end is on the class path: add io.tensorrelay:transport-nccl");
+      throw Backends.noneFound();
     }
     Stream<String> known = backends.stream().flatMap(backend -> backend.collectives().stream());
     throw new IllegalArgumentException(

@@ -53,10 +53,8 @@ class View implements Collectives {
 
   @Override
   public final Collectives within(Duration timeout) {
-    if (!timeout.isPositive()) {
-      throw new IllegalArgumentException("a timeout must be positive, not " + timeout);
-    }
-    return with(new Terms(Timer.nanos(timeout), terms.stream(), terms.order(), terms.earlyReply()));
+    return with(
+        new Terms(Timer.positiveNanos(timeout), terms.stream(), terms.order(), terms.earlyReply()));
   }
 
   @Override

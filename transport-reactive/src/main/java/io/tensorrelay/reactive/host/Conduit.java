@@ -3,11 +3,10 @@ package io.tensorrelay.reactive.host;
 import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
-import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.tensor.Span;
-import java.time.temporal.ChronoUnit;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import org.jspecify.annotations.Nullable;
@@ -17,9 +16,6 @@ import reactor.core.publisher.MonoSink;
 /// An ordered way for bytes to and from one rank: the n-th send fills the peer's n-th receive.
 /// Thread-safe.
 final class Conduit {
-  /// The operation that they belong to has the deadline.
-  private static final TransferOptions PATIENT =
-      TransferOptions.within(ChronoUnit.FOREVER.getDuration());
 
   private final Relay relay;
   private final TensorStream stream;
@@ -52,7 +48,8 @@ final class Conduit {
   Mono<Void> send(Span source) {
     return source.bytes() == 0
         ? Mono.empty()
-        : Mono.using(() -> holds.lend(source), bytes -> stream.put(bytes, PATIENT)).then();
+        : Mono.using(() -> holds.lend(source), bytes -> stream.put(bytes, Limits.NO_DEADLINE))
+            .then();
   }
 
   Mono<Void> receive(Span destination) {
@@ -61,7 +58,8 @@ final class Conduit {
         : Mono.create(this::take)
             .flatMap(offer ->
                 Mono.using(
-                    () -> holds.lend(destination), bytes -> relay.get(offer, bytes, PATIENT)))
+                    () -> holds.lend(destination),
+                    bytes -> relay.get(offer, bytes, Limits.NO_DEADLINE)))
             .then();
   }
 

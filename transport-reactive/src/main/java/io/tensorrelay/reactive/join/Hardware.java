@@ -8,7 +8,6 @@ import io.tensorrelay.spi.Backend;
 import io.tensorrelay.tensor.Device;
 import java.util.List;
 import java.util.Objects;
-import java.util.ServiceLoader;
 import java.util.Set;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -34,8 +33,7 @@ record Hardware(
     }
     try {
       if (backend == null) {
-        throw new NativeFailureException(
-            "no GPU back end is on the class path: add io.tensorrelay:transport-nccl");
+        throw Backends.noneFound();
       }
       int count = backend.deviceCount(placement.options());
       int index = wanted != null ? wanted.index() : settings.identity().localRank() % count;
@@ -80,12 +78,7 @@ record Hardware(
   }
 
   private static @Nullable Backend backend(RelaySettings.Placement placement) {
-    List<Backend> backends =
-        placement.backend() != null
-            ? List.of(placement.backend())
-            : ServiceLoader.load(Backend.class, Hardware.class.getClassLoader()).stream()
-                .map(ServiceLoader.Provider::get)
-                .toList();
+    List<Backend> backends = Backends.candidates(placement.backend());
     String name = placement.transport();
     if (!isDeviceTransport(name)) {
       return backends.isEmpty() ? null : backends.getFirst();

@@ -26,6 +26,14 @@ public abstract class Timer {
     return Math.min(TimeUnit.NANOSECONDS.convert(duration), Long.MAX_VALUE / 4);
   }
 
+  /// As [#nanos], for a timeout that the application gave.
+  public static long positiveNanos(Duration timeout) {
+    if (!timeout.isPositive()) {
+      throw new IllegalArgumentException("a timeout must be positive, not " + timeout);
+    }
+    return nanos(timeout);
+  }
+
   /// A duration in words, such as `30 s` or `250 ms`.
   public static String describe(long nanos) {
     if (nanos < 1_000_000) {

@@ -72,11 +72,8 @@ class Access implements OneSided {
 
   @Override
   public final OneSided within(Duration timeout) {
-    if (!timeout.isPositive()) {
-      throw new IllegalArgumentException("a timeout must be positive, not " + timeout);
-    }
     return new Access(
-        shared, new Terms(Timer.nanos(timeout), terms.stream(), null, terms.earlyReply()));
+        shared, new Terms(Timer.positiveNanos(timeout), terms.stream(), null, terms.earlyReply()));
   }
 
   @Override

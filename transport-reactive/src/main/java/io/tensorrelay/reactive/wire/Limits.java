@@ -1,7 +1,9 @@
 package io.tensorrelay.reactive.wire;
 
 import io.netty.buffer.ByteBufUtil;
+import io.tensorrelay.TransferOptions;
 import io.tensorrelay.tensor.TensorSpec;
+import java.time.temporal.ChronoUnit;
 import java.util.Map;
 
 /// The protocol's version and limits.
@@ -33,6 +35,10 @@ public final class Limits {
   public static final int SHARED_SLOTS = SLOTS - STREAMS - PREPARED_PUTS;
 
   private static final int DESCRIPTION_BYTES = FRAME_BYTES / 2;
+
+  /// For transfers that serve an operation with a deadline of its own.
+  public static final TransferOptions NO_DEADLINE =
+      TransferOptions.within(ChronoUnit.FOREVER.getDuration());
 
   private Limits() {}
 
