@@ -59,23 +59,10 @@ final class Child {
             System.getProperty("java.class.path"),
             Player.class.getName(),
             folder.resolve("line").toString());
-    // NCCL lets ranks share a GPU only if it takes them for different hosts.
-    command
-        .environment()
-        .putAll(
-            Map.of(
-                "NCCL_HOSTID",
-                "kit-" + index,
-                "NCCL_SOCKET_IFNAME",
-                "lo",
-                "NCCL_IB_DISABLE",
-                "1",
-                "NCCL_RAS_ENABLE",
-                "0",
-                "NVSHMEM_REMOTE_TRANSPORT",
-                "none",
-                "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME",
-                "lo"));
+    Map<String, String> environment = command.environment();
+    environment.putAll(Spawned.asNcclHost("kit-" + index));
+    environment.put("NVSHMEM_REMOTE_TRANSPORT", "none");
+    environment.put("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo");
     return command.redirectErrorStream(true).redirectOutput(folder.resolve("log").toFile());
   }
 

@@ -15,20 +15,16 @@ import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.route.DirectRoute;
 import io.tensorrelay.reactive.route.RouteContext;
 import io.tensorrelay.reactive.route.Routes;
-import io.tensorrelay.reactive.shm.Lane;
-import io.tensorrelay.reactive.shm.RingPipe;
+import io.tensorrelay.reactive.shm.LocalEnd;
 import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.transfer.Peer;
 import io.tensorrelay.reactive.transfer.Wiring;
-import io.tensorrelay.reactive.wire.Doorbell;
 import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Region;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
@@ -47,30 +43,6 @@ public final class TestRelays implements AutoCloseable {
   private final InlineDriver driver = new InlineDriver();
   private final List<Host> hosts = new ArrayList<>();
   private final List<ReactiveRelay> relays = new ArrayList<>();
-
-  /// One side of a link between two of the relays.
-  private static final class End implements Doorbell {
-    final Lane lane = Lane.inProcess();
-    final Map<Long, Region> lent = new ConcurrentHashMap<>();
-    End other = this;
-    boolean outputEnded;
-
-    @Override
-    public void ring() {}
-
-    @Override
-    public boolean hasEnded() {
-      return other.outputEnded;
-    }
-
-    @Override
-    public void endOutput(boolean drain) {
-      outputEnded = true;
-    }
-
-    @Override
-    public void close() {}
-  }
 
   private TestRelays(int worldSize, ObjIntConsumer<RelayBuilder> configure) {
     for (int rank = 0; rank < worldSize; rank++) {
@@ -176,16 +148,14 @@ public final class TestRelays implements AutoCloseable {
   }
 
   private void link(int low, int high, long epoch) {
-    End lowEnd = new End();
+    LocalEnd lowEnd = low == high ? LocalEnd.loopback() : LocalEnd.ofPair();
     if (low != high) {
-      lowEnd.other = new End();
-      lowEnd.other.other = lowEnd;
-      link(high, low, epoch, lowEnd.other);
+      link(high, low, epoch, lowEnd.other());
     }
     link(low, high, epoch, lowEnd);
   }
 
-  private void link(int rank, int peer, long epoch, End end) {
+  private void link(int rank, int peer, long epoch, LocalEnd end) {
     Host host = hosts.get(rank);
     RelaySettings.Identity other = hosts.get(peer).settings().identity();
     Edges edges = Edges.between(host.settings().identity(), other);
@@ -194,12 +164,17 @@ public final class TestRelays implements AutoCloseable {
       Routes routes =
           DirectRoute.routes(
               new RouteContext(host.loop(), host.workers(), host.memories(), out, 0),
-              end.lent,
-              end.other.lent);
+              end.lent(),
+              end.other().lent());
       Wiring wiring =
           new Wiring(
-              host, Peer.of(peer, other.engineId(), epoch), out, routes, end.lane, end.other.lane);
-      relays.get(rank).addLink(wiring, new RingPipe(end.lane, end.other.lane, end), edges, false);
+              host,
+              Peer.of(peer, other.engineId(), epoch),
+              out,
+              routes,
+              end.lane(),
+              end.other().lane());
+      relays.get(rank).addLink(wiring, end.newPipe(), edges, false);
     } else {
       relays.get(rank).exclude(peer);
     }

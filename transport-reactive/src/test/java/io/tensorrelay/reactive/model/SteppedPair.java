@@ -19,21 +19,17 @@ import io.tensorrelay.reactive.route.Mapper;
 import io.tensorrelay.reactive.route.PairedRoute;
 import io.tensorrelay.reactive.route.RouteContext;
 import io.tensorrelay.reactive.route.Routes;
-import io.tensorrelay.reactive.shm.Lane;
-import io.tensorrelay.reactive.shm.RingPipe;
+import io.tensorrelay.reactive.shm.LocalEnd;
 import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.transfer.Peer;
 import io.tensorrelay.reactive.transfer.Wiring;
-import io.tensorrelay.reactive.wire.Doorbell;
 import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.Pipe;
-import io.tensorrelay.tensor.Region;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
@@ -54,13 +50,10 @@ final class SteppedPair {
   private final List<End> ends = new ArrayList<>();
   private long nowNs;
 
-  private final class End implements Doorbell {
-    final Lane lane = Lane.inProcess();
-    final Map<Long, Region> lent = new ConcurrentHashMap<>();
+  private final class End {
     final Host host;
     final ReactiveRelay relay;
     Link link;
-    boolean outputEnded;
 
     End(RelaySettings settings) {
       Workers workers = new Workers(tasks::add);
@@ -76,26 +69,6 @@ final class SteppedPair {
                 memories.close();
               }));
     }
-
-    End other() {
-      return ends.get(1 - host.rank());
-    }
-
-    @Override
-    public void ring() {}
-
-    @Override
-    public boolean hasEnded() {
-      return other().outputEnded;
-    }
-
-    @Override
-    public void endOutput(boolean drain) {
-      outputEnded = true;
-    }
-
-    @Override
-    public void close() {}
   }
 
   SteppedPair(Kind kind, BooleanSupplier deviceProgress, Consumer<RelayBuilder> configure) {
@@ -120,7 +93,9 @@ final class SteppedPair {
       ends.add(new End(builder.settings()));
     }
     byte[] id = gpu.nccl().newId();
-    ends.forEach(end -> link(end, kind, id, tap));
+    LocalEnd side = LocalEnd.ofPair();
+    link(ends.get(0), side, kind, id, tap);
+    link(ends.get(1), side.other(), kind, id, tap);
   }
 
   Relay rank(int rank) {
@@ -163,7 +138,7 @@ final class SteppedPair {
     return stats.getNow(null);
   }
 
-  private void link(End end, Kind kind, byte[] id, UnaryOperator<Pipe> tap) {
+  private void link(End end, LocalEnd side, Kind kind, byte[] id, UnaryOperator<Pipe> tap) {
     Host host = end.host;
     FrameWriter out = new FrameWriter();
     RouteContext context = new RouteContext(host.loop(), host.workers(), host.memories(), out, 0);
@@ -171,7 +146,7 @@ final class SteppedPair {
     Transport named = new Transport(kind.name(), "a model");
     Routes routes =
         switch (kind) {
-          case DIRECT -> DirectRoute.routes(context, end.lent, end.other().lent);
+          case DIRECT -> DirectRoute.routes(context, side.lent(), side.other().lent());
           case MAPPED ->
               Routes.single(
                   new MappedRoute(context, Mapper.device(gpu, host.memories()), staging.get()),
@@ -189,12 +164,8 @@ final class SteppedPair {
         };
     int peer = 1 - host.rank();
     Wiring wiring =
-        new Wiring(host, Peer.of(peer, "rank-" + peer, 1), out, routes, end.lane, end.other().lane);
-    end.link =
-        end.relay.addLink(
-            wiring,
-            tap.apply(new RingPipe(end.lane, end.other().lane, end)),
-            new Edges(true, true),
-            false);
+        new Wiring(
+            host, Peer.of(peer, "rank-" + peer, 1), out, routes, side.lane(), side.other().lane());
+    end.link = end.relay.addLink(wiring, tap.apply(side.newPipe()), new Edges(true, true), false);
   }
 }
