@@ -11,6 +11,7 @@ public final class Discards {
   private Discards() {}
 
   /// Closes what the operators above it discard. Use it last, as `.transform(Discards::close)`.
+  /// Subscriptions, cancellations and signals pass through on their own threads.
   public static <T> Flux<T> close(Publisher<T> pipeline) {
     return Flux.from(pipeline).doOnDiscard(Object.class, Discards::closeElement);
   }

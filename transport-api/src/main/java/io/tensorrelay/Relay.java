@@ -20,6 +20,9 @@ import reactor.core.publisher.Mono;
 /// reports the loss once no source is left. A rank that was lost is linked again when it is back,
 /// and operations with it fail until then. A peer outside the topology, or an ambiguous one, is an
 /// [IllegalArgumentException], signalled if the method returns a publisher, a sink or a source.
+///
+/// Publishers are cold, and signal on the relay's thread unless the relay has a callback scheduler
+/// or a method says otherwise.
 public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   static RelayBuilder builder() {
     return new RelayBuilder();
@@ -67,7 +70,10 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
     return allocate(dtype, shape, device());
   }
 
-  /// As `allocate`, but grows the pool on another thread, and waits for room until the timeout.
+  /// As `allocate`, but grows the pool on another thread, and waits for room until the timeout. It
+  /// starts on subscription, and the subscriber closes the tensor; cancelling gives the memory
+  /// back. Without a callback scheduler, it signals on the subscriber's thread if the pool has
+  /// room, and otherwise on a worker's or a timer's.
   Mono<Tensor> allocateAsync(DType dtype, Shape shape, Device device);
 
   /// Wraps memory that was made elsewhere on this relay's GPU.
@@ -76,8 +82,9 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   Tensor wrap(long deviceAddress, DType dtype, Shape shape, Runnable onRelease);
 
   /// On subscription, fetches an offer into the caller's tensors, which must have its dtypes and
-  /// shapes. They are borrowed. After a failure or a cancellation their contents are undefined, and
-  /// the device may write to them until [Tensor#released()].
+  /// shapes. They are borrowed, and the caller closes them. After a failure or a cancellation their
+  /// contents are undefined, and the device may write to them until [Tensor#released()]. Cancelling
+  /// refuses the offer if the get has claimed it.
   Mono<Completion> get(Offer offer, List<Tensor> destinations, TransferOptions options);
 
   default Mono<Completion> get(Offer offer, Tensor destination, TransferOptions options) {
@@ -92,7 +99,8 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   void reject(Offer offer, String reason);
 
   /// On subscription, borrows a tensor and makes an offer for the application to carry to `peer`.
-  /// It needs no demand, and holds no credit until it is fetched.
+  /// It needs no demand, and holds no credit until it is fetched. The caller closes the tensor.
+  /// Cancelling before the operation is emitted withdraws the offer.
   ///
   /// @param requestId what [#cleanup] knows it by, or empty
   /// @param options whose timeout is the offer's expiry
@@ -124,7 +132,8 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   }
 
   /// On subscription, does what `serve` does, with the subscriber's `Context` in every handler.
-  /// Cancelling stops taking streams up. It signals nothing but the error of a second `serve`.
+  /// Cancelling stops taking streams up. It signals nothing but the error of a second `serve`. That
+  /// comes on the subscriber's thread.
   default Mono<Void> serving(
       Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
     return Mono.deferContextual(context ->
@@ -139,15 +148,15 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   /// and with an error on both sides. An unknown id is harmless, and the id can be used again.
   void cleanup(String requestId);
 
-  /// On subscription, counts what the relay holds, and emits that on the relay's thread. Cancelling
-  /// drops the answer.
+  /// On subscription, counts what the relay holds, and emits that. Cancelling drops the answer.
   Mono<RelayStats> stats();
 
   /// As [#stats()], but lists each stream and pending operation, with what it is waiting for.
   Mono<RelaySnapshot> snapshot();
 
   /// On subscription, refuses new work, lets transfers finish until `deadline`, fails the rest and
-  /// frees the relay. Cancelling does not stop it. Tensors stay valid until they are closed.
+  /// frees the relay. Cancelling does not stop it. Tensors stay valid until they are closed. It
+  /// signals on a worker's thread, never through the callback scheduler.
   Mono<Void> closeGracefully(Duration deadline);
 
   /// Closes with the builder's close timeout. It waits for that, except on a non-blocking thread.

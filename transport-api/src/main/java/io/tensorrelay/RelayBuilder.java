@@ -1,7 +1,7 @@
 package io.tensorrelay;
 
-import static io.tensorrelay.launch.Checks.label;
 import static io.tensorrelay.launch.Checks.inRange;
+import static io.tensorrelay.launch.Checks.label;
 import static io.tensorrelay.launch.Checks.positive;
 import static io.tensorrelay.launch.Checks.rankInWorld;
 import static java.util.Objects.requireNonNull;
@@ -282,6 +282,7 @@ public final class RelayBuilder {
 
   /// On subscription, meets every rank, links to the neighbours and checks each link with a
   /// transfer. It never blocks, and signals on a thread that may. Cancelling frees what was set up.
+  /// The subscriber closes the relay.
   public Mono<Relay> connect() {
     RelaySettings settings;
     try {

@@ -6,9 +6,10 @@ import reactor.core.publisher.Flux;
 /// The receiving side of a stream. It has one subscriber at a time, whose demand lets the sender
 /// go.
 ///
-/// Publishers signal on the relay's thread unless the relay has a callback scheduler. Cancelling on
-/// a named stream cancels the remote publisher. The default stream survives it, keeps what has
-/// arrived for its next subscriber, and completes when its senders or this relay have closed.
+/// Publishers are cold: subscribing attaches to the stream, and requests go to the sender. They
+/// signal on the relay's thread unless the relay has a callback scheduler. Cancelling on a named
+/// stream cancels the remote publisher. The default stream survives it, keeps what has arrived for
+/// its next subscriber, and completes when its senders or this relay have closed.
 public interface TensorSource {
   /// Tensors in order, which the subscriber closes. A message of several tensors is refused with a
   /// `MismatchException` for its sender.

@@ -7,15 +7,18 @@ import reactor.core.publisher.Mono;
 /// A named, ordered, duplex stream between two ranks, with its own demand and its own end.
 ///
 /// It is finished, and its name free, when both directions have ended or it is cancelled or fails.
+/// Its publishers signal on the relay's thread unless the relay has a callback scheduler.
 public interface TensorStream extends TensorSink, TensorSource, AutoCloseable {
   String name();
 
   int peer();
 
-  /// The attributes that the peer opened or claimed the stream with, once it has.
+  /// The attributes that the peer opened or claimed the stream with, once it has. Subscribing and
+  /// cancelling change nothing.
   Mono<Map<String, String>> attributes();
 
-  /// The attributes that the peer ended its direction with, once it has.
+  /// The attributes that the peer ended its direction with, once it has. Subscribing and cancelling
+  /// change nothing.
   Mono<Map<String, String>> closingAttributes();
 
   /// Sets where tensors admitted from now on land, and returns this stream.

@@ -51,7 +51,7 @@ public interface Group extends Collectives, AutoCloseable {
   /// Takes uninitialised memory on the group's device, as [io.tensorrelay.Relay#allocate] does.
   Tensor allocate(DType dtype, Shape shape);
 
-  /// As [#allocate], but grows the pool on another thread, and waits for room until the timeout.
+  /// As [io.tensorrelay.Relay#allocateAsync], on the group's device.
   Mono<Tensor> allocateAsync(DType dtype, Shape shape);
 
   /// Wraps memory that was made elsewhere on the group's GPU.
@@ -61,7 +61,8 @@ public interface Group extends Collectives, AutoCloseable {
 
   /// On subscription, which every rank makes, joins a new group with the ranks that give the same
   /// colour, ordered by key and then by rank. It is empty for [#NO_COLOR]. The subscriber closes
-  /// the new group, and is signalled on a thread that may block.
+  /// the new group, and is signalled on a thread that may block. Cancelling frees what this rank
+  /// has set up, and the others' calls may then fail.
   Mono<Group> split(int color, int key);
 
   /// As [#split], for a group of these ranks in rising order, which every rank lists alike. Beside
@@ -79,7 +80,8 @@ public interface Group extends Collectives, AutoCloseable {
 
   /// On subscription, which every rank makes, exchanges one small tensor with a partner, checks it,
   /// and ends with a barrier on `sidecar`. With an even size the upper half sends to the lower,
-  /// with an odd one each rank to the next, and a lone rank sends nothing.
+  /// with an odd one each rank to the next, and a lone rank sends nothing. It uses tensors of its
+  /// own, is cancelled as any operation is, and completes on a thread that may block.
   Mono<Void> firstExchange(Group sidecar);
 
   /// A first exchange whose barrier is on this group.
@@ -88,10 +90,14 @@ public interface Group extends Collectives, AutoCloseable {
   }
 
   /// On subscription, takes part in the `barrier()` of a `StatelessProcessGroup`, which goes
-  /// through its store. With other peers it is an [IllegalStateException]: use [#barrier()].
+  /// through its store. With other peers it is an [IllegalStateException]: use [#barrier()]. It
+  /// signals as the store does. Cancelling ends only this rank's wait, and the others may then time
+  /// out.
   Mono<Void> storeBarrier();
 
   /// Completes when this rank has closed the group, or fails with what ended it before that.
+  /// Subscribing and cancelling change nothing. It signals on the group's thread, or the
+  /// subscriber's once the group has ended.
   Mono<Void> ended();
 
   /// Fails what is pending with this reason, here and at the other TensorRelay ranks, aborts the
@@ -99,7 +105,8 @@ public interface Group extends Collectives, AutoCloseable {
   void shutdown(String reason);
 
   /// On subscription, refuses new operations, lets the others finish until `deadline`, fails the
-  /// rest and frees the group. Cancelling does not stop it. Tensors stay valid until closed.
+  /// rest and frees the group. Cancelling does not stop it. Tensors stay valid until closed. It
+  /// signals on a worker's thread.
   ///
   /// Rank 0 pairs the others' sends and receives, so it also waits while two of them are open.
   Mono<Void> closeGracefully(Duration deadline);

@@ -3,11 +3,11 @@ package io.tensorrelay.group;
 import static io.tensorrelay.launch.Checks.label;
 import static io.tensorrelay.launch.Checks.positive;
 import static io.tensorrelay.launch.Checks.rankInWorld;
-import io.tensorrelay.launch.Engines;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.launch.Engines;
 import io.tensorrelay.launch.Launch;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.store.Store;
@@ -19,8 +19,6 @@ import java.util.Base64;
 import java.util.HashMap;
 import java.util.Map;
 import java.util.Objects;
-import java.util.Optional;
-import java.util.ServiceLoader;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -33,7 +31,8 @@ import reactor.core.publisher.Mono;
 /// Give at most one of [#rendezvous], [#store], [#through] and [#uniqueId]. What is not set comes
 /// from torchrun's variables, as for a relay.
 public final class GroupBuilder {
-  private static final Supplier<GroupProvider> ENGINE = Engines.find(GroupProvider.class, "group engine");
+  private static final Supplier<GroupProvider> ENGINE =
+      Engines.find(GroupProvider.class, "group engine");
   private static final int MAX_NAME_CHARS = 120;
   private static final Duration ID_EXPIRY = Duration.ofMinutes(30);
 
@@ -186,6 +185,7 @@ public final class GroupBuilder {
   ///
   /// Between TensorRelay ranks it leads to a store that this process serves on `host` until the
   /// group has met, for 30 minutes at most. With other peers it is NCCL's, which picks an address.
+  /// It may signal on a non-blocking thread, and cancelling does not stop a store that has started.
   public Mono<byte[]> newUniqueId(String host) {
     Peers kind = peers;
     return checkedFirst(

@@ -10,13 +10,15 @@ import reactor.core.publisher.Mono;
 /// A key-value store through which ranks find each other. It speaks the protocol of PyTorch's
 /// `TCPStore`, and its keys are the ones that Python sees.
 ///
-/// Thread-safe. Publishers are cold and signal on a non-blocking thread. A wait can be cancelled,
-/// and never holds up another request. Once the server is gone, requests fail with a
-/// `PeerLostException`; after [#close()], with a `RelayClosedException`. A key of more than 8,191
-/// UTF-8 bytes, a value of more than 8 MiB, or more than 131,072 keys at once is signalled as an
+/// Thread-safe. Publishers are cold and signal on a non-blocking thread. Each subscription makes a
+/// request, and cancelling does not undo one that has left. A wait can be cancelled, and never
+/// holds up another request. Once the server is gone, requests fail with a `PeerLostException`;
+/// after [#close()], with a `RelayClosedException`. A key of more than 8,191 UTF-8 bytes, a value
+/// of more than 8 MiB, or more than 131,072 keys at once is signalled as an
 /// [IllegalArgumentException].
 public interface Store extends AutoCloseable {
   /// On subscription, connects to a store. It tries again and again, so the server may start later.
+  /// The subscriber closes the store, and cancelling ends the attempts.
   ///
   /// @param address which is looked up on another thread if it is unresolved
   /// @param timeout the deadline for connecting, and then for each request that takes none

@@ -7,7 +7,8 @@ import reactor.core.publisher.Mono;
 /// so whoever can reach the address can read and write every key.
 public interface StoreServer extends AutoCloseable {
   /// On subscription, binds this address and no other. Port 0 takes a free one. A port that is
-  /// taken, or an address that is not this host's, is a `RejectedException` at once.
+  /// taken, or an address that is not this host's, is a `RejectedException` at once. It signals on
+  /// a non-blocking thread. The subscriber closes the server, unless it has cancelled.
   static Mono<StoreServer> listen(InetSocketAddress address) {
     return Mono.defer(() -> StoreProviders.first().listen(address));
   }
@@ -15,7 +16,9 @@ public interface StoreServer extends AutoCloseable {
   /// The address that is bound, with its real port.
   InetSocketAddress address();
 
-  /// Completes when the server has closed, and its port can be bound again.
+  /// Completes when the server has closed, and its port can be bound again. Subscribing and
+  /// cancelling change nothing. It signals on the server's thread, or the subscriber's once it has
+  /// closed.
   Mono<Void> closed();
 
   /// Stops listening and drops every client, without blocking. Safe to repeat.

@@ -63,15 +63,16 @@ public interface SymmetricMemory extends OneSided, AutoCloseable {
   /// Where this process reaches the byte of `rank` that matches an address in its own memory.
   long peerAddress(long localAddress, int rank);
 
-  /// Emits a signal's value, and then each other value that it is seen to have, on a thread that
-  /// may block. It polls about every 200 us while there is demand, so it can miss values between.
-  /// It holds no stream, cancelling poisons nothing, and it completes when the memory is closed.
+  /// On subscription, emits a signal's value, and then each other value that it is seen to have, on
+  /// a thread that may block. It polls about every 200 us while there is demand, so it can miss
+  /// values between. It holds no stream, cancelling poisons nothing, and it completes when the
+  /// memory is closed.
   Flux<Integer> observe(Signal signal);
 
   /// On subscription, which every rank makes, refuses new operations, lets the others finish until
   /// `deadline`, and fails the rest. It completes when the buffer is freed, which waits until each
   /// peer has let go or exited, and fails if that takes longer than the group's connect timeout.
-  /// Cancelling does not stop it.
+  /// Cancelling does not stop it. It signals on a worker's thread, or a timer's.
   Mono<Void> closeGracefully(Duration deadline);
 
   /// Closes with the group's close timeout. It waits for that, except on a non-blocking thread.

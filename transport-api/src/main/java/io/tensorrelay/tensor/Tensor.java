@@ -216,8 +216,9 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     }
   }
 
-  /// Runs [#copyFrom(MemorySegment)] on `boundedElastic` and emits this handle there. A copy that
-  /// has started runs to its end even if cancelled, and [#released()] waits for it.
+  /// On subscription, runs [#copyFrom(MemorySegment)] on `boundedElastic` and emits this handle
+  /// there, which stays the caller's to close. A copy that has started runs to its end even if
+  /// cancelled, and [#released()] waits for it.
   public Mono<Tensor> copyFromAsync(MemorySegment source) {
     return offloaded(() -> copyFrom(source));
   }
@@ -266,7 +267,8 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   }
 
   /// Completes when no transfer, a cancelled one included, and no [#closeAfter(DeviceOrder)] still
-  /// holds these bytes. It works on a closed handle too, and signals on the thread that let go.
+  /// holds these bytes. It works on a closed handle too, and signals on the thread that let go. If
+  /// nothing holds them on subscription, it completes at once. Cancelling ends only the wait.
   public Mono<Void> released() {
     return storage.released(span);
   }

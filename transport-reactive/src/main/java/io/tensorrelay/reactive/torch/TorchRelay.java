@@ -104,7 +104,8 @@ public final class TorchRelay implements AutoCloseable {
   }
 
   /// On subscription, borrows the tensor, starts its send, and emits at once. The receiver must
-  /// fetch in the order of the puts.
+  /// fetch in the order of the puts. The caller closes the tensor. It emits on the subscriber's
+  /// thread, and cancelling does not stop a send that has started.
   public Mono<Put> put(int peer, Tensor tensor) {
     return Mono.fromSupplier(() -> {
       check(peer, destinations, "send to");
@@ -120,7 +121,8 @@ public final class TorchRelay implements AutoCloseable {
   }
 
   /// On subscription, borrows `destination`, and fills it with the source's next tensor. It must
-  /// have the size that `metadata` gives, and its dtype unless one of the two is `uint8`.
+  /// have the size that `metadata` gives, and its dtype unless one of the two is `uint8`. The
+  /// caller closes it. Cancelling is as for [Group#receive(Tensor, int)].
   public Mono<Void> get(TensorMetadata metadata, Tensor destination) {
     return Mono.defer(() -> {
       check(metadata.source(), sources, "receive from");
