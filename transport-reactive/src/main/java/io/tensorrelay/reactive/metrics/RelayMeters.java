@@ -35,6 +35,7 @@ public final class RelayMeters implements AutoCloseable {
   private final Map<Key, Consumer<Transfer>> recorders = new HashMap<>();
 
   private final Disposable listening;
+  private volatile boolean closed;
 
   private RelayMeters(ReactiveRelay relay, MeterRegistry registry) {
     this.registry = registry;
@@ -129,12 +130,17 @@ public final class RelayMeters implements AutoCloseable {
 
   private <M extends Meter> M keep(M meter) {
     registered.add(meter);
+    // The relay's thread may be making a meter while another closes this.
+    if (closed) {
+      registry.remove(meter);
+    }
     return meter;
   }
 
   /// Stops measuring, and removes the meters, which would keep the relay from being collected.
   @Override
   public void close() {
+    closed = true;
     listening.dispose();
     registered.forEach(registry::remove);
   }
