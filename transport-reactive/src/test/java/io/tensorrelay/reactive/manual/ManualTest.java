@@ -85,7 +85,7 @@ class ManualTest {
         command.indexOf("-cp") + 1,
         folder + File.pathSeparator + System.getProperty("java.class.path"));
     try (Spawned scenes = new Spawned(folder, Map.of(), command)) {
-      scenes.assertSucceeds(Duration.ofSeconds(120));
+      scenes.assertSucceeds(Duration.ofMinutes(2));
       assertThat(scenes.lines("playing ")).isEqualTo(names);
     }
   }
