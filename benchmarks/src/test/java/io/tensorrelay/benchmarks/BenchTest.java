@@ -1,7 +1,5 @@
 package io.tensorrelay.benchmarks;
 
-import org.junit.jupiter.api.Tag;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
@@ -11,6 +9,7 @@ import java.io.StringWriter;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -113,14 +112,15 @@ class BenchTest {
 
   @Tag("slow")
   @ParameterizedTest
-  @ValueSource(strings = {
-    "--transport host --case all-reduce --ranks 3 --bytes 100003",
-    "--transport host --case broadcast",
-    "--transport host --case all-gather --ranks 1",
-    "--transport host --case all-to-all --unchecked",
-    "--transport shm --case signal --bytes 70001",
-    "--transport shm --case round-trip"
-  })
+  @ValueSource(
+      strings = {
+        "--transport host --case all-reduce --ranks 3 --bytes 100003",
+        "--transport host --case broadcast",
+        "--transport host --case all-gather --ranks 1",
+        "--transport host --case all-to-all --unchecked",
+        "--transport shm --case signal --bytes 70001",
+        "--transport shm --case round-trip"
+      })
   void groupsAndSignalsReportAsTheOtherCasesDo(String arguments) {
     printsOneJsonObject(arguments, "/count");
   }

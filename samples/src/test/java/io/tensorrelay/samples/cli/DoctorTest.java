@@ -1,10 +1,9 @@
 package io.tensorrelay.samples.cli;
 
-import org.junit.jupiter.api.Tag;
-
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.kit.gpu.NeedsGpu;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
 @Tag("slow")

@@ -161,7 +161,8 @@ class RealTorchTest {
     }
   }
 
-  @Test void torchrunStartsJavaRanks() {
+  @Test
+  void torchrunStartsJavaRanks() {
     List<String> command =
         new ArrayList<>(
             List.of(
