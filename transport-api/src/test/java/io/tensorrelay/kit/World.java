@@ -6,7 +6,6 @@ import io.tensorrelay.kit.process.Ports;
 import io.tensorrelay.kit.process.Role;
 import java.time.Duration;
 import java.util.Arrays;
-import java.util.Collections;
 import java.util.HashMap;
 import java.util.Map;
 import reactor.core.publisher.Flux;
@@ -20,9 +19,6 @@ final class World implements AutoCloseable {
 
   private final Cluster cluster = new Cluster();
   private final Subject subject;
-
-  /// How many processes hold shared relays.
-  private int sharers;
 
   World(Subject subject) {
     this.subject = subject;
@@ -73,7 +69,7 @@ final class World implements AutoCloseable {
 
   private void share(String settings, Setup setup, Part... parts) {
     String key = settings + " for " + parts.length;
-    sharers = Math.max(sharers, parts.length);
+    cluster.markSharers(parts.length);
     run(
         PATIENCE,
         rank ->
@@ -83,15 +79,8 @@ final class World implements AutoCloseable {
 
   private void run(Duration patience, Part prelude, Part... parts) {
     int port = Ports.free();
-    try {
-      cluster.run(
-          patience,
-          Arrays.stream(parts).map(part -> roleOf(subject, port, prelude, part)).toList());
-    } catch (AssertionError e) {
-      // The cluster has replaced its processes.
-      sharers = 0;
-      throw e;
-    }
+    cluster.run(
+        patience, Arrays.stream(parts).map(part -> roleOf(subject, port, prelude, part)).toList());
   }
 
   private static Role roleOf(Subject subject, int port, Part prelude, Part part) {
@@ -112,9 +101,7 @@ final class World implements AutoCloseable {
               .blockLast(member.patience());
           SHARED.clear();
         };
-    int holders = sharers;
-    sharers = 0;
-    cluster.run(PATIENCE, Collections.nCopies(holders, close));
+    cluster.releaseSharers(PATIENCE, close);
   }
 
   @Override

@@ -21,7 +21,6 @@ public final class Troupe implements AutoCloseable {
 
   private final Cluster cluster = new Cluster();
   private final Backing backing;
-  private int sharers;
 
   /// Sets the back end under test on a builder.
   @FunctionalInterface
@@ -41,7 +40,7 @@ public final class Troupe implements AutoCloseable {
 
   /// Plays on a group that other tests use too, so the script must leave it working.
   public void shared(int size, Script script) {
-    sharers = Math.max(sharers, size);
+    cluster.markSharers(size);
     unjoined(
         size,
         actor -> {
@@ -71,13 +70,7 @@ public final class Troupe implements AutoCloseable {
 
   /// Plays a script that joins by itself.
   public void unjoined(int size, Script script) {
-    try {
-      cluster.run(PATIENCE, Collections.nCopies(size, role(backing, Ports.free(), script)));
-    } catch (AssertionError e) {
-      // The cluster has replaced its processes.
-      sharers = 0;
-      throw e;
-    }
+    cluster.run(PATIENCE, Collections.nCopies(size, role(backing, Ports.free(), script)));
   }
 
   private static Role role(Backing backing, int port, Script script) {
@@ -96,9 +89,7 @@ public final class Troupe implements AutoCloseable {
               .blockLast(PATIENCE);
           SHARED.clear();
         };
-    int holders = sharers;
-    sharers = 0;
-    cluster.run(PATIENCE, Collections.nCopies(holders, close));
+    cluster.releaseSharers(PATIENCE, close);
   }
 
   @Override

@@ -4,6 +4,7 @@ import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
@@ -21,6 +22,7 @@ public final class Cluster implements AutoCloseable {
 
   private final Map<Integer, Child> children = new HashMap<>();
   private final BlockingQueue<Child.Event> events = new LinkedBlockingQueue<>();
+  private int sharers;
 
   /// As the other `run`, with a patience of 20 s.
   public void run(Role... roles) {
@@ -43,8 +45,21 @@ public final class Cluster implements AutoCloseable {
     }
   }
 
+  /// Notes that the first `count` processes keep something from one run to the next.
+  public void markSharers(int count) {
+    sharers = Math.max(sharers, count);
+  }
+
+  /// Plays `release` in the processes that still keep something. Those replaced since do not.
+  public void releaseSharers(Duration patience, Role release) {
+    int holders = sharers;
+    sharers = 0;
+    run(patience, Collections.nCopies(holders, release));
+  }
+
   @Override
   public void close() {
+    sharers = 0;
     List.copyOf(children.values()).forEach(this::discard);
   }
 
