@@ -11,7 +11,7 @@ import time
 
 import torch
 import torch.distributed as dist
-from trial import Recorder, Trial, answer, gpu_of, leave_absent, trials
+from trial import Recorder, Trial, answer, join, trials
 
 KINDS = ("all-reduce", "broadcast", "all-gather", "all-to-all")
 BATCH = 8
@@ -71,18 +71,9 @@ def finish(device: torch.device) -> None:
 
 
 def main() -> None:
-    on_gpu, rank, size = sys.argv[1] == "nccl", int(sys.argv[2]), int(sys.argv[3])
-    if on_gpu and not (torch.cuda.is_available() and dist.is_nccl_available()):
-        leave_absent("CUDA")
+    device = join(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])
+    if device is None:
         return
-    torch.set_num_threads(1)
-    device = gpu_of(rank) if on_gpu else torch.device("cpu")
-    dist.init_process_group(
-        "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
-        init_method=f"file://{sys.argv[4]}/store",
-        rank=rank,
-        world_size=size,
-    )
     for trial in trials(KINDS):
         answer(run(trial, device, sys.argv[5] == "true"))
     dist.destroy_process_group()

@@ -10,7 +10,7 @@ import time
 
 import torch
 import torch.distributed as dist
-from trial import GPU_SOURCES, Recorder, Trial, answer, gpu_of, leave_absent, trials
+from trial import GPU_SOURCES, Recorder, Trial, answer, join, trials
 
 SENDER, RECEIVER = 0, 1
 
@@ -65,19 +65,10 @@ def receive(trial: Trial, device: torch.device) -> str:
 
 
 def main() -> None:
-    on_gpu, rank, folder = sys.argv[1] == "nccl", int(sys.argv[2]), sys.argv[3]
-    if on_gpu and not (torch.cuda.is_available() and dist.is_nccl_available()):
-        leave_absent("CUDA")
+    rank = int(sys.argv[2])
+    device = join(sys.argv[1], rank, 2, sys.argv[3])
+    if device is None:
         return
-    # As torchrun does. A pool of threads would spin on the cores that the transfer needs.
-    torch.set_num_threads(1)
-    device = gpu_of(rank) if on_gpu else torch.device("cpu")
-    dist.init_process_group(
-        "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
-        init_method=f"file://{folder}/store",
-        rank=rank,
-        world_size=2,
-    )
     for trial in trials():
         answer((send if rank == SENDER else receive)(trial, device))
     dist.destroy_process_group()

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
+import torch.distributed as dist
 
 MIN_SAMPLES = 3
 GPU_SOURCES = 4
@@ -88,6 +89,24 @@ def trials(kinds: tuple[str, ...] = ("latency",)) -> Iterator[Trial]:
 def gpu_of(rank: int) -> torch.device:
     device = torch.device("cuda", rank % torch.cuda.device_count())
     torch.cuda.set_device(device)
+    return device
+
+
+def join(backend: str, rank: int, size: int, folder: str) -> torch.device | None:
+    """Joins the default group and returns this rank's device, or None if it left as absent."""
+    on_gpu = backend == "nccl"
+    if on_gpu and not (torch.cuda.is_available() and dist.is_nccl_available()):
+        leave_absent("CUDA")
+        return None
+    # As torchrun does. A pool of threads would spin on the cores that the transfer needs.
+    torch.set_num_threads(1)
+    device = gpu_of(rank) if on_gpu else torch.device("cpu")
+    dist.init_process_group(
+        "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
+        init_method=f"file://{folder}/store",
+        rank=rank,
+        world_size=size,
+    )
     return device
 
 
