@@ -2,6 +2,7 @@ import org.jspecify.annotations.NullMarked;
 
 /// Tensors, the relay's interfaces, and the contracts that back ends implement.
 @NullMarked
+@SuppressWarnings("module") // The engine is built after this module.
 module io.tensorrelay.api {
   requires transitive org.jspecify;
   requires transitive org.reactivestreams;
@@ -15,9 +16,11 @@ module io.tensorrelay.api {
   exports io.tensorrelay.store;
   exports io.tensorrelay.symmetric;
   exports io.tensorrelay.tensor;
+  exports io.tensorrelay.internal to
+      io.tensorrelay.reactive;
 
-  uses io.tensorrelay.RelayProvider;
-  uses io.tensorrelay.group.GroupProvider;
-  uses io.tensorrelay.store.StoreProvider;
-  uses io.tensorrelay.symmetric.SymmetricMemoryProvider;
+  uses io.tensorrelay.internal.RelayProvider;
+  uses io.tensorrelay.internal.GroupProvider;
+  uses io.tensorrelay.internal.StoreProvider;
+  uses io.tensorrelay.internal.SymmetricMemoryProvider;
 }

@@ -29,12 +29,12 @@ module io.tensorrelay.reactive {
 
   uses io.tensorrelay.spi.Backend;
 
-  provides io.tensorrelay.RelayProvider with
+  provides io.tensorrelay.internal.RelayProvider with
       io.tensorrelay.reactive.join.ReactiveRelayProvider;
-  provides io.tensorrelay.group.GroupProvider with
+  provides io.tensorrelay.internal.GroupProvider with
       io.tensorrelay.reactive.provider.ReactiveGroupProvider;
-  provides io.tensorrelay.store.StoreProvider with
+  provides io.tensorrelay.internal.StoreProvider with
       io.tensorrelay.reactive.store.TcpStoreProvider;
-  provides io.tensorrelay.symmetric.SymmetricMemoryProvider with
+  provides io.tensorrelay.internal.SymmetricMemoryProvider with
       io.tensorrelay.reactive.symmetric.ReactiveSymmetricProvider;
 }

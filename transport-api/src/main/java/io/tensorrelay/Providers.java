@@ -1,5 +1,6 @@
 package io.tensorrelay;
 
+import io.tensorrelay.internal.RelayProvider;
 import io.tensorrelay.launch.Engines;
 import java.util.function.Supplier;
 

@@ -6,6 +6,7 @@ import static io.tensorrelay.launch.Checks.positive;
 import static io.tensorrelay.launch.Checks.rankInWorld;
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.launch.Launch;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.store.Store;
@@ -40,6 +41,10 @@ public final class RelayBuilder {
 
   private static final int MAX_CREDITS = 4096;
   private static final int MAX_NAME_CHARS = 256;
+
+  static {
+    RelaySettings.readWith(RelayBuilder::settings);
+  }
 
   private Map<String, String> environment = System.getenv();
   private String name = "default";
@@ -293,8 +298,15 @@ public final class RelayBuilder {
     return Mono.defer(() -> Providers.relay().connect(settings));
   }
 
-  /// The settings as they stand, checked.
-  public RelaySettings settings() {
+  /// Checks the settings now, and not when connecting.
+  ///
+  /// @throws IllegalArgumentException if one is missing, or they do not fit together
+  public RelayBuilder check() {
+    var _ = settings();
+    return this;
+  }
+
+  private RelaySettings settings() {
     Launch launch = new Launch(environment);
     RelaySettings.Identity identity = identity(launch);
     return new RelaySettings(

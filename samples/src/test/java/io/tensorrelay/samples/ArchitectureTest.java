@@ -1,20 +1,35 @@
 package io.tensorrelay.samples;
 
+import static com.tngtech.archunit.core.domain.JavaClass.Predicates.resideInAPackage;
+import static com.tngtech.archunit.core.domain.JavaClass.Predicates.resideOutsideOfPackage;
+import static com.tngtech.archunit.core.domain.JavaClass.Predicates.resideOutsideOfPackages;
 import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.noClasses;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.tngtech.archunit.core.domain.JavaClass;
 import com.tngtech.archunit.core.domain.JavaClasses;
 import com.tngtech.archunit.core.importer.ClassFileImporter;
+import io.tensorrelay.Relay;
+import io.tensorrelay.reactive.testing.TestRelays;
+import java.lang.module.ModuleDescriptor;
+import java.lang.module.ModuleFinder;
+import java.net.URI;
+import java.nio.file.Path;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /// The rules of docs/architecture.md.
 class ArchitectureTest {
   private static final String ROOT = "io.tensorrelay";
+
+  /// The hidden half of several of the API's packages, so it has no place in their order.
+  private static final String INTERNAL = ROOT + ".internal";
 
   private static final class Main {
     static final JavaClasses CLASSES =
@@ -49,7 +64,7 @@ class ArchitectureTest {
     assertThat(
             Main.CLASSES.stream()
                 .map(JavaClass::getPackageName)
-                .filter(name -> name.matches(members)))
+                .filter(name -> name.matches(members) && !name.equals(INTERNAL)))
         .isSubsetOf(packages);
   }
 
@@ -83,16 +98,32 @@ class ArchitectureTest {
         .check(Main.CLASSES);
   }
 
-  @Test
-  void theSamplesUseOnlyWhatIsExported() {
+  @ParameterizedTest
+  @ValueSource(strings = {".samples..", ".nccl.."})
+  void theseUseOnlyWhatIsExportedToAll(String these) {
+    Set<String> exported = new HashSet<>();
+    for (Class<?> member : List.of(Relay.class, TestRelays.class)) {
+      exported.addAll(exportsOfModuleOf(member));
+    }
+    assertThat(exported).contains(ROOT, ROOT + ".reactive.testing").doesNotContain(INTERNAL);
     noClasses()
         .that()
-        .resideInAPackage(ROOT + ".samples..")
+        .resideInAPackage(ROOT + these)
         .should()
-        .dependOnClassesThat()
-        .haveNameMatching(
-            ROOT
-                + "\\.(launch|reactive\\.(?!(safetensors|weights|torch|metrics|testing)\\.)\\w+)\\..*")
+        .dependOnClassesThat(
+            resideInAPackage(ROOT + "..")
+                .and(resideOutsideOfPackage(ROOT + these))
+                .and(resideOutsideOfPackages(exported.toArray(String[]::new))))
         .check(Main.CLASSES);
+  }
+
+  private static List<String> exportsOfModuleOf(Class<?> member) {
+    Path location =
+        Path.of(URI.create(member.getProtectionDomain().getCodeSource().getLocation().toString()));
+    return ModuleFinder.of(location).findAll().stream()
+        .flatMap(module -> module.descriptor().exports().stream())
+        .filter(export -> !export.isQualified())
+        .map(ModuleDescriptor.Exports::source)
+        .toList();
   }
 }

@@ -7,6 +7,8 @@ import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.internal.GroupProvider;
+import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.launch.Engines;
 import io.tensorrelay.launch.Launch;
 import io.tensorrelay.spi.Backend;
@@ -35,6 +37,10 @@ public final class GroupBuilder {
       Engines.find(GroupProvider.class, "group engine");
   private static final int MAX_NAME_CHARS = 120;
   private static final Duration ID_EXPIRY = Duration.ofMinutes(30);
+
+  static {
+    GroupSettings.readWith(GroupBuilder::settings);
+  }
 
   private final Map<String, String> options = new HashMap<>();
   private Map<String, String> environment = System.getenv();
@@ -202,8 +208,7 @@ public final class GroupBuilder {
     return checkedFirst(this::settings, settings -> ENGINE.get().join(settings));
   }
 
-  /// The settings as they stand, checked.
-  public GroupSettings settings() {
+  private GroupSettings settings() {
     Launch launch = new Launch(environment);
     int count =
         size != null

@@ -4,7 +4,7 @@ import io.tensorrelay.tensor.Device;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-/// A symmetric memory's settings, checked. This is for engines and back ends.
+/// A symmetric memory's settings, checked.
 ///
 /// @param provider null for the engine to choose, as is `device`
 /// @param existing the address of the caller's range, or 0 to allocate

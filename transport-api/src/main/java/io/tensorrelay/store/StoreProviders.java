@@ -1,5 +1,6 @@
 package io.tensorrelay.store;
 
+import io.tensorrelay.internal.StoreProvider;
 import io.tensorrelay.launch.Engines;
 import java.util.function.Supplier;
 

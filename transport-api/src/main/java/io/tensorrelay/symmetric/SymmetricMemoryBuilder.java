@@ -4,6 +4,7 @@ import static io.tensorrelay.launch.Checks.inRange;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
+import io.tensorrelay.internal.SymmetricMemoryProvider;
 import io.tensorrelay.launch.Engines;
 import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.tensor.Device;

@@ -1,5 +1,6 @@
 package io.tensorrelay.tensor;
 
+import io.tensorrelay.internal.HalfFloats;
 import java.lang.foreign.MemorySegment;
 import java.util.Set;
 import java.util.function.Function;

@@ -7,7 +7,7 @@ import java.util.BitSet;
 import org.jspecify.annotations.Nullable;
 
 /// Where the bytes of a scattered tensor lie: in equal runs, each a multiple of a unit from the
-/// start. Immutable. This is for engines and back ends.
+/// start. Immutable. This is for back ends.
 public final class Layout {
   private final long runBytes;
   private final long unitBytes;

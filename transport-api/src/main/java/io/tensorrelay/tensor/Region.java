@@ -3,7 +3,7 @@ package io.tensorrelay.tensor;
 import java.lang.foreign.MemorySegment;
 import org.jspecify.annotations.Nullable;
 
-/// A run of addressable memory that tensors lie in. This is for engines and back ends.
+/// A run of addressable memory that tensors lie in. This is for back ends.
 public class Region {
   private final Device device;
   private final long address;

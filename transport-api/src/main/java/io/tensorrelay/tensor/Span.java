@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import java.lang.foreign.MemorySegment;
 import org.jspecify.annotations.Nullable;
 
-/// Some bytes of a region, in one piece or scattered. This is for engines and back ends.
+/// Some bytes of a region, in one piece or scattered. This is for back ends.
 ///
 /// @param offset where the bytes start in the region, or where their layout does
 /// @param layout null if the bytes are in one piece
@@ -89,7 +89,7 @@ public record Span(Region region, long offset, long bytes, @Nullable Layout layo
   }
 
   /// Whether two whole spans of one region have a byte in common.
-  boolean overlaps(Span other) {
+  public boolean overlaps(Span other) {
     if (Math.max(offset, other.offset) >= Math.min(end(), other.end())) {
       return false;
     }

@@ -1,5 +1,9 @@
 package io.tensorrelay.tensor;
 
+import io.tensorrelay.internal.FenceWatcher;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Storage;
+import io.tensorrelay.internal.Tensors;
 import java.lang.foreign.MemorySegment;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
@@ -20,6 +24,10 @@ import reactor.core.scheduler.Schedulers;
 public final class Tensor extends ArrayCopies implements AutoCloseable {
   private static final VarHandle ANCHOR = anchorHandle();
   private static final Thread STRANGER = Thread.ofVirtual().unstarted(() -> {});
+
+  static {
+    Tensors.open(Tensor::in, Tensor::lease, tensor -> tensor.storage);
+  }
 
   private final Storage storage;
   private final Span span;
@@ -54,16 +62,10 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
           "the relay's thread cannot access a confined segment: use Arena.ofShared()");
     }
     checkSize(spec, segment);
-    return in(new Region(segment, null), 0, spec, onRelease);
+    return in(new Span(new Region(segment, null), 0, spec.byteSize()), spec, onRelease);
   }
 
-  /// The first handle on part of a region. This is for engines and back ends.
-  public static Tensor in(Region region, long offset, TensorSpec spec, Runnable onRelease) {
-    return in(new Span(region, offset, spec.byteSize()), spec, onRelease);
-  }
-
-  /// The first handle on a span in one piece, which has the size of `spec`.
-  public static Tensor in(Span span, TensorSpec spec, Runnable onRelease) {
+  private static Tensor in(Span span, TensorSpec spec, Runnable onRelease) {
     Objects.checkFromIndexSize(span.offset(), span.bytes(), span.region().byteSize());
     Object anchor = new Object();
     return new Tensor(
@@ -273,8 +275,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     return storage.released(span);
   }
 
-  /// Queues a hold on these bytes for a transfer. This is for engines.
-  public Lease lease(boolean write) {
+  private Lease lease(boolean write) {
     Object held = checkOpen();
     try {
       span.region().checkUsable(write);
@@ -282,12 +283,6 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     } finally {
       Reference.reachabilityFence(held);
     }
-  }
-
-  /// Makes every handle on this memory refuse any new use, with this reason. [#released()] then
-  /// says when the last use has ended. This is for engines.
-  public void revoke(String why) {
-    storage.revoke(why);
   }
 
   public boolean isClosed() {

@@ -8,8 +8,9 @@ import static java.lang.foreign.ValueLayout.JAVA_SHORT;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.tensor.DType;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.lang.foreign.Arena;
@@ -41,7 +42,7 @@ class DLPackTest {
       Tensor adopted = form.adopt(form.export(original));
       assertThat(adopted.spec()).isEqualTo(original.spec());
       assertThat(adopted.address()).isEqualTo(original.address());
-      Lease transfer = adopted.lease(false);
+      Lease transfer = Tensors.lease(adopted, false);
       original.close();
       adopted.close();
       assertThat(releases).hasValue(0);

@@ -2,6 +2,7 @@ package io.tensorrelay.tensor;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.internal.Tensors;
 import java.lang.foreign.MemorySegment;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
@@ -31,7 +32,7 @@ class AsyncCopyTest {
   @Test
   void bytesAreReleasedOnlyWhenACancelledCopyHasFinished() {
     Region memory = new Region(Device.cuda(0), 4096, 4, slowGpu);
-    try (Tensor tensor = Tensor.in(memory, 0, TensorSpec.of(DType.UINT8, Shape.of(4)), () -> {})) {
+    try (Tensor tensor = Tensors.in(memory, 0, TensorSpec.of(DType.UINT8, Shape.of(4)), () -> {})) {
       Disposable copy = tensor.copyFromAsync(MemorySegment.ofArray(new byte[4])).subscribe();
       started.join();
       copy.dispose();

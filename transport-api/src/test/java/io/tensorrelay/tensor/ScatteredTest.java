@@ -3,6 +3,8 @@ package io.tensorrelay.tensor;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import java.lang.foreign.Arena;
 import java.util.HashSet;
 import java.util.Set;
@@ -77,8 +79,8 @@ class ScatteredTest {
         Set<Byte> shared = bytesOf(first);
         shared.retainAll(bytesOf(second));
         conflicts += shared.isEmpty() ? 0 : 1;
-        try (Lease _ = first.lease(true);
-            Lease later = second.lease(false)) {
+        try (Lease _ = Tensors.lease(first, true);
+            Lease later = Tensors.lease(second, false)) {
           assertThat(later.isGranted()).as("round %d", round).isEqualTo(shared.isEmpty());
           assertThat(second.released().toFuture()).isNotDone();
         }

@@ -87,11 +87,10 @@ final class RelayOptions {
       builder.option(RelayBuilder.NCCL_LIBRARY, ncclLibrary.toString());
     }
     try {
-      var _ = builder.settings();
+      return builder.check();
     } catch (IllegalArgumentException e) {
       throw new BadInputException(e);
     }
-    return builder;
   }
 
   /// The same options, for another process.

@@ -7,8 +7,9 @@ import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.group.Collectives;
 import io.tensorrelay.group.Group;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.tensor.DType;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
@@ -212,7 +213,7 @@ abstract class AgreementSuite {
         a -> {
           Tensor tensor = a.floats(1);
           if (a.rank() == 1) {
-            try (Lease _ = tensor.lease(true)) {
+            try (Lease _ = Tensors.lease(tensor, true)) {
               a.group().allReduce(tensor, ReduceOp.SUM).subscribe().dispose();
               a.assertWorks(a.group());
             }

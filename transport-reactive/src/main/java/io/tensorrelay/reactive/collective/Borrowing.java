@@ -1,7 +1,8 @@
 package io.tensorrelay.reactive.collective;
 
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import java.util.ArrayList;
@@ -44,8 +45,8 @@ final class Borrowing {
 
   /// Whether `part` is the bytes of `whole` from `offset` on.
   boolean isInPlace(Tensor part, Tensor whole, long offset) {
-    try (Lease inner = part.lease(false);
-        Lease outer = whole.lease(false)) {
+    try (Lease inner = Tensors.lease(part, false);
+        Lease outer = Tensors.lease(whole, false)) {
       return inner.span().address() == outer.span().address() + offset;
     }
   }
@@ -64,7 +65,7 @@ final class Borrowing {
     if (!tensor.device().equals(device)) {
       throw new IllegalArgumentException(tensor + " is not on the group's device, " + device);
     }
-    Lease lease = tensor.lease(write);
+    Lease lease = Tensors.lease(tensor, write);
     leases.add(lease);
     if (lease.span().isScattered()) {
       throw new IllegalArgumentException(tensor + " is not contiguous");

@@ -1,9 +1,10 @@
 package io.tensorrelay.reactive.collective;
 
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.tensor.Fence;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Tensor;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
@@ -82,7 +83,7 @@ final class Work extends Timer implements Disposable {
       return;
     }
     scratch = memory;
-    try (Lease lease = memory.lease(true)) {
+    try (Lease lease = Tensors.lease(memory, true)) {
       plan.bind(lease.span());
     }
   }

@@ -2,7 +2,7 @@ package io.tensorrelay.reactive.foreign;
 
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
-import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.group.HostedStores;
 import io.tensorrelay.reactive.group.Rig;
 import io.tensorrelay.reactive.join.Attempt;

@@ -3,7 +3,7 @@ package io.tensorrelay.reactive.foreign;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
-import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.collective.Channel;
 import io.tensorrelay.reactive.group.Family;
 import io.tensorrelay.reactive.group.ReactiveGroup;

@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.group;
 
 import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.join.Backends;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.spi.Accelerator;

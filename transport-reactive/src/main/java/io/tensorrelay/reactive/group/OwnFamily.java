@@ -4,7 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Group;
-import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.internal.GroupSettings;
 import java.time.Duration;
 import java.util.Base64;
 import java.util.Comparator;

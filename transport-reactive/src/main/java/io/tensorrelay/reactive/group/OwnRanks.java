@@ -2,10 +2,10 @@ package io.tensorrelay.reactive.group;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Group;
-import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.internal.GroupSettings;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.collective.Channel;
 import io.tensorrelay.reactive.collective.Channels;
 import io.tensorrelay.reactive.host.HostCommunicator;

@@ -4,12 +4,14 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.group.Group;
-import io.tensorrelay.group.GroupSettings;
 import io.tensorrelay.group.Peers;
+import io.tensorrelay.internal.GroupSettings;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.collective.Channel;
 import io.tensorrelay.reactive.collective.Channels;
 import io.tensorrelay.reactive.collective.Engine;
@@ -29,7 +31,6 @@ import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
@@ -176,13 +177,13 @@ public final class Rig {
     RelayBuilder builder = Relay.builder().environment(settings.environment());
     settings.links().accept(builder);
     RelaySettings chosen =
-        builder
-            .rank(0)
-            .worldSize(1)
-            .device(Device.cpu())
-            .timeout(settings.timing().connect())
-            .connectTimeout(settings.timing().connect())
-            .settings();
+        RelaySettings.of(
+            builder
+                .rank(0)
+                .worldSize(1)
+                .device(Device.cpu())
+                .timeout(settings.timing().connect())
+                .connectTimeout(settings.timing().connect()));
     String scope = nonce.isEmpty() ? settings.prefix() : nonce;
     Set<Integer> edges = size == 1 ? Set.of() : null;
     Connector.Members linked =
@@ -247,7 +248,7 @@ public final class Rig {
     Device device = equipment.device();
     Lease word;
     try (Tensor zero = allocations().allocate(TensorSpec.of(DType.FLOAT32, Shape.of(1)), device)) {
-      word = zero.copyFrom(new float[1]).lease(true);
+      word = Tensors.lease(zero.copyFrom(new float[1]), true);
     } catch (RuntimeException e) {
       channels.discard();
       throw e;

@@ -5,6 +5,8 @@ import static java.util.Objects.requireNonNullElse;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Operation;
 import io.tensorrelay.group.SparseRows;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.collective.Engine;
 import io.tensorrelay.reactive.collective.Reducible;
 import io.tensorrelay.reactive.collective.Seat;
@@ -12,7 +14,6 @@ import io.tensorrelay.reactive.collective.Terms;
 import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.DeviceOrder;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.PagePool;
 import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Shape;
@@ -70,7 +71,7 @@ final class SparseSum {
   }
 
   private static Span spanOf(Tensor tensor) {
-    try (Lease lease = tensor.lease(false)) {
+    try (Lease lease = Tensors.lease(tensor, false)) {
       return lease.span();
     }
   }
@@ -78,7 +79,7 @@ final class SparseSum {
   private SparseRows sum(Span indices, Span values, TensorSpec spec) {
     long[] own;
     try (Tensor tensor =
-        Tensor.in(indices, TensorSpec.of(DType.INT64, Shape.of(spec.shape().dim(0))), () -> {})) {
+        Tensors.in(indices, TensorSpec.of(DType.INT64, Shape.of(spec.shape().dim(0))), () -> {})) {
       own = tensor.toLongArray();
     }
     long[] dims = spec.shape().toArray();
@@ -177,7 +178,7 @@ final class SparseSum {
     }
     try (PagePool rows = PagePool.of(sums);
         Tensor selected = rows.select(positions);
-        Lease lease = selected.lease(true)) {
+        Lease lease = Tensors.lease(selected, true)) {
       if (!seat.device().isGpu()) {
         lease.span().copyFrom(values);
         return;

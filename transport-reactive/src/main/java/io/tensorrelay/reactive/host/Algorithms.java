@@ -3,10 +3,11 @@ package io.tensorrelay.reactive.host;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Span;
 import java.util.function.IntFunction;
@@ -80,7 +81,7 @@ final class Algorithms {
         .flatMap(scratch -> {
           Lease lease;
           try (scratch) {
-            lease = scratch.lease(true);
+            lease = Tensors.lease(scratch, true);
           }
           IntFunction<Span> from =
               peer ->

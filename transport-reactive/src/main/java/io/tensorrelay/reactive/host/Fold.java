@@ -7,9 +7,9 @@ import static java.lang.foreign.ValueLayout.JAVA_INT;
 import static java.lang.foreign.ValueLayout.JAVA_LONG;
 import static java.lang.foreign.ValueLayout.JAVA_SHORT;
 
+import io.tensorrelay.internal.HalfFloats;
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.tensor.DType;
-import io.tensorrelay.tensor.HalfFloats;
 import io.tensorrelay.tensor.ReduceOp;
 import java.lang.foreign.MemorySegment;
 import java.util.List;

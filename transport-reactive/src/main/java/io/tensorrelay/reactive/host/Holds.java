@@ -2,6 +2,7 @@ package io.tensorrelay.reactive.host;
 
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Span;
@@ -21,7 +22,7 @@ final class Holds {
   /// The span as bytes, with leases of its own beside those of its operation.
   Tensor lend(Span span) {
     take();
-    return Tensor.in(span, TensorSpec.of(DType.UINT8, Shape.of(span.bytes())), this::give);
+    return Tensors.in(span, TensorSpec.of(DType.UINT8, Shape.of(span.bytes())), this::give);
   }
 
   void during(Runnable action) {

@@ -4,8 +4,8 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.LoopThread;
 import io.tensorrelay.reactive.loop.Workers;

@@ -2,8 +2,8 @@ package io.tensorrelay.reactive.join;
 
 import static java.util.Objects.requireNonNull;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.memory.Slab;

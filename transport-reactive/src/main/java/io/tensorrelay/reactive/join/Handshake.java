@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.join;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.relay.Edges;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.ProtocolException;

@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.join;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.tensor.Device;

@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.join;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.relay.Edges;
 import io.tensorrelay.reactive.wire.Limits;
 import java.security.NoSuchAlgorithmException;

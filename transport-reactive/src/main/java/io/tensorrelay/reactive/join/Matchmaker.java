@@ -2,12 +2,12 @@ package io.tensorrelay.reactive.join;
 
 import static java.util.Objects.requireNonNull;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;

@@ -2,8 +2,8 @@ package io.tensorrelay.reactive.join;
 
 import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
-import io.tensorrelay.RelayProvider;
-import io.tensorrelay.RelaySettings;
+import io.tensorrelay.internal.RelayProvider;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.relay.OfferJson;
 import reactor.core.publisher.Mono;
 

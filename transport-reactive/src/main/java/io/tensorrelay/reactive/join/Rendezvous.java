@@ -2,9 +2,9 @@ package io.tensorrelay.reactive.join;
 
 import static java.util.Objects.requireNonNull;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;

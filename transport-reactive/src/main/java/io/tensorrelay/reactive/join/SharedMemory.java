@@ -1,6 +1,6 @@
 package io.tensorrelay.reactive.join;
 
-import io.tensorrelay.RelaySettings;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.memory.Allocator;
 import io.tensorrelay.reactive.shm.SharedDirectory;
 import io.tensorrelay.spi.Accelerator;

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.memory;
 
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.credit.Budget;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
@@ -26,7 +27,7 @@ public final class Block implements Runnable {
 
   /// Hands this block over to a tensor.
   public Tensor toTensor(TensorSpec spec) {
-    return Tensor.in(span, spec, this);
+    return Tensors.in(span, spec, this);
   }
 
   /// Releases the block.

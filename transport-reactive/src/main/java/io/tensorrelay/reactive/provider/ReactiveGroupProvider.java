@@ -4,9 +4,9 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
-import io.tensorrelay.group.GroupProvider;
-import io.tensorrelay.group.GroupSettings;
 import io.tensorrelay.group.Peers;
+import io.tensorrelay.internal.GroupProvider;
+import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.foreign.ForeignRanks;
 import io.tensorrelay.reactive.group.Equipment;
 import io.tensorrelay.reactive.group.MeetingId;

@@ -4,6 +4,7 @@ import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.memory.Block;
 import io.tensorrelay.reactive.memory.Pool;
@@ -69,7 +70,7 @@ public final class Allocations {
     if (spec.byteSize() > 0) {
       gpu.checkRange(address, spec.byteSize());
     }
-    return Tensor.in(new Region(gpu.device(), address, spec.byteSize(), gpu), 0, spec, onRelease);
+    return Tensors.in(new Region(gpu.device(), address, spec.byteSize(), gpu), 0, spec, onRelease);
   }
 
   private Mono<Tensor> tryOnce(TensorSpec spec, Device device) {

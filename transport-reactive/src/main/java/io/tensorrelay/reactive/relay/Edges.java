@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.relay;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.internal.RelaySettings;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 

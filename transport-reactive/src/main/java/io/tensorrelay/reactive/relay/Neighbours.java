@@ -2,7 +2,7 @@ package io.tensorrelay.reactive.relay;
 
 import static java.util.Objects.requireNonNull;
 
-import io.tensorrelay.RelaySettings;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.stream.Server;
 import io.tensorrelay.reactive.transfer.Delivery;

@@ -4,6 +4,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.group.Group;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.spi.Accelerator;
@@ -76,7 +77,7 @@ public final class Pipeline implements AutoCloseable {
               + " bytes that the buckets need: make them smaller, or use another GPU",
           true);
     }
-    return Tensor.in(
+    return Tensors.in(
         new Region(gpu.device(), address, bytes, gpu),
         0,
         TensorSpec.of(DType.UINT8, Shape.of(bytes)),

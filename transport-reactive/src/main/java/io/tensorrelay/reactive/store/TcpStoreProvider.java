@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.store;
 
+import io.tensorrelay.internal.StoreProvider;
 import io.tensorrelay.store.Store;
-import io.tensorrelay.store.StoreProvider;
 import io.tensorrelay.store.StoreServer;
 import java.net.InetSocketAddress;
 import java.time.Duration;

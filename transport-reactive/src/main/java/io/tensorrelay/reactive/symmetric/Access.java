@@ -4,6 +4,8 @@ import io.tensorrelay.Completion;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.collective.Terms;
 import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.loop.Timer;
@@ -14,7 +16,6 @@ import io.tensorrelay.spi.Signaller.Word;
 import io.tensorrelay.symmetric.OneSided;
 import io.tensorrelay.symmetric.Signal;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
@@ -121,7 +122,7 @@ class Access implements OneSided {
   }
 
   private Lease borrow(Tensor tensor, boolean write, Span there) {
-    Lease lease = tensor.lease(write);
+    Lease lease = Tensors.lease(tensor, write);
     Span here = lease.span();
     // The driver copies other host memory only by blocking.
     boolean reachable =

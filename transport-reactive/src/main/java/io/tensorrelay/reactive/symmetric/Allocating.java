@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.MismatchException;
-import io.tensorrelay.group.GroupSettings;
+import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.group.Equipment;
 import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.group.Rig;
@@ -169,7 +169,7 @@ final class Allocating {
     List<String> hosts =
         reports.stream().map(report -> report.substring(report.indexOf(' '))).toList();
     Topology seen =
-        Topology.of(team.rank(), hosts, (from, to) -> maps.get(from).get(to), settings.hybrid());
+        Topologies.of(team.rank(), hosts, (from, to) -> maps.get(from).get(to), settings.hybrid());
     int block = buffer.segment().nvlinkRanks();
     Topology topology =
         block == 0

@@ -2,6 +2,7 @@ package io.tensorrelay.reactive.symmetric;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.SymmetricHeap;
 import io.tensorrelay.tensor.DType;
@@ -39,7 +40,7 @@ final class Area {
                 : new Region(requireNonNull(gpu).device(), segment.address(rank), bytes, gpu);
         Span whole = new Span(region, 0, bytes);
         spans.put(rank, whole);
-        roots.put(rank, Tensor.in(whole, TensorSpec.of(DType.UINT8, Shape.of(bytes)), () -> {}));
+        roots.put(rank, Tensors.in(whole, TensorSpec.of(DType.UINT8, Shape.of(bytes)), () -> {}));
       }
     }
   }
@@ -93,7 +94,7 @@ final class Area {
   /// Makes every view fail from now on. The result completes when no copy or transfer still uses
   /// one.
   Mono<Void> revoke() {
-    roots.values().forEach(root -> root.revoke("its symmetric memory is closed"));
+    roots.values().forEach(root -> Tensors.revoke(root, "its symmetric memory is closed"));
     List<Mono<Void>> released = roots.values().stream().map(Tensor::released).toList();
     return Mono.when(released).doFinally(_ -> roots.values().forEach(Tensor::close));
   }

@@ -2,12 +2,12 @@ package io.tensorrelay.reactive.symmetric;
 
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.Lease;
 import io.tensorrelay.reactive.collective.Terms;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.spi.Signaller;
-import io.tensorrelay.tensor.Lease;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;

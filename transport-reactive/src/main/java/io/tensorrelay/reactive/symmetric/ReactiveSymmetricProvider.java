@@ -1,11 +1,11 @@
 package io.tensorrelay.reactive.symmetric;
 
 import io.tensorrelay.group.Group;
+import io.tensorrelay.internal.SymmetricMemoryProvider;
 import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.group.Rig;
 import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.symmetric.SymmetricMemory;
-import io.tensorrelay.symmetric.SymmetricMemoryProvider;
 import java.time.Duration;
 import java.util.List;
 import reactor.core.publisher.Mono;

@@ -4,8 +4,8 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.RelayStats;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.memory.Allocator;
@@ -54,7 +54,7 @@ public final class TestRelays implements AutoCloseable {
               .rank(rank)
               .worldSize(worldSize);
       configure.accept(builder, rank);
-      add(builder.settings());
+      add(RelaySettings.of(builder));
     }
     long epoch = ThreadLocalRandom.current().nextLong(1L << 53);
     for (int low = 0; low < worldSize; low++) {

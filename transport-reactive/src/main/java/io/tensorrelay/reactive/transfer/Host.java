@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.transfer;
 
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.TransferOptions;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.credit.Budget;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;

@@ -1,10 +1,11 @@
 package io.tensorrelay.reactive.transfer;
 
 import io.tensorrelay.TransferOptions;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Fence;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
@@ -39,7 +40,7 @@ public final class Parcel {
     Limits.checkName("the key", options.key());
     try {
       for (int i = 0; i < specs.length; i++) {
-        leases[i] = tensors.get(i).lease(write);
+        leases[i] = Tensors.lease(tensors.get(i), write);
         checkDistinct(i, write);
       }
       fence = host.fence(options);

@@ -1,11 +1,11 @@
 package io.tensorrelay.reactive.transfer;
 
 import io.tensorrelay.Completion;
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.credit.CreditPool;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.observe.Survey;

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
+import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.group.Equipment;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.reactive.staging.Load;
@@ -72,7 +73,8 @@ final class Push {
       loads = settings.pack(model.manifest(), protocol);
       totalBytes = model.manifest().byteSize();
       GroupBuilder builder = settings.groupBuilder();
-      Accelerator gpu = requireNonNull(Equipment.open(builder.settings().placement(), true).gpu());
+      Accelerator gpu =
+          requireNonNull(Equipment.open(GroupSettings.of(builder).placement(), true).gpu());
       try (Pipeline pipeline = new Pipeline(gpu, model, loads)) {
         pipeline.start();
         await(pipeline.staged(0));
@@ -132,7 +134,7 @@ final class Push {
         .worldSize(world)
         .rendezvous("tcp://" + (host.contains(":") ? "[" + host + "]" : host) + ":" + port)
         .hostStore(false);
-    var _ = builder.settings();
+    var _ = GroupSettings.of(builder);
     CompletableFuture<?> joining = start(builder.join().doOnNext(this::adopt));
     if (protocol instanceof Sglang) {
       // It needs no other rank yet, so a refusal costs the servers nothing.

@@ -2,9 +2,10 @@ package io.tensorrelay.reactive.instrumented;
 
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.credit.CreditPool;
 import io.tensorrelay.tensor.DType;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.lang.foreign.Arena;
@@ -117,7 +118,7 @@ class LincheckTest {
           Tensor tensor = Tensor.wrap(MEMORY, DType.UINT8, Shape.of(8), releases::incrementAndGet);
           Runnable transfer =
               () -> {
-                try (Lease lease = tensor.lease(true)) {
+                try (Lease lease = Tensors.lease(tensor, true)) {
                   if (lease.isGranted()) {
                     check(writers.incrementAndGet() == 1, "one writes at a time");
                     writers.decrementAndGet();

@@ -8,6 +8,7 @@ import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.support.Meeting;
 import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.tensor.Device;
@@ -61,7 +62,7 @@ class AccessTest {
             meeting.builder(1, 2).environment(Map.of(RelayBuilder.SECRET_VARIABLE, "sesame")));
 
     Meeting.deliver(a.join(), b, 64);
-    assertThat(meeting.builder(0, 2).secret("sesame").settings().toString())
+    assertThat(RelaySettings.of(meeting.builder(0, 2).secret("sesame")).toString())
         .doesNotContain("sesame");
   }
 

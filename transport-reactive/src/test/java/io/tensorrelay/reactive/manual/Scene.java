@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.tensorrelay.Relay;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.Peers;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.kit.process.Ports;
 import io.tensorrelay.reactive.model.ModelGpu;
 import io.tensorrelay.spi.Accelerator;
@@ -101,7 +102,7 @@ public abstract class Scene {
   protected static Tensor floats(float... values) {
     long bytes = (long) Float.BYTES * values.length;
     Region region = new Region(GPU.device(), GPU.allocate(bytes), bytes, GPU);
-    return Tensor.in(region, 0, TensorSpec.of(DType.FLOAT32, Shape.of(values.length)), () -> {})
+    return Tensors.in(region, 0, TensorSpec.of(DType.FLOAT32, Shape.of(values.length)), () -> {})
         .copyFrom(values);
   }
 

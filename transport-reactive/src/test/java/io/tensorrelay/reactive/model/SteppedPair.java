@@ -2,9 +2,9 @@ package io.tensorrelay.reactive.model;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.RelaySettings;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.Transport;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Workers;
@@ -90,7 +90,7 @@ final class SteppedPair {
               .rank(rank)
               .worldSize(2);
       configure.accept(builder);
-      ends.add(new End(builder.settings()));
+      ends.add(new End(RelaySettings.of(builder)));
     }
     byte[] id = gpu.nccl().newId();
     LocalEnd side = LocalEnd.ofPair();

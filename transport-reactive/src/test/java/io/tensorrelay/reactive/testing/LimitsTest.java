@@ -72,7 +72,7 @@ class LimitsTest {
     assertThatThrownBy(() -> sender.stream(1, tooLong)).hasMessageContaining("1024 bytes");
     assertThatThrownBy(() -> Shape.of(new long[Shape.MAX_RANK + 1]))
         .hasMessageContaining("255 dimensions");
-    assertThatThrownBy(() -> Relay.builder().rank(0).worldSize(1025).settings())
+    assertThatThrownBy(() -> Relay.builder().rank(0).worldSize(1025).check())
         .hasMessageContaining("1024");
   }
 

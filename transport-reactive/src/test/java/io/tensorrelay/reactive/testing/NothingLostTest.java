@@ -11,6 +11,8 @@ import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.relay.Neighbours;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
@@ -18,7 +20,6 @@ import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
@@ -90,7 +91,7 @@ class NothingLostTest {
     Relay sender = relays.rank(0);
     collect(relays.rank(1).receive().take(1));
     try (Tensor busy = Numbered.tensor(sender, 9);
-        Lease _ = busy.lease(true)) {
+        Lease _ = Tensors.lease(busy, true)) {
       Disposable blocked = Mono.when(sender.put(busy), sender.put(busy)).subscribe();
 
       StepVerifier.create(sender.send(Numbered.range(sender, 1)))
@@ -107,7 +108,7 @@ class NothingLostTest {
     collect(relays.rank(1).receive());
     Tensor waiting = Numbered.tensor(sender, 1);
 
-    try (Lease _ = waiting.lease(true)) {
+    try (Lease _ = Tensors.lease(waiting, true)) {
       sender
           .send(Flux.just(Numbered.tensor(sender, 0), waiting, Numbered.tensor(sender, 2)))
           .subscribe()

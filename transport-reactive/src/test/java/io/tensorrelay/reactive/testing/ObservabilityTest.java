@@ -11,10 +11,11 @@ import io.tensorrelay.RelaySnapshot.Kind;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.metrics.RelayMeters;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Lease;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.io.IOException;
@@ -150,7 +151,7 @@ class ObservabilityTest {
         .hasSeconds(5);
 
     try (Tensor slot = receiver.allocate(DType.INT32, Shape.of(3));
-        Lease _ = slot.lease(true)) {
+        Lease _ = Tensors.lease(slot, true)) {
       Disposable getting = receiver.get(prepared.offer(), slot).subscribe();
       assertThat(receiver.snapshot().block().entries())
           .map(RelaySnapshot.Entry::kind)

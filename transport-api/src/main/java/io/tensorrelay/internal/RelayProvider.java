@@ -1,8 +1,10 @@
-package io.tensorrelay;
+package io.tensorrelay.internal;
 
+import io.tensorrelay.Offer;
+import io.tensorrelay.Relay;
 import reactor.core.publisher.Mono;
 
-/// The engine behind [Relay#builder()]. Found through `ServiceLoader`; not for applications.
+/// The engine behind [Relay#builder()]. Found through `ServiceLoader`.
 public interface RelayProvider {
   Mono<Relay> connect(RelaySettings settings);
 

@@ -1,9 +1,10 @@
-package io.tensorrelay.group;
+package io.tensorrelay.internal;
 
+import io.tensorrelay.group.Group;
 import java.time.Duration;
 import reactor.core.publisher.Mono;
 
-/// The engine behind [Group#builder()]. Found through `ServiceLoader`; not for applications.
+/// The engine behind [Group#builder()]. Found through `ServiceLoader`.
 public interface GroupProvider {
   Mono<Group> join(GroupSettings settings);
 

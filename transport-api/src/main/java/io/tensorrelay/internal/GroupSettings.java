@@ -1,6 +1,11 @@
-package io.tensorrelay.group;
+package io.tensorrelay.internal;
+
+import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.group.Group;
+import io.tensorrelay.group.GroupBuilder;
+import io.tensorrelay.group.Peers;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.tensor.Device;
@@ -9,9 +14,10 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Map;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
-/// A [GroupBuilder]'s settings, checked and with defaults filled in. This is for engines.
+/// A [GroupBuilder]'s settings, checked and with defaults filled in.
 ///
 /// @param prefix goes before every key in the store; empty for none
 /// @param links sets up the relay between the members
@@ -27,6 +33,17 @@ public record GroupSettings(
     Timing timing,
     Map<String, String> environment,
     Consumer<RelayBuilder> links) {
+  private static @Nullable Function<GroupBuilder, GroupSettings> reader;
+
+  /// [GroupBuilder] hands its private method over with this, as it is initialised.
+  public static void readWith(Function<GroupBuilder, GroupSettings> settings) {
+    reader = settings;
+  }
+
+  /// A builder's settings as they stand, checked.
+  public static GroupSettings of(GroupBuilder builder) {
+    return requireNonNull(reader).apply(builder);
+  }
 
   /// How the ranks find each other.
   public sealed interface Meeting {}

@@ -1,8 +1,9 @@
-package io.tensorrelay.tensor;
+package io.tensorrelay.internal;
 
+import io.tensorrelay.tensor.Span;
 import org.jspecify.annotations.Nullable;
 
-/// A transfer's hold on some bytes, which keeps them alive past `close()`. This is for engines.
+/// A transfer's hold on some bytes, which keeps them alive past `close()`.
 ///
 /// Leases queue like a readers-writer lock over bytes: one is granted when no older lease that
 /// overlaps it conflicts with it.

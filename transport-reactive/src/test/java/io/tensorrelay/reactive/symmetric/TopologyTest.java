@@ -1,8 +1,9 @@
-package io.tensorrelay.symmetric;
+package io.tensorrelay.reactive.symmetric;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.tensorrelay.symmetric.Topology;
 import java.util.List;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
@@ -28,7 +29,7 @@ class TopologyTest {
   void domainsFollowTheHosts(ArgumentsAccessor row) {
     int each = row.getInteger(1);
     Topology seen =
-        Topology.of(
+        Topologies.of(
             row.getInteger(2),
             hosts(row.getInteger(0), each),
             (a, b) -> a / each == b / each,
@@ -52,12 +53,12 @@ class TopologyTest {
   @Test
   void unevenOrPartlyConnectedHostsHaveSmallerBlocks() {
     Topology sixAndTwo =
-        Topology.of(
+        Topologies.of(
             0, List.of("a", "a", "a", "a", "a", "a", "b", "b"), (a, b) -> a < 6 == b < 6, true);
     assertThat(sixAndTwo).isEqualTo(new Topology(0, 8, 2, true, true));
-    assertThat(Topology.of(1, hosts(1, 4), (a, b) -> a / 2 == b / 2, true))
+    assertThat(Topologies.of(1, hosts(1, 4), (a, b) -> a / 2 == b / 2, true))
         .isEqualTo(new Topology(1, 4, 2, true, false));
-    assertThat(Topology.of(1, hosts(1, 2), (a, b) -> a < b, true))
+    assertThat(Topologies.of(1, hosts(1, 2), (a, b) -> a < b, true))
         .isEqualTo(new Topology(1, 2, 1, true, false));
     assertThatThrownBy(() -> new Topology(0, 16, 6, true, true))
         .hasMessageContaining("blocks of 6");

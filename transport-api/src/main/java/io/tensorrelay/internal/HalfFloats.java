@@ -1,11 +1,12 @@
-package io.tensorrelay.tensor;
+package io.tensorrelay.internal;
 
-/// Converts between `float` and the two 16-bit float types, rounding to nearest even. This is for
-/// engines.
+import io.tensorrelay.tensor.DType;
+
+/// Converts between `float` and the two 16-bit float types, rounding to nearest even.
 public final class HalfFloats {
   private HalfFloats() {}
 
-  static short[] narrow(DType dtype, float[] values) {
+  public static short[] narrow(DType dtype, float[] values) {
     short[] halves = new short[values.length];
     for (int i = 0; i < values.length; i++) {
       halves[i] = dtype == DType.FLOAT16 ? Float.floatToFloat16(values[i]) : toBfloat16(values[i]);
@@ -13,7 +14,7 @@ public final class HalfFloats {
     return halves;
   }
 
-  static float[] widen(DType dtype, short[] halves) {
+  public static float[] widen(DType dtype, short[] halves) {
     float[] values = new float[halves.length];
     for (int i = 0; i < halves.length; i++) {
       values[i] =

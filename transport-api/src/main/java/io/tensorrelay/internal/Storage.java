@@ -1,7 +1,11 @@
-package io.tensorrelay.tensor;
+package io.tensorrelay.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Span;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorSpec;
 import java.lang.ref.Cleaner;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -16,7 +20,7 @@ import reactor.util.Loggers;
 /// The memory behind a set of handles. It is released when no handle is open and no lease is held.
 ///
 /// The monitor guards all state. Callbacks run outside it.
-final class Storage {
+public final class Storage {
   private static final Logger LOG = Loggers.getLogger(Tensor.class);
   private static final Cleaner CLEANER = Cleaner.create();
 
@@ -45,19 +49,19 @@ final class Storage {
   }
 
   /// Only open handles refer to `anchor`, so once it is collected they have all been forgotten.
-  Storage(TensorSpec spec, Device device, Object anchor, Runnable onRelease) {
+  public Storage(TensorSpec spec, Device device, Object anchor, Runnable onRelease) {
     this.device = device;
     this.spec = spec;
     this.onRelease = onRelease;
     this.cleanable = CLEANER.register(anchor, this::reclaim);
   }
 
-  synchronized void openHandle() {
+  public synchronized void openHandle() {
     checkOpen();
     handles++;
   }
 
-  void closeHandle() {
+  public void closeHandle() {
     boolean free;
     synchronized (this) {
       if (--handles > 0) {
@@ -71,16 +75,16 @@ final class Storage {
     }
   }
 
-  synchronized void revoke(String why) {
+  public synchronized void revoke(String why) {
     revoked = why;
   }
 
-  synchronized void markAddressTaken() {
+  public synchronized void markAddressTaken() {
     checkNotRevoked();
     addressTaken = true;
   }
 
-  synchronized Lease lease(Span span, boolean write) {
+  public synchronized Lease lease(Span span, boolean write) {
     checkOpen();
     return link(new Lease(this, span, write));
   }
@@ -100,7 +104,7 @@ final class Storage {
     return conflict(lease.older, lease.span(), lease.write) == null;
   }
 
-  synchronized boolean isBeingWritten(Span span) {
+  public synchronized boolean isBeingWritten(Span span) {
     return conflict(newest, span, false) != null;
   }
 
@@ -159,7 +163,7 @@ final class Storage {
     return due;
   }
 
-  Mono<Void> released(Span span) {
+  public Mono<Void> released(Span span) {
     return Mono.create(sink -> {
       Waiter waiter = new Waiter(span, sink);
       if (enlist(waiter)) {
@@ -195,11 +199,11 @@ final class Storage {
     checkNotRevoked();
   }
 
-  boolean isRevoked() {
+  public boolean isRevoked() {
     return revoked != null;
   }
 
-  void checkNotRevoked() {
+  public void checkNotRevoked() {
     String why = revoked;
     if (why != null) {
       throw new IllegalStateException("this tensor cannot be used any more: " + why);

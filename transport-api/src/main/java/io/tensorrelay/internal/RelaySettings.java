@@ -1,5 +1,9 @@
-package io.tensorrelay;
+package io.tensorrelay.internal;
 
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.IdleStrategy;
+import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.tensor.Device;
@@ -8,11 +12,12 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Map;
 import java.util.Set;
+import java.util.function.Function;
 import javax.net.ssl.SSLContext;
 import org.jspecify.annotations.Nullable;
 import reactor.core.scheduler.Scheduler;
 
-/// A [RelayBuilder]'s settings, checked and with defaults filled in. This is for engines.
+/// A [RelayBuilder]'s settings, checked and with defaults filled in.
 public record RelaySettings(
     Identity identity,
     Meeting meeting,
@@ -22,6 +27,17 @@ public record RelaySettings(
     Timing timing,
     IdleStrategy idle,
     @Nullable Scheduler callbacks) {
+  private static @Nullable Function<RelayBuilder, RelaySettings> reader;
+
+  /// [RelayBuilder] hands its private method over with this, as it is initialised.
+  public static void readWith(Function<RelayBuilder, RelaySettings> settings) {
+    reader = settings;
+  }
+
+  /// A builder's settings as they stand, checked.
+  public static RelaySettings of(RelayBuilder builder) {
+    return requireNonNull(reader).apply(builder);
+  }
 
   /// Who this rank is. The two sets are both null if it takes whatever edges its peers declare.
   public record Identity(

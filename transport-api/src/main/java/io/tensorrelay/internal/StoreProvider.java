@@ -1,5 +1,7 @@
-package io.tensorrelay.store;
+package io.tensorrelay.internal;
 
+import io.tensorrelay.store.Store;
+import io.tensorrelay.store.StoreServer;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import reactor.core.publisher.Mono;

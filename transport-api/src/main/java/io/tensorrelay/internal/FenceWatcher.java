@@ -1,13 +1,14 @@
-package io.tensorrelay.tensor;
+package io.tensorrelay.internal;
 
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.tensor.Fence;
 import java.util.Iterator;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.locks.LockSupport;
 
 /// Ends leases when their fences pass. It has its own thread because tensors outlive their relay.
-final class FenceWatcher {
+public final class FenceWatcher {
   private static final long POLL_NS = 50_000;
   private static final Queue<Watch> WATCHES = new ConcurrentLinkedQueue<>();
   private static final Thread THREAD =
@@ -17,7 +18,7 @@ final class FenceWatcher {
 
   private FenceWatcher() {}
 
-  static void closeWhenDone(Fence fence, Lease lease) {
+  public static void closeWhenDone(Fence fence, Lease lease) {
     WATCHES.add(new Watch(fence, lease));
     LockSupport.unpark(THREAD);
   }
