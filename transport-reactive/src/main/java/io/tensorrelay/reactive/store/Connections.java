@@ -133,8 +133,15 @@ final class Connections {
 
   /// Gives a deadline to a source that emits a value unless it fails.
   <T> Mono<T> within(Mono<T> source, Duration deadline, Supplier<String> awaited) {
-    return source.timeout(
-        deadline, Mono.error(() -> timedOut(deadline, awaited.get() + " the store at " + server)));
+    return limited(source, deadline, () -> awaited.get() + " the store at " + server);
+  }
+
+  /// A failure passes `timeout` as a value, since that logs an error which races with a cancel.
+  static <T> Mono<T> limited(Mono<T> source, Duration deadline, Supplier<String> awaited) {
+    return source
+        .materialize()
+        .timeout(deadline, Mono.error(() -> timedOut(deadline, awaited.get())))
+        .dematerialize();
   }
 
   private static RelayTimeoutException timedOut(Duration deadline, String awaited) {

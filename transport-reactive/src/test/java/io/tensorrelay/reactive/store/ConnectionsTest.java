@@ -1,0 +1,30 @@
+package io.tensorrelay.reactive.store;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Consumer;
+import org.junit.jupiter.api.Test;
+import reactor.test.publisher.TestPublisher;
+import reactor.test.publisher.TestPublisher.Violation;
+import reactor.util.context.Context;
+
+class ConnectionsTest {
+  @Test
+  void aFailureThatRacesWithACancelIsNotLogged() {
+    List<Throwable> dropped = new ArrayList<>();
+    Consumer<Throwable> hook = dropped::add;
+    TestPublisher<Boolean> reply = TestPublisher.createNoncompliant(Violation.DEFER_CANCELLATION);
+    Connections.limited(reply.mono(), Duration.ofMinutes(1), () -> "a key")
+        .onErrorComplete()
+        .contextWrite(Context.of("reactor.onErrorDropped.local", hook))
+        .subscribe()
+        .dispose();
+
+    reply.error(new IllegalStateException("the store has closed"));
+
+    assertThat(dropped).isEmpty();
+  }
+}
