@@ -10,7 +10,7 @@
 
   <artifactId>transport-nccl</artifactId>
   <name>TensorRelay CUDA and NCCL</name>
-  <description>The GPU back ends: CUDA memory and copies, cuda-ipc and nccl.</description>
+  <description>The GPU back ends: CUDA memory and copies, cuda-ipc, NCCL and NVSHMEM.</description>
 
   <dependencies>
     <dependency>

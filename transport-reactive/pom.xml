@@ -10,7 +10,7 @@
 
   <artifactId>transport-reactive</artifactId>
   <name>TensorRelay Engine</name>
-  <description>The relay engine, the shm and tcp back ends, the store and safetensors files.</description>
+  <description>The relay engine, the shm and tcp back ends, the store, groups, symmetric memory, safetensors files and weight updates.</description>
 
   <dependencies>
     <dependency>
@@ -20,10 +20,34 @@
     <dependency>
       <groupId>io.projectreactor.netty</groupId>
       <artifactId>reactor-netty-core</artifactId>
+      <exclusions>
+        <exclusion>
+          <groupId>io.netty</groupId>
+          <artifactId>netty-resolver-dns-native-macos</artifactId>
+        </exclusion>
+      </exclusions>
+    </dependency>
+    <!-- Named here, since a user's build does not see our BOM, and would mix our Netty with Reactor's. -->
+    <dependency>
+      <groupId>io.netty</groupId>
+      <artifactId>netty-handler</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.netty</groupId>
+      <artifactId>netty-handler-proxy</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.netty</groupId>
+      <artifactId>netty-resolver-dns</artifactId>
     </dependency>
     <dependency>
       <groupId>io.netty</groupId>
       <artifactId>netty-transport-classes-epoll</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.netty</groupId>
+      <artifactId>netty-transport-native-epoll</artifactId>
+      <classifier>linux-x86_64</classifier>
     </dependency>
     <dependency>
       <groupId>org.jctools</groupId>
