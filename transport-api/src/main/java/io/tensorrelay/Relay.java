@@ -22,7 +22,8 @@ import reactor.core.publisher.Mono;
 /// [IllegalArgumentException], signalled if the method returns a publisher, a sink or a source.
 ///
 /// Publishers are cold, and signal on the relay's thread unless the relay has a callback scheduler
-/// or a method says otherwise.
+/// or a method says otherwise. A bad argument, and anything asked of a relay that has closed, may
+/// be signalled on the subscriber's thread.
 public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   static RelayBuilder builder() {
     return new RelayBuilder();
@@ -52,10 +53,12 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   /// The default stream from one source.
   TensorSource from(int peer);
 
+  /// [TensorSink#put(Tensor)] on the default stream to one destination.
   default Mono<Completion> put(int peer, Tensor tensor) {
     return to(peer).put(tensor);
   }
 
+  /// [TensorSource#receive()] on the default stream from one source.
   default Flux<Tensor> receive(int peer) {
     return from(peer).receive();
   }
@@ -87,10 +90,12 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   /// refuses the offer if the get has claimed it.
   Mono<Completion> get(Offer offer, List<Tensor> destinations, TransferOptions options);
 
+  /// As [#get(Offer, List, TransferOptions)], for an offer of one tensor.
   default Mono<Completion> get(Offer offer, Tensor destination, TransferOptions options) {
     return get(offer, List.of(destination), options);
   }
 
+  /// As [#get(Offer, Tensor, TransferOptions)], with the default options.
   default Mono<Completion> get(Offer offer, Tensor destination) {
     return get(offer, destination, TransferOptions.DEFAULT);
   }
@@ -100,13 +105,15 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
 
   /// On subscription, borrows a tensor and makes an offer for the application to carry to `peer`.
   /// It needs no demand, and holds no credit until it is fetched. The caller closes the tensor.
-  /// Cancelling before the operation is emitted withdraws the offer.
+  /// Cancelling before the operation is emitted withdraws the offer; after that, closing the
+  /// operation does.
   ///
   /// @param requestId what [#cleanup] knows it by, or empty
   /// @param options whose timeout is the offer's expiry
   Mono<PutOperation> prepare(int peer, Tensor tensor, String requestId, TransferOptions options);
 
-  /// Prepares a put to the only destination, without a request id.
+  /// As [#prepare(int, Tensor, String, TransferOptions)], to the only destination and without a
+  /// request id.
   Mono<PutOperation> prepare(Tensor tensor);
 
   /// Opens the stream with this name, or claims it if the peer has opened it. While it is open, the
@@ -118,7 +125,9 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
     return stream(peer, name, Map.of());
   }
 
-  /// Gives `handler` each stream that a peer opens and nobody has claimed by name.
+  /// Gives `handler` each stream that a peer opens and nobody has claimed by name. It is called,
+  /// and its publisher subscribed to, on the relay's thread or the callback scheduler. Tensors and
+  /// messages that the publisher emits or discards are closed.
   ///
   /// The stream is closed when the handler's publisher completes, and failed when it fails. If the
   /// stream is cancelled or fails, a handler that is receiving gets the error, and is cancelled if
@@ -132,8 +141,9 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   }
 
   /// On subscription, does what `serve` does, with the subscriber's `Context` in every handler.
-  /// Cancelling stops taking streams up. It signals nothing but the error of a second `serve`. That
-  /// comes on the subscriber's thread.
+  /// Cancelling stops taking streams up, and running handlers go on. It never completes, even when
+  /// the relay closes, and fails only at once, on the subscriber's thread: if the relay is already
+  /// serving, or `maxStreams` is below 1.
   default Mono<Void> serving(
       Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
     return Mono.deferContextual(context ->
@@ -156,7 +166,8 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
 
   /// On subscription, refuses new work, lets transfers finish until `deadline`, fails the rest and
   /// frees the relay. Cancelling does not stop it. Tensors stay valid until they are closed. It
-  /// signals on a worker's thread, never through the callback scheduler.
+  /// signals on a worker's thread, or the subscriber's once the relay has closed, and never through
+  /// the callback scheduler.
   Mono<Void> closeGracefully(Duration deadline);
 
   /// Closes with the builder's close timeout. It waits for that, except on a non-blocking thread.

@@ -286,8 +286,9 @@ public final class RelayBuilder {
   }
 
   /// On subscription, meets every rank, links to the neighbours and checks each link with a
-  /// transfer. It never blocks, and signals on a thread that may. Cancelling frees what was set up.
-  /// The subscriber closes the relay.
+  /// transfer. The settings are read by this call, and a bad one is signalled on the subscriber's
+  /// thread. Otherwise it never blocks, and signals on a thread that may. Cancelling frees what was
+  /// set up. The subscriber closes the relay.
   public Mono<Relay> connect() {
     RelaySettings settings;
     try {

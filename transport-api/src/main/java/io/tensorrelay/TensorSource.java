@@ -7,9 +7,12 @@ import reactor.core.publisher.Flux;
 /// go.
 ///
 /// Publishers are cold: subscribing attaches to the stream, and requests go to the sender. They
-/// signal on the relay's thread unless the relay has a callback scheduler. Cancelling on a named
-/// stream cancels the remote publisher. The default stream survives it, keeps what has arrived for
-/// its next subscriber, and completes when its senders or this relay have closed.
+/// signal on the relay's thread unless the relay has a callback scheduler; a bad argument, and
+/// anything asked of a relay that has closed, may be signalled on the subscriber's thread.
+///
+/// Cancelling on a named stream cancels the remote publisher, and frees what has arrived but was
+/// not emitted. The default stream survives it, keeps what has arrived for its next subscriber, and
+/// completes when its senders or this relay have closed.
 public interface TensorSource {
   /// Tensors in order, which the subscriber closes. A message of several tensors is refused with a
   /// `MismatchException` for its sender.

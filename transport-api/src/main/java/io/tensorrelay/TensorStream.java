@@ -7,7 +7,7 @@ import reactor.core.publisher.Mono;
 /// A named, ordered, duplex stream between two ranks, with its own demand and its own end.
 ///
 /// It is finished, and its name free, when both directions have ended or it is cancelled or fails.
-/// Its publishers signal on the relay's thread unless the relay has a callback scheduler.
+/// Its publishers signal as those of any [TensorSink] do.
 public interface TensorStream extends TensorSink, TensorSource, AutoCloseable {
   String name();
 
@@ -28,6 +28,7 @@ public interface TensorStream extends TensorSink, TensorSource, AutoCloseable {
   /// been sent. Cancelling does not take it back.
   Mono<Void> end(Map<String, String> closingAttributes);
 
+  /// As [#end(Map)], without attributes.
   default Mono<Void> end() {
     return end(Map.of());
   }

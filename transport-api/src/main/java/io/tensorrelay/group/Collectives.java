@@ -10,12 +10,14 @@ import reactor.core.publisher.Mono;
 ///
 /// Subscribing checks the arguments, borrows the tensors, which the caller closes, and takes the
 /// operation's place in this rank's order. It completes, on the group's thread, when this rank's
-/// tensors hold the result.
+/// tensors hold the result. A bad argument, and anything asked of a group that has closed, may be
+/// signalled on the subscriber's thread.
 ///
 /// Cancelling takes effect for the subscriber at once. Until the ranks have agreed on the operation
 /// it is withdrawn, and the other ranks' parts of a collective fail. After that it runs to its end,
-/// so leave its tensors alone until [Tensor#released()]. A collective that times out aborts the
-/// group.
+/// so leave its tensors alone until [Tensor#released()]. Nothing is withdrawn where there is no
+/// agreement: beside other [Peers], and for the collectives of a group that is not
+/// [checked][GroupBuilder#checked]. A collective that times out aborts the group.
 public interface Collectives extends Operations<Mono<Void>> {
   /// These operations on a `CUstream` of the caller's, behind the work that is queued there.
   Collectives on(long stream);
@@ -34,11 +36,13 @@ public interface Collectives extends Operations<Mono<Void>> {
   Mono<Integer> receiveFromAny(Tensor tensor, int tag);
 
   /// Sums rows by index over all ranks, and emits every row that some rank gave, in rising order.
-  /// The subscriber closes the result. Once started, it runs to its end even if cancelled.
+  /// The caller closes `rows`, and the subscriber the result, which comes on a worker's thread.
+  /// Once subscribed, it runs to its end even if cancelled, and then closes the result itself.
   Mono<SparseRows> allReduceSparse(SparseRows rows);
 
-  /// The operations that `fill` adds, as one NCCL group. Between TensorRelay ranks, it starts when
-  /// each of them has its counterpart.
+  /// The operations that `fill` adds, as one NCCL group. `fill` runs on each subscription, on the
+  /// subscriber's thread. Between TensorRelay ranks, it starts when each of them has its
+  /// counterpart.
   default Mono<Void> batch(Consumer<? super Batch> fill) {
     return Mono.defer(() -> {
       Batch batch = new Batch();

@@ -61,8 +61,9 @@ public interface Group extends Collectives, AutoCloseable {
 
   /// On subscription, which every rank makes, joins a new group with the ranks that give the same
   /// colour, ordered by key and then by rank. It is empty for [#NO_COLOR]. The subscriber closes
-  /// the new group, and is signalled on a thread that may block. Cancelling frees what this rank
-  /// has set up, and the others' calls may then fail.
+  /// the new group, which comes on a thread that may block; an error or an empty result may come on
+  /// one that must not. Cancelling frees what this rank has set up, and the others' calls may then
+  /// fail.
   Mono<Group> split(int color, int key);
 
   /// As [#split], for a group of these ranks in rising order, which every rank lists alike. Beside
@@ -75,16 +76,18 @@ public interface Group extends Collectives, AutoCloseable {
 
   /// On subscription, joins a new group of all but the `excluded` ranks, which keep their order.
   /// Only they subscribe, all with the same list. It works on a group that has failed, but not on
-  /// one that is closed, and only between TensorRelay ranks. Signals as [#split] does.
+  /// one that is closed, and only between TensorRelay ranks. Closing, cancelling and threads are as
+  /// for [#split].
   Mono<Group> shrink(int... excluded);
 
   /// On subscription, which every rank makes, exchanges one small tensor with a partner, checks it,
   /// and ends with a barrier on `sidecar`. With an even size the upper half sends to the lower,
   /// with an odd one each rank to the next, and a lone rank sends nothing. It uses tensors of its
-  /// own, is cancelled as any operation is, and completes on a thread that may block.
+  /// own, is cancelled as any operation is, and completes on a thread that may block. An error may
+  /// come on the group's thread.
   Mono<Void> firstExchange(Group sidecar);
 
-  /// A first exchange whose barrier is on this group.
+  /// As [#firstExchange(Group)], with the barrier on this group.
   default Mono<Void> firstExchange() {
     return firstExchange(this);
   }
@@ -106,7 +109,7 @@ public interface Group extends Collectives, AutoCloseable {
 
   /// On subscription, refuses new operations, lets the others finish until `deadline`, fails the
   /// rest and frees the group. Cancelling does not stop it. Tensors stay valid until closed. It
-  /// signals on a worker's thread.
+  /// signals on a worker's thread, or the subscriber's once the group is freed.
   ///
   /// Rank 0 pairs the others' sends and receives, so it also waits while two of them are open.
   Mono<Void> closeGracefully(Duration deadline);

@@ -202,7 +202,8 @@ public final class GroupBuilder {
                 : ENGINE.get().newLibraryId(placement));
   }
 
-  /// On subscription, meets the other ranks. It never blocks, and signals on a thread that may. The
+  /// On subscription, meets the other ranks. The settings are read by this call, and a bad one is
+  /// signalled on the subscriber's thread. It never blocks, and emits on a thread that may. The
   /// subscriber closes the group. Cancelling frees what was set up.
   public Mono<Group> join() {
     return checkedFirst(this::settings, settings -> ENGINE.get().join(settings));

@@ -10,7 +10,8 @@ import java.util.function.BiFunction;
 import java.util.stream.IntStream;
 import java.util.stream.LongStream;
 
-/// The operations of a group. Tensors are contiguous and on the group's device.
+/// The operations of a group. Tensors are contiguous and on the group's device. [Collectives] says
+/// what subscribing and cancelling do, who closes the tensors, and where signals come.
 ///
 /// Every rank takes part in a collective, with the same operation, dtype and sizes. Shapes matter
 /// only through their element counts, unless a method speaks of rows.
@@ -125,6 +126,7 @@ public interface Operations<R> {
     return submit(new Operation.Barrier());
   }
 
+  /// Sends with tag 0.
   default R send(Tensor tensor, int peer) {
     return send(tensor, peer, 0);
   }
@@ -134,6 +136,7 @@ public interface Operations<R> {
     return submit(new Operation.Send(tensor, peer, tag));
   }
 
+  /// Receives with tag 0.
   default R receive(Tensor tensor, int peer) {
     return receive(tensor, peer, 0);
   }

@@ -10,12 +10,12 @@ import reactor.core.publisher.Mono;
 /// A key-value store through which ranks find each other. It speaks the protocol of PyTorch's
 /// `TCPStore`, and its keys are the ones that Python sees.
 ///
-/// Thread-safe. Publishers are cold and signal on a non-blocking thread. Each subscription makes a
-/// request, and cancelling does not undo one that has left. A wait can be cancelled, and never
-/// holds up another request. Once the server is gone, requests fail with a `PeerLostException`;
-/// after [#close()], with a `RelayClosedException`. A key of more than 8,191 UTF-8 bytes, a value
-/// of more than 8 MiB, or more than 131,072 keys at once is signalled as an
-/// [IllegalArgumentException].
+/// Thread-safe. Publishers are cold and signal on a non-blocking thread, or on the subscriber's if
+/// the outcome is known without asking. Each subscription makes a request, and cancelling does not
+/// undo one that has left. A wait can be cancelled, and never holds up another request. Once the
+/// server is gone, requests fail with a `PeerLostException`; after [#close()], with a
+/// `RelayClosedException`. A key of more than 8,191 UTF-8 bytes, a value of more than 8 MiB, or
+/// more than 131,072 keys at once is signalled as an [IllegalArgumentException].
 public interface Store extends AutoCloseable {
   /// On subscription, connects to a store. It tries again and again, so the server may start later.
   /// The subscriber closes the store, and cancelling ends the attempts.
@@ -65,9 +65,10 @@ public interface Store extends AutoCloseable {
   /// has left, that element is lost.
   Mono<byte[]> poll(String queue);
 
-  /// As [#poll], but waits for an element.
+  /// As [#poll], but waits for an element. A cancel or a timeout can lose one in the same way.
   Mono<byte[]> take(String queue, Duration timeout);
 
+  /// Emits how many elements a queue holds.
   Mono<Long> queueLength(String queue);
 
   /// Emits how many values the whole server holds, whatever their prefix.

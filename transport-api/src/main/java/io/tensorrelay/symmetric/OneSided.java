@@ -9,8 +9,9 @@ import reactor.core.publisher.Mono;
 /// The operations of a [SymmetricMemory], under one set of options. Thread-safe.
 ///
 /// They run on one stream, in the order of their subscriptions, and complete on the group's thread.
-/// The other rank takes no part, so only signals and barriers keep its work and this one's apart.
-/// Tensors are borrowed from subscription until [Tensor#released()], and the caller closes them.
+/// A bad argument may be signalled on the subscriber's. The other rank takes no part, so only
+/// signals and barriers keep its work and this one's apart. Tensors are borrowed from subscription
+/// until [Tensor#released()], and the caller closes them.
 ///
 /// Cancelling or timing out takes effect for the subscriber at once. A copy or write that has
 /// started still finishes. A wait is ended by force: its signals are poisoned, the operations
@@ -39,19 +40,28 @@ public interface OneSided {
   /// the `waits`, which are this rank's own, is at least `value`. The comparison allows wrapping.
   Mono<Void> writeThenAwait(List<Signal> writes, List<Signal> waits, int value);
 
+  /// As [#writeThenAwait], without waits.
   default Mono<Void> write(List<Signal> signals, int value) {
     return writeThenAwait(signals, List.of(), value);
   }
 
+  /// As [#writeThenAwait], without writes.
   default Mono<Void> await(List<Signal> signals, int value) {
     return writeThenAwait(List.of(), signals, value);
   }
 
   /// Holds the stream until these ranks, or all if none is given, have reached the same barrier.
   /// What they did before it on their streams is then visible.
+  ///
+  /// Where the ranks cannot map each other's memory, it needs all of them, and is the group's own
+  /// barrier behind the stream's work. It is then cancelled as a collective is, and does not
+  /// complete early under [#whenQueued()].
   Mono<Void> barrier(int... ranks);
 
   /// A barrier of all ranks and then, if the provider has one, its own. NVSHMEM's also completes
   /// what the caller's kernels started through it.
+  ///
+  /// Once the provider's has started, neither a cancel nor the deadline stops it. Its failure comes
+  /// on a worker's thread, or a timer's.
   Mono<Void> providerBarrier();
 }

@@ -72,7 +72,8 @@ public interface SymmetricMemory extends OneSided, AutoCloseable {
   /// On subscription, which every rank makes, refuses new operations, lets the others finish until
   /// `deadline`, and fails the rest. It completes when the buffer is freed, which waits until each
   /// peer has let go or exited, and fails if that takes longer than the group's connect timeout.
-  /// Cancelling does not stop it. It signals on a worker's thread, or a timer's.
+  /// Cancelling does not stop it. It signals on a worker's thread or a timer's, or the subscriber's
+  /// once the buffer is freed.
   Mono<Void> closeGracefully(Duration deadline);
 
   /// Closes with the group's close timeout. It waits for that, except on a non-blocking thread.

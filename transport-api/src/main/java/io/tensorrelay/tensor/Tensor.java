@@ -220,7 +220,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   /// On subscription, runs [#copyFrom(MemorySegment)] on `boundedElastic` and emits this handle
   /// there, which stays the caller's to close. A copy that has started runs to its end even if
-  /// cancelled, and [#released()] waits for it.
+  /// cancelled, and [#released()] waits for it: keep the segment alive until then.
   public Mono<Tensor> copyFromAsync(MemorySegment source) {
     return offloaded(() -> copyFrom(source));
   }

@@ -32,7 +32,8 @@ public final class TorchRelay implements AutoCloseable {
   ///
   /// @param metadata what the receiver needs
   /// @param completion replays the outcome. Success means that the tensor was read, and not that it
-  ///   has arrived
+  ///   has arrived. Subscribing and cancelling change nothing. It signals on the group's thread, or
+  ///   the subscriber's once the outcome is known
   public record Put(TensorMetadata metadata, Mono<Void> completion) {}
 
   private TorchRelay(
@@ -49,8 +50,8 @@ public final class TorchRelay implements AutoCloseable {
   }
 
   /// On subscription, joins the Python ranks' default group, which `world` describes, and takes
-  /// part in their constructor's barriers and warm-up. The subscriber closes the relay, and is
-  /// signalled on a thread that may block. Cancelling frees what was set up.
+  /// part in their constructor's barriers and warm-up. The subscriber closes the relay, which comes
+  /// on a thread that may block. Cancelling frees what was set up.
   public static Mono<TorchRelay> connect(
       GroupBuilder world, String engineId, List<Integer> sendTo, List<Integer> receiveFrom) {
     List<Integer> destinations = List.copyOf(sendTo);
@@ -94,7 +95,7 @@ public final class TorchRelay implements AutoCloseable {
     return group;
   }
 
-  /// A put to the only destination.
+  /// As [#put(int, Tensor)], to the only destination.
   public Mono<Put> put(Tensor tensor) {
     return destinations.size() == 1
         ? put(destinations.getFirst(), tensor)
@@ -122,7 +123,8 @@ public final class TorchRelay implements AutoCloseable {
 
   /// On subscription, borrows `destination`, and fills it with the source's next tensor. It must
   /// have the size that `metadata` gives, and its dtype unless one of the two is `uint8`. The
-  /// caller closes it. Cancelling is as for [Group#receive(Tensor, int)].
+  /// caller closes it. Cancelling ends only the wait: the receive still takes that tensor, so leave
+  /// `destination` alone until [Tensor#released()].
   public Mono<Void> get(TensorMetadata metadata, Tensor destination) {
     return Mono.defer(() -> {
       check(metadata.source(), sources, "receive from");

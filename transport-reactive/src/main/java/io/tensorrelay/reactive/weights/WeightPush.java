@@ -160,6 +160,7 @@ public final class WeightPush {
   }
 
   /// As [#push()], but any signal of `stop` ends it as a failure does, with the servers' states.
+  /// `stop` is subscribed to as the push starts.
   public Flux<PushProgress> pushUntil(Publisher<?> stop) {
     try {
       Settings read = settings();
