@@ -241,6 +241,8 @@
         <configuration>
           <doclint>all,-missing</doclint>
           <quiet>true</quiet>
+          <!-- The plugin takes a qualified export for a public one. -->
+          <excludePackageNames>io.tensorrelay.internal</excludePackageNames>
           <detectOfflineLinks>false</detectOfflineLinks>
         </configuration>
         <executions>
@@ -338,7 +340,7 @@
         </plugins>
       </build>
     </profile>
-    <!-- For bin/check-api, which puts the baseline's exported classes into a jar for each module. -->
+    <!-- For bin/check-api, which packs each module's exported classes, of the baseline and of this tree. -->
     <profile>
       <id>api</id>
       <activation>
@@ -355,9 +357,14 @@
             <configuration>
               <oldVersion>
                 <file>
-                  <path>${baseline}/${project.artifactId}.jar</path>
+                  <path>${baseline}/${project.artifactId}-old.jar</path>
                 </file>
               </oldVersion>
+              <newVersion>
+                <file>
+                  <path>${baseline}/${project.artifactId}-new.jar</path>
+                </file>
+              </newVersion>
               <parameter>
                 <onlyModified>true</onlyModified>
                 <breakBuildOnBinaryIncompatibleModifications>true</breakBuildOnBinaryIncompatibleModifications>
