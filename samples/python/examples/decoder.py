@@ -3,10 +3,13 @@
 import argparse
 import asyncio
 import contextlib
+import gc
+import logging
 import signal
 import sys
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from datetime import UTC, datetime
 
 import torch
 
@@ -14,6 +17,11 @@ import tensor_relay
 
 WIDTH = 256
 RANK, WORLD_SIZE = 1, 3
+LOG = logging.getLogger("decoder")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat()
 
 
 class Decoder(torch.nn.Module):
@@ -63,8 +71,11 @@ class Stage:
         asked = await stream.attributes()
         if "stats" in asked:
             await stream.end(self.describe())
-        else:
+            return
+        try:
             await stream.send(self.decode(stream.name, asked["prompt"], int(asked["tokens"])))
+        finally:
+            LOG.info("The decoder stopped request %s at %s", stream.name, now())
 
     async def decode(self, request: str, prompt: str, tokens: int) -> AsyncIterator[torch.Tensor]:
         async with self.next_turn():
@@ -107,6 +118,8 @@ async def run(rendezvous: str, device: str | None, timeout: float) -> None:
         stage = Stage(relay)
         # Loads the kernels, which would otherwise hold up the first request.
         next(stage.model.generate(stage.model.prefill("warm"), 1))
+        # A full collection would walk all of PyTorch's objects, and hold up a cancel for 100 ms.
+        gc.freeze()
         serving = asyncio.create_task(relay.serve(stage.handle))
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
@@ -120,7 +133,9 @@ def main() -> None:
     parser.add_argument("--rendezvous", required=True, metavar="tcp://HOST:PORT")
     parser.add_argument("--device", help="cpu or cuda:N; by default a GPU if there is one")
     parser.add_argument("--timeout", type=float, default=30, help="seconds to wait for the others")
+    parser.add_argument("-v", "--verbose", action="store_true", help="logs each request's end")
     arguments = parser.parse_args()
+    logging.basicConfig(level="INFO" if arguments.verbose else "WARNING", format="%(message)s")
     # A step is too small to share among threads.
     torch.set_num_threads(1)
     try:

@@ -4,6 +4,7 @@ import io.tensorrelay.Relay;
 import io.tensorrelay.samples.server.Stage;
 import java.util.ArrayList;
 import java.util.List;
+import org.slf4j.LoggerFactory;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
@@ -36,6 +37,9 @@ final class StageCommand implements Runnable {
         new ArrayList<>(
             List.of("stage", stage.toString(), "--rendezvous=" + rendezvous, "--supervised"));
     line.addAll(options.toArguments());
+    if (LoggerFactory.getLogger(Stage.class).isInfoEnabled()) {
+      line.add("--verbose");
+    }
     return line;
   }
 

@@ -62,9 +62,13 @@ public final class TokenServer {
     } catch (IllegalArgumentException e) {
       return ServerResponse.badRequest().bodyValue(e.getMessage() + "\n");
     }
+    // The client's port lets it find its request in the logs.
+    String name =
+        request.remoteAddress().map(InetSocketAddress::getPort).orElse(0) + "-" + UUID.randomUUID();
     Flux<ServerSentEvent<String>> events =
         Stage.HEAD
-            .ask(relay, UUID.randomUUID().toString(), prompt)
+            .ask(relay, name, prompt)
+            .doFinally(_ -> Stage.logStop("server", name))
             .map(this::toEvent)
             .transform(Discards::close)
             .concatWithValues(event("done", "{}"))

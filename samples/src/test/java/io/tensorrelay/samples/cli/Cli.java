@@ -7,11 +7,11 @@ import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.nio.file.Path;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
@@ -23,6 +23,11 @@ final class Cli implements AutoCloseable {
   private final CompletableFuture<String> err = new CompletableFuture<>();
 
   Cli(Object... arguments) throws IOException {
+    this(_ -> {}, List.of(arguments));
+  }
+
+  /// `log` gets each line of standard error as it comes.
+  Cli(Consumer<String> log, List<?> arguments) throws IOException {
     List<String> command = new ArrayList<>();
     Collections.addAll(
         command,
@@ -33,13 +38,13 @@ final class Cli implements AutoCloseable {
         "-cp",
         System.getProperty("java.class.path"),
         Main.class.getName());
-    Arrays.stream(arguments).map(String::valueOf).forEach(command::add);
+    arguments.stream().map(String::valueOf).forEach(command::add);
     ProcessBuilder builder = new ProcessBuilder(command);
     // The JVM would announce these on standard error.
     builder.environment().keySet().removeAll(Set.of("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"));
     process = builder.start();
     collect(process.inputReader().lines().peek(firstLine::complete), out);
-    collect(process.errorReader().lines(), err);
+    collect(process.errorReader().lines().peek(log), err);
   }
 
   private static void collect(Stream<String> lines, CompletableFuture<String> text) {

@@ -32,6 +32,10 @@ final class EventClient implements AutoCloseable {
     in = new BufferedInputStream(socket.getInputStream(), 512);
   }
 
+  int port() {
+    return socket.getLocalPort();
+  }
+
   Event next() throws IOException {
     while (!inBody) {
       inBody = line().isEmpty();

@@ -4,7 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.kit.python.NeedsTorch;
 import io.tensorrelay.samples.python.Scripts;
-import java.lang.ProcessBuilder.Redirect;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Timeout;
@@ -27,9 +27,7 @@ abstract class PythonServerSuite extends ServerSuite {
   void start() throws Exception {
     rendezvous = Cli.freeRendezvous();
     Cli server =
-        new Cli(
-            "serve",
-            "--listen=127.0.0.1:0",
+        serve(
             "--external=decoder",
             "--rendezvous=" + rendezvous,
             "--device=" + device,
@@ -45,7 +43,8 @@ abstract class PythonServerSuite extends ServerSuite {
 
   @AfterAll
   void stopDecoder() throws Exception {
-    decoder.destroy();
+    // Unlike the process's own method, this leaves its log open to the end.
+    decoder.toHandle().destroy();
     assertThat(decoder.waitFor()).isZero();
   }
 
@@ -53,7 +52,7 @@ abstract class PythonServerSuite extends ServerSuite {
   void kill(String stage) throws Exception {
     super.kill(stage);
     if (stage.equals("decoder")) {
-      decoder.destroyForcibly();
+      decoder.toHandle().destroyForcibly();
     }
   }
 
@@ -61,10 +60,11 @@ abstract class PythonServerSuite extends ServerSuite {
   void bringBack(String stage) throws Exception {
     if (stage.equals("decoder")) {
       decoder =
-          Scripts.python("examples/decoder.py", "--rendezvous", rendezvous, "--device", device)
+          Scripts.python("examples/decoder.py", "--rendezvous", rendezvous, "--device", device, "-v")
               .redirectErrorStream(false)
-              .redirectError(Redirect.INHERIT)
               .start();
+      Stream<String> log = decoder.errorReader().lines();
+      Thread.ofPlatform().daemon().start(() -> log.forEach(hangUps::read));
       assertThat(decoder.inputReader().readLine())
           .isEqualTo("Decoding on " + device + ", over " + transport);
     }

@@ -38,10 +38,18 @@ abstract class ServerSuite {
   private static final Pattern HELD =
       Pattern.compile("\"(credits|transfers|streams|bytes)\":[1-9]|\"error\"");
 
+  final HangUps hangUps = new HangUps();
+
   private final HttpClient http =
       HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
   private Cli server;
   private int port;
+
+  Cli serve(String... options) throws IOException {
+    List<String> line = new ArrayList<>(List.of("serve", "--listen=127.0.0.1:0", "--verbose"));
+    line.addAll(List.of(options));
+    return new Cli(hangUps::read, line);
+  }
 
   void listenTo(Cli started) throws Exception {
     server = started;
@@ -76,6 +84,23 @@ abstract class ServerSuite {
 
   @Test
   void aThousandClientsGetOnlyTheirOwnTokensWhileHalfHangUp() throws Exception {
+    runAThousandClients();
+  }
+
+  @Test
+  @Tag("slow")
+  @Timeout(400)
+  void hangingUpAmongAThousandClientsStopsEveryStage() throws Exception {
+    for (int round = 1; round <= 5; round++) {
+      hangUps.clear();
+      runAThousandClients();
+      await(this::isIdle);
+      await(hangUps::areAllLogged);
+      System.out.printf("%s, round %d: %s%n", getClass().getSimpleName(), round, hangUps);
+    }
+  }
+
+  private void runAThousandClients() throws Exception {
     CountDownLatch asked = new CountDownLatch(1000);
     List<Future<?>> clients = new ArrayList<>();
     try (var threads = Executors.newVirtualThreadPerTaskExecutor()) {
@@ -92,7 +117,11 @@ abstract class ServerSuite {
                 asked.countDown();
                 asked.await();
                 expect(client, prompt, 0, reads);
-                assertThat(hangsUp || client.next().equals(DONE)).isTrue();
+                if (hangsUp) {
+                  hangUps.hangUp(client, reads > 0);
+                } else {
+                  assertThat(client.next()).isEqualTo(DONE);
+                }
               }
               return null;
             }));

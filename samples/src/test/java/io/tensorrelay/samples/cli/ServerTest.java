@@ -7,7 +7,7 @@ import org.junit.jupiter.api.Test;
 class ServerTest extends ServerSuite {
   @BeforeAll
   void start() throws Exception {
-    listenTo(new Cli("serve", "--listen=127.0.0.1:0", "--device=cpu"));
+    listenTo(serve("--device=cpu"));
   }
 
   @Test
