@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from . import wire
+from .coverage import Coverage
 from .errors import Cause, MismatchError, NativeError, StreamEndedError, check
 from .message import Message
 from .span import Span
@@ -25,11 +26,12 @@ class Incoming:
 
     # Chunks may come from ACCEPT until COMMIT or WITHDRAW.
     open = False
+    announced: Coverage
     # Copied on the word of its OFFER alone, which may be revoked.
     eager = False
     dropped = False
     landed = False
-    copies = announced = 0
+    copies = 0
 
     def __init__(self, receiver: "Receiver", transfer: int, stream: int, offer: Offer) -> None:
         self.receiver = receiver
@@ -197,14 +199,16 @@ class Receiver:
         check(incoming is not None and incoming.open, "a frame names no accepted offer")
         assert incoming is not None
         if kind == Frame.COMMIT:
-            check(incoming.announced == incoming.nbytes, "COMMIT comes before the last chunk")
+            # No chunks overlap, so this also rules out a gap.
+            complete = incoming.announced.nbytes == incoming.nbytes
+            check(complete, "COMMIT comes before the last chunk")
             incoming.open = False
             self.settle(incoming)
             return
         part, offset, nbytes = frame.count(len(incoming.parts) - 1), frame.i64(), frame.i64()
         whole = incoming.parts[part]
         check(offset >= 0 and 0 < nbytes <= whole.nbytes - offset, "a chunk is outside its tensor")
-        incoming.announced += nbytes
+        incoming.announced.add(part, offset, nbytes)
         route = self.link.route(incoming.offer.specs[part].device != 0)
         route.receive(incoming, whole.slice(offset, nbytes), frame)
 
@@ -219,7 +223,7 @@ class Receiver:
         return not incoming.dropped
 
     def accept(self, incoming: Incoming) -> None:
-        incoming.open = True
+        incoming.open, incoming.announced = True, Coverage()
         self.link.send(wire.numbered(Frame.ACCEPT, incoming.id, wire.i64(_ANY_CHUNK)))
 
     def refuse(self, incoming: Incoming, reason: Reason) -> None:

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import inspect
 import itertools
 import os
@@ -71,6 +72,16 @@ async def world(size, **options):
         return tensor_relay.connect(rendezvous, **usual | own)
 
     return await asyncio.gather(*map(connect, range(size)), return_exceptions=True)
+
+
+@contextlib.asynccontextmanager
+async def pair(**options):
+    relays = await world(2, close_timeout=1, **options)
+    try:
+        async with asyncio.timeout(10):
+            yield relays
+    finally:
+        await asyncio.gather(*(relay.close() for relay in relays))
 
 
 async def until(condition, describe=lambda: ""):

@@ -1,27 +1,16 @@
 """Orders of events that are rare against a JVM, forced between two Python ranks."""
 
 import asyncio
-import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import until, world
+from support import pair, until
 
 from tensor_relay import PeerCancelledError, RelayClosedError
 
 ONE = torch.ones(1)
-
-
-@contextlib.asynccontextmanager
-async def pair(**options):
-    relays = await world(2, close_timeout=1, **options)
-    try:
-        async with asyncio.timeout(10):
-            yield relays
-    finally:
-        await asyncio.gather(*(relay.close() for relay in relays))
 
 
 def flush(relay):
