@@ -63,13 +63,17 @@ final class Import {
     require(data != 0 || flat.elements() == 0, "has no data");
     long address = data + fields.get(JAVA_LONG, Struct.BYTE_OFFSET);
     int type = fields.get(JAVA_INT, Struct.DEVICE_TYPE);
+    boolean readOnly = (flags & Struct.READ_ONLY) != 0;
     if (type == Struct.CPU || type == Struct.PINNED_HOST) {
       MemorySegment bytes =
           MemorySegment.ofAddress(address).reinterpret(dtype.byteSize(flat.elements()));
-      boolean readOnly = (flags & Struct.READ_ONLY) != 0;
       return Tensor.wrap(readOnly ? bytes.asReadOnly() : bytes, dtype, flat, this::delete);
     }
     require(type == Struct.CUDA, "is on a device of type " + type + ", not on the host or CUDA");
+    require(
+        !readOnly,
+        "is read-only, which a tensor on a GPU cannot be: copy it, or if nothing will write to it,"
+            + " give its address to Relay.wrap");
     Device device = Device.cuda(fields.get(JAVA_INT, Struct.DEVICE_ID));
     if (relay == null || !relay.device().equals(device)) {
       throw refusal("is on " + device + ", so it needs a relay whose device that is");

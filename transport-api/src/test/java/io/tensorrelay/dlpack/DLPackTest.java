@@ -61,6 +61,24 @@ class DLPackTest {
   }
 
   @Test
+  void readOnlyMemoryOnAGpuIsRefused() {
+    MemorySegment bytes = arena.allocate(4).asReadOnly();
+    MemorySegment managed;
+    try (Tensor fixed = Tensor.wrap(bytes, DType.UINT8, Shape.of(4), releases::incrementAndGet)) {
+      managed = DLPack.VERSIONED.export(fixed);
+    }
+    managed.set(JAVA_INT, 40, Struct.CUDA);
+    assertThatThrownBy(() -> DLPack.VERSIONED.adopt(managed))
+        .isInstanceOf(IllegalArgumentException.class)
+        .hasMessageContaining("is read-only");
+    assertThat(releases).hasValue(0);
+
+    managed.set(JAVA_INT, 40, Struct.CPU);
+    DLPack.VERSIONED.adopt(managed).close();
+    assertThat(releases).hasValue(1);
+  }
+
+  @Test
   void aViewInPiecesIsNotExported() {
     try (Tensor whole = tensor(DType.INT32, 4, 4);
         Tensor column = whole.strided(Shape.of(4), 4)) {
