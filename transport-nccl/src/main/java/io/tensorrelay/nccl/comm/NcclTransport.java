@@ -7,6 +7,7 @@ import io.tensorrelay.nccl.ffi.Malloc;
 import io.tensorrelay.nccl.ffi.Nccl;
 import io.tensorrelay.spi.PairChannel;
 import io.tensorrelay.spi.PairedTransport;
+import java.lang.foreign.MemorySegment;
 
 /// The `nccl` transport: a communicator for each pair, so that one peer's trouble stays its own.
 public final class NcclTransport implements PairedTransport {
@@ -63,6 +64,8 @@ public final class NcclTransport implements PairedTransport {
     long packBuffer = packBuffers.take();
     TicketStream stream = gpu.newStream();
     try {
+      // The padding between packed sends goes out too, and must hold nothing of another peer's.
+      gpu.write(packBuffer, MemorySegment.ofArray(new byte[(int) Packer.BUFFER_BYTES]));
       long communicator =
           gpu.context()
               .call(
