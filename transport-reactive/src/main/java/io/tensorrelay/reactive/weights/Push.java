@@ -77,10 +77,23 @@ final class Push {
           requireNonNull(Equipment.open(GroupSettings.of(builder).placement(), true).gpu());
       try (Pipeline pipeline = new Pipeline(gpu, model, loads)) {
         pipeline.start();
-        await(pipeline.staged(0));
+        awaitFirstBucket(pipeline);
         report(Stage.CHECKED);
         deliver(pipeline, builder);
       }
+    }
+  }
+
+  /// Whoever stops a push cannot know how far it has come, and so always gets the servers' states.
+  private void awaitFirstBucket(Pipeline pipeline) {
+    try {
+      await(pipeline.staged(0));
+    } catch (CancellationException stopped) {
+      throw new PushFailedException(
+          stopped,
+          settings.servers().stream()
+              .map(uri -> new ServerReport(uri, ServerReport.State.UNCHANGED, 0, true, null))
+              .toList());
     }
   }
 

@@ -5,8 +5,8 @@ import static java.util.stream.Collectors.joining;
 
 import java.util.List;
 
-/// A push failed after it had turned to the servers. The message has the cause, and then a line for
-/// each server.
+/// A push was stopped, or failed after it had turned to the servers. The message has the cause, and
+/// then a line for each server.
 public final class PushFailedException extends RuntimeException {
   private static final long serialVersionUID = 1L;
 

@@ -1,0 +1,66 @@
+package io.tensorrelay.reactive.weights;
+
+import io.tensorrelay.reactive.model.ModelGpu;
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.Backend;
+import java.io.IOException;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+
+/// The processes in which the command line's tests push weights without a GPU.
+public final class StandInProcess {
+  private StandInProcess() {}
+
+  /// The pusher's back end. With `-Dstuck=true`, its copies never finish.
+  public static final class Installed implements Backend {
+    private final ModelGpu gpu = new ModelGpu(() -> !Boolean.getBoolean("stuck"));
+
+    @Override
+    public List<String> transports() {
+      return gpu.transports();
+    }
+
+    @Override
+    public List<String> collectives() {
+      return gpu.collectives();
+    }
+
+    @Override
+    public int deviceCount(Map<String, String> options) {
+      return 1;
+    }
+
+    @Override
+    public Accelerator open(int index, Map<String, String> options) {
+      System.out.println("opened " + gpu.device());
+      return gpu;
+    }
+  }
+
+  /// Runs two servers, of which the second hangs in its second request to the path that is given.
+  /// After a line of input, it prints their states and ends.
+  public static void main(String[] arguments) throws IOException {
+    List<StandIn> servers = List.of(new StandIn(1), new StandIn(1));
+    AtomicInteger requests = new AtomicInteger();
+    servers
+        .getLast()
+        .overrides
+        .put(
+            arguments[0],
+            () -> {
+              if (requests.incrementAndGet() == 2) {
+                System.out.println("hanging in " + arguments[0]);
+                var _ = new CompletableFuture<>().join();
+              }
+              return null;
+            });
+    servers.forEach(server -> System.out.println("listening " + server.url()));
+    var _ = System.in.read();
+    for (StandIn server : servers) {
+      System.out.println("state paused=" + server.paused + " updating=" + server.updating);
+    }
+    System.exit(0);
+  }
+}
