@@ -2,7 +2,6 @@ package io.tensorrelay.nccl.comm;
 
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.cuda.CopyBatch;
-import io.tensorrelay.nccl.cuda.Gate;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.cuda.TicketStream;
 import io.tensorrelay.nccl.ffi.Malloc;
@@ -14,7 +13,7 @@ import java.util.concurrent.atomic.AtomicBoolean;
 ///
 /// A group is collected in Java and issued within [#end()], so NCCL's thread-local group is never
 /// left open.
-final class NcclChannel implements PairChannel, Gate.Launcher {
+final class NcclChannel implements PairChannel {
   private final Nccl nccl;
   private final Gpu gpu;
   private final TicketStream stream;
@@ -28,9 +27,6 @@ final class NcclChannel implements PairChannel, Gate.Launcher {
   private final Group packed = new Group();
   private final AtomicBoolean ended = new AtomicBoolean();
   private boolean begun;
-
-  /// Set while kernels may run that no ticket follows: in the warm-up, and after a failed launch.
-  private volatile boolean untracked = true;
 
   NcclChannel(
       Nccl nccl,
@@ -49,6 +45,9 @@ final class NcclChannel implements PairChannel, Gate.Launcher {
     this.packBuffer = packBuffer;
     this.batch = gpu.newBatch(stream);
     this.copies = batch::add;
+    // No ticket follows the warm-up.
+    stream.setUntracked(true);
+    gpu.gate().add(stream);
   }
 
   /// Exchanges `bytes` both ways during the warm-up, without taking the gate: a first launch waits
@@ -69,7 +68,7 @@ final class NcclChannel implements PairChannel, Gate.Launcher {
   }
 
   void endWarmUp() {
-    untracked = false;
+    stream.setUntracked(false);
   }
 
   @Override
@@ -105,7 +104,7 @@ final class NcclChannel implements PairChannel, Gate.Launcher {
         stream.leave();
       }
     } catch (NativeFailureException e) {
-      untracked = true;
+      stream.setUntracked(true);
       throw e;
     } finally {
       begun = false;
@@ -158,17 +157,12 @@ final class NcclChannel implements PairChannel, Gate.Launcher {
   }
 
   @Override
-  public boolean isIdle() {
-    return !untracked && stream.finished() == stream.issued();
-  }
-
-  @Override
   public void checkHealth() {
     if (ended.get()) {
       throw new IllegalStateException("the channel has ended");
     }
     nccl.checkCommunicator(communicator);
-    if (!begun && !isIdle()) {
+    if (!begun && !stream.isIdle()) {
       stream.check();
     }
   }
@@ -194,7 +188,7 @@ final class NcclChannel implements PairChannel, Gate.Launcher {
       packBuffers.give(packBuffer);
       Malloc.trim();
     } finally {
-      gpu.gate().remove(this);
+      gpu.gate().remove(stream);
     }
   }
 }

@@ -3,7 +3,6 @@ package io.tensorrelay.nccl.comm;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.nccl.cuda.Gate;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.cuda.TicketStream;
 import io.tensorrelay.nccl.ffi.Malloc;
@@ -17,7 +16,7 @@ import java.util.function.LongConsumer;
 import org.jspecify.annotations.Nullable;
 
 /// A group's blocking communicator, with its stream.
-final class NcclCommunicator implements Communicator, Gate.Launcher {
+final class NcclCommunicator implements Communicator {
   /// A call that is still inside NCCL after this long waits for a peer, and only an abort ends it.
   private static final long LEAVE_LIMIT_MS = 500;
 
@@ -38,9 +37,6 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
   private volatile int rank;
   private volatile boolean ended;
 
-  /// Set while kernels may run that no ticket follows: in a launch, and after a failed one.
-  private volatile boolean untracked;
-
   NcclCommunicator(Nccl nccl, Gpu gpu, Nccl.Config config, boolean compose) {
     this.nccl = nccl;
     this.gpu = gpu;
@@ -48,7 +44,7 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
     this.compose = compose;
     this.stream = gpu.newStream();
     this.event = gpu.context().call(gpu.driver()::createEvent);
-    gpu.gate().add(this);
+    gpu.gate().add(stream);
   }
 
   @Override
@@ -74,10 +70,6 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
 
   @Override
   public void connect(byte[] id, int ownRank, int size) {
-    if (id.length != Nccl.ID_BYTES) {
-      throw new NativeFailureException(
-          "an NCCL id has " + Nccl.ID_BYTES + " bytes, not " + id.length);
-    }
     adopt(gpu.context().call(() -> nccl.init(id, ownRank, size, config)));
   }
 
@@ -135,14 +127,15 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
     gpu.gate().enter();
     boolean gated = true;
     try {
-      untracked = true;
+      // It stays so after a failure, which may leave kernels that no ticket follows.
+      stream.setUntracked(true);
       if (firstUses.add(launch.together())) {
         // Ranks that held their gates while they waited for each other could wait in a circle.
         gpu.gate().leave();
         gated = false;
       }
       long ticket = issue(launch);
-      untracked = false;
+      stream.setUntracked(false);
       return ticket;
     } finally {
       if (gated) {
@@ -210,11 +203,6 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
   }
 
   @Override
-  public boolean isIdle() {
-    return !untracked && stream.finished() == stream.issued();
-  }
-
-  @Override
   public void checkHealth() {
     if (inUse.tryAcquire()) {
       try {
@@ -263,7 +251,7 @@ final class NcclCommunicator implements Communicator, Gate.Launcher {
       stream.close();
       gpu.context().run(() -> gpu.driver().destroyEvent(event));
     } finally {
-      gpu.gate().remove(this);
+      gpu.gate().remove(stream);
       Malloc.trim();
     }
   }

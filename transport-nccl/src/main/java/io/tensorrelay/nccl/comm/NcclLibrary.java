@@ -10,7 +10,7 @@ import java.util.Set;
 import java.util.TreeSet;
 
 /// NCCL's collectives on one GPU, with a group's options.
-public final class NcclLibrary implements CollectiveLibrary {
+public final class NcclLibrary extends NcclOnGpu implements CollectiveLibrary {
   private static final String MIN_CTAS = "nccl.minCTAs";
   private static final String MAX_CTAS = "nccl.maxCTAs";
   private static final String TRAFFIC_CLASS = "nccl.trafficClass";
@@ -18,21 +18,18 @@ public final class NcclLibrary implements CollectiveLibrary {
   private static final Set<String> OPTIONS =
       Set.of(RelayBuilder.NCCL_LIBRARY, COMPOSE, MAX_CTAS, MIN_CTAS, TRAFFIC_CLASS);
 
-  private final Nccl nccl;
-  private final Gpu gpu;
   private final Nccl.Config config;
   private final boolean compose;
 
   /// Refuses an option under `nccl.` that it does not know.
   public NcclLibrary(Nccl nccl, Gpu gpu, Map<String, String> options) {
+    super(nccl, gpu);
     for (String key : options.keySet()) {
       if (key.startsWith("nccl.") && !OPTIONS.contains(key)) {
         throw new IllegalArgumentException(
             "unknown option '" + key + "': choose from " + new TreeSet<>(OPTIONS));
       }
     }
-    this.nccl = nccl;
-    this.gpu = gpu;
     this.config =
         new Nccl.Config(
             number(options, MIN_CTAS), number(options, MAX_CTAS), number(options, TRAFFIC_CLASS));
@@ -45,16 +42,6 @@ public final class NcclLibrary implements CollectiveLibrary {
       throw new IllegalArgumentException(key + " must be a number, not '" + value + "'");
     }
     return value == null ? Nccl.Config.UNSET : Integer.parseInt(value);
-  }
-
-  @Override
-  public String version() {
-    return "NCCL " + nccl.version();
-  }
-
-  @Override
-  public byte[] newId() {
-    return gpu.context().call(nccl::uniqueId);
   }
 
   @Override

@@ -1,6 +1,5 @@
 package io.tensorrelay.nccl.comm;
 
-import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.cuda.TicketStream;
 import io.tensorrelay.nccl.ffi.Malloc;
@@ -10,30 +9,17 @@ import io.tensorrelay.spi.PairedTransport;
 import java.lang.foreign.MemorySegment;
 
 /// The `nccl` transport: a communicator for each pair, so that one peer's trouble stays its own.
-public final class NcclTransport implements PairedTransport {
+public final class NcclTransport extends NcclOnGpu implements PairedTransport {
   /// The kernels of all pairs must fit on the GPU at once, beside the application's.
   private static final int MAX_CTAS = 8;
 
-  private final Nccl nccl;
-  private final Gpu gpu;
   private final WarmUp warmUp;
   private final SpareBuffers packBuffers;
 
   public NcclTransport(Nccl nccl, Gpu gpu) {
-    this.nccl = nccl;
-    this.gpu = gpu;
+    super(nccl, gpu);
     this.warmUp = new WarmUp(gpu);
     this.packBuffers = new SpareBuffers(gpu, 2 * Packer.BUFFER_BYTES);
-  }
-
-  @Override
-  public String version() {
-    return "NCCL " + nccl.version();
-  }
-
-  @Override
-  public byte[] newId() {
-    return gpu.context().call(nccl::uniqueId);
   }
 
   @Override
@@ -41,13 +27,8 @@ public final class NcclTransport implements PairedTransport {
     if (size < 1 || size > 2 || rank < 0 || rank >= size) {
       throw new IllegalArgumentException("a pair has no rank " + rank + " of " + size);
     }
-    if (id.length != Nccl.ID_BYTES) {
-      throw new NativeFailureException(
-          "an NCCL id has " + Nccl.ID_BYTES + " bytes, not " + id.length);
-    }
     int peer = size - 1 - rank;
     NcclChannel channel = join(id, rank, size, peer);
-    gpu.gate().add(channel);
     try {
       warmUp.run(channel, rank, peer);
     } catch (RuntimeException e) {

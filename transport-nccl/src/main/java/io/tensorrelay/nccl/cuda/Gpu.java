@@ -3,10 +3,10 @@ package io.tensorrelay.nccl.cuda;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.nccl.ffi.Driver.Attribute;
+import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.spi.Signaller;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.DeviceAccess;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
 import java.lang.foreign.Arena;
@@ -16,7 +16,9 @@ import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 
 /// One GPU's memory, streams and fences. There is one for each GPU in a process. Thread-safe.
-public final class Gpu implements DeviceAccess {
+///
+/// Its transports are built on this class, so a subclass adds them.
+public abstract class Gpu implements Accelerator {
   /// The driver packs smaller allocations into one page, all of which an IPC handle would expose.
   private static final long PAGE_BYTES = 2 << 20;
 
@@ -34,7 +36,7 @@ public final class Gpu implements DeviceAccess {
   /// Kept for the next copy queue, because freeing pinned memory waits for the whole GPU.
   private final Queue<MemorySegment> spareRings = new ConcurrentLinkedQueue<>();
 
-  public Gpu(Driver driver, int ordinal) {
+  protected Gpu(Driver driver, int ordinal) {
     this.driver = driver;
     this.device = Device.cuda(ordinal);
     this.context = new PrimaryContext(driver, ordinal);
@@ -47,6 +49,7 @@ public final class Gpu implements DeviceAccess {
     return driver;
   }
 
+  @Override
   public Device device() {
     return device;
   }
@@ -60,6 +63,7 @@ public final class Gpu implements DeviceAccess {
   }
 
   /// The address of a new [Allocation], or 0 if there is no room.
+  @Override
   public long allocate(long bytes) {
     if (bytes < 0) {
       throw new IllegalArgumentException("cannot allocate " + bytes + " bytes");
@@ -76,8 +80,19 @@ public final class Gpu implements DeviceAccess {
   }
 
   /// Frees an allocation, once no kernel on this GPU waits for a peer.
+  @Override
   public void free(long address) {
     Allocation.disown(address);
+  }
+
+  @Override
+  public void pin(long hostAddress, long bytes) {
+    context.run(() -> driver.pin(hostAddress, bytes));
+  }
+
+  @Override
+  public void unpin(long hostAddress) {
+    whenIdle(() -> driver.unpin(hostAddress));
   }
 
   /// Runs driver calls that wait for the whole GPU. See [Gate].
@@ -86,6 +101,7 @@ public final class Gpu implements DeviceAccess {
   }
 
   /// Throws an [IllegalArgumentException] unless the range lies in one allocation on this GPU.
+  @Override
   public void checkRange(long address, long bytes) {
     String fault = bytes == 0 ? "" : context.call(() -> faultOf(address, bytes));
     if (!fault.isEmpty()) {
@@ -124,6 +140,7 @@ public final class Gpu implements DeviceAccess {
     return driver.attribute(Attribute.MEMORY_TYPE, address) == DEVICE_MEMORY;
   }
 
+  @Override
   public Signaller newSignaller() {
     return context.call(() -> new StreamSignaller(driver, context, slots));
   }
@@ -132,7 +149,17 @@ public final class Gpu implements DeviceAccess {
     return context.call(() -> new TicketStream(driver, context, slots, false));
   }
 
-  public CopyQueue newCopyQueue(boolean urgent) {
+  @Override
+  public CopyQueue newCopyQueue() {
+    return newQueue(false);
+  }
+
+  @Override
+  public CopyQueue newUrgentCopyQueue() {
+    return newQueue(true);
+  }
+
+  private CopyQueue newQueue(boolean urgent) {
     return context.call(() -> {
       MemorySegment pinned =
           Objects.requireNonNullElseGet(

@@ -11,7 +11,7 @@ import java.util.concurrent.atomic.AtomicLong;
 /// which is quicker than an event and takes no native call to poll.
 ///
 /// One platform thread at a time issues work. Any thread may read the progress, also after close.
-public final class TicketStream {
+public final class TicketStream implements Gate.Launcher {
   private static final VarHandle WORD = ValueLayout.JAVA_LONG.varHandle();
 
   private final Driver driver;
@@ -22,6 +22,7 @@ public final class TicketStream {
   private final long base;
   private final long handle;
   private final AtomicLong issued = new AtomicLong();
+  private volatile boolean untracked;
   private boolean pushed;
 
   /// Needs a current context.
@@ -63,6 +64,16 @@ public final class TicketStream {
 
   public long issued() {
     return issued.getAcquire();
+  }
+
+  /// Says whether kernels may run that no ticket follows. While they may, it is not idle.
+  public void setUntracked(boolean untracked) {
+    this.untracked = untracked;
+  }
+
+  @Override
+  public boolean isIdle() {
+    return !untracked && finished() == issued();
   }
 
   /// Throws if the device has failed, which leaves a ticket unwritten for ever.

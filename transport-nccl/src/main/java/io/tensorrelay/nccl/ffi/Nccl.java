@@ -12,7 +12,7 @@ import java.util.Map;
 /// A group lives in native thread-local storage, so one platform thread must make all its calls.
 public final class Nccl {
   /// The size of a unique id.
-  public static final int ID_BYTES = Calls.UNIQUE_ID_BYTES;
+  private static final int ID_BYTES = Calls.UNIQUE_ID_BYTES;
 
   /// The first release whose configuration has `maxCTAs`.
   private static final int OLDEST_VERSION = 21701;
@@ -117,6 +117,10 @@ public final class Nccl {
 
   /// Makes a communicator on the current context's GPU. Blocks until every rank has called it.
   public long init(byte[] id, int rank, int size, Config settings) {
+    if (id.length != ID_BYTES) {
+      throw new NativeFailureException(
+          "an NCCL id has " + ID_BYTES + " bytes, not " + id.length);
+    }
     try (Arena arena = Arena.ofConfined();
         Out communicator = new Out()) {
       MemorySegment value = arena.allocateFrom(ValueLayout.JAVA_BYTE, id);

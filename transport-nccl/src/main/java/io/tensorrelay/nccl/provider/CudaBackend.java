@@ -1,7 +1,6 @@
 package io.tensorrelay.nccl.provider;
 
 import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.nccl.ffi.Inventory;
 import io.tensorrelay.spi.Accelerator;
@@ -55,6 +54,6 @@ public final class CudaBackend implements Backend {
               + (count == 1 ? " GPU" : " GPUs"));
     }
     Driver driver = Driver.load(options);
-    return OPENED.computeIfAbsent(index, _ -> new CudaAccelerator(new Gpu(driver, index)));
+    return OPENED.computeIfAbsent(index, _ -> new CudaAccelerator(driver, index));
   }
 }
