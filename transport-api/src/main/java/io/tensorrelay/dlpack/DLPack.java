@@ -36,8 +36,8 @@ public enum DLPack {
     return new Import(struct(), managed).toTensor(null);
   }
 
-  /// As [#adopt(MemorySegment)], for a tensor on the host or on this relay's GPU. One on
-  /// the GPU is refused if it is read-only, since nothing would keep it so.
+  /// As [#adopt(MemorySegment)], for a tensor on the host or on this relay's GPU. One on the GPU is
+  /// refused if it is read-only, since nothing would keep it so.
   public Tensor adopt(MemorySegment managed, Relay relay) {
     return new Import(struct(), managed).toTensor(relay);
   }

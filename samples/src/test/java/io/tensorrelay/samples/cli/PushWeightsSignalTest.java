@@ -107,7 +107,9 @@ class PushWeightsSignalTest {
     assertThat(new ProcessBuilder("bash", "-c", "kill -" + signal + " " + pid).start().waitFor())
         .isZero();
     assertThat(push.exitCode(LIMIT)).as(push.output()).isEqualTo(code);
-    assertThat(push.lines("tensor-relay: ")).as(push.output()).containsExactly("the push was stopped");
+    assertThat(push.lines("tensor-relay: "))
+        .as(push.output())
+        .containsExactly("the push was stopped");
     assertThat(push.output()).doesNotContain("\tat ", "Pushed");
   }
 

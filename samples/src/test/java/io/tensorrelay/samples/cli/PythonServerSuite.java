@@ -60,7 +60,8 @@ abstract class PythonServerSuite extends ServerSuite {
   void bringBack(String stage) throws Exception {
     if (stage.equals("decoder")) {
       decoder =
-          Scripts.python("examples/decoder.py", "--rendezvous", rendezvous, "--device", device, "-v")
+          Scripts.python(
+                  "examples/decoder.py", "--rendezvous", rendezvous, "--device", device, "-v")
               .redirectErrorStream(false)
               .start();
       Stream<String> log = decoder.errorReader().lines();

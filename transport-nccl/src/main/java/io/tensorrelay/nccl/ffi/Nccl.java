@@ -118,8 +118,7 @@ public final class Nccl {
   /// Makes a communicator on the current context's GPU. Blocks until every rank has called it.
   public long init(byte[] id, int rank, int size, Config settings) {
     if (id.length != ID_BYTES) {
-      throw new NativeFailureException(
-          "an NCCL id has " + ID_BYTES + " bytes, not " + id.length);
+      throw new NativeFailureException("an NCCL id has " + ID_BYTES + " bytes, not " + id.length);
     }
     try (Arena arena = Arena.ofConfined();
         Out communicator = new Out()) {
