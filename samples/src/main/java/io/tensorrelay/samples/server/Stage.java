@@ -7,12 +7,9 @@ import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
-import java.time.Instant;
 import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicLong;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
@@ -49,7 +46,6 @@ public enum Stage {
   /// The server is rank 0.
   public static final int WORLD_SIZE = 3;
 
-  private static final Logger LOG = LoggerFactory.getLogger(Stage.class);
   private static final String STATS = "stats";
 
   private final int rank;
@@ -80,12 +76,7 @@ public enum Stage {
     return stream
         .send(run(relay, stream.name(), prompt).doOnNext(_ -> made.incrementAndGet()))
         .then()
-        .doFinally(_ -> logStop(this, stream.name()));
-  }
-
-  /// Each process logs this, so that a request's end can be followed through all three.
-  static void logStop(Object who, String request) {
-    LOG.info("The {} stopped request {} at {}", who, request, Instant.now());
+        .doFinally(_ -> RequestLog.stopped(toString(), stream.name()));
   }
 
   /// What this stage, in its own process, makes of a prompt.

@@ -68,7 +68,7 @@ public final class TokenServer {
     Flux<ServerSentEvent<String>> events =
         Stage.HEAD
             .ask(relay, name, prompt)
-            .doFinally(_ -> Stage.logStop("server", name))
+            .doFinally(_ -> RequestLog.stopped("server", name))
             .map(this::toEvent)
             .transform(Discards::close)
             .concatWithValues(event("done", "{}"))
