@@ -5,6 +5,7 @@ import io.tensorrelay.error.NativeFailureException;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
+import java.util.HexFormat;
 import java.util.Map;
 
 /// The CUDA driver API, with statuses turned into exceptions. Handles and pointers are `long`s.
@@ -14,6 +15,7 @@ public final class Driver {
   /// The size of an IPC memory handle.
   public static final int IPC_HANDLE_BYTES = Calls.IPC_HANDLE_BYTES;
 
+  private static final int UUID_BYTES = 16;
   private static final int INVALID_VALUE = 1;
   private static final int OUT_OF_MEMORY = 2;
   private static final int NOT_READY = 600;
@@ -54,6 +56,7 @@ public final class Driver {
   private final MemorySegment cuGetErrorString;
   private final MemorySegment cuDeviceGetCount;
   private final MemorySegment cuDeviceGet;
+  private final MemorySegment cuDeviceGetUuid;
   private final MemorySegment cuDevicePrimaryCtxRetain;
   private final MemorySegment cuCtxGetCurrent;
   private final MemorySegment cuCtxSetCurrent;
@@ -92,6 +95,7 @@ public final class Driver {
     cuGetErrorString = library.function("cuGetErrorString");
     cuDeviceGetCount = library.function("cuDeviceGetCount");
     cuDeviceGet = library.function("cuDeviceGet");
+    cuDeviceGetUuid = library.function("cuDeviceGetUuid_v2");
     cuDevicePrimaryCtxRetain = library.function("cuDevicePrimaryCtxRetain");
     cuCtxGetCurrent = library.function("cuCtxGetCurrent");
     cuCtxSetCurrent = library.function("cuCtxSetCurrent");
@@ -138,12 +142,26 @@ public final class Driver {
     }
   }
 
-  public long retainPrimaryContext(int ordinal) {
-    try (Out device = new Out();
-        Out context = new Out()) {
+  private int device(int ordinal) {
+    try (Out device = new Out()) {
       check(Calls.li(cuDeviceGet, device.address(), ordinal), "cuDeviceGet");
+      return device.asInt();
+    }
+  }
+
+  /// In hexadecimal. Each MIG instance has its own.
+  public String deviceUuid(int ordinal) {
+    try (Arena arena = Arena.ofConfined()) {
+      MemorySegment uuid = arena.allocate(UUID_BYTES);
+      check(Calls.li(cuDeviceGetUuid, uuid.address(), device(ordinal)), "cuDeviceGetUuid");
+      return HexFormat.of().formatHex(uuid.toArray(ValueLayout.JAVA_BYTE));
+    }
+  }
+
+  public long retainPrimaryContext(int ordinal) {
+    try (Out context = new Out()) {
       check(
-          Calls.li(cuDevicePrimaryCtxRetain, context.address(), device.asInt()),
+          Calls.li(cuDevicePrimaryCtxRetain, context.address(), device(ordinal)),
           "cuDevicePrimaryCtxRetain");
       return context.asLong();
     }

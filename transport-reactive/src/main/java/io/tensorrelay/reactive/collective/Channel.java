@@ -61,6 +61,9 @@ public final class Channel {
       Communicator target = connected();
       if (mayWait) {
         awaitTicket(target, issued - MAX_OUTSTANDING);
+        if (flight.notBeforeNs != null) {
+          awaitTime(flight.notBeforeNs);
+        }
       }
       List<Call> calls =
           otherSide < 0
@@ -100,6 +103,14 @@ public final class Channel {
     while (target.finished() < ticket) {
       checkNotEnded();
       LockSupport.parkNanos(POLL_NS);
+    }
+  }
+
+  /// Spins, since a park overshoots by a good part of so short a wait.
+  private void awaitTime(long timeNs) {
+    while (System.nanoTime() - timeNs < 0) {
+      checkNotEnded();
+      Thread.onSpinWait();
     }
   }
 

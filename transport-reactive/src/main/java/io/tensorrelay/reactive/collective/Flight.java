@@ -12,6 +12,9 @@ final class Flight {
   final List<Work> works;
   final List<Call> together;
 
+  /// By `System.nanoTime()`, when it may be posted. Null for at once.
+  final @Nullable Long notBeforeNs;
+
   /// 0 until it is posted.
   volatile long ticket;
 
@@ -20,9 +23,10 @@ final class Flight {
   /// Whether the loop has seen the ticket.
   boolean seen;
 
-  Flight(List<Work> works, List<Call> together) {
+  Flight(List<Work> works, List<Call> together, long delayNs) {
     this.works = works;
     this.together = together;
+    this.notBeforeNs = delayNs == 0 ? null : System.nanoTime() + delayNs;
   }
 
   Communicator.Launch toLaunch(List<Call> calls, List<Long> ownStream) {

@@ -8,6 +8,7 @@ import io.tensorrelay.tensor.Span;
 /// @param ours whether all ranks run TensorRelay, and so can agree on operations
 /// @param checked whether they compare each collective before they start it
 /// @param barrierWord four zero bytes on the device, which a barrier sums
+/// @param headStart for operations that the ranks agree on
 public record Seat(
     String group,
     int rank,
@@ -15,7 +16,8 @@ public record Seat(
     Device device,
     boolean ours,
     boolean checked,
-    Span barrierWord) {
+    Span barrierWord,
+    HeadStart headStart) {
 
   /// Whether operations that start together go through the [Arbiter].
   boolean arbitrates(boolean hasCollective, boolean hasTransfer) {

@@ -136,7 +136,7 @@ final class Sequencer implements Poller {
     } else {
       unannouncedCollectives += work.plan.hasCollective ? 1 : 0;
       membership.checkAllTookPart(unannouncedCollectives);
-      post(List.of(work), work.plan.together);
+      post(List.of(work), work.plan.together, 0);
     }
   }
 
@@ -159,12 +159,12 @@ final class Sequencer implements Poller {
       calls.add(work.plan.transfers.get(pairing.index()).with(pairing.peer()));
     }
     go.ids().forEach(announced::remove);
-    post(works, calls);
+    post(works, calls, seat.headStart().beforeNs(calls));
   }
 
-  private void post(List<Work> works, List<Call> calls) {
+  private void post(List<Work> works, List<Call> calls, long delayNs) {
     works.forEach(work -> work.state = Work.State.RUNNING);
-    channels.post(new Flight(works, calls), loop.nowNs());
+    channels.post(new Flight(works, calls, delayNs), loop.nowNs());
   }
 
   void onRefuse(Notice.Refuse refusal) {
@@ -296,17 +296,4 @@ final class Sequencer implements Poller {
   public boolean isBusy() {
     return channels.isBusy() || !queue().isEmpty();
   }
-
-  @Override
-  public boolean readsSocket() {
-    return false;
-  }
-
-  @Override
-  public boolean prepareToPark() {
-    return true;
-  }
-
-  @Override
-  public void unparked() {}
 }

@@ -2,21 +2,18 @@ package io.tensorrelay.reactive.group;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.collective.Channel;
 import io.tensorrelay.reactive.collective.Channels;
+import io.tensorrelay.reactive.collective.HeadStart;
 import io.tensorrelay.reactive.host.HostCommunicator;
 import io.tensorrelay.reactive.join.Attempt;
-import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.store.Store;
 import java.net.InetAddress;
 import java.util.Base64;
-import java.util.List;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
@@ -48,9 +45,9 @@ public final class OwnRanks {
             : null;
     rig.link(id == null ? "" : id.nonce(), meeting(rig, id, address), attempt);
     CollectiveLibrary library = rig.equipment().library();
-    byte[] libraryId;
+    Greetings greetings;
     try {
-      libraryId = greet(rig, library, attempt);
+      greetings = Greetings.exchange(rig, attempt);
     } finally {
       if (id != null && settings.rank() == 0) {
         id.retire();
@@ -63,8 +60,12 @@ public final class OwnRanks {
     Channel channel =
         Channel.of(
             library.newCommunicator(),
-            made -> made.connect(libraryId, settings.rank(), settings.size()));
-    ReactiveGroup group = rig.start(rig.threaded(channel, null), new OwnFamily());
+            made -> made.connect(greetings.libraryId(), settings.rank(), settings.size()));
+    ReactiveGroup group =
+        rig.start(
+            rig.threaded(channel, null),
+            new OwnFamily(),
+            new HeadStart(greetings.sharers(), library.headStart().toNanos()));
     group.awaitConnected(attempt);
     return group;
   }
@@ -87,37 +88,5 @@ public final class OwnRanks {
           default -> null;
         };
     return new RelaySettings.Meeting(store, null, false, listen, null);
-  }
-
-  /// Compares what the ranks must agree on, and returns rank 0's id for the communicator.
-  private static byte[] greet(Rig rig, @Nullable CollectiveLibrary library, Attempt attempt) {
-    GroupSettings settings = rig.settings();
-    String terms = rig.equipment().version() + (settings.checked() ? ", checked" : ", unchecked");
-    byte[] id = library != null && settings.rank() == 0 ? library.newId() : new byte[0];
-    List<String> said =
-        attempt.await(
-            Exchange.among(
-                rig.relay(),
-                IntStream.range(0, settings.size()).boxed().toList(),
-                "hello",
-                terms + "\n" + Base64.getEncoder().encodeToString(id)),
-            () -> "not every rank has greeted it");
-    for (int rank = 0; rank < said.size(); rank++) {
-      String theirs = said.get(rank).lines().findFirst().orElse("");
-      if (!theirs.equals(terms)) {
-        throw new MismatchException(
-            "the ranks of group '"
-                + settings.name()
-                + "' disagree: rank "
-                + settings.rank()
-                + " has "
-                + terms
-                + ", but rank "
-                + rank
-                + " has "
-                + Limits.printable(theirs));
-      }
-    }
-    return Base64.getDecoder().decode(said.getFirst().substring(terms.length() + 1));
   }
 }

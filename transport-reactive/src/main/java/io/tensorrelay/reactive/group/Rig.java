@@ -15,6 +15,7 @@ import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.collective.Channel;
 import io.tensorrelay.reactive.collective.Channels;
 import io.tensorrelay.reactive.collective.Engine;
+import io.tensorrelay.reactive.collective.HeadStart;
 import io.tensorrelay.reactive.collective.Seat;
 import io.tensorrelay.reactive.join.Attempt;
 import io.tensorrelay.reactive.join.Connector;
@@ -245,6 +246,10 @@ public final class Rig {
 
   /// Starts the group, which owns this rig from then on.
   public ReactiveGroup start(Channels channels, Family family) {
+    return start(channels, family, HeadStart.NONE);
+  }
+
+  ReactiveGroup start(Channels channels, Family family, HeadStart headStart) {
     Device device = equipment.device();
     Lease word;
     try (Tensor zero = allocations().allocate(TensorSpec.of(DType.FLOAT32, Shape.of(1)), device)) {
@@ -261,7 +266,8 @@ public final class Rig {
             device,
             settings.peers() == Peers.TENSOR_RELAY,
             settings.checked(),
-            word.span());
+            word.span(),
+            headStart);
     Engine engine =
         new Engine(
             seat,

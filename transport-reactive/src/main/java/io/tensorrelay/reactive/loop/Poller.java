@@ -9,11 +9,15 @@ public interface Poller {
   boolean isBusy();
 
   /// Whether its input comes from a socket, which must then be polled on every turn.
-  boolean readsSocket();
+  default boolean readsSocket() {
+    return false;
+  }
 
   /// Asks to be woken for new work. Returns false if there is some already.
-  boolean prepareToPark();
+  default boolean prepareToPark() {
+    return true;
+  }
 
   /// Follows every [#prepareToPark()].
-  void unparked();
+  default void unparked() {}
 }

@@ -379,17 +379,4 @@ final class Dispatcher implements Poller {
   public boolean isBusy() {
     return pending > 0;
   }
-
-  @Override
-  public boolean readsSocket() {
-    return false;
-  }
-
-  @Override
-  public boolean prepareToPark() {
-    return true;
-  }
-
-  @Override
-  public void unparked() {}
 }

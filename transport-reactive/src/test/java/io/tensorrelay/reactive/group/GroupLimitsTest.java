@@ -13,10 +13,12 @@ import io.tensorrelay.group.SparseRows;
 import io.tensorrelay.kit.process.Ports;
 import io.tensorrelay.reactive.model.ModelCollectives;
 import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
@@ -126,6 +128,34 @@ class GroupLimitsTest {
         .mergeWith(sending)
         .blockLast();
     assertThat(slots).allMatch(slot -> slot.toByteArray()[0] == 7);
+  }
+
+  private void joinWithEndlessHeadStart(String... devices) {
+    Iterator<String> next = List.of(devices).iterator();
+    join(
+        devices.length,
+        builder ->
+            ModelCollectives.use(
+                builder
+                    .option(ModelCollectives.DEVICE, next.next())
+                    .option(ModelCollectives.HEAD_START, "PT1H")));
+  }
+
+  @Test
+  void onlyAReceiverOnItsSendersGpuIsHeldBackAndAShutdownEndsThat() {
+    joinWithEndlessHeadStart("a", "a", "b");
+    List<Tensor> words =
+        IntStream.range(0, 3).mapToObj(rank -> allocate(rank, DType.FLOAT32, 1)).toList();
+    Flux.range(0, 3).flatMap(rank -> groups.get(rank).broadcast(words.get(rank), 2)).blockLast();
+    Flux.range(0, 3)
+        .flatMap(rank -> groups.get(rank).allReduce(words.get(rank), ReduceOp.SUM))
+        .blockLast();
+
+    groups.get(0).send(words.get(0), 1).onErrorComplete().subscribe();
+    StepVerifier.create(groups.get(1).within(Duration.ofMillis(200)).receive(words.get(1), 0))
+        .verifyError(RelayTimeoutException.class);
+    groups.get(1).shutdown("enough");
+    words.get(1).released().block();
   }
 
   @Test

@@ -15,6 +15,7 @@ import java.nio.ByteBuffer;
 import java.time.Duration;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Map;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
@@ -22,10 +23,18 @@ import java.util.stream.Stream;
 /// ids of 128 bytes, blocks to connect, and pairs calls by order. A relay of its own moves the
 /// data.
 public final class ModelCollectives implements CollectiveLibrary {
+  public static final String DEVICE = "model.device";
+  public static final String HEAD_START = "model.headStart";
   static final String NAME = "model";
 
   private static final ModelGpu GPU = new ModelGpu(() -> true);
   private static final Region MEMORY = new Region(ModelGpu.MEMORY, null);
+
+  private final Map<String, String> options;
+
+  ModelCollectives(Map<String, String> options) {
+    this.options = options;
+  }
 
   /// Sets a builder to this back end.
   public static void use(GroupBuilder builder) {
@@ -35,6 +44,16 @@ public final class ModelCollectives implements CollectiveLibrary {
   @Override
   public String version() {
     return "model 1";
+  }
+
+  @Override
+  public String deviceId() {
+    return options.getOrDefault(DEVICE, "the one");
+  }
+
+  @Override
+  public Duration headStart() {
+    return Duration.parse(options.getOrDefault(HEAD_START, "PT0.0001S"));
   }
 
   @Override

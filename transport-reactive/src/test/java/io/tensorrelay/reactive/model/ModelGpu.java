@@ -88,7 +88,7 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
 
   @Override
   public CollectiveLibrary collectives(String name, Map<String, String> options) {
-    return new ModelCollectives();
+    return new ModelCollectives(options);
   }
 
   @Override

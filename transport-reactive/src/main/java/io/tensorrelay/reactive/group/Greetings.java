@@ -1,0 +1,85 @@
+package io.tensorrelay.reactive.group;
+
+import static java.util.stream.Collectors.toUnmodifiableSet;
+
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.spi.CollectiveLibrary;
+import java.util.Base64;
+import java.util.List;
+import java.util.Set;
+import java.util.stream.IntStream;
+
+/// What the linked ranks of a new group tell each other before they make its communicator.
+final class Greetings {
+  private static final int TERMS = 0;
+  private static final int LIBRARY_ID = 1;
+  private static final int DEVICE = 2;
+
+  private final int ownRank;
+  private final List<String> said;
+
+  private Greetings(int ownRank, List<String> said) {
+    this.ownRank = ownRank;
+    this.said = said;
+  }
+
+  /// Blocks until all have greeted, and throws if they disagree on the group's terms.
+  static Greetings exchange(Rig rig, Attempt attempt) {
+    var settings = rig.settings();
+    CollectiveLibrary library = rig.equipment().library();
+    byte[] id = library != null && settings.rank() == 0 ? library.newId() : new byte[0];
+    String own =
+        String.join(
+            "\n",
+            rig.equipment().version() + (settings.checked() ? ", checked" : ", unchecked"),
+            Base64.getEncoder().encodeToString(id),
+            library == null ? "" : library.deviceId());
+    List<Integer> everyone = IntStream.range(0, settings.size()).boxed().toList();
+    Greetings greetings =
+        new Greetings(
+            settings.rank(),
+            attempt.await(
+                Exchange.among(rig.relay(), everyone, "hello", own),
+                () -> "not every rank has greeted it"));
+    greetings.checkTerms(settings.name());
+    return greetings;
+  }
+
+  private void checkTerms(String group) {
+    for (int rank = 0; rank < said.size(); rank++) {
+      if (!isSame(rank, TERMS)) {
+        throw new MismatchException(
+            "the ranks of group '%s' disagree: rank %d has %s, but rank %d has %s"
+                .formatted(
+                    group,
+                    ownRank,
+                    line(ownRank, TERMS),
+                    rank,
+                    Limits.printable(line(rank, TERMS))));
+      }
+    }
+  }
+
+  /// Rank 0's id for the communicator.
+  byte[] libraryId() {
+    return Base64.getDecoder().decode(line(0, LIBRARY_ID));
+  }
+
+  /// The other ranks on this rank's GPU.
+  Set<Integer> sharers() {
+    return IntStream.range(0, said.size())
+        .filter(rank -> rank != ownRank && isSame(rank, DEVICE))
+        .boxed()
+        .collect(toUnmodifiableSet());
+  }
+
+  private boolean isSame(int rank, int index) {
+    return line(rank, index).equals(line(ownRank, index));
+  }
+
+  private String line(int rank, int index) {
+    return said.get(rank).lines().skip(index).findFirst().orElse("");
+  }
+}
