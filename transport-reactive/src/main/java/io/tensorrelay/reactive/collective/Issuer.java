@@ -11,7 +11,8 @@ import org.jctools.queues.atomic.MpscUnboundedAtomicArrayQueue;
 /// must never do.
 final class Issuer implements Executor {
   private static final long SPIN_NS = 50_000;
-  private static final long YIELD_NS = 3_000_000;
+  // Waking takes most of a millisecond, so it stays up for as long as a large collective runs.
+  private static final long YIELD_NS = 30_000_000;
 
   private final Queue<Runnable> tasks = new MpscUnboundedAtomicArrayQueue<>(256);
   private final IdleStrategy strategy;
