@@ -22,7 +22,7 @@ public final class NcclLibrary extends NcclOnGpu implements CollectiveLibrary {
       Set.of(RelayBuilder.NCCL_LIBRARY, COMPOSE, HEAD_START, MAX_CTAS, MIN_CTAS, TRAFFIC_CLASS);
 
   /// Longer than the GPU takes to change to the sender's process, and far shorter than a turn.
-  private static final int HEAD_START_MICROS = 200;
+  private static final int HEAD_START_MICROS = 350;
 
   private final Nccl.Config config;
   private final boolean compose;

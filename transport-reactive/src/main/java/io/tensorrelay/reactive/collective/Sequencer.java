@@ -34,6 +34,10 @@ import reactor.core.publisher.Mono;
 final class Sequencer implements Poller {
   private static final int MAX_PENDING = 65_536;
 
+  /// How long the arbiter's answer counts as near. The other ranks may still be in the last
+  /// collective, and all of them would wait for a rank that had dozed off.
+  private static final long ANSWER_NS = 30_000_000;
+
   private final Seat seat;
   private final Loop loop;
   private final Channels channels;
@@ -46,6 +50,7 @@ final class Sequencer implements Poller {
   private final Consumer<Work> onFinished = this::onFinished;
   private @Nullable Work turn;
   private long lastId;
+  private long announcedNs;
   private long unannouncedCollectives;
 
   Sequencer(
@@ -143,6 +148,7 @@ final class Sequencer implements Poller {
   private void announce(Work work) {
     work.state = Work.State.ANNOUNCED;
     announced.put(work.id, work);
+    announcedNs = loop.nowNs();
     // A withdrawn collective still takes its round, but its tensors may not be ready: it must not
     // go.
     membership.tellArbiter(
@@ -294,6 +300,6 @@ final class Sequencer implements Poller {
 
   @Override
   public boolean isBusy() {
-    return channels.isBusy() || !queue().isEmpty();
+    return channels.isBusy() || !queue().isEmpty() || (!announced.isEmpty() && loop.nowNs() - announcedNs < ANSWER_NS);
   }
 }
