@@ -13,9 +13,7 @@ import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.spi.Signaller;
 import io.tensorrelay.spi.Signaller.Word;
 import io.tensorrelay.tensor.Span;
-import java.util.ArrayDeque;
 import java.util.ArrayList;
-import java.util.Deque;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -23,43 +21,14 @@ import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Predicate;
-import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /// Posts a symmetric memory's operations to their streams, and ends waits by force. For the loop.
-///
-/// What follows a wait is held back until that has passed, unless it asked to be queued. So a
-/// forced wait never lets this rank signal data that it does not have.
 final class Dispatcher implements Poller {
-  /// Well within CUDA's launch queue, which would block the loop behind a wait.
-  private static final int MAX_POSTED = 128;
-
   private static final int MAX_PENDING = 65_536;
   private static final int MAX_IDLE_TRACKS = 16;
   private static final long FORCE_NS = 5_000_000;
   private static final long HEALTH_NS = 100_000_000;
-
-  /// One stream's operations, oldest first.
-  private static final class Track {
-    final long stream;
-    final Signaller.Queue queue;
-    final Deque<Errand> posted = new ArrayDeque<>();
-    final Deque<Errand> held = new ArrayDeque<>();
-    int postedWaits;
-
-    Track(long stream, Signaller.Queue queue) {
-      this.stream = stream;
-      this.queue = queue;
-    }
-
-    List<Errand> errands() {
-      return Stream.concat(posted.stream(), held.stream()).toList();
-    }
-
-    boolean isIdle() {
-      return posted.isEmpty() && held.isEmpty();
-    }
-  }
 
   private final Loop loop;
   private final Signaller signaller;
@@ -114,7 +83,7 @@ final class Dispatcher implements Poller {
     Cause cause = objection(errand);
     if (cause == null) {
       try {
-        trackOf(errand).held.add(errand);
+        trackOf(errand).hold(errand);
       } catch (RuntimeException e) {
         cause = failure(e);
       }
@@ -178,7 +147,7 @@ final class Dispatcher implements Poller {
   }
 
   private void closeIdleTracks() {
-    tracks.stream().filter(Track::isIdle).forEach(track -> track.queue.close());
+    tracks.stream().filter(Track::isIdle).forEach(Track::close);
     tracks.removeIf(Track::isIdle);
   }
 
@@ -202,17 +171,15 @@ final class Dispatcher implements Poller {
 
   private int post(Track track) {
     int count = 0;
-    for (Errand errand; (errand = track.held.peek()) != null && mayPost(track, errand); count++) {
+    for (Errand errand; (errand = track.due()) != null; count++) {
       try {
-        errand.ticket = track.queue.post(errand.step);
+        track.postDue();
       } catch (RuntimeException e) {
         // Such as a stream that is no stream. Part of a long wait may be on it all the same.
         errand.step.waits().forEach(signaller::force);
         giveUp(errand, failure(e));
         return 1;
       }
-      track.posted.add(track.held.remove());
-      track.postedWaits += errand.waits() ? 1 : 0;
       if (errand.terms.earlyReply()) {
         errand.succeed();
       }
@@ -220,23 +187,9 @@ final class Dispatcher implements Poller {
     return count;
   }
 
-  private static boolean mayPost(Track track, Errand errand) {
-    return track.posted.size() < MAX_POSTED
-        && (track.postedWaits == 0 || errand.terms.earlyReply())
-        && errand.isReady();
-  }
-
   private int reap(Track track) {
-    if (track.posted.isEmpty()) {
-      return 0;
-    }
-    long finished = track.queue.finished();
     int count = 0;
-    for (Errand errand;
-        (errand = track.posted.peek()) != null && errand.ticket <= finished;
-        count++) {
-      track.posted.remove();
-      track.postedWaits -= errand.waits() ? 1 : 0;
+    for (Errand errand; (errand = track.takeFinished()) != null; count++) {
       stuck.remove(errand);
       end(errand);
       errand.succeed();
@@ -259,9 +212,7 @@ final class Dispatcher implements Poller {
     }
     if (Math.abs(nowNs - checkedNs) > HEALTH_NS) {
       checkedNs = nowNs;
-      tracks.stream()
-          .filter(track -> !track.posted.isEmpty())
-          .forEach(track -> track.queue.checkHealth());
+      tracks.forEach(Track::checkHealth);
     }
   }
 
@@ -292,7 +243,7 @@ final class Dispatcher implements Poller {
       errand.step.waits().forEach(word -> poisoned.putIfAbsent(word.at().address(), why));
       loop.cancel(errand);
       if (errand.ticket == 0) {
-        track.held.remove(errand);
+        track.dropHeld(errand);
         end(errand);
       } else if (errand.waits()) {
         stuck.add(errand);

@@ -1,0 +1,84 @@
+package io.tensorrelay.reactive.symmetric;
+
+import io.tensorrelay.spi.Signaller;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.List;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/// One stream's operations, oldest first: those that are posted, and then those held back. For the
+/// loop.
+///
+/// What follows a wait is held back until that has passed, unless it asked to be queued. So a
+/// forced wait never lets this rank signal data that it does not have.
+final class Track {
+  /// Well within CUDA's launch queue, which would block the loop behind a wait.
+  private static final int MAX_POSTED = 128;
+
+  final long stream;
+  private final Signaller.Queue queue;
+  private final Deque<Errand> posted = new ArrayDeque<>();
+  private final Deque<Errand> held = new ArrayDeque<>();
+  private int postedWaits;
+
+  Track(long stream, Signaller.Queue queue) {
+    this.stream = stream;
+    this.queue = queue;
+  }
+
+  void hold(Errand errand) {
+    held.add(errand);
+  }
+
+  void dropHeld(Errand errand) {
+    held.remove(errand);
+  }
+
+  /// The first that is held back, if it may be posted now.
+  @Nullable Errand due() {
+    Errand next = held.peek();
+    return next != null
+            && posted.size() < MAX_POSTED
+            && (postedWaits == 0 || next.terms.earlyReply())
+            && next.isReady()
+        ? next
+        : null;
+  }
+
+  /// Posts what [#due()] gave, which stays held if this throws.
+  void postDue() {
+    Errand errand = held.element();
+    errand.ticket = queue.post(errand.step);
+    posted.add(held.remove());
+    postedWaits += errand.waits() ? 1 : 0;
+  }
+
+  /// Takes out the oldest operation, if the device has finished it.
+  @Nullable Errand takeFinished() {
+    Errand oldest = posted.peek();
+    if (oldest == null || oldest.ticket > queue.finished()) {
+      return null;
+    }
+    postedWaits -= oldest.waits() ? 1 : 0;
+    return posted.remove();
+  }
+
+  void checkHealth() {
+    if (!posted.isEmpty()) {
+      queue.checkHealth();
+    }
+  }
+
+  List<Errand> errands() {
+    return Stream.concat(posted.stream(), held.stream()).toList();
+  }
+
+  boolean isIdle() {
+    return posted.isEmpty() && held.isEmpty();
+  }
+
+  void close() {
+    queue.close();
+  }
+}
