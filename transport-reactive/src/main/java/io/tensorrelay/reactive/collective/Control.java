@@ -10,9 +10,11 @@ import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.ProtocolException;
+import java.util.ArrayDeque;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Queue;
 import java.util.Set;
 
 /// Carries notices between a group's members, on one stream of their relay to each. For the loop.
@@ -30,7 +32,7 @@ final class Control {
     void onSilenced(int rank, Throwable why);
   }
 
-  private final Map<Integer, TensorStream> streams = new HashMap<>();
+  private final Map<Integer, Line> lines = new HashMap<>();
   private final Listener listener;
 
   /// By rank, the pieces so far of a notice that is too long for one message.
@@ -43,11 +45,11 @@ final class Control {
   void open(Relay members) {
     for (int rank = 0; rank < members.worldSize(); rank++) {
       if (rank != members.rank()) {
-        streams.put(rank, members.stream(rank, STREAM));
+        lines.put(rank, new Line(rank, members.stream(rank, STREAM)));
       }
     }
-    streams.forEach((rank, stream) ->
-        stream
+    lines.forEach((rank, line) ->
+        line.stream
             .messages()
             .subscribe(
                 message -> onMessage(rank, message),
@@ -82,22 +84,50 @@ final class Control {
 
   /// A `go` names all the operations that are bound together, so it may take several messages.
   void tell(int rank, Notice notice) {
+    Line line = requireNonNull(lines.get(rank));
     String text = notice.encode();
     int from = 0;
     for (; text.length() - from > Notice.MAX_CHARS; from += Notice.MAX_CHARS) {
-      put(rank, Map.of(NOTICE, text.substring(from, from + Notice.MAX_CHARS), MORE, ""));
+      line.put(Map.of(NOTICE, text.substring(from, from + Notice.MAX_CHARS), MORE, ""));
     }
-    put(rank, Map.of(NOTICE, text.substring(from)));
-  }
-
-  private void put(int rank, Map<String, String> attributes) {
-    var _ =
-        requireNonNull(streams.get(rank))
-            .put(Message.of(List.of(), attributes), Limits.NO_DEADLINE)
-            .subscribe(null, error -> listener.onSilenced(rank, error));
+    line.put(Map.of(NOTICE, text.substring(from)));
   }
 
   Set<Integer> peers() {
-    return streams.keySet();
+    return lines.keySet();
+  }
+
+  /// The stream to one rank. A pending operation can cause several notices, which are then more
+  /// than a stream queues, so the rest wait here.
+  private final class Line {
+    final int rank;
+    final TensorStream stream;
+    private final Queue<Map<String, String>> backlog = new ArrayDeque<>(0);
+    private int queued;
+
+    Line(int rank, TensorStream stream) {
+      this.rank = rank;
+      this.stream = stream;
+    }
+
+    void put(Map<String, String> attributes) {
+      if (queued == Limits.QUEUED_PUTS) {
+        backlog.add(attributes);
+        return;
+      }
+      queued++;
+      var _ =
+          stream
+              .put(Message.of(List.of(), attributes), Limits.NO_DEADLINE)
+              .subscribe(null, error -> listener.onSilenced(rank, error), this::onArrived);
+    }
+
+    private void onArrived() {
+      queued--;
+      Map<String, String> next = backlog.poll();
+      if (next != null) {
+        put(next);
+      }
+    }
   }
 }

@@ -300,6 +300,8 @@ final class Sequencer implements Poller {
 
   @Override
   public boolean isBusy() {
-    return channels.isBusy() || !queue().isEmpty() || (!announced.isEmpty() && loop.nowNs() - announcedNs < ANSWER_NS);
+    return channels.isBusy()
+        || !queue().isEmpty()
+        || (!announced.isEmpty() && loop.nowNs() - announcedNs < ANSWER_NS);
   }
 }

@@ -29,6 +29,7 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
+import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Hooks;
 import reactor.core.publisher.Mono;
@@ -108,6 +109,40 @@ class GroupLimitsTest {
     meet();
     Mono.when(slots.stream().map(slot -> groups.get(0).receive(slot, 1)).toList()).block();
     sending.join();
+  }
+
+  @Tag("slow")
+  @Test
+  void asManyOperationsAsMayBePendingCanBeCancelledWhileRankZeroIsBusy() {
+    join(2);
+    Tensor source = allocate(1, DType.UINT8, 0);
+    CompletableFuture<Void> busy = new CompletableFuture<>();
+    CompletableFuture<Void> free = new CompletableFuture<>();
+    groups
+        .get(0)
+        .barrier()
+        .doOnSuccess(_ -> {
+          busy.complete(null);
+          free.join();
+        })
+        .subscribe();
+    groups.get(1).barrier().subscribe();
+    busy.join();
+    try {
+      Disposable sends = Mono.when(nCopies(60_000, groups.get(1).send(source, 0))).subscribe();
+      passThroughLoopOf(1, source);
+      sends.dispose();
+      passThroughLoopOf(1, source);
+    } finally {
+      free.complete(null);
+    }
+    source.released().block();
+    meet();
+  }
+
+  private void passThroughLoopOf(int rank, Tensor source) {
+    StepVerifier.create(groups.get(rank).within(Duration.ofMillis(1)).send(source, 0))
+        .verifyError(RelayTimeoutException.class);
   }
 
   @Tag("slow")
