@@ -53,6 +53,8 @@ public final class PairedRoute extends Route {
   private final ArrayDeque<Group> posted = new ArrayDeque<>();
   private final List<Chunk> unticketed = new ArrayList<>();
   private int sendsAgreed;
+  private int sendsOrdered;
+  private int receivesOrdered;
   private long windowBytes;
   private long progressNs;
   private long checkedNs;
@@ -122,10 +124,22 @@ public final class PairedRoute extends Route {
       sendsAgreed += frame.count(sends.size() - sendsAgreed);
     } else if (type == FrameType.POST && role == Role.FOLLOWER) {
       int theirSends = frame.count(SMALL_GROUP_CHUNKS);
-      orders.add(new Order(frame.count(SMALL_GROUP_CHUNKS), theirSends));
+      follow(new Order(frame.count(SMALL_GROUP_CHUNKS), theirSends));
     } else {
       super.onFrame(type, frame);
     }
+  }
+
+  /// Each order takes chunks of its own, which bounds the queue.
+  private void follow(Order order) {
+    sendsOrdered += order.sends();
+    receivesOrdered += order.receives();
+    ProtocolException.check(
+        order.sends() + order.receives() > 0
+            && sendsOrdered <= sends.size()
+            && receivesOrdered <= receives.size(),
+        "POST names no chunks, or some that were not agreed");
+    orders.add(order);
   }
 
   @Override
@@ -192,19 +206,17 @@ public final class PairedRoute extends Route {
     if (role == Role.LEADER) {
       sendsAgreed -= order.sends();
       context.begin(FrameType.POST).i32(order.sends()).i32(order.receives()).end();
-    } else {
-      orders.poll();
+    } else if (role == Role.FOLLOWER) {
+      orders.remove();
+      sendsOrdered -= order.sends();
+      receivesOrdered -= order.receives();
     }
     return 1;
   }
 
   private @Nullable Order nextOrder() {
     if (role == Role.FOLLOWER) {
-      Order order = orders.peek();
-      ProtocolException.check(
-          order == null || (order.sends() <= sends.size() && order.receives() <= receives.size()),
-          "POST names chunks that were not agreed");
-      return order;
+      return orders.peek();
     }
     if (receives.isEmpty() && sendsAgreed == 0) {
       return null;
