@@ -84,7 +84,8 @@ public interface Group extends Collectives, AutoCloseable {
   /// and ends with a barrier on `sidecar`. With an even size the upper half sends to the lower,
   /// with an odd one each rank to the next, and a lone rank sends nothing. It uses tensors of its
   /// own, is cancelled as any operation is, and completes on a thread that may block. An error may
-  /// come on the group's thread.
+  /// come on the group's thread. Its steps take their places in the order one by one, so start
+  /// nothing else on either group until it has ended.
   Mono<Void> firstExchange(Group sidecar);
 
   /// As [#firstExchange(Group)], with the barrier on this group.
