@@ -16,4 +16,8 @@ public record Transfer(
     long creditWaitNanos) {
   public static final String COMPLETED = "completed";
   public static final String CANCELLED = "cancelled";
+
+  public static String outcomeOf(Throwable error) {
+    return error.getClass().getSimpleName();
+  }
 }

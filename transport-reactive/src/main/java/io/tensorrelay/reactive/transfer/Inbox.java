@@ -4,7 +4,6 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.reactive.wire.Cause;
-import io.tensorrelay.reactive.wire.FrameType;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.Reason;
 import io.tensorrelay.tensor.Device;
@@ -29,18 +28,11 @@ public final class Inbox {
   private final Receiver receiver;
   private final @Nullable Owner owner;
   private final Admission admission;
+  private final Advertiser advertiser;
   private final ArrayDeque<Incoming> waiting = new ArrayDeque<>(1);
   private final ArrayDeque<Incoming> admitted = new ArrayDeque<>(1);
 
-  private long number;
-  private boolean joined;
   private @Nullable Delivery<?> delivery;
-
-  /// Offers that were emitted or dropped. The limit is this plus the subscriber's demand.
-  private long retired;
-
-  private long advertised;
-  private boolean advertisedSubscriber;
   private boolean scheduled;
   private boolean emittedOffers;
 
@@ -61,17 +53,15 @@ public final class Inbox {
   public Inbox(Receiver receiver, long number, String name, @Nullable Owner owner) {
     this.host = receiver.wiring().host();
     this.receiver = receiver;
-    this.number = number;
     this.name = name;
     this.owner = owner;
-    this.joined = owner == null;
+    this.advertiser = new Advertiser(receiver.wiring(), number, owner == null);
     this.admission = new Admission(host, this::schedule);
   }
 
   /// Says that both sides hold the stream, under this number.
   public void join(long agreed) {
-    number = agreed;
-    joined = true;
+    advertiser.join(agreed);
     schedule();
   }
 
@@ -189,7 +179,7 @@ public final class Inbox {
     if (!waiting.remove(incoming) && admitted.remove(incoming) && delivery != null) {
       delivery.unreserve(1);
     }
-    retired++;
+    advertiser.onRetired();
     schedule();
     if (breaks) {
       refusal = GAP;
@@ -219,7 +209,6 @@ public final class Inbox {
 
   private void free(Incoming landed) {
     landed.freeBlocks();
-
     receiver.countLanded(-1);
   }
 
@@ -275,7 +264,9 @@ public final class Inbox {
         break;
       }
     }
-    advertise();
+    if (!ended && !receiver.isDown()) {
+      advertiser.advertise(delivery);
+    }
     passOnIfUnwanted();
     if (!lending && !host.handingOver().isEmpty()) {
       host.handingOver().remove(this);
@@ -308,7 +299,7 @@ public final class Inbox {
       admitted.remove();
       subscriber.unreserveEmitted();
     }
-    retired++;
+    advertiser.onRetired();
     lending = true;
     if (host.settings().callbacks() != null) {
       host.handingOver().add(this);
@@ -320,7 +311,6 @@ public final class Inbox {
   /// Says whether the subscriber took what was emitted. If it had cancelled, the inbox keeps it.
   void onEmitted(Incoming incoming, boolean taken) {
     lending = false;
-
     boolean landed = incoming.state == Incoming.State.LANDED && incoming.get == null;
     if (taken) {
       receiver.countLanded(landed ? -1 : 0);
@@ -334,7 +324,7 @@ public final class Inbox {
   }
 
   private void keep(Incoming incoming, boolean landed) {
-    retired--;
+    advertiser.onKept();
     if (!landed) {
       admission.reset();
       incoming.state = Incoming.State.WAITING;
@@ -393,7 +383,7 @@ public final class Inbox {
           new Reason(
               e.isRetryable() ? Reason.Kind.BUSY : Reason.Kind.FAILED,
               String.valueOf(e.getMessage())),
-          null);
+          _ -> e);
       return false;
     }
     if (stall != null) {
@@ -406,24 +396,5 @@ public final class Inbox {
     admitted.add(waiting.remove());
     subscriber.reserve(1);
     return true;
-  }
-
-  private void advertise() {
-    Delivery<?> subscriber = delivery;
-    boolean subscribed = subscriber != null;
-    // What an earlier link passed on counts against the demand, so `retired` may be negative.
-    long wanted =
-        subscriber == null
-            ? 0
-            : Math.min(subscriber.demand(), Long.MAX_VALUE - Math.max(0, retired));
-    long limit = Math.max(0, retired + wanted);
-    if (joined
-        && !ended
-        && !receiver.isDown()
-        && (subscribed != advertisedSubscriber || (subscribed && limit > advertised))) {
-      advertised = limit;
-      advertisedSubscriber = subscribed;
-      receiver.wiring().begin(FrameType.LIMIT, number).i64(limit).flag(subscribed).end();
-    }
   }
 }

@@ -61,7 +61,12 @@ final class Incoming implements CopyListener {
 
   boolean answered;
   int chunks;
-  long bytesAnnounced;
+
+  /// What its chunks have named, once it is accepted.
+  @Nullable Coverage coverage;
+
+  /// Why it was dropped, unless it was merely cancelled.
+  @Nullable Cause failure;
 
   Incoming(Receiver receiver, long id, long stream, OfferFrame offer, @Nullable Inbox inbox) {
     this.receiver = receiver;
@@ -110,14 +115,20 @@ final class Incoming implements CopyListener {
     return receiver.wiring().routes().transportOf(offer.mainDevice());
   }
 
-  Transfer toReport(boolean landed) {
+  Transfer toReport() {
+    String outcome =
+        state != State.DROPPED
+            ? Transfer.COMPLETED
+            : failure == null
+                ? Transfer.CANCELLED
+                : Transfer.outcomeOf(failure.toError(Arrival.NO));
     return new Transfer(
         false,
         receiver.peer().rank(),
         transport().name(),
         requestId(),
         offer.bytes(),
-        landed ? Transfer.COMPLETED : Transfer.CANCELLED,
+        outcome,
         receiver.loop().nowNs() - startNs,
         -1);
   }
@@ -154,10 +165,10 @@ final class Incoming implements CopyListener {
   }
 
   @Override
-  public void onCopied(@Nullable Cause failure) {
+  public void onCopied(@Nullable Cause problem) {
     chunks--;
-    if (failure != null) {
-      receiver.refuse(this, Reason.failed(failure.toError(Arrival.NO)), failure);
+    if (problem != null) {
+      receiver.refuse(this, Reason.failed(problem.toError(Arrival.NO)), problem);
     }
     receiver.settle(this);
   }

@@ -289,7 +289,7 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
     String outcome =
         completion != null
             ? Transfer.COMPLETED
-            : error == null ? Transfer.CANCELLED : error.getClass().getSimpleName();
+            : error == null ? Transfer.CANCELLED : Transfer.outcomeOf(error);
     return new Transfer(
         true,
         outbox().sender.peer().rank(),

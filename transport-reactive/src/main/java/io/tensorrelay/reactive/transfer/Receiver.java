@@ -126,8 +126,8 @@ public final class Receiver {
       // An unknown id means that the answer crossed it.
       if (incoming != null) {
         incoming.open = false;
-        drop(
-            incoming, frame.reason().from(peer().label(), Parcel.describe(incoming.offer.specs())));
+        Reason reason = frame.reason();
+        drop(incoming, causeOf(incoming, reason), !reason.isCancellation());
       }
     } else if (incoming == null || !incoming.open) {
       throw new ProtocolException(type + " names no accepted offer");
@@ -140,7 +140,8 @@ public final class Receiver {
           frame);
     } else {
       ProtocolException.check(
-          incoming.bytesAnnounced == incoming.offer.bytes(), "COMMIT comes before the last chunk");
+          requireNonNull(incoming.coverage).isExact(),
+          "COMMIT follows chunks that leave a gap or overlap");
       incoming.open = false;
       settle(incoming);
     }
@@ -164,7 +165,7 @@ public final class Receiver {
     fetches.abortAll(_ -> true, STREAM_ENDED, cause);
     for (Incoming incoming : offers.snapshot()) {
       incoming.open = false;
-      drop(incoming, cause);
+      drop(incoming, cause, true);
     }
   }
 
@@ -231,6 +232,7 @@ public final class Receiver {
     }
     incoming.state = Incoming.State.MOVING;
     incoming.open = true;
+    incoming.coverage = new Coverage(incoming.offer.specs());
     moving++;
     wiring.begin(FrameType.ACCEPT, incoming.id).i64(chunkLimit).end();
   }
@@ -243,7 +245,8 @@ public final class Receiver {
   void refuse(Incoming incoming, Reason reason, @Nullable Cause cause) {
     if (incoming.state != Incoming.State.DROPPED && !incoming.answered) {
       wiring.begin(FrameType.REFUSE, incoming.id).reason(reason).end();
-      drop(incoming, cause);
+      boolean failed = !reason.isCancellation();
+      drop(incoming, cause == null && failed ? causeOf(incoming, reason) : cause, failed);
     }
   }
 
@@ -256,7 +259,7 @@ public final class Receiver {
       release(incoming);
       answer(incoming, FrameType.DROPPED).end();
     } else if (incoming.eager && requireNonNull(wiring.inLane()).isRevoked(incoming.id)) {
-      drop(incoming, null);
+      drop(incoming, null, false);
     } else {
       land(incoming);
     }
@@ -295,7 +298,7 @@ public final class Receiver {
             && bytes <= route.maxChunkBytesInto(whole),
         "a chunk lies outside its tensor");
     route.receive(whole.slice(offset, bytes), frame, incoming);
-    incoming.bytesAnnounced += bytes;
+    requireNonNull(incoming.coverage).add(part, offset, bytes);
     incoming.chunks++;
   }
 
@@ -305,7 +308,6 @@ public final class Receiver {
     answer(incoming, FrameType.DONE).flag(duplicate).end();
     if (incoming.get != null) {
       incoming.state = Incoming.State.LANDED;
-
       incoming.get.succeed(
           new Completion(peer().rank(), incoming.offer.bytes(), incoming.transport(), duplicate));
     } else if (duplicate) {
@@ -319,11 +321,17 @@ public final class Receiver {
     moving--;
   }
 
-  private void drop(Incoming incoming, @Nullable Cause cause) {
+  private Cause causeOf(Incoming incoming, Reason reason) {
+    return reason.from(peer().label(), Parcel.describe(incoming.offer.specs()));
+  }
+
+  /// A get hears `cause`, and observers do if the transfer has `failed`.
+  private void drop(Incoming incoming, @Nullable Cause cause, boolean failed) {
     Incoming.State was = incoming.state;
     if (was != Incoming.State.DROPPED && !incoming.answered) {
       // Marked first, since the inbox may go on to refuse all that it holds.
       incoming.state = Incoming.State.DROPPED;
+      incoming.failure = failed ? cause : null;
       incoming.draining = was == Incoming.State.MOVING;
       if (incoming.inbox != null && incoming.get == null && was != Incoming.State.ANNOUNCED) {
         incoming.inbox.onDropped(incoming, true);
@@ -350,7 +358,7 @@ public final class Receiver {
     offers.remove(incoming.id);
     Observers observers = wiring.host().observers();
     if (observers.isOn()) {
-      observers.report(incoming.toReport(incoming.state != Incoming.State.DROPPED));
+      observers.report(incoming.toReport());
     }
     return wiring.begin(type, incoming.id);
   }

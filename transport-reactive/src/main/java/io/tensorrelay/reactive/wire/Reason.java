@@ -28,6 +28,11 @@ public record Reason(Kind kind, String text) {
         Kind.FAILED, Objects.requireNonNullElse(error.getMessage(), error.toString()));
   }
 
+  /// Whether somebody changed their mind, and nothing went wrong.
+  public boolean isCancellation() {
+    return kind == Kind.CANCELLED || kind == Kind.WITHDRAWN;
+  }
+
   /// What this side's subscribers get when `peer` gives this reason for ending `subject`.
   public Cause from(String peer, String subject) {
     return arrival ->

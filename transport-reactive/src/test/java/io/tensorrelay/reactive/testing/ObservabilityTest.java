@@ -4,12 +4,14 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
+import io.tensorrelay.Offer;
 import io.tensorrelay.PutOperation;
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.RelaySnapshot.Kind;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
+import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
@@ -107,6 +109,30 @@ class ObservabilityTest {
           .isEqualTo(2 << 20);
     }
     assertThat(registry.getMeters()).isEmpty();
+  }
+
+  @Test
+  void aReceiverCountsWhatItRefusesAsErrorsAndWhatIsWithdrawnAsCancelled() {
+    MeterRegistry registry = new SimpleMeterRegistry();
+    try (RelayMeters _ = RelayMeters.bind(receiver, registry)) {
+      List<Offer> offers = new ArrayList<>();
+      Disposable watching = receiver.offers().subscribe(offers::add);
+      sender.put(tensor).subscribe().dispose();
+      StepVerifier.create(sender.put(tensor))
+          .then(() -> receiver.reject(offers.getLast(), "no room"))
+          .verifyError(RejectedException.class);
+      watching.dispose();
+
+      assertThat(offers).hasSize(2);
+      assertThat(registry.get("tensorrelay.cancellations").counter().count()).isEqualTo(1);
+      assertThat(
+              registry
+                  .get("tensorrelay.errors")
+                  .tags("direction", "received", "error", "RejectedException")
+                  .counter()
+                  .count())
+          .isEqualTo(1);
+    }
   }
 
   @Test
