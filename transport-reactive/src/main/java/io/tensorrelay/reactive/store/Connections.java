@@ -4,6 +4,7 @@ import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.loop.Deadlines;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
@@ -133,15 +134,9 @@ final class Connections {
 
   /// Gives a deadline to a source that emits a value unless it fails.
   <T> Mono<T> within(Mono<T> source, Duration deadline, Supplier<String> awaited) {
-    return limited(source, deadline, () -> awaited.get() + " the store at " + server);
-  }
-
-  /// A failure passes `timeout` as a value, since that logs an error which races with a cancel.
-  static <T> Mono<T> limited(Mono<T> source, Duration deadline, Supplier<String> awaited) {
-    return source
-        .materialize()
-        .timeout(deadline, Mono.error(() -> timedOut(deadline, awaited.get())))
-        .dematerialize();
+    return source.transform(
+        Deadlines.within(
+            deadline, () -> timedOut(deadline, awaited.get() + " the store at " + server)));
   }
 
   private static RelayTimeoutException timedOut(Duration deadline, String awaited) {

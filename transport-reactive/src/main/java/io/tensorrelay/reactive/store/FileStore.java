@@ -2,6 +2,7 @@ package io.tensorrelay.reactive.store;
 
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.loop.Deadlines;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.store.Store;
 import java.net.InetAddress;
@@ -82,19 +83,20 @@ public final class FileStore implements Store {
         .repeatWhen(rounds -> rounds.delayElements(POLL))
         .filter(found -> found.size() == keys.size())
         .next()
-        .timeout(
-            timeout,
-            Mono.error(() ->
-                new RelayTimeoutException(
-                    "timed out after "
-                        + Timer.describe(Timer.nanos(timeout))
-                        + " waiting for "
-                        + keys
-                        + " under '"
-                        + prefix
-                        + "' in "
-                        + log.path(),
-                    Arrival.NO)));
+        .transform(
+            Deadlines.within(
+                timeout,
+                () ->
+                    new RelayTimeoutException(
+                        "timed out after "
+                            + Timer.describe(Timer.nanos(timeout))
+                            + " waiting for "
+                            + keys
+                            + " under '"
+                            + prefix
+                            + "' in "
+                            + log.path(),
+                        Arrival.NO)));
   }
 
   @Override

@@ -8,6 +8,7 @@ import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.collective.Terms;
 import io.tensorrelay.reactive.group.ReactiveGroup;
+import io.tensorrelay.reactive.loop.Deadlines;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.spi.Call;
@@ -236,10 +237,12 @@ class Access implements OneSided {
                     CompletableFuture.runAsync(
                         () -> space.buffer().segment().barrier(terms.stream()), Workers.THREADS),
                 true)
-            .timeout(
-                Duration.ofNanos(terms.timeoutNs()),
-                Mono.error(() ->
-                    new RelayTimeoutException("the provider's barrier timed out", Arrival.MAYBE)));
+            .transform(
+                Deadlines.within(
+                    Duration.ofNanos(terms.timeoutNs()),
+                    () ->
+                        new RelayTimeoutException(
+                            "the provider's barrier timed out", Arrival.MAYBE)));
     Access waiting = new Access(shared, awaited);
     return waiting.barrier().then(own).then(write(List.of(), 0));
   }

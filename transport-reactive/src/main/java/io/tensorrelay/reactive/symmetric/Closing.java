@@ -7,6 +7,7 @@ import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.group.Exchange;
 import io.tensorrelay.reactive.group.Rig;
 import io.tensorrelay.reactive.link.Link;
+import io.tensorrelay.reactive.loop.Deadlines;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.loop.Workers;
@@ -66,12 +67,13 @@ final class Closing {
         Duration.ofNanos(Math.max(0, Timer.nanos(deadline)))
             .plus(rig.settings().timing().connect());
     return Mono.fromFuture(freed, true)
-        .timeout(
-            limit,
-            Mono.error(() ->
-                new RelayTimeoutException(
-                    "symmetric memory stays allocated until every rank has closed it, and its streams and views are idle",
-                    Arrival.NO)));
+        .transform(
+            Deadlines.within(
+                limit,
+                () ->
+                    new RelayTimeoutException(
+                        "symmetric memory stays allocated until every rank has closed it, and its streams and views are idle",
+                        Arrival.NO)));
   }
 
   void startAndWait(Duration deadline) {

@@ -1,7 +1,9 @@
-package io.tensorrelay.reactive.store;
+package io.tensorrelay.reactive.loop;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayTimeoutException;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -11,13 +13,17 @@ import reactor.test.publisher.TestPublisher;
 import reactor.test.publisher.TestPublisher.Violation;
 import reactor.util.context.Context;
 
-class ConnectionsTest {
+class DeadlinesTest {
   @Test
   void aFailureThatRacesWithACancelIsNotLogged() {
     List<Throwable> dropped = new ArrayList<>();
     Consumer<Throwable> hook = dropped::add;
     TestPublisher<Boolean> reply = TestPublisher.createNoncompliant(Violation.DEFER_CANCELLATION);
-    Connections.limited(reply.mono(), Duration.ofMinutes(1), () -> "a key")
+    reply
+        .mono()
+        .transform(
+            Deadlines.within(
+                Duration.ofMinutes(1), () -> new RelayTimeoutException("late", Arrival.NO)))
         .onErrorComplete()
         .contextWrite(Context.of("reactor.onErrorDropped.local", hook))
         .subscribe()

@@ -1,0 +1,19 @@
+package io.tensorrelay.reactive.loop;
+
+import io.tensorrelay.error.RelayTimeoutException;
+import java.time.Duration;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import reactor.core.publisher.Mono;
+
+/// Deadlines for work that no [Loop] keeps the time of.
+public final class Deadlines {
+  private Deadlines() {}
+
+  /// As `timeout`, but a failure passes that as a value, since it logs an error which races with a
+  /// cancel.
+  public static <T> Function<Mono<T>, Mono<T>> within(
+      Duration deadline, Supplier<RelayTimeoutException> late) {
+    return source -> source.materialize().timeout(deadline, Mono.error(late)).dematerialize();
+  }
+}
