@@ -95,8 +95,12 @@ public final class Server {
           (callbacks == null ? handling : handling.subscribeOn(callbacks))
               .doOnTerminate(countDown)
               .doOnCancel(countDown)
+              .doOnComplete(handle::close)
+              .doOnError(error -> onFailed(handle, error))
               .doAfterTerminate(running::dispose)
-              .subscribe(Discards::closeElement, error -> onFailed(handle, error), handle::close));
+              // A disposed subscriber would log an error that the handler's clean-up had held back.
+              .onErrorComplete()
+              .subscribe(Discards::closeElement));
     } catch (Throwable fatal) {
       // Reactor throws such errors as a missing class, where it would signal any other.
       countDown.run();

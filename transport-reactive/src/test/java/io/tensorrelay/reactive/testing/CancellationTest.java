@@ -19,6 +19,9 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
+import reactor.core.publisher.Hooks;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
 import reactor.test.StepVerifier;
 import reactor.test.publisher.TestPublisher;
 
@@ -37,6 +40,24 @@ class CancellationTest {
   @AfterEach
   void nothingLeaks() {
     relays.close();
+  }
+
+  @Test
+  void aHandlerThatIsStillCleaningUpWhenItsStreamIsCancelledLogsNothing() {
+    List<Throwable> dropped = new ArrayList<>();
+    Sinks.Empty<Void> cleanedUp = Sinks.empty();
+    Hooks.onErrorDropped(dropped::add);
+    try {
+      receiver.serve(stream ->
+          Flux.usingWhen(
+              Mono.just(stream), open -> open.send(Flux.never()), _ -> cleanedUp.asMono()));
+      sender.stream(1, "request").cancel("enough");
+      assertThat(cleanedUp.currentSubscriberCount()).isEqualTo(1);
+      cleanedUp.tryEmitEmpty();
+    } finally {
+      Hooks.resetOnErrorDropped();
+    }
+    assertThat(dropped).isEmpty();
   }
 
   @Test
