@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 from . import wire
@@ -11,6 +12,8 @@ from .table import NamedStream, closed
 from .wire import Kind, Reason
 
 _LOG = logging.getLogger("tensor_relay")
+# Starting a whole burst at once would keep the event loop from reading the cancels behind it.
+_STARTS_PER_TURN = 16
 
 Handler = Callable[[Stream], Awaitable[object]]
 
@@ -22,8 +25,25 @@ class Server:
         self._handler = handler
         self._max_streams = max_streams
         self._running: set[asyncio.Task[None]] = set()
+        self._offered: deque[NamedStream] = deque()
+        self._starts_left = _STARTS_PER_TURN
 
     def offer(self, stream: NamedStream) -> None:
+        self._offered.append(stream)
+        self._start_some()
+
+    def _start_some(self) -> None:
+        while self._offered and self._starts_left > 0:
+            if self._starts_left == _STARTS_PER_TURN:
+                asyncio.get_running_loop().call_soon(self._next_turn)
+            self._starts_left -= 1
+            self._start(self._offered.popleft())
+
+    def _next_turn(self) -> None:
+        self._starts_left = _STARTS_PER_TURN
+        self._start_some()
+
+    def _start(self, stream: NamedStream) -> None:
         if stream.held or stream.finished or stream.name.startswith("\0"):
             return
         if len(self._running) >= self._max_streams:
@@ -49,6 +69,8 @@ class Server:
         task.add_done_callback(on_done)
 
     async def close(self) -> None:
+        # Those stay open for the next server, as later ones do.
+        self._offered.clear()
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)

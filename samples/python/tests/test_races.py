@@ -120,3 +120,20 @@ async def test_chunks_go_on_when_a_full_socket_empties_within_a_turn(monkeypatch
         tensor = torch.arange(1 << 18)
         _, back = await asyncio.gather(client.put(tensor), server.receive())
         assert not refusals and torch.equal(back, tensor)
+
+
+async def test_a_cancel_overtakes_a_burst_of_requests_and_the_rest_are_all_served():
+    async with pair() as (client, server):
+        started = []
+
+        async def handle(stream):
+            if not started:
+                requests[-1].cancel()
+                flush(client)
+            started.append(stream.name)
+
+        serving = asyncio.create_task(server.serve(handle))
+        requests = [client.stream(1, str(n)) for n in range(500)]
+        await asyncio.gather(*(request.closing_attributes() for request in requests[:-1]))
+        assert started == [request.name for request in requests[:-1]]
+    await serving

@@ -55,12 +55,14 @@ final class HangUps {
   @Override
   public String toString() {
     StringBuilder text = new StringBuilder("ms from a hang-up until the request had stopped");
-    for (String process : PROCESSES) {
-      text.append(figures("in the " + process, List.of(process), true));
+    for (boolean answered : List.of(true, false)) {
+      String when = answered ? "" : ", if it came before the first token";
+      for (String process : PROCESSES) {
+        text.append(figures("in the " + process + when, List.of(process), answered));
+      }
+      text.append(figures("everywhere" + when, PROCESSES, answered));
     }
-    return text
-        + figures("everywhere", PROCESSES, true)
-        + figures("everywhere, if it came before the first token", PROCESSES, false);
+    return text.toString();
   }
 
   /// A request that was cancelled before it reached a process has no line in that log.
