@@ -50,7 +50,7 @@ public final class NcclLibrary extends NcclOnGpu implements CollectiveLibrary {
   private static int number(Map<String, String> options, String key) {
     String value = options.get(key);
     if (value != null && !value.matches("[0-9]{1,4}")) {
-      throw new IllegalArgumentException(key + " must be a number, not '" + value + "'");
+      throw new IllegalArgumentException(key + " must be a number up to 9999, not '" + value + "'");
     }
     return value == null ? Nccl.Config.UNSET : Integer.parseInt(value);
   }

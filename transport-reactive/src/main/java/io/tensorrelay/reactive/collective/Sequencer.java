@@ -235,7 +235,10 @@ final class Sequencer implements Poller {
     work.withdrawn = true;
     if (work.state == Work.State.ANNOUNCED) {
       membership.tellArbiter(new Notice.Withdraw(work.id));
-    } else if (work.state == Work.State.WAITING && !work.plan.hasCollective) {
+    } else if (work.state == Work.State.WAITING && work.plan.hasCollective) {
+      // It keeps its place, to skip its round. Those ahead of it have deadlines of their own.
+      loop.cancel(work);
+    } else if (work.state == Work.State.WAITING) {
       waiting.remove(work);
       steps.remove(work);
       end(work);

@@ -4,6 +4,7 @@ import static java.util.Collections.nCopies;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
@@ -163,6 +164,22 @@ class GroupLimitsTest {
         .mergeWith(sending)
         .blockLast();
     assertThat(slots).allMatch(slot -> slot.toByteArray()[0] == 7);
+  }
+
+  @Test
+  void theDeadlineOfACancelledCollectiveThatWaitsInLineDoesNotEndTheGroup() {
+    join(2);
+    Group group = groups.getFirst();
+    Tensor word = allocate(0, DType.FLOAT32, 1);
+    // It has the later deadline, and holds up the send, which holds up the barrier.
+    CompletableFuture<Void> unpaired =
+        group.within(Duration.ofMillis(600)).receive(word, 1).toFuture();
+    CompletableFuture<Void> sending = group.send(word, 1).toFuture();
+    group.within(Duration.ofMillis(300)).barrier().subscribe().dispose();
+    StepVerifier.create(Mono.fromFuture(unpaired)).verifyError(RelayTimeoutException.class);
+    StepVerifier.create(groups.get(1).barrier()).verifyError(PeerCancelledException.class);
+    groups.get(1).receive(allocate(1, DType.FLOAT32, 1), 0).block();
+    sending.join();
   }
 
   private void joinWithEndlessHeadStart(String... devices) {
