@@ -9,6 +9,8 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Consumer;
 import org.junit.jupiter.api.Test;
+import reactor.core.publisher.Mono;
+import reactor.test.StepVerifier;
 import reactor.test.publisher.TestPublisher;
 import reactor.test.publisher.TestPublisher.Violation;
 import reactor.util.context.Context;
@@ -19,11 +21,7 @@ class DeadlinesTest {
     List<Throwable> dropped = new ArrayList<>();
     Consumer<Throwable> hook = dropped::add;
     TestPublisher<Boolean> reply = TestPublisher.createNoncompliant(Violation.DEFER_CANCELLATION);
-    reply
-        .mono()
-        .transform(
-            Deadlines.within(
-                Duration.ofMinutes(1), () -> new RelayTimeoutException("late", Arrival.NO)))
+    within(reply.mono())
         .onErrorComplete()
         .contextWrite(Context.of("reactor.onErrorDropped.local", hook))
         .subscribe()
@@ -32,5 +30,18 @@ class DeadlinesTest {
     reply.error(new IllegalStateException("the store has closed"));
 
     assertThat(dropped).isEmpty();
+  }
+
+  @Test
+  void anEndNeedsNoDemand() {
+    StepVerifier.create(within(Mono.empty().hide()), 0).verifyComplete();
+    StepVerifier.create(within(Mono.error(new IllegalStateException()).hide()), 0)
+        .verifyError(IllegalStateException.class);
+  }
+
+  private static <T> Mono<T> within(Mono<T> source) {
+    return source.transform(
+        Deadlines.within(
+            Duration.ofSeconds(10), () -> new RelayTimeoutException("late", Arrival.NO)));
   }
 }
