@@ -365,6 +365,7 @@ public final class Link implements Poller {
 
   private void stopOperations(Cause cause) {
     down = true;
+    receiver.onLinkDown(cause);
     // Streams first, or a failed `send` would end its stream with an error of its own.
     streams.stop(cause);
     sender.stop(cause);

@@ -159,6 +159,15 @@ public final class Receiver {
     refusing = refuseOffers;
   }
 
+  /// Notes why the open offers are about to end, before their streams and gets call them off.
+  public void onLinkDown(Cause cause) {
+    for (Incoming incoming : offers.snapshot()) {
+      if (incoming.state != Incoming.State.DROPPED) {
+        incoming.failure = cause;
+      }
+    }
+  }
+
   /// Drops everything that has not landed. Memory is freed as routes let go of it.
   public void stop(Cause cause) {
     down = cause;
@@ -331,7 +340,9 @@ public final class Receiver {
     if (was != Incoming.State.DROPPED && !incoming.answered) {
       // Marked first, since the inbox may go on to refuse all that it holds.
       incoming.state = Incoming.State.DROPPED;
-      incoming.failure = failed ? cause : null;
+      if (failed) {
+        incoming.failure = cause;
+      }
       incoming.draining = was == Incoming.State.MOVING;
       if (incoming.inbox != null && incoming.get == null && was != Incoming.State.ANNOUNCED) {
         incoming.inbox.onDropped(incoming, true);

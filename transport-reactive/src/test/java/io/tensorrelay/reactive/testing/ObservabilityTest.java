@@ -136,6 +136,25 @@ class ObservabilityTest {
   }
 
   @Test
+  void offersThatAreLostWithTheirPeerAreErrors() {
+    MeterRegistry registry = new SimpleMeterRegistry();
+    try (RelayMeters _ = RelayMeters.bind(receiver, registry)) {
+      receiver.stream(0, "request").offers().onErrorComplete().subscribe();
+      sender.stream(1, "request").put(tensor).onErrorComplete().subscribe();
+      sender.prepare(tensor).block();
+      relays.kill(0);
+
+      assertThat(
+              registry
+                  .get("tensorrelay.errors")
+                  .tag("error", "PeerLostException")
+                  .counter()
+                  .count())
+          .isEqualTo(2);
+    }
+  }
+
+  @Test
   void theFlightRecorderGetsTransfersOnlyWhenAskedTo(@TempDir Path folder) throws IOException {
     Disposable receiving = receiver.receive().subscribe(Tensor::close);
     try (Recording recording = new Recording()) {
