@@ -1,6 +1,8 @@
 package io.tensorrelay.samples.gpu;
 
+import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.stream.Collectors;
@@ -12,11 +14,9 @@ import org.junit.platform.launcher.TestIdentifier;
 
 /// Prints a line for each class, and each failure in full as it happens.
 final class GpuReport implements TestExecutionListener {
-  private record Start(long atNs, int passed, int failed) {}
-
-  private final Map<UniqueId, Start> starts = new HashMap<>();
-  private int passed;
-  private int failed;
+  private final Map<UniqueId, Long> startNs = new HashMap<>();
+  private final List<UniqueId> passed = new ArrayList<>();
+  private final List<UniqueId> failed = new ArrayList<>();
   private int skipped;
 
   /// Such as `NcclConformanceTest.Streams.halfClose`.
@@ -30,7 +30,7 @@ final class GpuReport implements TestExecutionListener {
   @Override
   public synchronized void executionStarted(TestIdentifier test) {
     if (test.getSource().orElse(null) instanceof ClassSource) {
-      starts.put(test.getUniqueIdObject(), new Start(System.nanoTime(), passed, failed));
+      startNs.put(test.getUniqueIdObject(), System.nanoTime());
     }
   }
 
@@ -42,35 +42,45 @@ final class GpuReport implements TestExecutionListener {
 
   @Override
   public synchronized void executionFinished(TestIdentifier test, TestExecutionResult result) {
-    String name = nameOf(test.getUniqueIdObject());
+    UniqueId id = test.getUniqueIdObject();
+    String name = nameOf(id);
     switch (result.getStatus()) {
-      case SUCCESSFUL -> passed += test.isTest() ? 1 : 0;
+      case SUCCESSFUL -> {
+        if (test.isTest()) {
+          passed.add(id);
+        }
+      }
       case ABORTED ->
           executionSkipped(test, result.getThrowable().map(Throwable::getMessage).orElse(""));
       case FAILED -> {
-        failed++;
+        failed.add(id);
         System.out.println("FAILED " + name);
         result.getThrowable().ifPresent(failure -> failure.printStackTrace(System.out));
       }
     }
-    Start start = starts.remove(test.getUniqueIdObject());
+    Long start = startNs.remove(id);
     if (start != null) {
       System.out.printf(
           Locale.ROOT,
           "%-50s %3d passed %3d failed %6.1f s%n",
           name,
-          passed - start.passed(),
-          failed - start.failed(),
-          (System.nanoTime() - start.atNs()) / 1e9);
+          within(id, passed),
+          within(id, failed),
+          (System.nanoTime() - start) / 1e9);
     }
+  }
+
+  /// Classes may run at the same time, so their results come mixed.
+  private static long within(UniqueId container, List<UniqueId> tests) {
+    return tests.stream().filter(test -> test.hasPrefix(container)).count();
   }
 
   /// Prints the totals, and returns whether some test ran and none failed.
   synchronized boolean finish() {
     System.out.println(
-        passed + failed == 0
+        passed.isEmpty() && failed.isEmpty()
             ? "no test ran"
-            : passed + " passed, " + failed + " failed, " + skipped + " skipped");
-    return passed > 0 && failed == 0;
+            : passed.size() + " passed, " + failed.size() + " failed, " + skipped + " skipped");
+    return !passed.isEmpty() && failed.isEmpty();
   }
 }
