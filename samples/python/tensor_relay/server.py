@@ -34,18 +34,19 @@ class Server:
 
     def _start_some(self) -> None:
         while self._offered and self._starts_left > 0:
+            stream = self._offered.popleft()
+            if stream.held or stream.finished or stream.name.startswith("\0"):
+                continue
             if self._starts_left == _STARTS_PER_TURN:
                 asyncio.get_running_loop().call_soon(self._next_turn)
             self._starts_left -= 1
-            self._start(self._offered.popleft())
+            self._start(stream)
 
     def _next_turn(self) -> None:
         self._starts_left = _STARTS_PER_TURN
         self._start_some()
 
     def _start(self, stream: NamedStream) -> None:
-        if stream.held or stream.finished or stream.name.startswith("\0"):
-            return
         if len(self._running) >= self._max_streams:
             refusal = f"it is serving its limit of {self._max_streams} streams"
             stream.reset(Reason(Kind.BUSY, refusal), closed(refusal))

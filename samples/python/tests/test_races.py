@@ -137,3 +137,31 @@ async def test_a_cancel_overtakes_a_burst_of_requests_and_the_rest_are_all_serve
         await asyncio.gather(*(request.closing_attributes() for request in requests[:-1]))
         assert started == [request.name for request in requests[:-1]]
     await serving
+
+
+async def test_requests_that_were_cancelled_in_line_hold_back_no_other():
+    async with pair() as (client, server):
+        loop = asyncio.get_running_loop()
+        turns = 0
+
+        def count():
+            nonlocal turns, counting
+            turns += 1
+            counting = loop.call_soon(count)
+
+        async def handle(stream):
+            served[stream.name] = turns
+
+        served = {}
+        counting = loop.call_soon(count)
+        serving = asyncio.create_task(server.serve(handle))
+        first = client.stream(1, "first")
+        for request in [client.stream(1, str(n)) for n in range(1000)]:
+            request.cancel()
+        await asyncio.gather(
+            first.closing_attributes(), client.stream(1, "last").closing_attributes()
+        )
+        counting.cancel()
+        # At 16 a turn, they would take over 60.
+        assert served["last"] - served["first"] < 20
+    await serving
