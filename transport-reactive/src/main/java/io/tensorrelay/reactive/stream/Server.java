@@ -93,6 +93,7 @@ public final class Server {
     try {
       running.add(
           (callbacks == null ? handling : handling.subscribeOn(callbacks))
+              .doOnNext(Discards::closeElement)
               .doOnTerminate(countDown)
               .doOnCancel(countDown)
               .doOnComplete(handle::close)
@@ -100,7 +101,7 @@ public final class Server {
               .doAfterTerminate(running::dispose)
               // A disposed subscriber would log an error that the handler's clean-up had held back.
               .onErrorComplete()
-              .subscribe(Discards::closeElement));
+              .subscribe());
     } catch (Throwable fatal) {
       // Reactor throws such errors as a missing class, where it would signal any other.
       countDown.run();

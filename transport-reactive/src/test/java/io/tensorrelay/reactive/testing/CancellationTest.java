@@ -12,6 +12,7 @@ import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import org.junit.jupiter.api.AfterEach;
@@ -58,6 +59,17 @@ class CancellationTest {
       Hooks.resetOnErrorDropped();
     }
     assertThat(dropped).isEmpty();
+  }
+
+  @Test
+  void aHandlerWhoseElementCannotBeClosedFailsItsStream() {
+    List<Integer> changed = new ArrayList<>(List.of(1));
+    List<Integer> staleView = changed.subList(0, 1);
+    changed.add(2);
+    receiver.serve(_ -> Flux.<Object>just(staleView).concatWith(Flux.never()));
+    StepVerifier.create(sender.stream(1, "request").closingAttributes())
+        .expectError(PeerCancelledException.class)
+        .verify(Duration.ofSeconds(10));
   }
 
   @Test
