@@ -109,6 +109,37 @@ abstract class EndingSuite {
         });
   }
 
+  @ParameterizedTest(name = "on rank {0}")
+  @ValueSource(ints = {0, 1})
+  void aReceiveFromAnyRankFailsOnceTheLastSenderHasClosed(int receiver) {
+    troupe.fresh(
+        3,
+        _ -> {},
+        a -> {
+          Group group = a.group();
+          if (a.rank() != receiver) {
+            a.await(group.barrier());
+            if (a.rank() == 2) {
+              // The barrier fails once the other sender has closed.
+              a.errorOf(group.barrier()).isInstanceOf(RelayClosedException.class);
+              a.await(group.send(a.floats(2), receiver, 1));
+            }
+            group.closeGracefully(a.member().patience()).subscribe();
+            return;
+          }
+          CompletableFuture<Integer> served = group.receiveFromAny(a.floats(0), 1).toFuture();
+          CompletableFuture<Integer> pending = group.receiveFromAny(a.floats(0), 2).toFuture();
+          a.await(group.barrier());
+          assertThat(a.await(served)).isEqualTo(2);
+          a.errorOf(pending)
+              .isInstanceOf(RelayClosedException.class)
+              .hasMessageContaining("has closed the group");
+          a.errorOf(group.receiveFromAny(a.floats(0), 3))
+              .isInstanceOf(RelayClosedException.class)
+              .hasMessageContaining("has closed the group");
+        });
+  }
+
   @ParameterizedTest(name = "rank {0}, checked: {1}")
   @CsvSource({"0, true", "1, false"})
   void aKilledMemberIsNamedAndTheSurvivorsShrink(int victim, boolean checked) {

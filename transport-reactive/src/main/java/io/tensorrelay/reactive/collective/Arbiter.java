@@ -171,9 +171,15 @@ final class Arbiter {
     for (Leg leg : entry.announced.transfers()) {
       if (leg.peer() >= 0 && left.get(leg.peer())) {
         return leg.peer();
+      } else if (leg.peer() == Operations.ANY_SOURCE && isLastOpen(entry.key.rank())) {
+        return left.nextSetBit(0);
       }
     }
     return -1;
+  }
+
+  private boolean isLastOpen(int rank) {
+    return !left.get(rank) && left.cardinality() == size - 1;
   }
 
   private boolean isOpen(Entry entry) {
