@@ -7,16 +7,14 @@ import io.tensorrelay.group.Group;
 import io.tensorrelay.group.Peers;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.kit.process.Ports;
+import io.tensorrelay.reactive.model.InstalledModel;
 import io.tensorrelay.reactive.model.ModelGpu;
-import io.tensorrelay.spi.Accelerator;
-import io.tensorrelay.spi.Backend;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.List;
-import java.util.Map;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
@@ -30,25 +28,9 @@ public abstract class Scene {
   protected final String address = "tcp://127.0.0.1:" + port;
 
   /// Found by `ServiceLoader` in that process alone.
-  public static final class Installed implements Backend {
-    @Override
-    public List<String> transports() {
-      return GPU.transports();
-    }
-
-    @Override
-    public List<String> collectives() {
-      return GPU.collectives();
-    }
-
-    @Override
-    public int deviceCount(Map<String, String> options) {
-      return 1;
-    }
-
-    @Override
-    public Accelerator open(int index, Map<String, String> options) {
-      return GPU;
+  public static final class Installed extends InstalledModel {
+    public Installed() {
+      super(GPU);
     }
   }
 

@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.weights;
 
+import io.tensorrelay.reactive.model.InstalledModel;
 import io.tensorrelay.reactive.model.ModelGpu;
 import io.tensorrelay.spi.Accelerator;
-import io.tensorrelay.spi.Backend;
 import java.io.IOException;
 import java.util.List;
 import java.util.Map;
@@ -14,26 +14,14 @@ public final class StandInProcess {
   private StandInProcess() {}
 
   /// The pusher's back end. With `-Dstuck=true`, its copies never finish.
-  public static final class Installed implements Backend {
-    private final ModelGpu gpu = new ModelGpu(() -> !Boolean.getBoolean("stuck"));
-
-    @Override
-    public List<String> transports() {
-      return gpu.transports();
-    }
-
-    @Override
-    public List<String> collectives() {
-      return gpu.collectives();
-    }
-
-    @Override
-    public int deviceCount(Map<String, String> options) {
-      return 1;
+  public static final class Installed extends InstalledModel {
+    public Installed() {
+      super(new ModelGpu(() -> !Boolean.getBoolean("stuck")));
     }
 
     @Override
     public Accelerator open(int index, Map<String, String> options) {
+      Accelerator gpu = super.open(index, options);
       System.out.println("opened " + gpu.device());
       return gpu;
     }
