@@ -97,15 +97,7 @@ class PushWeightsSignalTest {
   }
 
   private void stop(Spawned push, String signal, int code) throws Exception {
-    long pid =
-        ProcessHandle.current()
-            .children()
-            .filter(child -> child.info().commandLine().orElse("").contains("-Dstuck="))
-            .findFirst()
-            .orElseThrow()
-            .pid();
-    assertThat(new ProcessBuilder("bash", "-c", "kill -" + signal + " " + pid).start().waitFor())
-        .isZero();
+    push.signal(signal);
     assertThat(push.exitCode(LIMIT)).as(push.output()).isEqualTo(code);
     assertThat(push.lines("tensor-relay: "))
         .as(push.output())

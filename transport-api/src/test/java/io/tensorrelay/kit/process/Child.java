@@ -103,19 +103,19 @@ final class Child {
   }
 
   void pause() throws IOException, InterruptedException {
-    signal("STOP");
+    signal(process, "STOP");
     Path status = Path.of("/proc", String.valueOf(process.pid()), "status");
     Wait.untilAsserted(() -> assertThat(status).content().contains("(stopped)"));
   }
 
   void resume() throws IOException, InterruptedException {
-    signal("CONT");
+    signal(process, "CONT");
   }
 
-  private void signal(String name) throws IOException, InterruptedException {
+  static void signal(Process process, String name) throws IOException, InterruptedException {
     if (new ProcessBuilder("sh", "-c", "kill -" + name + " " + process.pid()).start().waitFor()
         != 0) {
-      throw new IOException("could not signal process " + index);
+      throw new IOException("could not signal process " + process.pid());
     }
   }
 

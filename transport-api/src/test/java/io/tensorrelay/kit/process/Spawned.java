@@ -114,6 +114,11 @@ public final class Spawned implements AutoCloseable {
     assertSucceed(limit, List.of(this));
   }
 
+  /// Sends a signal by its name, such as `TERM`.
+  public void signal(String name) throws IOException, InterruptedException {
+    Child.signal(process, name);
+  }
+
   public boolean isAlive() {
     return process.isAlive();
   }
