@@ -13,6 +13,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
 
 /// Reads buckets into device memory. Several threads read chunks into a ring of pinned slots, and
@@ -61,9 +62,10 @@ final class Uploader implements AutoCloseable {
             threads, Thread.ofPlatform().name("tensor-relay-reader-", 0).daemon().factory());
   }
 
-  /// Fills the memory at `address`, after the loads that were asked for earlier.
+  /// Fills the memory at `address`, after the loads that were asked for earlier. Never blocks.
   CompletableFuture<Void> upload(Load load, long address) {
     List<CompletableFuture<Void>> chunks = new ArrayList<>();
+    AtomicLong unread = new AtomicLong(load.extent());
     int first = 0;
     for (long at = 0; at < load.extent(); at += CHUNK_BYTES) {
       while (load.parts().get(first).end() <= at) {
@@ -72,10 +74,17 @@ final class Uploader implements AutoCloseable {
       List<Load.Part> parts = load.parts().subList(first, load.parts().size());
       long from = at;
       long to = Math.min(load.extent(), at + CHUNK_BYTES);
-      chunks.add(CompletableFuture.runAsync(() -> move(parts, from, to, address), readers));
+      Runnable chunk =
+          () -> {
+            move(parts, from, to, address);
+            // The last reader waits. A dependent stage would run on the caller if it came too late.
+            if (unread.addAndGet(from - to) == 0) {
+              await(lastTicket);
+            }
+          };
+      chunks.add(CompletableFuture.runAsync(chunk, readers));
     }
-    return CompletableFuture.allOf(chunks.toArray(CompletableFuture[]::new))
-        .thenRun(() -> await(lastTicket));
+    return CompletableFuture.allOf(chunks.toArray(CompletableFuture[]::new));
   }
 
   private void move(List<Load.Part> parts, long from, long to, long address) {
