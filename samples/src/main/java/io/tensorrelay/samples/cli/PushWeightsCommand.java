@@ -161,7 +161,7 @@ final class PushWeightsCommand implements Callable<Integer> {
         .addShutdownHook(
             new Thread(() -> {
               signalled.tryEmitEmpty();
-              reported.completeOnTimeout(false, REPORT_LIMIT_SECONDS, TimeUnit.SECONDS).join();
+              awaitReport(reported);
             }));
     Manifest manifest =
         new Manifest(
@@ -181,6 +181,15 @@ final class PushWeightsCommand implements Callable<Integer> {
       return ExitCode.SOFTWARE;
     } finally {
       reported.complete(true);
+    }
+  }
+
+  private static void awaitReport(CompletableFuture<Boolean> reported) {
+    if (!reported.completeOnTimeout(false, REPORT_LIMIT_SECONDS, TimeUnit.SECONDS).join()) {
+      System.err.println(
+          "tensor-relay: the push did not stop within "
+              + REPORT_LIMIT_SECONDS
+              + " s, so the servers' states are not known");
     }
   }
 

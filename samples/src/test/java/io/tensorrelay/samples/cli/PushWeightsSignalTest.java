@@ -61,7 +61,7 @@ class PushWeightsSignalTest {
       throws Exception {
     Spawned servers = java(List.of(STAND_IN, update));
     List<String> urls = await(servers, "listening ", 2);
-    Spawned push = push(false, engine, urls);
+    Spawned push = push("nothing", engine, urls);
     await(servers, "hanging ", 1);
 
     stop(push, signal, code);
@@ -79,7 +79,7 @@ class PushWeightsSignalTest {
   void beforeTheFirstRequestItSaysThatNoServerWasTouched() throws Exception {
     Spawned servers = java(List.of(STAND_IN, "/unused"));
     List<String> urls = await(servers, "listening ", 2);
-    Spawned push = push(true, "vllm", urls);
+    Spawned push = push("copy", "vllm", urls);
     await(push, "opened ", 1);
 
     stop(push, "TERM", 143);
@@ -89,7 +89,18 @@ class PushWeightsSignalTest {
     }
   }
 
-  private Spawned push(boolean stuck, String engine, List<String> urls) {
+  @Test
+  void aDriverThatNeverReturnsStillLetsItExitAndSayWhy() throws Exception {
+    Spawned push = push("open", "vllm", await(java(List.of(STAND_IN, "/unused")), "listening ", 2));
+    await(push, "opened ", 1);
+
+    push.signal("TERM");
+    assertThat(push.exitCode(LIMIT)).as(push.output()).isEqualTo(143);
+    assertThat(push.lines("tensor-relay: "))
+        .containsExactly("the push did not stop within 20 s, so the servers' states are not known");
+  }
+
+  private Spawned push(String stuck, String engine, List<String> urls) {
     List<String> line = new ArrayList<>(List.of("-Dstuck=" + stuck, Main.class.getName()));
     line.addAll(List.of("push-weights", folder.toString(), "--engine", engine, "--bucket=4KiB"));
     urls.forEach(url -> line.add("--server=" + url));

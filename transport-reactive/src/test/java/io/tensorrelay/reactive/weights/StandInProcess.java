@@ -13,17 +13,25 @@ import java.util.concurrent.atomic.AtomicInteger;
 public final class StandInProcess {
   private StandInProcess() {}
 
-  /// The pusher's back end. With `-Dstuck=true`, its copies never finish.
+  /// The pusher's back end. With `-Dstuck=copy` its copies never finish, and with `-Dstuck=open`
+  /// opening it never returns.
   public static final class Installed extends InstalledModel {
     public Installed() {
-      super(new ModelGpu(() -> !Boolean.getBoolean("stuck")));
+      super(new ModelGpu(() -> !isStuckIn("copy")));
     }
 
     @Override
     public Accelerator open(int index, Map<String, String> options) {
       Accelerator gpu = super.open(index, options);
       System.out.println("opened " + gpu.device());
+      if (isStuckIn("open")) {
+        var _ = new CompletableFuture<>().join();
+      }
       return gpu;
+    }
+
+    private static boolean isStuckIn(String step) {
+      return step.equals(System.getProperty("stuck"));
     }
   }
 
