@@ -131,9 +131,11 @@ final class Uploader implements AutoCloseable {
     closed = true;
     readers.close();
     try (arena) {
-      await(lastTicket);
-      queue.close();
-      gpu.unpin(pinned.address());
+      try (queue) {
+        await(lastTicket);
+      } finally {
+        gpu.unpin(pinned.address());
+      }
     }
   }
 }

@@ -7,6 +7,7 @@ import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.group.Equipment;
+import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.reactive.staging.Load;
 import io.tensorrelay.reactive.staging.Pipeline;
@@ -42,6 +43,9 @@ final class Push {
   /// How long servers get to answer once the outcome is settled.
   private static final Duration PARTING_LIMIT = Duration.ofSeconds(5);
 
+  /// Closing a file waits for its reads, which a stalled mount may hold for good.
+  private static final Duration FILES_LIMIT = Duration.ofSeconds(1);
+
   private final Settings settings;
   private final Consumer<PushProgress> progress;
   private final String groupName = Settings.newGroupName();
@@ -69,7 +73,8 @@ final class Push {
 
   /// Blocks, and has freed everything when it returns or throws.
   void run() {
-    try (SafetensorsReader model = SafetensorsReader.open(settings.model())) {
+    SafetensorsReader model = SafetensorsReader.open(settings.model());
+    try {
       loads = settings.pack(model.manifest(), protocol);
       totalBytes = model.manifest().byteSize();
       GroupBuilder builder = settings.groupBuilder();
@@ -81,6 +86,18 @@ final class Push {
         report(Stage.CHECKED);
         deliver(pipeline, builder);
       }
+    } finally {
+      close(model);
+    }
+  }
+
+  private static void close(SafetensorsReader model) {
+    Workers closing = new Workers(Workers.THREADS);
+    closing.execute(model::close);
+    try {
+      closing.awaitIdle(FILES_LIMIT);
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
     }
   }
 
@@ -119,7 +136,7 @@ final class Push {
       onAll(Server::resume);
       report(Stage.RESUMED);
       leave(joined);
-    } catch (RuntimeException e) {
+    } catch (RuntimeException | Error e) {
       throw abort(e);
     } finally {
       client.shutdownNow();
@@ -212,7 +229,7 @@ final class Push {
     Mono.when(partings).take(PARTING_LIMIT).and(joined.closeGracefully(PARTING_LIMIT)).block();
   }
 
-  private PushFailedException abort(RuntimeException cause) {
+  private PushFailedException abort(Throwable cause) {
     onAbort.dispose();
     Group joined = group;
     Mono<Void> closed = Mono.empty();

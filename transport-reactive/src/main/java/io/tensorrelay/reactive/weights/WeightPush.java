@@ -10,6 +10,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
@@ -164,14 +165,39 @@ public final class WeightPush {
   public Flux<PushProgress> pushUntil(Publisher<?> stop) {
     try {
       Settings read = settings();
-      return Flux.<PushProgress>create(sink -> start(read, stop, sink))
-          .publishOn(Schedulers.boundedElastic());
+      return Flux.defer(() -> attempt(read, stop));
     } catch (IllegalArgumentException e) {
       return Flux.error(e);
     }
   }
 
-  private static void start(Settings settings, Publisher<?> stop, FluxSink<PushProgress> sink) {
+  /// A failure is signalled or else logged, also one that a cancel finds behind untaken progress.
+  private static Flux<PushProgress> attempt(Settings settings, Publisher<?> stop) {
+    CompletableFuture<Throwable> failure = new CompletableFuture<>();
+    CompletableFuture<Boolean> signalled = new CompletableFuture<>();
+    var _ = failure.thenAcceptBoth(signalled, WeightPush::logUnlessSignalled);
+    return Flux.<PushProgress>create(sink -> start(settings, stop, sink, failure))
+        .publishOn(Schedulers.boundedElastic())
+        .doOnError(_ -> signalled.complete(true))
+        .doOnCancel(() -> signalled.complete(false));
+  }
+
+  private static void logUnlessSignalled(Throwable failure, boolean signalled) {
+    if (signalled) {
+      return;
+    }
+    if (failure instanceof PushFailedException) {
+      LOG.warn("{}", failure.getMessage());
+    } else {
+      LOG.warn("A cancelled push failed", failure);
+    }
+  }
+
+  private static void start(
+      Settings settings,
+      Publisher<?> stop,
+      FluxSink<PushProgress> sink,
+      CompletableFuture<Throwable> failure) {
     Push push = new Push(settings, sink::next);
     sink.onCancel(() -> push.stop("the push was cancelled"));
     Runnable stopped = () -> push.stop("the push was stopped");
@@ -181,10 +207,9 @@ public final class WeightPush {
         push.run();
         sink.complete();
       } catch (Throwable e) {
+        failure.complete(e);
         if (!sink.isCancelled()) {
           sink.error(e);
-        } else if (e instanceof PushFailedException) {
-          LOG.warn("{}", e.getMessage());
         }
       } finally {
         stopping.dispose();

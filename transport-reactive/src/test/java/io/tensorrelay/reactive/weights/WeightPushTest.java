@@ -13,6 +13,7 @@ import io.tensorrelay.reactive.model.ModelGpu;
 import io.tensorrelay.reactive.safetensors.Manifest;
 import io.tensorrelay.reactive.safetensors.SafetensorsException;
 import io.tensorrelay.reactive.safetensors.SafetensorsWriter;
+import io.tensorrelay.reactive.support.Logs;
 import io.tensorrelay.reactive.weights.PushProgress.Stage;
 import io.tensorrelay.reactive.weights.ServerReport.State;
 import io.tensorrelay.reactive.weights.StandIn.Answer;
@@ -34,8 +35,10 @@ import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
@@ -46,6 +49,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
 import reactor.core.Disposable;
+import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.test.StepVerifier;
 
@@ -57,7 +61,8 @@ class WeightPushTest {
   @TempDir Path folder;
 
   private final AtomicInteger copies = new AtomicInteger();
-  private final ModelGpu gpu = new ModelGpu(() -> copies.incrementAndGet() > 0);
+  private volatile BooleanSupplier copying = () -> copies.incrementAndGet() > 0;
+  private final ModelGpu gpu = new ModelGpu(() -> copying.getAsBoolean());
   private final List<StandIn> servers = new ArrayList<>();
   private List<TensorSpec> specs = mixed();
 
@@ -377,6 +382,39 @@ class WeightPushTest {
         .containsExactly(
             new ServerReport(
                 servers.getFirst().url(), State.PARTLY_UPDATED, buckets - 1, true, null));
+  }
+
+  @Test
+  void anErrorOfTheJvmAlsoAbortsAndReports() {
+    WeightPush push = push(VLLM, 1);
+    StandIn server = servers.getFirst();
+    AtomicBoolean thrown = new AtomicBoolean();
+    copying =
+        () -> {
+          if (server.updating && !thrown.getAndSet(true)) {
+            throw new OutOfMemoryError("in a reader");
+          }
+          return true;
+        };
+    CompletableFuture<?> pushed = push.push().then().toFuture();
+    Throwable failure = pushed.handle((_, error) -> error).join();
+    assertThat(failure)
+        .isInstanceOf(PushFailedException.class)
+        .hasCauseInstanceOf(OutOfMemoryError.class)
+        .hasMessageContaining("do not resume it");
+    assertThat(server.updating).isFalse();
+  }
+
+  @Test
+  void aCancelLogsTheFailureThatItsSubscriberHadNotTaken() {
+    WeightPush push = push(VLLM, 1);
+    servers.getFirst().overrides.put("/update_weights", () -> new Answer(500, "no room"));
+    CompletableFuture<Void> ended = new CompletableFuture<>();
+    Mono<?> untilEnded = Mono.never().doOnCancel(() -> ended.complete(null));
+    try (Logs logs = new Logs()) {
+      StepVerifier.create(push.pushUntil(untilEnded), 0).then(ended::join).thenCancel().verify();
+      Wait.until("the states are logged", () -> logs.text().contains("do not resume it"));
+    }
   }
 
   @Test
