@@ -58,25 +58,32 @@ public final class Main {
       description = "Logs what the relay does, and shows stack traces.")
   boolean verbose;
 
+  final Exit exit = new Exit();
+
   private Main() {}
 
   public static void main(String[] args) {
-    Main main = new Main();
-    System.exit(
-        new CommandLine(main)
-            .setExpandAtFiles(false)
-            .setCaseInsensitiveEnumValuesAllowed(true)
-            .registerConverter(Device.class, Arguments.converter(Device::parse))
-            .registerConverter(Duration.class, Arguments.converter(Arguments::duration))
-            .registerConverter(InetSocketAddress.class, Arguments.converter(Arguments::address))
-            .setParameterExceptionHandler((error, _) -> misused(error))
-            .setExecutionExceptionHandler(
-                (error, command, _) -> main.failed(error, command.getErr()))
-            .setExecutionStrategy(parsed -> {
-              main.setUpLogging();
-              return new CommandLine.RunLast().execute(parsed);
-            })
-            .execute(args));
+    System.exit(new Main().execute(args));
+  }
+
+  private int execute(String[] args) {
+    try {
+      return new CommandLine(this)
+          .setExpandAtFiles(false)
+          .setCaseInsensitiveEnumValuesAllowed(true)
+          .registerConverter(Device.class, Arguments.converter(Device::parse))
+          .registerConverter(Duration.class, Arguments.converter(Arguments::duration))
+          .registerConverter(InetSocketAddress.class, Arguments.converter(Arguments::address))
+          .setParameterExceptionHandler((error, _) -> misused(error))
+          .setExecutionExceptionHandler((error, command, _) -> failed(error, command.getErr()))
+          .setExecutionStrategy(parsed -> {
+            setUpLogging();
+            return new CommandLine.RunLast().execute(parsed);
+          })
+          .execute(args);
+    } finally {
+      exit.reported();
+    }
   }
 
   private void setUpLogging() {

@@ -1,5 +1,7 @@
 package io.tensorrelay.samples.cli;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.reactive.safetensors.Manifest;
 import io.tensorrelay.reactive.safetensors.SafetensorsException;
@@ -17,13 +19,12 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.ExitCode;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
+import picocli.CommandLine.ParentCommand;
 import reactor.core.publisher.Sinks;
 
 @Command(
@@ -32,7 +33,9 @@ import reactor.core.publisher.Sinks;
     footer = "If TENSOR_RELAY_API_KEY is set, it goes with every request as a bearer token.",
     sortOptions = false)
 final class PushWeightsCommand implements Callable<Integer> {
-  private static final int REPORT_LIMIT_SECONDS = 20;
+  private static final Duration REPORT_LIMIT = Duration.ofSeconds(20);
+
+  @ParentCommand @Nullable Main main;
 
   @Parameters(
       paramLabel = "MODEL",
@@ -156,13 +159,14 @@ final class PushWeightsCommand implements Callable<Integer> {
   /// A signal stops the push too, and the process stays until the servers' states are printed.
   private int run(WeightPush push, PushPlan plan) {
     Sinks.Empty<Void> signalled = Sinks.empty();
-    CompletableFuture<Boolean> reported = new CompletableFuture<>();
-    Runtime.getRuntime()
-        .addShutdownHook(
-            new Thread(() -> {
-              signalled.tryEmitEmpty();
-              awaitReport(reported);
-            }));
+    requireNonNull(main)
+        .exit
+        .onSignal(
+            signalled::tryEmitEmpty,
+            REPORT_LIMIT,
+            "the push did not stop within "
+                + REPORT_LIMIT.toSeconds()
+                + " s, so the servers' states are not known");
     Manifest manifest =
         new Manifest(
             plan.buckets().stream().flatMap(each -> each.tensors().stream()).toList(), null);
@@ -179,17 +183,6 @@ final class PushWeightsCommand implements Callable<Integer> {
           .map(PushWeightsCommand::printable)
           .forEach(System.err::println);
       return ExitCode.SOFTWARE;
-    } finally {
-      reported.complete(true);
-    }
-  }
-
-  private static void awaitReport(CompletableFuture<Boolean> reported) {
-    if (!reported.completeOnTimeout(false, REPORT_LIMIT_SECONDS, TimeUnit.SECONDS).join()) {
-      System.err.println(
-          "tensor-relay: the push did not stop within "
-              + REPORT_LIMIT_SECONDS
-              + " s, so the servers' states are not known");
     }
   }
 

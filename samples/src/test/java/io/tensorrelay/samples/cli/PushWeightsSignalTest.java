@@ -91,13 +91,29 @@ class PushWeightsSignalTest {
 
   @Test
   void aDriverThatNeverReturnsStillLetsItExitAndSayWhy() throws Exception {
-    Spawned push = push("open", "vllm", await(java(List.of(STAND_IN, "/unused")), "listening ", 2));
-    await(push, "opened ", 1);
+    assertThat(terminatedWhileStuckIn("open").lines("tensor-relay: "))
+        .containsExactly("the push did not stop within 20 s, so the servers' states are not known");
+  }
 
+  @Test
+  void aStalledTerminalStillLetsItExit() throws Exception {
+    assertThat(terminatedWhileStuckIn("output").lines("tensor-relay: ")).isEmpty();
+  }
+
+  @Test
+  void anErrorThatFollowsTheSignalIsPrinted() throws Exception {
+    assertThat(terminatedWhileStuckIn("exit").lines("tensor-relay: "))
+        .singleElement()
+        .asString()
+        .contains("the driver failed late");
+  }
+
+  private Spawned terminatedWhileStuckIn(String step) throws Exception {
+    Spawned push = push(step, "vllm", await(java(List.of(STAND_IN, "/unused")), "listening ", 2));
+    await(push, "opened ", 1);
     push.signal("TERM");
     assertThat(push.exitCode(LIMIT)).as(push.output()).isEqualTo(143);
-    assertThat(push.lines("tensor-relay: "))
-        .containsExactly("the push did not stop within 20 s, so the servers' states are not known");
+    return push;
   }
 
   private Spawned push(String stuck, String engine, List<String> urls) {

@@ -1,9 +1,12 @@
 package io.tensorrelay.reactive.weights;
 
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.model.InstalledModel;
 import io.tensorrelay.reactive.model.ModelGpu;
 import io.tensorrelay.spi.Accelerator;
 import java.io.IOException;
+import java.io.OutputStream;
+import java.io.PrintStream;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
@@ -13,8 +16,9 @@ import java.util.concurrent.atomic.AtomicInteger;
 public final class StandInProcess {
   private StandInProcess() {}
 
-  /// The pusher's back end. With `-Dstuck=copy` its copies never finish, and with `-Dstuck=open`
-  /// opening it never returns.
+  /// The pusher's back end. With `-Dstuck=copy` its copies never finish. With `open`, opening it
+  /// never returns; with `output`, nor does a write to standard error. With `exit`, opening it
+  /// fails once the JVM has begun to exit.
   public static final class Installed extends InstalledModel {
     public Installed() {
       super(new ModelGpu(() -> !isStuckIn("copy")));
@@ -23,9 +27,17 @@ public final class StandInProcess {
     @Override
     public Accelerator open(int index, Map<String, String> options) {
       Accelerator gpu = super.open(index, options);
+      CompletableFuture<Void> exiting = new CompletableFuture<>();
+      Runtime.getRuntime().addShutdownHook(new Thread(() -> exiting.complete(null)));
+      if (isStuckIn("output")) {
+        System.setErr(new PrintStream(new Stalled()));
+      }
       System.out.println("opened " + gpu.device());
-      if (isStuckIn("open")) {
-        var _ = new CompletableFuture<>().join();
+      if (isStuckIn("open") || isStuckIn("output")) {
+        hang();
+      } else if (isStuckIn("exit")) {
+        exiting.join();
+        throw new NativeFailureException("the driver failed late");
       }
       return gpu;
     }
@@ -33,6 +45,17 @@ public final class StandInProcess {
     private static boolean isStuckIn(String step) {
       return step.equals(System.getProperty("stuck"));
     }
+  }
+
+  private static final class Stalled extends OutputStream {
+    @Override
+    public void write(int b) {
+      hang();
+    }
+  }
+
+  private static void hang() {
+    var _ = new CompletableFuture<>().join();
   }
 
   /// Runs two servers, of which the second hangs in its second request to the path that is given.
@@ -48,7 +71,7 @@ public final class StandInProcess {
             () -> {
               if (requests.incrementAndGet() == 2) {
                 System.out.println("hanging in " + arguments[0]);
-                var _ = new CompletableFuture<>().join();
+                hang();
               }
               return null;
             });
