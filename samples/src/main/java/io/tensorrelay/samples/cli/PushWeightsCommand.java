@@ -182,6 +182,9 @@ final class PushWeightsCommand implements Callable<Integer> {
           .lines()
           .map(PushWeightsCommand::printable)
           .forEach(System.err::println);
+      if (requireNonNull(main).verbose) {
+        e.printStackTrace(System.err);
+      }
       return ExitCode.SOFTWARE;
     }
   }

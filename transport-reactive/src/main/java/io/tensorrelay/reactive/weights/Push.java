@@ -43,6 +43,9 @@ final class Push {
   /// How long servers get to answer once the outcome is settled.
   private static final Duration PARTING_LIMIT = Duration.ofSeconds(5);
 
+  /// Longer than a group takes to close, which it never does if it can start no thread.
+  private static final Duration ABANDON_LIMIT = Duration.ofSeconds(15);
+
   /// Closing a file waits for its reads, which a stalled mount may hold for good.
   private static final Duration FILES_LIMIT = Duration.ofSeconds(1);
 
@@ -71,10 +74,10 @@ final class Push {
     failure.complete(new CancellationException(reason));
   }
 
-  /// Blocks, and has freed everything when it returns or throws.
+  /// Blocks. When it returns or throws, it has freed whatever no stalled read or driver holds.
   void run() {
     SafetensorsReader model = SafetensorsReader.open(settings.model());
-    try {
+    try (Closer _ = () -> close(model)) {
       loads = settings.pack(model.manifest(), protocol);
       totalBytes = model.manifest().byteSize();
       GroupBuilder builder = settings.groupBuilder();
@@ -83,12 +86,14 @@ final class Push {
       try (Pipeline pipeline = new Pipeline(gpu, model, loads)) {
         pipeline.start();
         awaitFirstBucket(pipeline);
-        report(Stage.CHECKED);
         deliver(pipeline, builder);
       }
-    } finally {
-      close(model);
     }
+  }
+
+  private interface Closer extends AutoCloseable {
+    @Override
+    void close();
   }
 
   private static void close(SafetensorsReader model) {
@@ -122,6 +127,7 @@ final class Push {
             .map(endpoint -> new Server(endpoint, protocol))
             .toList();
     try {
+      report(Stage.CHECKED);
       onAll(Server::describe);
       Group joined = join(builder);
       report(Stage.JOINED);
@@ -230,6 +236,15 @@ final class Push {
   }
 
   private PushFailedException abort(Throwable cause) {
+    try {
+      abandon();
+    } catch (RuntimeException | Error e) {
+      LOG.warn("The push could not be ended in order", e);
+    }
+    return new PushFailedException(cause, servers.stream().map(Server::report).toList());
+  }
+
+  private void abandon() {
     onAbort.dispose();
     Group joined = group;
     Mono<Void> closed = Mono.empty();
@@ -240,8 +255,7 @@ final class Push {
     Mono.when(servers.stream().map(Server::abandon).toList())
         .take(PARTING_LIMIT)
         .and(closed)
-        .block();
-    return new PushFailedException(cause, servers.stream().map(Server::report).toList());
+        .block(ABANDON_LIMIT);
   }
 
   private void onAll(Function<Server, Mono<?>> step) {
@@ -278,8 +292,12 @@ final class Push {
   }
 
   private void checkNotFailed() {
-    if (failure.isDone()) {
-      throw Exceptions.propagate(failure.join());
+    Throwable cause = failure.getNow(null);
+    if (cause instanceof Error error) {
+      // Reactor would log it before throwing it.
+      throw error;
+    } else if (cause != null) {
+      throw Exceptions.propagate(cause);
     }
   }
 

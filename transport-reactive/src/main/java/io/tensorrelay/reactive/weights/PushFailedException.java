@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.weights;
 
-import static java.util.Objects.requireNonNullElse;
 import static java.util.stream.Collectors.joining;
 
 import java.util.List;
@@ -14,10 +13,15 @@ public final class PushFailedException extends RuntimeException {
 
   PushFailedException(Throwable cause, List<ServerReport> servers) {
     super(
-        requireNonNullElse(cause.getMessage(), cause.toString())
-            + servers.stream().map(server -> "\n  " + server).collect(joining()),
+        describe(cause) + servers.stream().map(server -> "\n  " + server).collect(joining()),
         cause);
     this.servers = servers;
+  }
+
+  /// The message of an `Error`, such as a class's name, says little without its type.
+  private static String describe(Throwable cause) {
+    String message = cause.getMessage();
+    return message == null || cause instanceof Error ? cause.toString() : message;
   }
 
   /// In the order in which the servers were given.

@@ -178,7 +178,8 @@ public final class WeightPush {
     var _ = failure.thenAcceptBoth(signalled, WeightPush::logUnlessSignalled);
     return Flux.<PushProgress>create(sink -> start(settings, stop, sink, failure))
         .publishOn(Schedulers.boundedElastic())
-        .doOnError(_ -> signalled.complete(true))
+        // The scheduler's own error, for a rejected task, cancels the push.
+        .doOnError(error -> signalled.complete(error.equals(failure.getNow(null))))
         .doOnCancel(() -> signalled.complete(false));
   }
 

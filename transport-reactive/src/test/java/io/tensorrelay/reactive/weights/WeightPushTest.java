@@ -35,6 +35,8 @@ import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.RejectedExecutionException;
+import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
@@ -51,6 +53,8 @@ import org.junit.jupiter.params.provider.EnumSource;
 import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
+import reactor.core.scheduler.Scheduler;
+import reactor.core.scheduler.Schedulers;
 import reactor.test.StepVerifier;
 
 /// Whole pushes, on the model of a GPU. Only the runs beside Python show that NCCL agrees.
@@ -385,7 +389,7 @@ class WeightPushTest {
   }
 
   @Test
-  void anErrorOfTheJvmAlsoAbortsAndReports() {
+  void anErrorOfTheJvmAlsoAbortsAndReports() throws Exception {
     WeightPush push = push(VLLM, 1);
     StandIn server = servers.getFirst();
     AtomicBoolean thrown = new AtomicBoolean();
@@ -397,10 +401,10 @@ class WeightPushTest {
           return true;
         };
     CompletableFuture<?> pushed = push.push().then().toFuture();
-    Throwable failure = pushed.handle((_, error) -> error).join();
+    Throwable failure = pushed.handle((_, error) -> error).get();
     assertThat(failure)
         .isInstanceOf(PushFailedException.class)
-        .hasCauseInstanceOf(OutOfMemoryError.class)
+        .hasMessageStartingWith("java.lang.OutOfMemoryError: in a reader")
         .hasMessageContaining("do not resume it");
     assertThat(server.updating).isFalse();
   }
@@ -412,8 +416,32 @@ class WeightPushTest {
     CompletableFuture<Void> ended = new CompletableFuture<>();
     Mono<?> untilEnded = Mono.never().doOnCancel(() -> ended.complete(null));
     try (Logs logs = new Logs()) {
-      StepVerifier.create(push.pushUntil(untilEnded), 0).then(ended::join).thenCancel().verify();
+      StepVerifier.create(push.pushUntil(untilEnded), 0)
+          .then(() -> Wait.until("the push has ended", ended::isDone))
+          .thenCancel()
+          .verify();
       Wait.until("the states are logged", () -> logs.text().contains("do not resume it"));
+    }
+  }
+
+  @Test
+  void aSchedulerThatRejectsProgressStillLeavesTheStatesInTheLog() {
+    WeightPush push = push(VLLM, 1);
+    Schedulers.Snapshot original =
+        Schedulers.setFactoryWithSnapshot(
+            new Schedulers.Factory() {
+              @Override
+              public Scheduler newBoundedElastic(int cap, int queued, ThreadFactory f, int ttl) {
+                return Schedulers.fromExecutor(_ -> {
+                  throw new RejectedExecutionException("full");
+                });
+              }
+            });
+    try (Logs logs = new Logs()) {
+      StepVerifier.create(push.push(), 0).verifyError(RejectedExecutionException.class);
+      Wait.until("the states are logged", () -> logs.text().contains("is not paused by this push"));
+    } finally {
+      Schedulers.resetFrom(original);
     }
   }
 
