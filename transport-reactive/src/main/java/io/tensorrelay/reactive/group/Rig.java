@@ -230,11 +230,7 @@ public final class Rig {
             Allocator.privateHost(gpu), gpu, host.settings().placement().poolCacheBytes(), workers);
     onClose(() -> {
       workers.execute(memories::close);
-      try {
-        workers.awaitIdle(FREE_LIMIT);
-      } catch (InterruptedException e) {
-        Thread.currentThread().interrupt();
-      }
+      workers.awaitIdle(FREE_LIMIT);
     });
     return Host.of(host.loop(), workers, memories, host.settings(), gpu.device());
   }

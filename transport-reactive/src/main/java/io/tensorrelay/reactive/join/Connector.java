@@ -188,10 +188,6 @@ public final class Connector {
     rendezvous.close();
     shared.close();
     workers.execute(memories::close);
-    try {
-      workers.awaitIdle(FREE_LIMIT);
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-    }
+    workers.awaitIdle(FREE_LIMIT);
   }
 }

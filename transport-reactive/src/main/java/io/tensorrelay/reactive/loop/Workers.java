@@ -52,11 +52,15 @@ public final class Workers implements Executor {
     };
   }
 
-  /// Blocks until no task is running, or for `limit`.
-  public synchronized void awaitIdle(Duration limit) throws InterruptedException {
+  /// Blocks until no task is running, or for `limit`. An interrupt ends the wait, and stays set.
+  public synchronized void awaitIdle(Duration limit) {
     long deadlineNs = System.nanoTime() + limit.toNanos();
-    for (long leftNs; running > 0 && (leftNs = deadlineNs - System.nanoTime()) > 0; ) {
-      TimeUnit.NANOSECONDS.timedWait(this, leftNs);
+    try {
+      for (long leftNs; running > 0 && (leftNs = deadlineNs - System.nanoTime()) > 0; ) {
+        TimeUnit.NANOSECONDS.timedWait(this, leftNs);
+      }
+    } catch (InterruptedException e) {
+      Thread.currentThread().interrupt();
     }
   }
 

@@ -48,7 +48,7 @@ public final class Pipeline implements AutoCloseable {
       this.uploader = new Uploader(gpu, model);
     } catch (RuntimeException | OutOfMemoryError e) {
       buffers.forEach(Tensor::close);
-      awaitFreed();
+      workers.awaitIdle(FREE_LIMIT);
       throw e;
     }
   }
@@ -139,14 +139,6 @@ public final class Pipeline implements AutoCloseable {
         buffers.forEach(Tensor::close);
       }
     });
-    awaitFreed();
-  }
-
-  private void awaitFreed() {
-    try {
-      workers.awaitIdle(FREE_LIMIT);
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-    }
+    workers.awaitIdle(FREE_LIMIT);
   }
 }

@@ -99,11 +99,7 @@ final class Push {
   private static void close(SafetensorsReader model) {
     Workers closing = new Workers(Workers.THREADS);
     closing.execute(model::close);
-    try {
-      closing.awaitIdle(FILES_LIMIT);
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-    }
+    closing.awaitIdle(FILES_LIMIT);
   }
 
   /// Whoever stops a push cannot know how far it has come, and so always gets the servers' states.
