@@ -92,7 +92,7 @@ public final class Rig {
     Rig rig = new Rig(settings, equipment);
     try {
       return steps.apply(rig);
-    } catch (RuntimeException e) {
+    } catch (RuntimeException | Error e) {
       if (rig.group != null) {
         rig.group.shutdown("rank " + settings.rank() + " could not join: " + e.getMessage());
       } else {

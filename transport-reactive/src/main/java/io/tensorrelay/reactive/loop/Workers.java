@@ -27,13 +27,18 @@ public final class Workers implements Executor {
   @Override
   public void execute(Runnable task) {
     count(1);
-    executor.execute(() -> {
-      try {
-        Loop.guarded(task);
-      } finally {
-        count(-1);
-      }
-    });
+    try {
+      executor.execute(() -> {
+        try {
+          Loop.guarded(task);
+        } finally {
+          count(-1);
+        }
+      });
+    } catch (RuntimeException | Error refused) {
+      count(-1);
+      throw refused;
+    }
   }
 
   /// An executor whose tasks run here one at a time, in order.

@@ -44,7 +44,7 @@ final class Push {
   private static final Duration PARTING_LIMIT = Duration.ofSeconds(5);
 
   /// Longer than a group takes to close, which it never does if it can start no thread.
-  private static final Duration ABANDON_LIMIT = Duration.ofSeconds(15);
+  private static final Duration CLOSE_LIMIT = Duration.ofSeconds(15);
 
   /// Closing a file waits for its reads, which a stalled mount may hold for good.
   private static final Duration FILES_LIMIT = Duration.ofSeconds(1);
@@ -74,7 +74,8 @@ final class Push {
     failure.complete(new CancellationException(reason));
   }
 
-  /// Blocks. When it returns or throws, it has freed whatever no stalled read or driver holds.
+  /// Blocks. When it returns or throws, it has freed whatever no stalled read or driver holds,
+  /// provided that the JVM can still start threads.
   void run() {
     SafetensorsReader model = SafetensorsReader.open(settings.model());
     try (Closer _ = () -> close(model)) {
@@ -137,15 +138,31 @@ final class Push {
       onAll(Server::end);
       onAll(Server::resume);
       report(Stage.RESUMED);
-      leave(joined);
+      tidy(() -> leave(joined));
     } catch (RuntimeException | Error e) {
-      throw abort(e);
+      tidy(this::abandon);
+      throw new PushFailedException(e, servers.stream().map(Server::report).toList());
     } finally {
-      client.shutdownNow();
-      if (store != null) {
-        store.close();
-        var _ = store.closed().timeout(PARTING_LIMIT).onErrorComplete().block();
-      }
+      tidy(client::shutdownNow);
+      tidy(this::closeStore);
+    }
+  }
+
+  /// Runs a step that comes after the outcome, and must not replace it.
+  private static void tidy(Runnable step) {
+    // The thread is the push's own, and is on its way out. An interrupt would skip the step.
+    var _ = Thread.interrupted();
+    try {
+      step.run();
+    } catch (RuntimeException | Error e) {
+      LOG.warn("The push could not be ended in order", e);
+    }
+  }
+
+  private void closeStore() {
+    if (store != null) {
+      store.close();
+      var _ = store.closed().timeout(PARTING_LIMIT).onErrorComplete().block();
     }
   }
 
@@ -228,16 +245,10 @@ final class Push {
                     .doOnError(e -> LOG.warn("A server keeps the group: {}", e.getMessage()))
                     .onErrorComplete())
             .toList();
-    Mono.when(partings).take(PARTING_LIMIT).and(joined.closeGracefully(PARTING_LIMIT)).block();
-  }
-
-  private PushFailedException abort(Throwable cause) {
-    try {
-      abandon();
-    } catch (RuntimeException | Error e) {
-      LOG.warn("The push could not be ended in order", e);
-    }
-    return new PushFailedException(cause, servers.stream().map(Server::report).toList());
+    Mono.when(partings)
+        .take(PARTING_LIMIT)
+        .and(joined.closeGracefully(PARTING_LIMIT))
+        .block(CLOSE_LIMIT);
   }
 
   private void abandon() {
@@ -251,7 +262,7 @@ final class Push {
     Mono.when(servers.stream().map(Server::abandon).toList())
         .take(PARTING_LIMIT)
         .and(closed)
-        .block(ABANDON_LIMIT);
+        .block(CLOSE_LIMIT);
   }
 
   private void onAll(Function<Server, Mono<?>> step) {

@@ -102,7 +102,15 @@ final class Server {
     return send(call)
         .filter(reply -> !reply.isAbsent())
         .doOnNext(reply -> {
-          check(call, reply);
+          if (!reply.isSuccess()) {
+            // Only the operator knows whether an open update is a live pusher's.
+            throw failure(
+                call,
+                reply
+                    + " (if an earlier push left an update open, close it with "
+                    + protocol.end(false)
+                    + ")");
+          }
           updateOpen = true;
         })
         .then();

@@ -178,6 +178,8 @@ public final class WeightPush {
     var _ = failure.thenAcceptBoth(signalled, WeightPush::logUnlessSignalled);
     return Flux.<PushProgress>create(sink -> start(settings, stop, sink, failure))
         .publishOn(Schedulers.boundedElastic())
+        // Fused, doOnError would throw an Error of the JVM at the scheduler and signal nothing.
+        .hide()
         // The scheduler's own error, for a rejected task, cancels the push.
         .doOnError(error -> signalled.complete(error.equals(failure.getNow(null))))
         .doOnCancel(() -> signalled.complete(false));

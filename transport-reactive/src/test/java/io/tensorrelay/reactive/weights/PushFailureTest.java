@@ -175,6 +175,47 @@ class PushFailureTest extends PushFixture {
   }
 
   @Test
+  void anErrorOfTheJvmBeforeAnyRequestIsSignalled() {
+    WeightPush push = push(VLLM, 1);
+    copying =
+        () -> {
+          throw new OutOfMemoryError("in a reader");
+        };
+    assertThatThrownBy(() -> push.push().blockLast()).isInstanceOf(OutOfMemoryError.class);
+    assertThat(servers.getFirst().requests).isEmpty();
+  }
+
+  @Test
+  void anInterruptNeitherSkipsThePartingNorReplacesTheReport() {
+    CompletableFuture<Thread> pusher = new CompletableFuture<>();
+    WeightPush push = push(VLLM, 1).group(_ -> pusher.complete(Thread.currentThread()));
+    StandIn server = servers.getFirst();
+    server.overrides.put(
+        "/update_weights",
+        () -> {
+          pusher.join().interrupt();
+          return new Answer(500, "no room");
+        });
+    assertThat(failure(push)).hasMessageContaining("do not resume it");
+    assertThat(server.updating).isFalse();
+  }
+
+  @ParameterizedTest
+  @CsvSource({"SGLANG, /end_weight_update", "VLLM, /finish_weight_update"})
+  void anUpdateThatAnotherPushLeftOpenStaysOpenAndTheErrorSaysHowToCloseIt(
+      InferenceEngine engine, String closing) {
+    WeightPush push = push(engine, 1);
+    StandIn server = servers.getFirst();
+    server.updating = true;
+    assertThat(failure(push)).hasMessageContaining("close it with POST " + closing);
+    assertThat(server.paths()).doesNotContain(closing);
+
+    server.updating = false;
+    push.push().blockLast();
+    assertUpdated();
+  }
+
+  @Test
   void aCancelLogsTheFailureThatItsSubscriberHadNotTaken() {
     WeightPush push = push(VLLM, 1);
     servers.getFirst().overrides.put("/update_weights", () -> new Answer(500, "no room"));
