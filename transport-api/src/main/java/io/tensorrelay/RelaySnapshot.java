@@ -21,13 +21,15 @@ public record RelaySnapshot(List<Entry> entries) {
     PUT,
     /// A peer's offer that has no last answer yet.
     OFFER,
-    GET
+    GET,
+    /// A subscription to a peer's default stream.
+    RECEIVE
   }
 
   /// A stream or an operation.
   ///
   /// @param stream its name or request id, which is empty on the default stream
-  /// @param subject its tensors; empty for a stream
+  /// @param subject its tensors; empty for a stream or a subscription
   /// @param since when it began
   public record Entry(
       Kind kind, int peer, String stream, String subject, String waitingFor, Instant since) {

@@ -1,7 +1,9 @@
 package io.tensorrelay.reactive.transfer;
 
+import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.wire.Cause;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
@@ -29,6 +31,7 @@ public final class Delivery<T> implements Subscription {
   private final Runnable takeRequests = this::takeRequests;
   private volatile boolean cancelled;
 
+  private long startNs;
   private long demand;
   private long reserved;
   private int nextInbox;
@@ -55,6 +58,7 @@ public final class Delivery<T> implements Subscription {
         return false;
       }
     }
+    startNs = host.loop().nowNs();
     inboxes.addAll(sources);
     inboxes.forEach(inbox -> inbox.attach(this));
     detachIfCancelled();
@@ -94,6 +98,16 @@ public final class Delivery<T> implements Subscription {
       terminated = true;
       disposeWorkerIfIdle();
     }
+  }
+
+  void describe(Survey survey, Peer peer) {
+    String waitingFor =
+        lending
+            ? "its callback has not returned"
+            : demand == 0
+                ? "its subscriber has not requested more"
+                : "nothing more has come from " + peer.label();
+    survey.add(RelaySnapshot.Kind.RECEIVE, peer.rank(), "", "", waitingFor, startNs);
   }
 
   boolean wantsOffers() {

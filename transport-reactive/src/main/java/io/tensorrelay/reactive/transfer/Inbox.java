@@ -3,6 +3,7 @@ package io.tensorrelay.reactive.transfer;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RelayException;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.Reason;
@@ -110,6 +111,12 @@ public final class Inbox {
         host.handingOver().add(next);
       }
       next.schedule();
+    }
+  }
+
+  void describe(Survey survey) {
+    if (delivery != null) {
+      delivery.describe(survey, receiver.peer());
     }
   }
 

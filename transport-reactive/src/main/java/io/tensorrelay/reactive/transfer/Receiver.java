@@ -186,6 +186,7 @@ public final class Receiver {
   public void describe(Survey survey) {
     offers.snapshot().forEach(incoming -> incoming.describe(survey));
     fetches.describe(survey);
+    defaultInbox.describe(survey);
   }
 
   Wiring wiring() {

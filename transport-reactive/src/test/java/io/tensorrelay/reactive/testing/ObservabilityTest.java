@@ -27,6 +27,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Function;
+import java.util.function.Supplier;
 import jdk.jfr.Recording;
 import jdk.jfr.consumer.RecordingFile;
 import org.junit.jupiter.api.AfterEach;
@@ -207,6 +208,22 @@ class ObservabilityTest {
     prepared.close();
     stream.cancel("done");
     assertThat(sender.snapshot().block().entries()).isEmpty();
+  }
+
+  @Test
+  void aSnapshotShowsWhoWaitsOnTheDefaultStream() {
+    Supplier<String> waits = () -> receiver.snapshot().block().toString();
+    StepVerifier.create(receiver.receive(), 0)
+        .then(() ->
+            assertThat(waits.get())
+                .endsWith("RECEIVE with rank 0: its subscriber has not requested more"))
+        .thenRequest(1)
+        .then(() ->
+            assertThat(waits.get())
+                .endsWith("RECEIVE with rank 0: nothing more has come from rank 0"))
+        .thenCancel()
+        .verify();
+    assertThat(waits.get()).isEmpty();
   }
 
   @Test
