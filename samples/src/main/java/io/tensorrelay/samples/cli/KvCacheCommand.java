@@ -62,13 +62,15 @@ final class KvCacheCommand implements Callable<Integer> {
   private boolean decode(String rendezvous) {
     try (Relay relay = connect(HandOff.DECODE, rendezvous)) {
       Map<Outcome, Long> outcomes = HandOff.decode(relay, requests);
+      long cutShort = outcomes.getOrDefault(Outcome.CANCELLED_IN_A_LAYER, 0L);
       System.out.printf(
-          "%d requests to %s over %s: %d right, %d cancelled, %d wrong%n",
+          "%d requests to %s over %s: %d right, %d cancelled (%d within a layer), %d wrong%n",
           requests,
           relay.device(),
           relay.transport(HandOff.PREFILL, relay.device()).name(),
           outcomes.getOrDefault(Outcome.RIGHT, 0L),
-          outcomes.getOrDefault(Outcome.CANCELLED, 0L),
+          cutShort + outcomes.getOrDefault(Outcome.CANCELLED_BETWEEN_LAYERS, 0L),
+          cutShort,
           outcomes.getOrDefault(Outcome.WRONG, 0L));
       return !outcomes.containsKey(Outcome.WRONG);
     }

@@ -30,7 +30,9 @@ public final class HandOff {
   public enum Outcome {
     RIGHT,
     WRONG,
-    CANCELLED
+    /// Cancelled while a layer's get was unfinished.
+    CANCELLED_IN_A_LAYER,
+    CANCELLED_BETWEEN_LAYERS
   }
 
   private HandOff() {}
@@ -75,17 +77,23 @@ public final class HandOff {
     SplittableRandom random = new SplittableRandom(request);
     int fatalLayer = request % 3 == 0 ? random.nextInt(KvCache.LAYERS - 1) : -1;
     Duration delay = Duration.ofNanos(1 + random.nextLong(MAX_CANCEL_DELAY_NS));
+    // A GPU copies a layer sooner than a timer wakes. stats() answers as soon as the get has begun.
+    Mono<?> cancel = request % 2 == 0 ? relay.stats() : Mono.delay(delay);
     return stream
         .offers()
         .index()
         .concatMap(offer -> {
           int layer = offer.getT1().intValue();
           Mono<?> get = relay.get(offer.getT2(), layers.get(layer));
-          return layer == fatalLayer ? get.take(delay).thenReturn(true) : get.thenReturn(false);
+          return layer != fatalLayer
+              ? get.then(Mono.<Outcome>empty())
+              : Mono.firstWithSignal(
+                  get.thenReturn(Outcome.CANCELLED_BETWEEN_LAYERS),
+                  cancel.thenReturn(Outcome.CANCELLED_IN_A_LAYER));
         })
-        .any(cancelled -> cancelled)
+        .next()
         .doOnTerminate(() -> stream.cancel("the request has ended"))
-        .flatMap(cancelled -> cancelled ? Mono.just(Outcome.CANCELLED) : check(request, layers));
+        .switchIfEmpty(check(request, layers));
   }
 
   private static Mono<Outcome> check(int request, List<Tensor> layers) {

@@ -28,9 +28,9 @@ class KvCacheTest {
     try (Cli run = new Cli("kv-cache", "--transport", transport, "--requests", requests)) {
       run.assertSucceeds();
       assertThat(run.out())
-          .isEqualTo(
-              "%d requests to %s over %s: %d right, %d cancelled, 0 wrong",
-              requests, device, transport, requests / 3 * 2, requests / 3);
+          .matches(
+              "%d requests to %s over %s: %d right, %d cancelled \\([1-9][0-9]* within a layer\\), 0 wrong"
+                  .formatted(requests, device, transport, requests / 3 * 2, requests / 3));
     }
   }
 }
