@@ -10,6 +10,7 @@ import io.tensorrelay.kit.group.ForeignRank;
 import io.tensorrelay.kit.process.Ports;
 import io.tensorrelay.kit.process.Spawned;
 import io.tensorrelay.kit.process.Wait;
+import io.tensorrelay.kit.python.Python;
 import io.tensorrelay.kit.python.Scripts;
 import io.tensorrelay.reactive.torch.TensorMetadata;
 import io.tensorrelay.reactive.torch.TorchRelay;
@@ -19,10 +20,10 @@ import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.stream.IntStream;
@@ -66,11 +67,16 @@ class PyTorchRankTest {
             "eager",
             "lazy-new-group",
             "eager-new-group",
+            "env-new-group",
+            "eager-split",
             "custom",
             "file",
+            "store",
+            "torchrun",
             "sglang",
             "vllm",
-            "unique-id")
+            "unique-id",
+            "unique-id-split")
         .flatMap(way -> Stream.of(Arguments.of(way, 0), Arguments.of(way, 2)));
   }
 
@@ -78,9 +84,12 @@ class PyTorchRankTest {
   @MethodSource("ways")
   void everyRankGetsWhatPyTorchAloneGives(String way, int javaRank) {
     String like =
-        way.endsWith("new-group")
-            ? "lazy-new-group"
-            : Set.of("sglang", "vllm", "unique-id").contains(way) ? "sglang" : "lazy";
+        switch (way) {
+          case "lazy-new-group", "eager-new-group", "env-new-group", "eager-split" ->
+              "lazy-new-group";
+          case "sglang", "vllm", "unique-id", "unique-id-split" -> "sglang";
+          default -> "lazy";
+        };
     var alone =
         ALONE.computeIfAbsent(
             like,
@@ -98,13 +107,7 @@ class PyTorchRankTest {
     assertThat(folder.toFile().mkdir()).isTrue();
     List<Spawned> ranks =
         IntStream.range(0, ForeignRank.WORLD)
-            .mapToObj(rank ->
-                new Spawned(
-                    folder,
-                    environment(rank),
-                    rank == javaRank
-                        ? Spawned.java(ForeignRank.class, way, rank, port, folder)
-                        : Scripts.command(root, "foreign_rank.py", way, rank, port, folder)))
+            .mapToObj(rank -> start(way, rank, rank == javaRank, port, folder))
             .toList();
     try {
       Spawned.assertSucceed(LIMIT, ranks);
@@ -112,6 +115,35 @@ class PyTorchRankTest {
     } finally {
       ranks.forEach(Spawned::close);
     }
+  }
+
+  private static Spawned start(String way, int rank, boolean java, int port, Path folder) {
+    Map<String, String> variables = environment(rank);
+    List<String> command = new ArrayList<>();
+    if (way.equals("env-new-group")) {
+      variables.put("MASTER_ADDR", "127.0.0.1");
+      variables.put("MASTER_PORT", "" + port);
+      variables.put("RANK", "" + rank);
+      variables.put("WORLD_SIZE", "" + ForeignRank.WORLD);
+      variables.put("TORCH_DIST_INIT_BARRIER", "1");
+    } else if (way.equals("torchrun")) {
+      // A node for each rank, so that each takes GPU 0.
+      command.addAll(
+          List.of(
+              Python.executable(),
+              "-m",
+              "torch.distributed.run",
+              "--nnodes=" + ForeignRank.WORLD,
+              "--node-rank=" + rank,
+              "--master-addr=127.0.0.1",
+              "--master-port=" + port,
+              "--no-python"));
+    }
+    command.addAll(
+        java
+            ? Spawned.java(ForeignRank.class, way, rank, port, folder)
+            : Scripts.command(root, "foreign_rank.py", way, rank, port, folder));
+    return new Spawned(folder, variables, command);
   }
 
   private static Map<String, String> environment(int rank) {

@@ -4,12 +4,15 @@ import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.group.Peers;
 import io.tensorrelay.kit.process.Wait;
+import io.tensorrelay.store.Store;
+import io.tensorrelay.store.StoreServer;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.io.IOException;
 import java.lang.foreign.MemorySegment;
+import java.net.InetSocketAddress;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -31,6 +34,7 @@ public final class ForeignRank {
   public static final int WORLD = 3;
 
   private static final int LARGE = 1_000_003;
+  private static final int COLOR = 7;
   private static final Duration PATIENCE = Duration.ofSeconds(90);
 
   private final Group group;
@@ -62,40 +66,69 @@ public final class ForeignRank {
   public static void play(
       GroupBuilder builder, String way, int rank, int port, Path folder, Consumer<String> results)
       throws IOException {
-    builder.rank(rank).worldSize(WORLD).timeout(PATIENCE).peers(peersOf(way));
-    switch (way) {
-      case "unique-id" -> builder.uniqueId(carriedId(builder, rank, folder.resolve("id")));
-      case "file" -> builder.rendezvous("file://" + folder.resolve("store"));
-      default -> builder.rendezvous("tcp://127.0.0.1:" + port).name("weights");
+    builder.timeout(PATIENCE).peers(peersOf(way));
+    if (!Set.of("env-new-group", "torchrun").contains(way)) {
+      builder.rank(rank).worldSize(WORLD);
     }
-    try (Group world = builder.join().block()) {
-      if (way.endsWith("new-group")) {
-        try (Group _ = world.subgroup(1).block();
-            Group pair = world.subgroup(0, 2).block()) {
-          if (pair != null) {
-            new ForeignRank(pair, results).useTorch();
-          }
-          world.barrier().block();
-        }
-      } else if (Set.of("sglang", "vllm", "unique-id").contains(way)) {
-        if (!way.equals("unique-id")) {
-          world.storeBarrier().block();
-        }
-        new ForeignRank(world, results).useNccl();
-      } else {
-        new ForeignRank(world, results).useTorch();
+    InetSocketAddress address = new InetSocketAddress("127.0.0.1", port);
+    boolean given = way.equals("store");
+    try (StoreServer _ = given && rank == 0 ? StoreServer.listen(address).block() : null;
+        Store store = given ? Store.connect(address, PATIENCE).block() : null) {
+      switch (way) {
+        case "env-new-group", "torchrun" -> {}
+        case "unique-id", "unique-id-split" ->
+            builder.uniqueId(carriedId(builder, rank, folder.resolve("id")));
+        case "file" -> builder.rendezvous("file://" + folder.resolve("store"));
+        case "store" -> builder.store(store.checkIn().thenReturn(store).block());
+        default -> builder.rendezvous("tcp://127.0.0.1:" + port).name("weights");
       }
+      try (Group world = builder.join().block()) {
+        use(world, way, results);
+      }
+    }
+  }
+
+  private static void use(Group world, String way, Consumer<String> results) {
+    int rank = world.rank();
+    switch (way) {
+      case "lazy-new-group", "eager-new-group", "env-new-group", "own-new-group" -> {
+        try (Group _ = world.subgroup(1).block()) {
+          usePair(world, world.subgroup(0, 2), results);
+        }
+      }
+      case "eager-split" ->
+          usePair(world, world.split(rank == 1 ? Group.NO_COLOR : 0, rank / 2), results);
+      case "sglang", "vllm" -> {
+        world.storeBarrier().block();
+        new ForeignRank(world, results).useNccl();
+      }
+      case "unique-id" -> new ForeignRank(world, results).useNccl();
+      case "unique-id-split" -> {
+        try (Group child = world.split(COLOR, rank).block()) {
+          new ForeignRank(child, results).useNccl();
+        }
+      }
+      default -> new ForeignRank(world, results).useTorch();
+    }
+  }
+
+  private static void usePair(Group world, Mono<Group> joining, Consumer<String> results) {
+    try (Group pair = joining.block()) {
+      if (pair != null) {
+        new ForeignRank(pair, results).useTorch();
+      }
+      world.barrier().block();
     }
   }
 
   private static Peers peersOf(String way) {
     return switch (way) {
-      case "lazy", "lazy-new-group", "file" -> Peers.PYTORCH;
-      case "eager", "eager-new-group" -> Peers.PYTORCH_EAGER;
+      case "lazy", "lazy-new-group", "env-new-group", "torchrun", "file", "store" -> Peers.PYTORCH;
+      case "eager", "eager-new-group", "eager-split" -> Peers.PYTORCH_EAGER;
       case "custom" -> Peers.PYTORCH_CUSTOM;
       case "sglang" -> Peers.SGLANG;
       case "vllm" -> Peers.VLLM;
-      case "unique-id" -> Peers.NCCL;
+      case "unique-id", "unique-id-split" -> Peers.NCCL;
       default -> Peers.TENSOR_RELAY;
     };
   }

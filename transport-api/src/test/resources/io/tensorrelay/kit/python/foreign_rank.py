@@ -18,6 +18,7 @@ from torch.distributed import distributed_c10d as c10d
 
 WORLD = 3
 LARGE = 1_000_003
+COLOR = 7
 TIMEOUT = timedelta(seconds=90)
 OPS = {"SUM": "SUM", "PRODUCT": "PRODUCT", "MIN": "MIN", "MAX": "MAX", "AVERAGE": "AVG"}
 DEVICE = "cuda"
@@ -210,6 +211,21 @@ def custom_group(address, rank, name):
     return group
 
 
+def join_torch(way, rank, port, folder):
+    address = f"file://{folder}/store" if way == "file" else f"tcp://127.0.0.1:{port}"
+    if way == "custom":
+        return custom_group(address, rank, "weights")
+    if way == "store":
+        store = dist.TCPStore("127.0.0.1", port, WORLD, rank == 0, TIMEOUT)
+        dist.init_process_group("nccl", None, TIMEOUT, WORLD, rank, store)
+    elif way in ("env-new-group", "torchrun"):
+        dist.init_process_group("nccl", timeout=TIMEOUT)
+    else:
+        device = torch.device("cuda:0") if way.startswith("eager") else None
+        dist.init_process_group("nccl", address, TIMEOUT, WORLD, rank, device_id=device)
+    return dist.group.WORLD
+
+
 def carried_id(nccl, rank, file):
     if rank == 0:
         file.with_name("new-id").write_bytes(bytes(nccl.new_id()))
@@ -225,24 +241,26 @@ def main(way, rank, port, folder):
         nccl = stateless.join(group)
         group.barrier()
         use_nccl(nccl, rank)
-    elif way == "unique-id":
+    elif way.startswith("unique-id"):
         nccl = stateless.Nccl("vllm")
         nccl.connect(carried_id(nccl, rank, Path(folder, "id")), rank, WORLD)
+        whole = nccl.handle
+        if way == "unique-id-split":
+            nccl.handle = ctypes.c_void_p()
+            nccl.plain("ncclCommSplit", whole, COLOR, rank, ctypes.byref(nccl.handle), None)
         use_nccl(nccl, rank)
+        if way == "unique-id-split":
+            nccl.plain("ncclCommDestroy", whole)
     else:
-        address = f"file://{folder}/store" if way == "file" else f"tcp://127.0.0.1:{port}"
-        if way == "custom":
-            group = custom_group(address, rank, "weights")
-        else:
-            device = torch.device("cuda:0") if way.startswith("eager") else None
-            dist.init_process_group("nccl", address, TIMEOUT, WORLD, rank, device_id=device)
-            group = dist.group.WORLD
+        group = world = join_torch(way, rank, port, folder)
         if way.endswith("new-group"):
             dist.new_group([1])
             group = dist.new_group([0, 2])
-        if group != dist.GroupMember.NON_GROUP_MEMBER:
+        elif way == "eager-split":
+            group = dist.split_group(split_ranks=[[0, 2]])
+        if group not in (None, dist.GroupMember.NON_GROUP_MEMBER):
             use_torch(group)
-        if way.endswith("new-group"):
+        if group is not world:
             dist.barrier()
         torch.cuda.synchronize()
         dist.destroy_process_group()

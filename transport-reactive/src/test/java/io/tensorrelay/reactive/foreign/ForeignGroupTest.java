@@ -76,9 +76,19 @@ class ForeignGroupTest {
 
   @Tag("slow")
   @ParameterizedTest
-  @ValueSource(strings = {"lazy", "eager", "custom", "file", "lazy-new-group", "eager-new-group"})
+  @ValueSource(
+      strings = {
+        "lazy",
+        "eager",
+        "custom",
+        "file",
+        "store",
+        "lazy-new-group",
+        "eager-new-group",
+        "eager-split"
+      })
   void aTorchGroupGivesWhatAGroupOfOursGives(String way) {
-    String ours = way.endsWith("new-group") ? "own-new-group" : "own";
+    String ours = way.contains("-") ? "own-new-group" : "own";
     assertThat(play(way, ForeignGroupTest::model))
         .isEqualTo(play(ours, () -> Group.builder().backend("host")));
   }
