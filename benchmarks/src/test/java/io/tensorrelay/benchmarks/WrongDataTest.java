@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.IdleStrategy;
 import io.tensorrelay.benchmarks.cases.Subject;
+import io.tensorrelay.benchmarks.groups.GroupSubject;
 import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Contender;
 import io.tensorrelay.benchmarks.harness.Metric;
@@ -22,6 +23,9 @@ import org.junit.jupiter.params.provider.MethodSource;
 /// Each contender first makes a trial that succeeds, then one whose sides expect different data.
 @Tag("slow")
 class WrongDataTest {
+  private static final Contender GROUP =
+      new GroupSubject("host", 2, true, IdleStrategy.BACK_OFF, "");
+
   private static Subject ours(String transport) {
     return new Subject(transport, Device.cpu(), Device.cpu(), false, IdleStrategy.BACK_OFF, "");
   }
@@ -32,6 +36,8 @@ class WrongDataTest {
         Arguments.of(ours("shm"), Case.PAGES),
         Arguments.of(ours("shm"), Case.PARKED),
         Arguments.of(ours("tcp"), Case.BESIDE),
+        Arguments.of(GROUP, Case.ALL_REDUCE),
+        Arguments.of(GROUP, Case.BROADCAST),
         Arguments.of(new Peer(Peer.Kind.RSOCKET, ""), Case.STREAM),
         Arguments.of(new Peer(Peer.Kind.AERON, ""), Case.STREAM));
   }

@@ -3,8 +3,13 @@ package io.tensorrelay.samples.cli;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.kit.gpu.NeedsGpu;
+import io.tensorrelay.kit.process.Spawned;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Map;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 
 @Tag("slow")
 class DoctorTest {
@@ -20,6 +25,26 @@ class DoctorTest {
           .containsPattern(
               "-- +NCCL +cannot load NCCL: tried /no/such/libnccl.so.2.*\n +Install PyTorch")
           .containsPattern("-- +nccl ");
+    }
+  }
+
+  @Test
+  void itFailsWithAdviceIfNoTransportWorks(@TempDir Path folder) throws Exception {
+    try (Spawned doctor = new Spawned(folder, Map.of(), Spawned.java(WithoutTrials.class))) {
+      assertThat(doctor.exitCode(Duration.ofMinutes(1))).as(doctor.output()).isOne();
+      assertThat(doctor.output())
+          .containsPattern("-- +shm +a process ended with code 1\n +Make room")
+          .containsPattern("-- +tcp +a process ended with code 1\n +Check that the loopback");
+    }
+  }
+
+  /// A doctor whose trial processes cannot start.
+  static final class WithoutTrials {
+    private WithoutTrials() {}
+
+    public static void main(String[] args) {
+      System.setProperty("java.class.path", "/nowhere");
+      Main.main(new String[] {"doctor"});
     }
   }
 

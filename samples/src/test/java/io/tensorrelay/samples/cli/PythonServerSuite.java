@@ -57,6 +57,11 @@ abstract class PythonServerSuite extends ServerSuite {
   }
 
   @Override
+  boolean staysDown(String stage) {
+    return stage.equals("decoder");
+  }
+
+  @Override
   void bringBack(String stage) throws Exception {
     if (stage.equals("decoder")) {
       decoder =

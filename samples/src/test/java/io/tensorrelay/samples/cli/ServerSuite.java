@@ -66,6 +66,10 @@ abstract class ServerSuite {
     }
   }
 
+  boolean staysDown(String stage) {
+    return false;
+  }
+
   void bringBack(String stage) throws Exception {}
 
   @AfterEach
@@ -192,6 +196,11 @@ abstract class ServerSuite {
       } while (event.equals(token('x')));
       assertThat(event.name()).isEqualTo("error");
       assertThat(event.data()).contains("lost", stage);
+    }
+    if (staysDown(stage)) {
+      try (EventClient late = new EventClient(port, "x", 1)) {
+        assertThat(late.next().name()).isEqualTo("error");
+      }
     }
     bringBack(stage);
     await(this::answers);

@@ -74,6 +74,7 @@ abstract class MeetingSuite {
                   Store.connect(
                       new InetSocketAddress(InetAddress.getLoopbackAddress(), a.port()),
                       a.member().patience()))) {
+            a.errorOf(a.builder().store(store).join()).hasMessageContaining("give only one of");
             a.assertWorks(a.join(placed(a).store(store).name("given")));
           }
           if (a.rank() == 1) {

@@ -2,6 +2,7 @@ package io.tensorrelay.kit.group;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.SparseRows;
 import io.tensorrelay.tensor.DType;
@@ -20,6 +21,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.publisher.Mono;
@@ -435,6 +437,22 @@ abstract class OperationSuite {
           sidecar.shutdown("no more barriers");
           a.errorOf(a.group().firstExchange(sidecar)).hasMessageContaining("no more barriers");
           a.assertWorks(a.group());
+        });
+  }
+
+  @Test
+  void theFirstExchangeFindsWrongData() {
+    troupe.shared(
+        2,
+        a -> {
+          if (a.rank() == 0) {
+            a.errorOf(a.group().firstExchange())
+                .isInstanceOf(MismatchException.class)
+                .hasMessageContaining("rank 0 got -777.0 from rank 1");
+          } else {
+            Tensor wrong = a.blank(100);
+            a.await(a.group().batch(batch -> batch.send(wrong, 0)).then(a.group().barrier()));
+          }
         });
   }
 }
