@@ -77,8 +77,6 @@ public final class HandOff {
     SplittableRandom random = new SplittableRandom(request);
     int fatalLayer = request % 3 == 0 ? random.nextInt(KvCache.LAYERS - 1) : -1;
     Duration delay = Duration.ofNanos(1 + random.nextLong(MAX_CANCEL_DELAY_NS));
-    // A GPU copies a layer sooner than a timer wakes. stats() answers as soon as the get has begun.
-    Mono<?> cancel = request % 2 == 0 ? relay.stats() : Mono.delay(delay);
     return stream
         .offers()
         .index()
@@ -89,7 +87,7 @@ public final class HandOff {
               ? get.then(Mono.<Outcome>empty())
               : Mono.firstWithSignal(
                   get.thenReturn(Outcome.CANCELLED_BETWEEN_LAYERS),
-                  cancel.thenReturn(Outcome.CANCELLED_IN_A_LAYER));
+                  Mono.delay(delay).thenReturn(Outcome.CANCELLED_IN_A_LAYER));
         })
         .next()
         .doOnTerminate(() -> stream.cancel("the request has ended"))
