@@ -100,13 +100,17 @@ public final class Delivery<T> implements Subscription {
     }
   }
 
-  void describe(Survey survey, Peer peer) {
-    String waitingFor =
-        lending
-            ? "its callback has not returned"
-            : demand == 0
-                ? "its subscriber has not requested more"
-                : "nothing more has come from " + peer.label();
+  void describe(Survey survey, Peer peer, boolean offered) {
+    String waitingFor;
+    if (lending) {
+      waitingFor = "its callback has not returned";
+    } else if (demand == 0) {
+      waitingFor = "its subscriber has not requested more";
+    } else if (offered) {
+      waitingFor = "an offer has come, and cannot be emitted yet";
+    } else {
+      waitingFor = "nothing more has come from " + peer.label();
+    }
     survey.add(RelaySnapshot.Kind.RECEIVE, peer.rank(), "", "", waitingFor, startNs);
   }
 

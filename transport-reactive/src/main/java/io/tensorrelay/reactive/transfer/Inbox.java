@@ -116,7 +116,7 @@ public final class Inbox {
 
   void describe(Survey survey) {
     if (delivery != null) {
-      delivery.describe(survey, receiver.peer());
+      delivery.describe(survey, receiver.peer(), !waiting.isEmpty() || holdsAdmitted());
     }
   }
 

@@ -227,6 +227,21 @@ class ObservabilityTest {
   }
 
   @Test
+  void aSnapshotDoesNotBlameThePeerForThisRanksBudget() {
+    try (TestRelays tight = TestRelays.pair(builder -> builder.receiveBudget(12, 12));
+        Tensor three = tight.rank(0).allocate(DType.INT32, Shape.of(3))) {
+      List<Tensor> held = new ArrayList<>();
+      Disposable receiving = tight.rank(1).receive().subscribe(held::add);
+      Disposable putting = tight.rank(0).put(three).repeat(1).subscribe();
+      String waits = tight.rank(1).snapshot().block().toString();
+      putting.dispose();
+      receiving.dispose();
+      held.forEach(Tensor::close);
+      assertThat(waits).contains("budget", "RECEIVE with rank 0: an offer has come");
+    }
+  }
+
+  @Test
   void theSubscribersContextReachesHandlersPublishersAndOperators() {
     List<String> seen = new ArrayList<>();
     Function<String, Mono<Void>> look =
