@@ -78,23 +78,23 @@ final class Push {
   /// provided that the JVM can still start threads.
   void run() {
     SafetensorsReader model = SafetensorsReader.open(settings.model());
-    try (Closer _ = () -> close(model)) {
+    try {
       loads = settings.pack(model.manifest(), protocol);
       totalBytes = model.manifest().byteSize();
       GroupBuilder builder = settings.groupBuilder();
       Accelerator gpu =
           requireNonNull(Equipment.open(GroupSettings.of(builder).placement(), true).gpu());
-      try (Pipeline pipeline = new Pipeline(gpu, model, loads)) {
+      Pipeline pipeline = new Pipeline(gpu, model, loads);
+      try {
         pipeline.start();
         awaitFirstBucket(pipeline);
         deliver(pipeline, builder);
+      } finally {
+        tidy(pipeline::close);
       }
+    } finally {
+      tidy(() -> close(model));
     }
-  }
-
-  private interface Closer extends AutoCloseable {
-    @Override
-    void close();
   }
 
   private static void close(SafetensorsReader model) {
