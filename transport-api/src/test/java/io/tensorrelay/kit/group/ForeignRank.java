@@ -1,5 +1,7 @@
 package io.tensorrelay.kit.group;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.group.Peers;
@@ -96,8 +98,16 @@ public final class ForeignRank {
           usePair(world, world.subgroup(0, 2), results);
         }
       }
-      case "eager-split" ->
-          usePair(world, world.split(rank == 1 ? Group.NO_COLOR : 0, rank / 2), results);
+      case "eager-split" -> {
+        // Its colour is neither 0 nor its place among the subgroups.
+        try (Group upper = world.split(rank == 0 ? Group.NO_COLOR : 1, rank / 2).block()) {
+          if (upper != null) {
+            assertThat(upper.size()).isEqualTo(2);
+            upper.barrier().block();
+          }
+        }
+        usePair(world, world.split(rank == 1 ? Group.NO_COLOR : 0, rank / 2), results);
+      }
       case "sglang", "vllm" -> {
         world.storeBarrier().block();
         new ForeignRank(world, results).useNccl();

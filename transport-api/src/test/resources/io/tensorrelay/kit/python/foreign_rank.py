@@ -257,6 +257,10 @@ def main(way, rank, port, folder):
             dist.new_group([1])
             group = dist.new_group([0, 2])
         elif way == "eager-split":
+            upper = dist.split_group(split_ranks=[[1, 2]])
+            if rank > 0:
+                dist.barrier(upper)
+                dist.destroy_process_group(upper)
             group = dist.split_group(split_ranks=[[0, 2]])
         if group not in (None, dist.GroupMember.NON_GROUP_MEMBER):
             use_torch(group)
