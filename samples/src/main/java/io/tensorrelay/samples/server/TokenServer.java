@@ -8,21 +8,28 @@ import io.tensorrelay.Relay;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.tensor.Tensor;
 import java.net.InetSocketAddress;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.UUID;
+import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicLong;
 import org.springframework.http.MediaType;
 import org.springframework.http.codec.ServerSentEvent;
 import org.springframework.http.server.reactive.ReactorHttpHandlerAdapter;
+import org.springframework.http.server.reactive.ServerHttpRequestDecorator;
 import org.springframework.web.reactive.function.BodyInserters;
 import org.springframework.web.reactive.function.server.RouterFunctions;
 import org.springframework.web.reactive.function.server.ServerRequest;
 import org.springframework.web.reactive.function.server.ServerResponse;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Scheduler;
+import reactor.core.scheduler.Schedulers;
 import reactor.netty.DisposableServer;
 import reactor.netty.http.server.HttpServer;
+import reactor.netty.http.server.HttpServerRequest;
 import tools.jackson.core.io.JsonStringEncoder;
 
 /// The HTTP side. A client's socket is the demand of its request, and closing it is the cancel.
@@ -31,6 +38,7 @@ public final class TokenServer {
   private static final int SEND_BUFFER_BYTES = 16 << 10;
   // Room for the longest prompt, percent-encoded.
   private static final int REQUEST_LINE_BYTES = 16 << 10;
+  private static final int EVENTS_AHEAD = 32;
 
   private final Relay relay;
   private final AtomicLong tokens = new AtomicLong();
@@ -72,8 +80,19 @@ public final class TokenServer {
             .map(this::toEvent)
             .transform(Discards::close)
             .concatWithValues(event("done", "{}"))
-            .onErrorResume(RelayException.class, e -> Mono.just(event("error", toJson(e))));
+            .onErrorResume(RelayException.class, e -> Mono.just(event("error", toJson(e))))
+            .publishOn(eventLoopOf(request), EVENTS_AHEAD);
     return ServerResponse.ok().body(BodyInserters.fromServerSentEvents(events));
+  }
+
+  /// Reactor Netty writes each event through a `concatWith`, which can lose a request that races
+  /// with an element from another thread. The response would then stall for good.
+  private static Scheduler eventLoopOf(ServerRequest request) {
+    HttpServerRequest http =
+        ServerHttpRequestDecorator.getNativeRequest(request.exchange().getRequest());
+    List<Executor> loop = new ArrayList<>(1);
+    http.withConnection(connection -> loop.add(connection.channel().eventLoop()));
+    return Schedulers.fromExecutor(loop.getFirst());
   }
 
   private ServerSentEvent<String> toEvent(Tensor token) {
