@@ -14,6 +14,7 @@ import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.io.IOException;
 import java.lang.foreign.MemorySegment;
+import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -72,7 +73,7 @@ public final class ForeignRank {
     if (!Set.of("env-new-group", "torchrun").contains(way)) {
       builder.rank(rank).worldSize(WORLD);
     }
-    InetSocketAddress address = new InetSocketAddress("127.0.0.1", port);
+    InetSocketAddress address = new InetSocketAddress(InetAddress.getLoopbackAddress(), port);
     boolean given = way.equals("store");
     try (StoreServer _ = given && rank == 0 ? StoreServer.listen(address).block() : null;
         Store store = given ? Store.connect(address, PATIENCE).block() : null) {
