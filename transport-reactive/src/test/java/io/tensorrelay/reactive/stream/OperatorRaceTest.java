@@ -8,13 +8,17 @@ import io.tensorrelay.TensorStream;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.tensor.Tensor;
+import java.lang.ref.Reference;
 import java.time.Duration;
 import java.util.List;
+import java.util.Queue;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Consumer;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -51,6 +55,7 @@ class OperatorRaceTest {
     TIMEOUT,
     BUFFER,
     PUBLISH_ON,
+    DISCARDS_PUBLISH_ON,
     FLAT_MAP,
     SWITCH_MAP,
     RETRY;
@@ -63,6 +68,7 @@ class OperatorRaceTest {
         case TIMEOUT -> tensors.timeout(Mono.never(), _ -> Mono.delay(Duration.ofNanos(20_000)));
         case BUFFER -> tensors.buffer(5);
         case PUBLISH_ON -> tensors.publishOn(Schedulers.parallel(), 8);
+        case DISCARDS_PUBLISH_ON -> tensors.transform(Discards.publishOn(Schedulers.parallel(), 8));
         case FLAT_MAP -> tensors.flatMap(Operator::checkElsewhere, 4);
         case SWITCH_MAP -> tensors.switchMap(Operator::checkElsewhere);
         case RETRY -> tensors.retry(2);
@@ -102,7 +108,7 @@ class OperatorRaceTest {
   }
 
   @ParameterizedTest
-  @EnumSource(names = {"TAKE", "TIMEOUT", "PUBLISH_ON"})
+  @EnumSource(names = {"TAKE", "TIMEOUT", "PUBLISH_ON", "DISCARDS_PUBLISH_ON"})
   @Tag("slow")
   @Timeout(600)
   void aHundredThousandRacesWithDisposeLoseNoTensor(Operator operator) {
@@ -115,8 +121,16 @@ class OperatorRaceTest {
     SplittableRandom random = new SplittableRandom(seed);
     List<AtomicInteger> releases = new CopyOnWriteArrayList<>();
     AtomicInteger arrived = new AtomicInteger();
+    Queue<Tensor> keptFromCleaner = new ConcurrentLinkedQueue<>();
+    Consumer<Tensor> onArrival =
+        tensor -> {
+          arrived.incrementAndGet();
+          if (operator == Operator.DISCARDS_PUBLISH_ON) {
+            keptFromCleaner.add(tensor);
+          }
+        };
     for (int round = 0; round < ROUNDS; round++) {
-      race(operator, interruption, random.nextInt(TENSORS / 3), releases, arrived);
+      race(operator, interruption, random.nextInt(TENSORS / 3), releases, onArrival);
     }
 
     // What Reactor loses without discarding it is the cleaner's to reclaim.
@@ -129,6 +143,7 @@ class OperatorRaceTest {
           return idle;
         },
         () -> Pair.stats(pair.b()));
+    Reference.reachabilityFence(keptFromCleaner);
     Pair.awaitIdle(pair.a());
     Pair.await(
         () -> releases.stream().allMatch(count -> count.get() > 0), () -> "unreleased sources");
@@ -141,7 +156,7 @@ class OperatorRaceTest {
       Interruption interruption,
       int after,
       List<AtomicInteger> releases,
-      AtomicInteger arrived) {
+      Consumer<Tensor> onArrival) {
     String name = "race-" + NAMES.incrementAndGet();
     CompletableFuture<Void> reached = new CompletableFuture<>();
     AtomicInteger seen = new AtomicInteger();
@@ -154,8 +169,8 @@ class OperatorRaceTest {
               .toFuture();
       Flux<Tensor> tensors =
           in.receive()
-              .doOnNext(_ -> {
-                arrived.incrementAndGet();
+              .doOnNext(tensor -> {
+                onArrival.accept(tensor);
                 if (seen.incrementAndGet() > after) {
                   reached.complete(null);
                 }
