@@ -14,6 +14,10 @@ import reactor.util.context.Context;
 
 /// Moves signals to a scheduler. Each element is delivered or discarded, and never both.
 final class ThreadHop<T> extends FluxOperator<T, T> {
+  /// Closing as a hook does logs a failure, and goes on to the next element.
+  private static final Context CLOSING =
+      Operators.enableOnDiscard(Context.empty(), Discards::closeElement);
+
   private final Scheduler scheduler;
   private final int prefetch;
 
@@ -134,8 +138,8 @@ final class ThreadHop<T> extends FluxOperator<T, T> {
     }
 
     private void discard(T element) {
-      Operators.onDiscard(
-          element, Operators.enableOnDiscard(currentContext(), Discards::closeElement));
+      Operators.onDiscard(element, currentContext());
+      Operators.onDiscard(element, CLOSING);
     }
 
     private boolean hasSignal() {

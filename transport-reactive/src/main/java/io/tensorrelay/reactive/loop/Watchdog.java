@@ -49,7 +49,7 @@ final class Watchdog implements Runnable {
       Throwable where = new Throwable("where " + thread.getName() + " is");
       where.setStackTrace(thread.getStackTrace());
       LOG.warn(
-          "{} has been held for {} ms, which stalls all its transfers. Move slow work off it with publishOn.",
+          "{} has been held for {} ms, which stalls all its transfers. Move slow work off it with Discards.publishOn.",
           thread.getName(),
           PERIODS * PERIOD_MS,
           where);

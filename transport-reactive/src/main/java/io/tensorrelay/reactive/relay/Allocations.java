@@ -62,7 +62,7 @@ public final class Allocations {
                               + e.getMessage(),
                           Arrival.NO));
         });
-    return host.signalled(tensor).doOnDiscard(Tensor.class, Tensor::close);
+    return host.handedOver(tensor).doOnDiscard(Tensor.class, Tensor::close);
   }
 
   public Tensor wrap(long address, TensorSpec spec, Runnable onRelease) {

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.transfer;
 
+import io.tensorrelay.Discards;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.credit.Budget;
@@ -74,6 +75,14 @@ public record Host(
   public <T> Mono<T> signalled(Mono<T> source) {
     Scheduler callbacks = settings.callbacks();
     return callbacks == null ? source : source.publishOn(callbacks);
+  }
+
+  /// As [#signalled], for a value that must be closed: a cancel on its way discards it.
+  public <T> Mono<T> handedOver(Mono<T> source) {
+    Scheduler callbacks = settings.callbacks();
+    return callbacks == null
+        ? source
+        : source.flux().transform(Discards.publishOn(callbacks, 1)).next();
   }
 
   @Nullable Fence fence(TransferOptions options) {

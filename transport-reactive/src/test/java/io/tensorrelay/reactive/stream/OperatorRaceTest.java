@@ -134,16 +134,19 @@ class OperatorRaceTest {
     }
 
     // What Reactor loses without discarding it is the cleaner's to reclaim.
-    Pair.await(
-        () -> {
-          boolean idle = Pair.stats(pair.b()).equals(RelayStats.IDLE);
-          if (!idle) {
-            System.gc();
-          }
-          return idle;
-        },
-        () -> Pair.stats(pair.b()));
-    Reference.reachabilityFence(keptFromCleaner);
+    try {
+      Pair.await(
+          () -> {
+            boolean idle = Pair.stats(pair.b()).equals(RelayStats.IDLE);
+            if (!idle) {
+              System.gc();
+            }
+            return idle;
+          },
+          () -> Pair.stats(pair.b()));
+    } finally {
+      Reference.reachabilityFence(keptFromCleaner);
+    }
     Pair.awaitIdle(pair.a());
     Pair.await(
         () -> releases.stream().allMatch(count -> count.get() > 0), () -> "unreleased sources");
