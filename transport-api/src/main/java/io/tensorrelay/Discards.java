@@ -29,8 +29,9 @@ public final class Discards {
   ///
   /// Subscribing asks the source for `prefetch` elements. Signals come in order on one worker of
   /// the scheduler, an error after what is queued, and the subscriber closes what it gets.
-  /// Cancelling cancels the source and closes what is queued, and interrupts no callback. So does a
-  /// scheduler that refuses a task, whose error comes on the thread that it refused.
+  /// Cancelling cancels the source and interrupts no callback. What is queued then goes to the
+  /// subscriber's discard hook, and to [#closeElement]. A refused task ends it in the same way,
+  /// with an error on the thread that asked for the task.
   public static <T> Function<Flux<T>, Flux<T>> publishOn(Scheduler scheduler, int prefetch) {
     Objects.requireNonNull(scheduler, "scheduler");
     if (prefetch < 1) {

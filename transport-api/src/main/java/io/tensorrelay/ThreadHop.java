@@ -156,14 +156,35 @@ final class ThreadHop<T> extends FluxOperator<T, T> {
       try {
         worker.schedule(this);
       } catch (RejectedExecutionException e) {
+        Throwable unsignalled;
+        synchronized (this) {
+          unsignalled = error;
+        }
         if (abandon()) {
-          downstream.onError(e);
+          downstream.onError(
+              Operators.onRejectedExecution(e, null, unsignalled, null, currentContext()));
         }
       }
     }
 
     @Override
     public void run() {
+      try {
+        drain();
+      } catch (Throwable thrown) {
+        // Reactor's operators rethrow fatal errors, which would leave the subscriber waiting.
+        try {
+          if (!abandon()) {
+            throw thrown;
+          }
+          downstream.onError(thrown);
+        } finally {
+          worker.dispose();
+        }
+      }
+    }
+
+    private void drain() {
       boolean finished;
       while (true) {
         T next;

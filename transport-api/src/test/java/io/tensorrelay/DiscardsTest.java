@@ -14,7 +14,10 @@ import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicIntegerArray;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
@@ -29,6 +32,11 @@ class DiscardsTest {
   private final AtomicInteger released = new AtomicInteger();
   private final List<Tensor> tensors = Stream.generate(this::counted).limit(3).toList();
   private final TestPublisher<Tensor> source = TestPublisher.create();
+
+  @AfterEach
+  void closeTensors() {
+    tensors.forEach(Tensor::close);
+  }
 
   @Test
   void aCancelBeforeTheSchedulerHasRunClosesWhatIsQueued() {
@@ -116,7 +124,13 @@ class DiscardsTest {
 
   @Test
   void everyWayOfEndingGivesTheWorkerBack() {
-    for (Flux<Integer> numbers : List.of(Flux.just(1), Flux.<Integer>never(), Flux.range(0, 9))) {
+    for (Flux<Integer> numbers :
+        List.<Flux<Integer>>of(
+            Flux.just(1),
+            Flux.never(),
+            Flux.range(0, 9),
+            Flux.just(-1),
+            Flux.error(new IllegalStateException()))) {
       Scheduler.Worker worker = Schedulers.immediate().createWorker();
       Scheduler one =
           new Scheduler() {
@@ -131,7 +145,13 @@ class DiscardsTest {
             }
           };
 
-      numbers.transform(Discards.publishOn(one)).take(2, false).subscribe().dispose();
+      numbers
+          .transform(Discards.publishOn(one))
+          .map(DiscardsTest::fatalIfNegative)
+          .take(2, false)
+          .onErrorComplete()
+          .subscribe()
+          .dispose();
 
       assertThat(worker.isDisposed()).isTrue();
     }
@@ -142,6 +162,59 @@ class DiscardsTest {
     assertThatIllegalArgumentException()
         .isThrownBy(() -> Discards.publishOn(Schedulers.immediate(), 0))
         .withMessageContaining("prefetch");
+  }
+
+  @Test
+  void aFatalErrorInACallbackIsSignalled() {
+    StepVerifier.create(
+            Flux.just(-1)
+                .transform(Discards.publishOn(Schedulers.parallel()))
+                .map(DiscardsTest::fatalIfNegative))
+        .expectError(UnsatisfiedLinkError.class)
+        .verify(LIMIT);
+  }
+
+  @Test
+  void aRefusalCarriesTheErrorThatItKeptBack() {
+    IllegalStateException cause = new IllegalStateException();
+    Scheduler full =
+        Schedulers.fromExecutor(_ -> {
+          throw new RejectedExecutionException("full");
+        });
+
+    StepVerifier.create(Flux.error(cause).transform(Discards.publishOn(full)))
+        .expectErrorSatisfies(e -> assertThat(e.getSuppressed()).contains(cause))
+        .verify(LIMIT);
+  }
+
+  @Test
+  void anElementThatRacesACancelIsDeliveredOrDiscardedAndNeverBoth() {
+    for (int round = 0; round < 20_000; round++) {
+      AtomicIntegerArray outcomes = new AtomicIntegerArray(32);
+      // A compliant one would itself drop what is sent after the cancel.
+      TestPublisher<Integer> numbers =
+          TestPublisher.createNoncompliant(TestPublisher.Violation.DEFER_CANCELLATION);
+      CompletableFuture<?> taken =
+          numbers
+              .flux()
+              .transform(Discards.publishOn(Schedulers.single()))
+              .doOnNext(outcomes::incrementAndGet)
+              .doOnDiscard(Integer.class, outcomes::incrementAndGet)
+              .take(1 + round % 16, false)
+              .collectList()
+              .toFuture();
+      IntStream.range(0, outcomes.length()).forEach(numbers::next);
+      assertThat(taken).succeedsWithin(LIMIT);
+
+      assertThat(IntStream.range(0, outcomes.length()).map(outcomes::get)).containsOnly(1);
+    }
+  }
+
+  private static int fatalIfNegative(int number) {
+    if (number < 0) {
+      throw new UnsatisfiedLinkError("negative");
+    }
+    return number;
   }
 
   private Tensor counted() {

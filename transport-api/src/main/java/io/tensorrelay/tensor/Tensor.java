@@ -259,7 +259,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
       throw new IllegalStateException(
           "a GPU copy would block "
               + Thread.currentThread().getName()
-              + ": use copyFromAsync or copyToAsync, or publishOn(Schedulers.boundedElastic())");
+              + ": use copyFromAsync or copyToAsync, or Discards.publishOn(Schedulers.boundedElastic())");
     }
     if (storage.isBeingWritten(span)) {
       throw new IllegalStateException(

@@ -61,7 +61,7 @@ final class ReceiveCommand implements Runnable {
     Map<String, String> attributes = requireNonNull(stream.attributes().block());
     stream
         .receive()
-        .publishOn(Schedulers.boundedElastic(), ModelStream.WINDOW)
+        .transform(Discards.publishOn(Schedulers.boundedElastic(), ModelStream.WINDOW))
         .doOnNext(tensor -> {
           try {
             model.accept(tensor);

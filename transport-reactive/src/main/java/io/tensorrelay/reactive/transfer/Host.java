@@ -77,7 +77,7 @@ public record Host(
     return callbacks == null ? source : source.publishOn(callbacks);
   }
 
-  /// As [#signalled], for a value that must be closed: a cancel on its way discards it.
+  /// As [#signalled], for a value that must be closed: a cancel before its callback discards it.
   public <T> Mono<T> handedOver(Mono<T> source) {
     Scheduler callbacks = settings.callbacks();
     return callbacks == null
