@@ -34,7 +34,7 @@ final class Receiver {
     AtomicLong received = new AtomicLong();
     stream
         .receive()
-        .publishOn(Schedulers.boundedElastic(), 1)
+        .transform(Discards.publishOn(Schedulers.boundedElastic(), 1))
         .doOnNext(tensor -> {
           try (tensor) {
             Checker.checkSize(tensor, trial.plan().bytes());

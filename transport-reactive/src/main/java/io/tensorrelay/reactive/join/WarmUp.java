@@ -54,7 +54,7 @@ final class WarmUp {
               stream.send(Flux.fromIterable(sent), TransferOptions.within(attempt.timeout())),
               stream
                   .receive()
-                  .publishOn(WORKERS)
+                  .transform(Discards.publishOn(WORKERS))
                   .map(WarmUp::take)
                   .doOnNext(received::add)
                   .transform(Discards::close));
