@@ -1,5 +1,6 @@
 package io.tensorrelay;
 
+import io.tensorrelay.internal.ThreadHop;
 import io.tensorrelay.tensor.Tensor;
 import java.util.Collection;
 import java.util.Objects;
@@ -37,7 +38,7 @@ public final class Discards {
     if (prefetch < 1) {
       throw new IllegalArgumentException("prefetch must be at least 1, and is " + prefetch);
     }
-    return source -> new ThreadHop<>(source, scheduler, prefetch);
+    return source -> ThreadHop.prefetching(source, scheduler, prefetch);
   }
 
   /// Closes a tensor, a message, or a collection of them. Ignores anything else.

@@ -162,7 +162,6 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   Mono<RelayStats> stats();
 
   /// As [#stats()], but lists each stream and pending operation, with what it is waiting for.
-  /// Allocations that wait for room are left out.
   Mono<RelaySnapshot> snapshot();
 
   /// On subscription, refuses new work, lets transfers finish until `deadline`, fails the rest and

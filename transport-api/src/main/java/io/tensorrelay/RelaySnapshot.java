@@ -23,11 +23,14 @@ public record RelaySnapshot(List<Entry> entries) {
     OFFER,
     GET,
     /// A subscription to a peer's default stream.
-    RECEIVE
+    RECEIVE,
+    /// An `allocateAsync` that waits for memory.
+    ALLOCATION
   }
 
   /// A stream or an operation.
   ///
+  /// @param peer the other rank, or the relay's own for an allocation
   /// @param stream its name or request id, which is empty on the default stream
   /// @param subject its tensors; empty for a stream or a subscription
   /// @param since when it began
@@ -35,11 +38,11 @@ public record RelaySnapshot(List<Entry> entries) {
       Kind kind, int peer, String stream, String subject, String waitingFor, Instant since) {
     @Override
     public String toString() {
-      return "%s %s with rank %d%s%s: %s"
+      return "%s %s%s%s%s: %s"
           .formatted(
               since,
               kind,
-              peer,
+              kind == Kind.ALLOCATION ? "" : " with rank " + peer,
               stream.isEmpty() ? "" : " on '" + stream + "'",
               subject.isEmpty() ? "" : " of " + subject,
               waitingFor);

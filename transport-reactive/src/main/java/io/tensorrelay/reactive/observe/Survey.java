@@ -34,6 +34,12 @@ public final class Survey {
             now.minusNanos(nowNs - sinceNs)));
   }
 
+  public void addAllocation(int rank, String subject, String waitingFor, Instant since) {
+    entries.add(
+        new RelaySnapshot.Entry(
+            RelaySnapshot.Kind.ALLOCATION, rank, "", Limits.printable(subject), waitingFor, since));
+  }
+
   public RelaySnapshot toSnapshot() {
     return new RelaySnapshot(entries);
   }

@@ -8,6 +8,7 @@ import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.memory.Block;
 import io.tensorrelay.reactive.memory.Pool;
+import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.DType;
@@ -17,6 +18,9 @@ import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.time.Duration;
+import java.time.Instant;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.MonoSink;
 import reactor.util.retry.Retry;
@@ -27,6 +31,7 @@ public final class Allocations {
 
   private final Host host;
   private final Runnable checkOpen;
+  private final Set<Wait> waits = ConcurrentHashMap.newKeySet();
 
   public Allocations(Host host, Runnable checkOpen) {
     this.host = host;
@@ -42,27 +47,13 @@ public final class Allocations {
     Mono<Tensor> tensor =
         Mono.defer(() -> {
           TensorSpec spec = TensorSpec.of(dtype, shape);
-          long timeoutNs = host.timeoutNs(TransferOptions.DEFAULT);
-          long startNs = System.nanoTime();
-          return tryOnce(spec, device)
-              .retryWhen(
-                  Retry.fixedDelay(Long.MAX_VALUE, RETRY_DELAY)
-                      .filter(e ->
-                          e instanceof RejectedException
-                              && System.nanoTime() - startNs < timeoutNs))
-              .onErrorMap(
-                  RejectedException.class,
-                  e ->
-                      new RelayTimeoutException(
-                          "allocating "
-                              + spec
-                              + " timed out after "
-                              + Timer.describe(timeoutNs)
-                              + ": "
-                              + e.getMessage(),
-                          Arrival.NO));
+          checkOpen.run();
+          Block cached = host.memories().pool(device).tryTake(spec.byteSize());
+          return cached != null
+              ? Mono.create(sink -> emit(cached.toTensor(spec), sink))
+              : Mono.using(() -> begin(spec, device), this::whenThereIsRoom, waits::remove);
         });
-    return host.handedOver(tensor).doOnDiscard(Tensor.class, Tensor::close);
+    return host.signalled(tensor).doOnDiscard(Tensor.class, Tensor::close);
   }
 
   public Tensor wrap(long address, TensorSpec spec, Runnable onRelease) {
@@ -73,20 +64,54 @@ public final class Allocations {
     return Tensors.in(new Region(gpu.device(), address, spec.byteSize(), gpu), 0, spec, onRelease);
   }
 
-  private Mono<Tensor> tryOnce(TensorSpec spec, Device device) {
+  void describe(Survey survey) {
+    for (Wait wait : waits) {
+      survey.addAllocation(host.rank(), wait.spec + " on " + wait.device, wait.reason, wait.since);
+    }
+  }
+
+  private Wait begin(TensorSpec spec, Device device) {
+    Wait wait = new Wait(spec, device);
+    waits.add(wait);
+    return wait;
+  }
+
+  private Mono<Tensor> whenThereIsRoom(Wait wait) {
+    long timeoutNs = host.timeoutNs(TransferOptions.DEFAULT);
+    long startNs = System.nanoTime();
+    return tryOnce(wait)
+        .doOnError(RejectedException.class, e -> wait.reason = "there is " + e.getMessage())
+        .retryWhen(
+            Retry.fixedDelay(Long.MAX_VALUE, RETRY_DELAY)
+                .filter(
+                    e -> e instanceof RejectedException && System.nanoTime() - startNs < timeoutNs))
+        .onErrorMap(
+            RejectedException.class,
+            e ->
+                new RelayTimeoutException(
+                    "allocating "
+                        + wait.spec
+                        + " timed out after "
+                        + Timer.describe(timeoutNs)
+                        + ": "
+                        + e.getMessage(),
+                    Arrival.NO));
+  }
+
+  private Mono<Tensor> tryOnce(Wait wait) {
     return Mono.create(sink -> {
       checkOpen.run();
-      Pool pool = host.memories().pool(device);
-      Block cached = pool.tryTake(spec.byteSize());
+      Pool pool = host.memories().pool(wait.device);
+      Block cached = pool.tryTake(wait.spec.byteSize());
       if (cached != null) {
-        emit(cached.toTensor(spec), sink);
+        wait.end(cached.toTensor(wait.spec), sink);
         return;
       }
       // Signalled from another task, since the subscriber must not hold up the pool's next growth.
       pool.grow(() -> {
         try {
-          Tensor grown = allocate(spec, device);
-          host.workers().execute(() -> emit(grown, sink));
+          Tensor grown = allocate(wait.spec, wait.device);
+          host.workers().execute(() -> wait.end(grown, sink));
         } catch (RuntimeException e) {
           host.workers().execute(() -> sink.error(e));
         }
@@ -97,5 +122,23 @@ public final class Allocations {
   private static void emit(Tensor tensor, MonoSink<Tensor> sink) {
     // Runs at once if the subscriber has cancelled, and never once it has the tensor.
     sink.onCancel(tensor::close).success(tensor);
+  }
+
+  /// An allocation that the pool could not serve at once.
+  private static final class Wait {
+    final TensorSpec spec;
+    final Device device;
+    final Instant since = Instant.now();
+    volatile String reason = "the pool is growing";
+
+    Wait(TensorSpec spec, Device device) {
+      this.spec = spec;
+      this.device = device;
+    }
+
+    void end(Tensor tensor, MonoSink<Tensor> sink) {
+      reason = "its subscriber has not requested it";
+      emit(tensor, sink);
+    }
   }
 }

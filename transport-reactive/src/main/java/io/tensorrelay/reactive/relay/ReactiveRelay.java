@@ -310,6 +310,7 @@ public final class ReactiveRelay implements Relay {
                 link.sender().describe(survey);
                 link.receiver().describe(survey);
               }
+              allocations.describe(survey);
               return survey.toSnapshot();
             }));
   }

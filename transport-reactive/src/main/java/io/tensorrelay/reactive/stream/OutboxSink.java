@@ -18,7 +18,6 @@ import org.reactivestreams.Publisher;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import reactor.core.scheduler.Scheduler;
 
 /// The publishers of a stream's sending side.
 public final class OutboxSink implements TensorSink {
@@ -100,14 +99,12 @@ public final class OutboxSink implements TensorSink {
               problem != null ? problem : "a key names one put, so send cannot take one"));
     }
     Flux<T> source = Flux.from(elements);
-    Flux<Completion> completions =
+    return host.signalled(
         new Flux<>() {
           @Override
           public void subscribe(CoreSubscriber<? super Completion> subscriber) {
             source.subscribe(new Sending<>(host, target, asMessage, options, subscriber));
           }
-        };
-    Scheduler callbacks = host.settings().callbacks();
-    return callbacks == null ? completions : completions.publishOn(callbacks);
+        });
   }
 }

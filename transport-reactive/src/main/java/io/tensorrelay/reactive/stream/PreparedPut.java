@@ -64,7 +64,7 @@ public final class PreparedPut implements PutOperation, Put.Listener {
           sink.onCancel(prepared.put);
           host.loop().execute(prepared.put);
         });
-    return host.handedOver(operation).doOnDiscard(PutOperation.class, PutOperation::close);
+    return host.signalled(operation).doOnDiscard(PutOperation.class, PutOperation::close);
   }
 
   @Override

@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.transfer;
 
-import io.tensorrelay.Discards;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.internal.ThreadHop;
 import io.tensorrelay.reactive.credit.Budget;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
@@ -16,6 +16,7 @@ import java.util.HashSet;
 import java.util.Objects;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Scheduler;
 
@@ -71,18 +72,16 @@ public record Host(
         Objects.requireNonNullElse(options.timeout(), settings.timing().operation()));
   }
 
-  /// Moves a publisher's signals to the callback scheduler, if there is one.
-  public <T> Mono<T> signalled(Mono<T> source) {
+  /// Moves a publisher's signals to the callback scheduler, if there is one. A cancel discards what
+  /// has not reached its callback, and interrupts none.
+  public <T> Flux<T> signalled(Flux<T> source) {
     Scheduler callbacks = settings.callbacks();
-    return callbacks == null ? source : source.publishOn(callbacks);
+    return callbacks == null ? source : ThreadHop.onDemand(source, callbacks);
   }
 
-  /// As [#signalled], for a value that must be closed: a cancel before its callback discards it.
-  public <T> Mono<T> handedOver(Mono<T> source) {
-    Scheduler callbacks = settings.callbacks();
-    return callbacks == null
-        ? source
-        : source.flux().transform(Discards.publishOn(callbacks, 1)).next();
+  /// As [#signalled(Flux)]. The value and the completion come in one task.
+  public <T> Mono<T> signalled(Mono<T> source) {
+    return settings.callbacks() == null ? source : signalled(source.flux()).next();
   }
 
   @Nullable Fence fence(TransferOptions options) {

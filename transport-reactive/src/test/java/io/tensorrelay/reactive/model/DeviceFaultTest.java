@@ -35,11 +35,13 @@ import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
@@ -284,6 +286,48 @@ class DeviceFaultTest {
       gpu.limitTo(Long.MAX_VALUE);
       waiting.join().close();
       assertThat(pair.a().put(source).block()).isNotNull();
+    }
+  }
+
+  @Test
+  void aSnapshotListsAnAllocationUntilItEndsInAnyWay() {
+    try (Pair pair = connect(builder -> builder.transport(ModelGpu.MAPPED))) {
+      Mono<Tensor> allocation = pair.a().allocateAsync(DType.UINT8, Shape.of(8 << 20), GPU);
+      Supplier<String> waits = () -> pair.a().snapshot().block().toString();
+      Consumer<String> awaitListed =
+          reason ->
+              Pair.await(
+                  () -> waits.get().contains("ALLOCATION of uint8[8388608] on cuda:0: " + reason),
+                  waits);
+      gpu.limitTo(0);
+
+      Disposable cancelled = allocation.subscribe();
+      awaitListed.accept("there is no room for 8388608 bytes");
+      cancelled.dispose();
+      assertThat(waits.get()).isEmpty();
+
+      StepVerifier.create(allocation, 0)
+          .then(() -> awaitListed.accept("there is no room"))
+          .then(() -> gpu.limitTo(Long.MAX_VALUE))
+          .then(() -> awaitListed.accept("its subscriber has not requested it"))
+          .thenRequest(1)
+          .assertNext(Tensor::close)
+          .verifyComplete();
+      assertThat(waits.get()).isEmpty();
+    }
+  }
+
+  @Test
+  void anAllocationThatFindsNoRoomTimesOutAndLeavesTheSnapshot() {
+    try (Pair pair = connect(builder -> builder.timeout(Duration.ofMillis(200)))) {
+      gpu.limitTo(0);
+
+      StepVerifier.create(pair.a().allocateAsync(DType.UINT8, Shape.of(8 << 20), GPU))
+          .verifyErrorSatisfies(error ->
+              assertThat(error)
+                  .isInstanceOf(RelayTimeoutException.class)
+                  .hasMessageContainingAll("allocating uint8[8388608] timed out", "no room"));
+      assertThat(pair.a().snapshot().block().entries()).isEmpty();
     }
   }
 

@@ -1,5 +1,6 @@
-package io.tensorrelay;
+package io.tensorrelay.internal;
 
+import io.tensorrelay.Discards;
 import java.util.ArrayDeque;
 import java.util.Queue;
 import java.util.concurrent.RejectedExecutionException;
@@ -10,21 +11,35 @@ import reactor.core.publisher.Flux;
 import reactor.core.publisher.FluxOperator;
 import reactor.core.publisher.Operators;
 import reactor.core.scheduler.Scheduler;
+import reactor.util.concurrent.Queues;
 import reactor.util.context.Context;
 
 /// Moves signals to a scheduler. Each element is delivered or discarded, and never both.
-final class ThreadHop<T> extends FluxOperator<T, T> {
+public final class ThreadHop<T> extends FluxOperator<T, T> {
   /// Closing as a hook does logs a failure, and goes on to the next element.
   private static final Context CLOSING =
       Operators.enableOnDiscard(Context.empty(), Discards::closeElement);
 
   private final Scheduler scheduler;
-  private final int prefetch;
+  private final int capacity;
+  private final boolean prefetches;
 
-  ThreadHop(Flux<T> source, Scheduler scheduler, int prefetch) {
+  private ThreadHop(Flux<T> source, Scheduler scheduler, int capacity, boolean prefetches) {
     super(source);
     this.scheduler = scheduler;
-    this.prefetch = prefetch;
+    this.capacity = capacity;
+    this.prefetches = prefetches;
+  }
+
+  /// Keeps asking the source for `prefetch` elements, whatever the subscriber has requested.
+  public static <T> Flux<T> prefetching(Flux<T> source, Scheduler scheduler, int prefetch) {
+    return new ThreadHop<>(source, scheduler, prefetch, true);
+  }
+
+  /// Asks the source only for what the subscriber has requested, and stops while the scheduler is
+  /// far behind. The source must take requests from several threads at once.
+  public static <T> Flux<T> onDemand(Flux<T> source, Scheduler scheduler) {
+    return new ThreadHop<>(source, scheduler, Queues.SMALL_BUFFER_SIZE, false);
   }
 
   @Override
@@ -36,28 +51,41 @@ final class ThreadHop<T> extends FluxOperator<T, T> {
       Operators.error(downstream, e);
       return;
     }
-    source.subscribe(new Hop<>(downstream, worker, prefetch));
+    source.subscribe(new Hop<>(downstream, worker, capacity, prefetches));
   }
 
   /// Whoever takes an element from the queue, under the lock, owns it. No signal is sent under it.
   private static final class Hop<T> implements CoreSubscriber<T>, Subscription, Runnable {
     private final CoreSubscriber<? super T> downstream;
     private final Scheduler.Worker worker;
-    private final int prefetch;
+    private final int refill;
+    private final boolean prefetches;
     private final Queue<T> queue = new ArrayDeque<>();
     private volatile Subscription upstream = Operators.emptySubscription();
     private @Nullable Throwable error;
     private long demand;
+
+    /// The source is asked for the lesser of these: demand not yet passed on, and free places.
+    private long unasked;
+
+    private long room;
     private int consumed;
     private boolean sourceDone;
     private boolean scheduled;
     private boolean running;
     private boolean ended;
 
-    Hop(CoreSubscriber<? super T> downstream, Scheduler.Worker worker, int prefetch) {
+    Hop(
+        CoreSubscriber<? super T> downstream,
+        Scheduler.Worker worker,
+        int capacity,
+        boolean prefetches) {
       this.downstream = downstream;
       this.worker = worker;
-      this.prefetch = prefetch;
+      this.prefetches = prefetches;
+      this.refill = capacity - capacity / 4;
+      this.unasked = prefetches ? Long.MAX_VALUE : 0;
+      this.room = capacity;
     }
 
     @Override
@@ -69,7 +97,7 @@ final class ThreadHop<T> extends FluxOperator<T, T> {
     public void onSubscribe(Subscription subscription) {
       upstream = subscription;
       downstream.onSubscribe(this);
-      subscription.request(prefetch);
+      ask(0);
     }
 
     @Override
@@ -106,6 +134,10 @@ final class ThreadHop<T> extends FluxOperator<T, T> {
       if (Operators.validate(count)) {
         synchronized (this) {
           demand = Operators.addCap(demand, count);
+          unasked = Operators.addCap(unasked, count);
+        }
+        if (!prefetches) {
+          ask(0);
         }
         wake();
       }
@@ -219,10 +251,22 @@ final class ThreadHop<T> extends FluxOperator<T, T> {
 
     private void deliver(T element) {
       downstream.onNext(element);
-      if (++consumed == prefetch - prefetch / 4) {
-        int refill = consumed;
+      if (++consumed == refill) {
         consumed = 0;
-        upstream.request(refill);
+        ask(refill);
+      }
+    }
+
+    private void ask(int freed) {
+      long count;
+      synchronized (this) {
+        room += freed;
+        count = Math.min(unasked, room);
+        room -= count;
+        unasked -= count;
+      }
+      if (count > 0) {
+        upstream.request(count);
       }
     }
   }
