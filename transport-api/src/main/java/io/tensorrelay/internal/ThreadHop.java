@@ -7,8 +7,10 @@ import java.util.concurrent.RejectedExecutionException;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
+import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.FluxOperator;
+import reactor.core.publisher.Mono;
 import reactor.core.publisher.Operators;
 import reactor.core.scheduler.Scheduler;
 import reactor.util.concurrent.Queues;
@@ -22,36 +24,63 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
 
   private final Scheduler scheduler;
   private final int capacity;
-  private final boolean prefetches;
+  private final Mode mode;
 
-  private ThreadHop(Flux<T> source, Scheduler scheduler, int capacity, boolean prefetches) {
+  private enum Mode {
+    PREFETCH,
+    ON_DEMAND,
+    ONE_ON_DEMAND
+  }
+
+  private ThreadHop(Flux<T> source, Scheduler scheduler, int capacity, Mode mode) {
     super(source);
     this.scheduler = scheduler;
     this.capacity = capacity;
-    this.prefetches = prefetches;
+    this.mode = mode;
   }
 
-  /// Keeps asking the source for `prefetch` elements, whatever the subscriber has requested.
+  /// Keeps asking the source for `prefetch` elements, whatever the subscriber has requested, and
+  /// signals on one worker.
   public static <T> Flux<T> prefetching(Flux<T> source, Scheduler scheduler, int prefetch) {
-    return new ThreadHop<>(source, scheduler, prefetch, true);
+    return new ThreadHop<>(source, scheduler, prefetch, Mode.PREFETCH);
   }
 
   /// Asks the source only for what the subscriber has requested, and stops while the scheduler is
   /// far behind. The source must take requests from several threads at once.
+  ///
+  /// It holds no worker. Waiting operations would count as load on `boundedElastic`'s threads,
+  /// which would then queue a signal behind the very callback that blocks for it.
   public static <T> Flux<T> onDemand(Flux<T> source, Scheduler scheduler) {
-    return new ThreadHop<>(source, scheduler, Queues.SMALL_BUFFER_SIZE, false);
+    return new ThreadHop<>(source, scheduler, Queues.SMALL_BUFFER_SIZE, Mode.ON_DEMAND);
+  }
+
+  /// The same for one value, which comes in one task with the completion.
+  public static <T> Mono<T> onDemand(Mono<T> source, Scheduler scheduler) {
+    return Mono.fromDirect(
+        new ThreadHop<>(source.flux(), scheduler, Queues.SMALL_BUFFER_SIZE, Mode.ONE_ON_DEMAND));
   }
 
   @Override
   public void subscribe(CoreSubscriber<? super T> downstream) {
     Scheduler.Worker worker;
     try {
-      worker = scheduler.createWorker();
+      worker = mode == Mode.PREFETCH ? scheduler.createWorker() : new AnyThread(scheduler);
     } catch (RejectedExecutionException e) {
       Operators.error(downstream, e);
       return;
     }
-    source.subscribe(new Hop<>(downstream, worker, capacity, prefetches));
+    source.subscribe(new Hop<>(downstream, worker, capacity, mode));
+  }
+
+  /// Enough of a worker for a hop, which never has two tasks at once.
+  private record AnyThread(Scheduler scheduler) implements Scheduler.Worker {
+    @Override
+    public Disposable schedule(Runnable task) {
+      return scheduler.schedule(task);
+    }
+
+    @Override
+    public void dispose() {}
   }
 
   /// Whoever takes an element from the queue, under the lock, owns it. No signal is sent under it.
@@ -59,7 +88,7 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
     private final CoreSubscriber<? super T> downstream;
     private final Scheduler.Worker worker;
     private final int refill;
-    private final boolean prefetches;
+    private final Mode mode;
     private final Queue<T> queue = new ArrayDeque<>();
     private volatile Subscription upstream = Operators.emptySubscription();
     private @Nullable Throwable error;
@@ -75,16 +104,12 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
     private boolean running;
     private boolean ended;
 
-    Hop(
-        CoreSubscriber<? super T> downstream,
-        Scheduler.Worker worker,
-        int capacity,
-        boolean prefetches) {
+    Hop(CoreSubscriber<? super T> downstream, Scheduler.Worker worker, int capacity, Mode mode) {
       this.downstream = downstream;
       this.worker = worker;
-      this.prefetches = prefetches;
+      this.mode = mode;
       this.refill = capacity - capacity / 4;
-      this.unasked = prefetches ? Long.MAX_VALUE : 0;
+      this.unasked = mode == Mode.PREFETCH ? Long.MAX_VALUE : 0;
       this.room = capacity;
     }
 
@@ -105,6 +130,7 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
       boolean queued;
       synchronized (this) {
         queued = !ended && queue.add(element);
+        sourceDone |= mode == Mode.ONE_ON_DEMAND;
       }
       if (queued) {
         wake();
@@ -136,7 +162,7 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
           demand = Operators.addCap(demand, count);
           unasked = Operators.addCap(unasked, count);
         }
-        if (!prefetches) {
+        if (mode != Mode.PREFETCH) {
           ask(0);
         }
         wake();

@@ -47,11 +47,9 @@ public final class Allocations {
     Mono<Tensor> tensor =
         Mono.defer(() -> {
           TensorSpec spec = TensorSpec.of(dtype, shape);
-          checkOpen.run();
-          Block cached = host.memories().pool(device).tryTake(spec.byteSize());
-          return cached != null
-              ? Mono.create(sink -> emit(cached.toTensor(spec), sink))
-              : Mono.using(() -> begin(spec, device), this::whenThereIsRoom, waits::remove);
+          return cached(spec, device)
+              .switchIfEmpty(
+                  Mono.using(() -> begin(spec, device), this::whenThereIsRoom, waits::remove));
         });
     return host.signalled(tensor).doOnDiscard(Tensor.class, Tensor::close);
   }
@@ -68,6 +66,19 @@ public final class Allocations {
     for (Wait wait : waits) {
       survey.addAllocation(host.rank(), wait.spec + " on " + wait.device, wait.reason, wait.since);
     }
+  }
+
+  /// Empty if the pool would have to grow.
+  private Mono<Tensor> cached(TensorSpec spec, Device device) {
+    return Mono.create(sink -> {
+      checkOpen.run();
+      Block block = host.memories().pool(device).tryTake(spec.byteSize());
+      if (block == null) {
+        sink.success();
+      } else {
+        emit(block.toTensor(spec), sink);
+      }
+    });
   }
 
   private Wait begin(TensorSpec spec, Device device) {

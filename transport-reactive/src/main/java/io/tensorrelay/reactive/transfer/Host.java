@@ -79,9 +79,10 @@ public record Host(
     return callbacks == null ? source : ThreadHop.onDemand(source, callbacks);
   }
 
-  /// As [#signalled(Flux)]. The value and the completion come in one task.
+  /// As [#signalled(Flux)], for one value.
   public <T> Mono<T> signalled(Mono<T> source) {
-    return settings.callbacks() == null ? source : signalled(source.flux()).next();
+    Scheduler callbacks = settings.callbacks();
+    return callbacks == null ? source : ThreadHop.onDemand(source, callbacks);
   }
 
   @Nullable Fence fence(TransferOptions options) {

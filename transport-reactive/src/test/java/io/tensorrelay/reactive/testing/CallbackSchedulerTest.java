@@ -2,8 +2,11 @@ package io.tensorrelay.reactive.testing;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.Completion;
 import io.tensorrelay.Relay;
+import io.tensorrelay.TensorStream;
 import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
@@ -13,6 +16,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
 import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
 import reactor.test.StepVerifier;
@@ -64,13 +68,16 @@ class CallbackSchedulerTest {
 
   @Test
   void aCancelDoesNotInterruptAPutsCallback() {
-    try (TestRelays relays = sendingOn(Schedulers.boundedElastic())) {
+    try (TestRelays relays = sendingOn(Schedulers.boundedElastic());
+        Tensor tensor = Numbered.tensor(relays.rank(0), 1)) {
       CompletableFuture<Void> entered = new CompletableFuture<>();
       CompletableFuture<Void> cancelled = new CompletableFuture<>();
       CompletableFuture<Boolean> interrupted = new CompletableFuture<>();
       Disposable receiving = receive(relays);
       Disposable putting =
-          Numbered.put(relays.rank(0), 1)
+          relays
+              .rank(0)
+              .put(tensor)
               .doOnNext(_ -> {
                 entered.complete(null);
                 cancelled.join();
@@ -83,6 +90,48 @@ class CallbackSchedulerTest {
       cancelled.complete(null);
       receiving.dispose();
       assertThat(interrupted).succeedsWithin(LIMIT).isEqualTo(false);
+    }
+  }
+
+  @Test
+  void aCallbackMayBlockForAnotherSignalWhileOtherOperationsWait() {
+    Scheduler two = Schedulers.newBoundedElastic(2, 100, "callbacks");
+    try (TestRelays relays = sendingOn(two);
+        Tensor tensor = Numbered.tensor(relays.rank(0), 1)) {
+      Relay sender = relays.rank(0);
+      TensorStream unheard = sender.stream(1, "unheard");
+      CompletableFuture<Completion> nested =
+          sender.put(tensor).map(_ -> sender.put(tensor).block(LIMIT)).toFuture();
+      // More than there are threads, all of which they would seem to keep busy.
+      Disposable waiting = Flux.range(0, 3).flatMap(_ -> unheard.put(tensor)).subscribe();
+      Disposable receiving = receive(relays);
+
+      assertThat(nested).succeedsWithin(LIMIT);
+      waiting.dispose();
+      unheard.cancel("done");
+      receiving.dispose();
+    } finally {
+      two.dispose();
+    }
+  }
+
+  @Test
+  void aFatalErrorInAPutsCallbackReachesItsSubscriber() {
+    Error fatal = new NoClassDefFoundError("missing");
+    try (TestRelays relays = sendingOn(Schedulers.boundedElastic());
+        Tensor tensor = Numbered.tensor(relays.rank(0), 1)) {
+      Disposable receiving = receive(relays);
+
+      StepVerifier.create(
+              relays
+                  .rank(0)
+                  .put(tensor)
+                  .map(_ -> {
+                    throw fatal;
+                  }))
+          .expectErrorMatches(fatal::equals)
+          .verify(LIMIT);
+      receiving.dispose();
     }
   }
 
