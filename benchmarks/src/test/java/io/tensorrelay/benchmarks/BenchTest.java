@@ -83,6 +83,7 @@ class BenchTest {
   }
 
   @Test
+  @Tag("slow")
   void allShowsAnAbsentPeerAndPlots(@TempDir Path plots) {
     String rows = "shm.latency.(128B|4KiB)|shm.block|shm.idle";
     assertThat(bench("--all --rounds 2 --python /no/python --only " + rows + " --plots " + plots))
@@ -97,6 +98,7 @@ class BenchTest {
   }
 
   @Test
+  @Tag("slow")
   void allPrintsOneJsonObject() {
     assertThat(bench("--all --rounds 1 --only shm.pages --json")).as(err::toString).isZero();
     assertThat(numbers())

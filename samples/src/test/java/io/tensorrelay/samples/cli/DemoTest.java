@@ -7,6 +7,7 @@ import io.tensorrelay.tensor.Tensor;
 import java.lang.foreign.Arena;
 import java.time.Duration;
 import java.util.List;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import reactor.core.publisher.Flux;
 
@@ -25,6 +26,7 @@ class DemoTest {
   }
 
   @Test
+  @Tag("slow")
   void itsProcessesDieWithIt() throws Exception {
     try (Cli demo = new Cli("demo", "--device=cpu")) {
       assertThat(demo.firstLine()).startsWith("Transport");

@@ -60,6 +60,7 @@ class TransferTest {
   }
 
   @Test
+  @Tag("slow")
   void aStoreOfItsOwnServesOneTransferAfterAnother() throws Exception {
     try (Cli store = new Cli("store", "--listen", "127.0.0.1:0")) {
       String running = "--rendezvous=" + store.firstLine().replace("Store listening on ", "");

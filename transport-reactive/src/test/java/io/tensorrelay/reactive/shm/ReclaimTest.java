@@ -39,6 +39,7 @@ class ReclaimTest {
   }
 
   @Test
+  @Tag("slow")
   void theNextStartReclaimsWhatKilledRanksLeftAndSparesALivePair() throws IOException {
     killAndRestart(3);
   }

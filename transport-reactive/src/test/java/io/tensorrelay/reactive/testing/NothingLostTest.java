@@ -33,6 +33,7 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -249,6 +250,7 @@ class NothingLostTest {
   }
 
   @Test
+  @Tag("slow")
   void aMessageWhoseListsOfRunsOutgrowTheLinksBacklogStillArrives() {
     relays.close();
     relays = TestRelays.pair();
