@@ -161,7 +161,8 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   /// On subscription, counts what the relay holds, and emits that. Cancelling drops the answer.
   Mono<RelayStats> stats();
 
-  /// As [#stats()], but lists each stream and pending operation, with what it is waiting for.
+  /// As [#stats()], but lists each stream and pending operation, with what it is waiting for. It
+  /// signals on the relay's thread even with a callback scheduler, which may be what is stuck.
   Mono<RelaySnapshot> snapshot();
 
   /// On subscription, refuses new work, lets transfers finish until `deadline`, fails the rest and

@@ -2,6 +2,7 @@ package io.tensorrelay.reactive.relay;
 
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.Tensors;
@@ -125,6 +126,11 @@ public final class Allocations {
           host.workers().execute(() -> wait.end(grown, sink));
         } catch (RuntimeException e) {
           host.workers().execute(() -> sink.error(e));
+        } catch (Error e) {
+          // Wrapped, since the retry would rethrow a fatal error and not signal it.
+          String message = "allocating " + wait.spec + " failed: " + e;
+          host.workers()
+              .execute(() -> sink.error(new NativeFailureException(message, Arrival.NO, e)));
         }
       });
     });

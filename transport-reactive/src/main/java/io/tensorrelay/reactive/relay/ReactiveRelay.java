@@ -301,18 +301,17 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public Mono<RelaySnapshot> snapshot() {
-    return host.signalled(
-        host.loop()
-            .call(() -> {
-              Survey survey = new Survey(host.loop().nowNs());
-              for (Link link : neighbours.links()) {
-                link.streams().describe(survey);
-                link.sender().describe(survey);
-                link.receiver().describe(survey);
-              }
-              allocations.describe(survey);
-              return survey.toSnapshot();
-            }));
+    return host.loop()
+        .call(() -> {
+          Survey survey = new Survey(host.loop().nowNs());
+          for (Link link : neighbours.links()) {
+            link.streams().describe(survey);
+            link.sender().describe(survey);
+            link.receiver().describe(survey);
+          }
+          allocations.describe(survey);
+          return survey.toSnapshot();
+        });
   }
 
   /// As [#stats()], but never through the callback scheduler.

@@ -20,6 +20,7 @@ import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Scheduler;
+import reactor.core.scheduler.Schedulers;
 import reactor.util.Logger;
 import reactor.util.Loggers;
 
@@ -92,7 +93,7 @@ public final class Server {
     Disposable.Composite running = Disposables.composite();
     try {
       running.add(
-          (callbacks == null ? handling : handling.subscribeOn(callbacks))
+          (callbacks == null ? handling : handling.subscribeOn(anyThreadOf(callbacks)))
               .doOnNext(Discards::closeElement)
               .doOnTerminate(countDown)
               .doOnCancel(countDown)
@@ -108,6 +109,11 @@ public final class Server {
       onFailed(handle, fatal);
     }
     stream.onAbort(() -> disposeLater(running), running::dispose);
+  }
+
+  /// Its workers, unlike the scheduler's own, count as no load while a handler waits.
+  private static Scheduler anyThreadOf(Scheduler scheduler) {
+    return Schedulers.fromExecutor(scheduler::schedule);
   }
 
   /// A handler that gets the stream's error may still pass on what came before it. But one that is

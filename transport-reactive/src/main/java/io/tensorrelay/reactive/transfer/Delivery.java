@@ -25,7 +25,10 @@ public final class Delivery<T> implements Subscription {
   private final Host host;
   private final Form<T> form;
   private final CoreSubscriber<? super T> subscriber;
-  private final Scheduler.@Nullable Worker callbacks;
+
+  /// Not a worker, which would count as load on its thread for as long as this waits.
+  private final @Nullable Scheduler callbacks;
+
   private final List<Inbox> inboxes = new ArrayList<>(1);
   private final AtomicLong requested = new AtomicLong();
   private final Runnable takeRequests = this::takeRequests;
@@ -37,16 +40,16 @@ public final class Delivery<T> implements Subscription {
   private int nextInbox;
   private boolean lending;
   private boolean terminated;
+  private @Nullable Runnable lastSignal;
 
   /// Why each peer's latest link ended, if it did not end normally.
   private final Map<Integer, Cause> failures = new LinkedHashMap<>();
 
   public Delivery(Host host, Form<T> form, CoreSubscriber<? super T> subscriber) {
-    Scheduler scheduler = host.settings().callbacks();
     this.host = host;
     this.form = form;
     this.subscriber = subscriber;
-    this.callbacks = scheduler == null ? null : scheduler.createWorker();
+    this.callbacks = host.settings().callbacks();
   }
 
   /// Subscribes to all of these inboxes or fails, and says which.
@@ -94,9 +97,7 @@ public final class Delivery<T> implements Subscription {
   void detachIfCancelled() {
     if (cancelled && !inboxes.isEmpty()) {
       detachAll(true);
-      // A signal that is on its way must still run, to give its message back.
       terminated = true;
-      disposeWorkerIfIdle();
     }
   }
 
@@ -226,7 +227,7 @@ public final class Delivery<T> implements Subscription {
     from.onEmitted(incoming, taken);
     from.schedule();
     wakeInboxes();
-    disposeWorkerIfIdle();
+    signalEndIfIdle();
   }
 
   private void detachAll(boolean asCancel) {
@@ -235,28 +236,26 @@ public final class Delivery<T> implements Subscription {
     attached.forEach(inbox -> inbox.detach(asCancel));
   }
 
-  private void disposeWorkerIfIdle() {
-    if (callbacks != null && terminated && cancelled && !lending) {
-      callbacks.dispose();
-    }
-  }
-
   private void terminate(@Nullable Throwable error) {
     terminated = true;
-    Runnable signal =
+    lastSignal =
         () -> {
-          try {
-            if (error != null && !cancelled) {
-              subscriber.onError(error);
-            } else if (!cancelled) {
-              subscriber.onComplete();
-            }
-          } finally {
-            if (callbacks != null) {
-              callbacks.dispose();
-            }
+          if (error != null && !cancelled) {
+            subscriber.onError(error);
+          } else if (!cancelled) {
+            subscriber.onComplete();
           }
         };
+    signalEndIfIdle();
+  }
+
+  /// The scheduler keeps no order, so the end waits for the callback before it.
+  private void signalEndIfIdle() {
+    Runnable signal = lastSignal;
+    if (signal == null || lending) {
+      return;
+    }
+    lastSignal = null;
     try {
       if (callbacks != null) {
         callbacks.schedule(signal);

@@ -332,6 +332,20 @@ class DeviceFaultTest {
   }
 
   @Test
+  void anErrorWhileThePoolGrowsReachesTheAllocationsSubscriber() {
+    try (Pair pair = connect(builder -> builder.transport(ModelGpu.MAPPED))) {
+      Error fatal = new UnsatisfiedLinkError("no allocator");
+      gpu.failNextAllocation(fatal);
+
+      StepVerifier.create(pair.a().allocateAsync(DType.UINT8, Shape.of(8 << 20), GPU))
+          .expectErrorSatisfies(
+              error -> assertThat(error).isInstanceOf(NativeFailureException.class).hasCause(fatal))
+          .verify(Meeting.LIMIT);
+      assertThat(pair.a().snapshot().block().entries()).isEmpty();
+    }
+  }
+
+  @Test
   void aPutWaitsForTheWorkOrderedBeforeItAndSaysSo() {
     try (Pair pair = connect(builder -> builder.transport(ModelGpu.MAPPED));
         Tensor source = Numbered.tensor(pair.a(), 1, 100, GPU)) {

@@ -46,6 +46,7 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
   // Never given back, so that a late access is a violation and not a crash.
   private final List<MemorySegment> everAllocated = new ArrayList<>();
   private volatile long capacity = Long.MAX_VALUE;
+  private Error allocationError;
   private volatile boolean mappable = true;
 
   public ModelGpu(BooleanSupplier progress) {
@@ -66,6 +67,10 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
 
   public void limitTo(long bytes) {
     capacity = bytes;
+  }
+
+  public synchronized void failNextAllocation(Error error) {
+    allocationError = error;
   }
 
   public void refuseMappings() {
@@ -135,6 +140,11 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
 
   @Override
   public synchronized long allocate(long bytes) {
+    Error error = allocationError;
+    if (error != null) {
+      allocationError = null;
+      throw error;
+    }
     if (bytes > capacity - allocatedBytes()) {
       return 0;
     }

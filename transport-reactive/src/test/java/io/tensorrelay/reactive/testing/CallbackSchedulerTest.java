@@ -3,16 +3,20 @@ package io.tensorrelay.reactive.testing;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.Completion;
+import io.tensorrelay.Message;
 import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
+import io.tensorrelay.TransferOptions;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Deque;
 import java.util.List;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import reactor.core.Disposable;
@@ -21,7 +25,7 @@ import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
 import reactor.test.StepVerifier;
 
-/// `callbacksOn` changes the thread of a sender's signals, and nothing else.
+/// `callbacksOn` changes the thread of a relay's signals, and nothing else.
 class CallbackSchedulerTest {
   private static final Duration LIMIT = Duration.ofSeconds(30);
 
@@ -29,7 +33,7 @@ class CallbackSchedulerTest {
 
   @Test
   void sendMovesOnlyAsManyAsItsSubscriberHasRequested() {
-    try (TestRelays relays = sendingOn(Schedulers.immediate())) {
+    try (TestRelays relays = pair(Schedulers.immediate())) {
       Relay sender = relays.rank(0);
       Disposable receiving = receive(relays);
 
@@ -50,7 +54,7 @@ class CallbackSchedulerTest {
   @Test
   void aSchedulerThatFallsBehindHoldsSendBack() {
     Queue<Runnable> tasks = new ArrayDeque<>();
-    try (TestRelays relays = sendingOn(Schedulers.fromExecutor(tasks::add))) {
+    try (TestRelays relays = pair(Schedulers.fromExecutor(tasks::add))) {
       Relay sender = relays.rank(0);
       Disposable receiving = receive(relays);
       CompletableFuture<Long> completions =
@@ -68,7 +72,7 @@ class CallbackSchedulerTest {
 
   @Test
   void aCancelDoesNotInterruptAPutsCallback() {
-    try (TestRelays relays = sendingOn(Schedulers.boundedElastic());
+    try (TestRelays relays = pair(Schedulers.boundedElastic());
         Tensor tensor = Numbered.tensor(relays.rank(0), 1)) {
       CompletableFuture<Void> entered = new CompletableFuture<>();
       CompletableFuture<Void> cancelled = new CompletableFuture<>();
@@ -96,7 +100,7 @@ class CallbackSchedulerTest {
   @Test
   void aCallbackMayBlockForAnotherSignalWhileOtherOperationsWait() {
     Scheduler two = Schedulers.newBoundedElastic(2, 100, "callbacks");
-    try (TestRelays relays = sendingOn(two);
+    try (TestRelays relays = pair(two);
         Tensor tensor = Numbered.tensor(relays.rank(0), 1)) {
       Relay sender = relays.rank(0);
       TensorStream unheard = sender.stream(1, "unheard");
@@ -115,10 +119,94 @@ class CallbackSchedulerTest {
     }
   }
 
+  /// A worker would count as load on its thread, and bring back the stall of the test above.
+  @Test
+  void neitherAWaitingReceiveNorAHandlerHoldsAWorker() {
+    AtomicInteger tasks = new AtomicInteger();
+    AtomicInteger workers = new AtomicInteger();
+    Scheduler counting =
+        new Scheduler() {
+          @Override
+          public Disposable schedule(Runnable task) {
+            tasks.incrementAndGet();
+            return Schedulers.immediate().schedule(task);
+          }
+
+          @Override
+          public Worker createWorker() {
+            workers.incrementAndGet();
+            return Schedulers.immediate().createWorker();
+          }
+        };
+    try (TestRelays relays = pair(counting)) {
+      Disposable serving =
+          relays
+              .rank(0)
+              .serve(stream -> stream.receive().map(Numbered::take).doOnNext(arrived::add));
+      try (TensorStream stream = relays.rank(1).stream(0, "request")) {
+        assertThat(tasks).as("the handler's start").hasPositiveValue();
+        stream.send(Numbered.range(relays.rank(1), 3)).blockLast(LIMIT);
+      }
+      serving.dispose();
+
+      assertThat(arrived).containsExactly(0, 1, 2);
+      assertThat(workers).hasValue(0);
+    }
+  }
+
+  @Test
+  void anErrorDoesNotOvertakeTheCallbackBeforeIt() {
+    Deque<Runnable> tasks = new ArrayDeque<>();
+    try (TestRelays relays = world(3, Schedulers.fromExecutor(tasks::add));
+        Message two =
+            Message.of(Numbered.tensor(relays.rank(1), 1), Numbered.tensor(relays.rank(1), 2))) {
+      Relay receiver = relays.rank(0);
+      Disposable first = receiver.messages().subscribe(Message::close);
+      relays.rank(1).to(0).put(two).block(LIMIT);
+      first.dispose();
+
+      List<String> signals = new ArrayList<>();
+      receiver
+          .receive()
+          .map(Numbered::take)
+          .subscribe(n -> signals.add("next " + n), _ -> signals.add("error"));
+      Numbered.put(relays.rank(2), relays.rank(2).to(0), 7, TransferOptions.DEFAULT).block(LIMIT);
+      // The message of two comes back from the cancelled subscriber, and does not suit the new one.
+      tasks.removeFirst().run();
+      while (!tasks.isEmpty()) {
+        tasks.removeLast().run();
+      }
+
+      receiver.from(1).messages().take(1).subscribe(Message::close);
+      while (!tasks.isEmpty()) {
+        tasks.removeFirst().run();
+      }
+      assertThat(signals).containsExactly("next 7", "error");
+    }
+  }
+
+  @Test
+  void aSnapshotDoesNotWaitForAStuckScheduler() {
+    Queue<Runnable> tasks = new ArrayDeque<>();
+    try (TestRelays relays = pair(Schedulers.fromExecutor(tasks::add))) {
+      Disposable receiving = relays.rank(0).receive().take(1).subscribe(Tensor::close);
+      Numbered.put(relays.rank(1), 1).block(LIMIT);
+
+      CompletableFuture<String> snapshot =
+          relays.rank(0).snapshot().map(Object::toString).toFuture();
+      String early = snapshot.getNow("nothing yet");
+      while (!tasks.isEmpty()) {
+        tasks.remove().run();
+      }
+      receiving.dispose();
+      assertThat(early).endsWith("its callback has not returned");
+    }
+  }
+
   @Test
   void aFatalErrorInAPutsCallbackReachesItsSubscriber() {
     Error fatal = new NoClassDefFoundError("missing");
-    try (TestRelays relays = sendingOn(Schedulers.boundedElastic());
+    try (TestRelays relays = pair(Schedulers.boundedElastic());
         Tensor tensor = Numbered.tensor(relays.rank(0), 1)) {
       Disposable receiving = receive(relays);
 
@@ -139,9 +227,14 @@ class CallbackSchedulerTest {
     return relays.rank(1).receive().map(Numbered::take).subscribe(arrived::add);
   }
 
-  private static TestRelays sendingOn(Scheduler callbacks) {
+  private static TestRelays pair(Scheduler callbacks) {
+    return world(2, callbacks);
+  }
+
+  /// Only rank 0 has the scheduler.
+  private static TestRelays world(int size, Scheduler callbacks) {
     return TestRelays.of(
-        2,
+        size,
         (builder, rank) -> {
           if (rank == 0) {
             builder.callbacksOn(callbacks);
