@@ -12,10 +12,14 @@ import io.netty.handler.ssl.ClientAuth;
 import io.netty.handler.ssl.IdentityCipherSuiteFilter;
 import io.netty.handler.ssl.JdkSslContext;
 import io.netty.handler.ssl.SslContext;
-import io.netty.resolver.NoopAddressResolverGroup;
+import io.netty.resolver.AddressResolver;
+import io.netty.resolver.AddressResolverGroup;
+import io.netty.resolver.NoopAddressResolver;
+import io.netty.util.concurrent.EventExecutor;
 import java.net.ConnectException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
+import java.net.SocketAddress;
 import java.util.function.Consumer;
 import javax.net.ssl.SSLContext;
 import org.jspecify.annotations.Nullable;
@@ -28,6 +32,21 @@ import reactor.netty.tcp.TcpServer;
 /// Listens and dials through Reactor Netty, on the relay's own thread.
 public final class Sockets {
   private static final int MAX_READ_BYTES = 256 << 10;
+
+  /// Keeps no resolver. Netty's groups do, and listen for the loop's end to drop it, which makes
+  /// the relay's thread take a lock that the whole process shares.
+  private static final AddressResolverGroup<SocketAddress> NO_LOOKUP =
+      new AddressResolverGroup<>() {
+        @Override
+        public AddressResolver<SocketAddress> getResolver(EventExecutor executor) {
+          return newResolver(executor);
+        }
+
+        @Override
+        protected AddressResolver<SocketAddress> newResolver(EventExecutor executor) {
+          return new NoopAddressResolver(executor);
+        }
+      };
 
   // Its own, since the shared one makes threads wait for each other.
   private final ByteBufAllocator buffers = new AdaptiveByteBufAllocator();
@@ -62,7 +81,7 @@ public final class Sockets {
             ? TcpClient.newConnection()
             : TcpClient.newConnection().secure(spec -> spec.sslContext(context(true))))
         .runOn(_ -> events)
-        .resolver(NoopAddressResolverGroup.INSTANCE)
+        .resolver(NO_LOOKUP)
         .remoteAddress(() -> address)
         .option(ChannelOption.ALLOCATOR, buffers)
         .option(ChannelOption.TCP_NODELAY, true)

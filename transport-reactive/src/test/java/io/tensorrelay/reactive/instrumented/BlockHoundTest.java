@@ -3,6 +3,7 @@ package io.tensorrelay.reactive.instrumented;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.netty.util.concurrent.GlobalEventExecutor;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RelayTimeoutException;
@@ -46,6 +47,8 @@ class BlockHoundTest {
     // Reactor's.
     BlockHound.builder()
         .nonBlockingThreadPredicate(_ -> thread -> thread instanceof LoopThread)
+        // It takes a lock that all relays share, but only a rare clash there would park.
+        .markAsBlocking(GlobalEventExecutor.class, "execute", "(Ljava/lang/Runnable;)V")
         .blockingMethodCallback(method -> {
           // An idle loop yields on purpose, and that waits for nothing.
           if (!method.getName().startsWith("yield")) {
