@@ -8,6 +8,7 @@ import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
 import reactor.core.Disposable;
+import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.FluxOperator;
 import reactor.core.publisher.Mono;
@@ -48,7 +49,7 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
   /// Asks the source only for what the subscriber has requested, and stops while the scheduler is
   /// far behind. The source must take requests from several threads at once.
   ///
-  /// It holds no worker. Waiting operations would count as load on `boundedElastic`'s threads,
+  /// It holds no worker while it waits. Those would count as load on `boundedElastic`'s threads,
   /// which would then queue a signal behind the very callback that blocks for it.
   public static <T> Flux<T> onDemand(Flux<T> source, Scheduler scheduler) {
     return new ThreadHop<>(source, scheduler, Queues.SMALL_BUFFER_SIZE, Mode.ON_DEMAND);
@@ -72,15 +73,31 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
     source.subscribe(new Hop<>(downstream, worker, capacity, mode));
   }
 
-  /// Enough of a worker for a hop, which never has two tasks at once.
-  private record AnyThread(Scheduler scheduler) implements Scheduler.Worker {
-    @Override
-    public Disposable schedule(Runnable task) {
-      return scheduler.schedule(task);
+  /// Takes a new worker for each task, of which a hop never has two. Disposing ends the latest.
+  private static final class AnyThread implements Scheduler.Worker {
+    private final Scheduler scheduler;
+    private volatile Disposable latest = Disposables.disposed();
+
+    AnyThread(Scheduler scheduler) {
+      this.scheduler = scheduler;
     }
 
     @Override
-    public void dispose() {}
+    public Disposable schedule(Runnable task) {
+      Scheduler.Worker worker = scheduler.createWorker();
+      latest = worker;
+      try {
+        return worker.schedule(task);
+      } catch (RejectedExecutionException e) {
+        worker.dispose();
+        throw e;
+      }
+    }
+
+    @Override
+    public void dispose() {
+      latest.dispose();
+    }
   }
 
   /// Whoever takes an element from the queue, under the lock, owns it. No signal is sent under it.
@@ -250,6 +267,10 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
         synchronized (this) {
           running = hasSignal();
           if (!running) {
+            if (mode != Mode.PREFETCH) {
+              // Before the next task can be scheduled, which should find this thread free.
+              worker.dispose();
+            }
             scheduled = false;
             finished = ended;
             break;

@@ -11,6 +11,7 @@ import io.tensorrelay.reactive.wire.Reason;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -20,7 +21,6 @@ import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Scheduler;
-import reactor.core.scheduler.Schedulers;
 import reactor.util.Logger;
 import reactor.util.Loggers;
 
@@ -91,9 +91,15 @@ public final class Server {
     AtomicBoolean counted = new AtomicBoolean(true);
     Runnable countDown = () -> service.running.addAndGet(counted.getAndSet(false) ? -1 : 0);
     Disposable.Composite running = Disposables.composite();
+    // Reactor throws such errors as a missing class, where it would signal any other.
+    Consumer<Throwable> onFatal =
+        fatal -> {
+          countDown.run();
+          onFailed(handle, fatal);
+        };
     try {
       running.add(
-          (callbacks == null ? handling : handling.subscribeOn(anyThreadOf(callbacks)))
+          (callbacks == null ? handling : hop(callbacks, running, onFatal).thenMany(handling))
               .doOnNext(Discards::closeElement)
               .doOnTerminate(countDown)
               .doOnCancel(countDown)
@@ -104,16 +110,24 @@ public final class Server {
               .onErrorComplete()
               .subscribe());
     } catch (Throwable fatal) {
-      // Reactor throws such errors as a missing class, where it would signal any other.
-      countDown.run();
-      onFailed(handle, fatal);
+      onFatal.accept(fatal);
     }
     stream.onAbort(() -> disposeLater(running), running::dispose);
   }
 
-  /// Its workers, unlike the scheduler's own, count as no load while a handler waits.
-  private static Scheduler anyThreadOf(Scheduler scheduler) {
-    return Schedulers.fromExecutor(scheduler::schedule);
+  /// Completes in a task that `running` can interrupt. `subscribeOn` would keep a worker, which
+  /// counts as load on its thread for as long as the handler waits.
+  private static Mono<Void> hop(
+      Scheduler scheduler, Disposable.Composite running, Consumer<Throwable> onFatal) {
+    return Mono.create(sink ->
+        running.add(
+            scheduler.schedule(() -> {
+              try {
+                sink.success();
+              } catch (Throwable fatal) {
+                onFatal.accept(fatal);
+              }
+            })));
   }
 
   /// A handler that gets the stream's error may still pass on what came before it. But one that is

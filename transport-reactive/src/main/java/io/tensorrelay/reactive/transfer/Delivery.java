@@ -14,6 +14,8 @@ import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
 import reactor.core.publisher.Operators;
 import reactor.core.scheduler.Scheduler;
 
@@ -26,7 +28,7 @@ public final class Delivery<T> implements Subscription {
   private final Form<T> form;
   private final CoreSubscriber<? super T> subscriber;
 
-  /// Not a worker, which would count as load on its thread for as long as this waits.
+  /// No worker is kept, since it would count as load on its thread for as long as this waits.
   private final @Nullable Scheduler callbacks;
 
   private final List<Inbox> inboxes = new ArrayList<>(1);
@@ -160,15 +162,21 @@ public final class Delivery<T> implements Subscription {
     }
     // One at a time, so that a message can go back to its inbox if the subscriber has cancelled.
     lending = true;
+    Disposable.Swap held = Disposables.swap();
     try {
-      callbacks.schedule(() -> {
+      Scheduler.Worker worker = callbacks.createWorker();
+      held.replace(worker);
+      worker.schedule(() -> {
         boolean taken = !cancelled;
         if (taken) {
           signal(incoming, peer);
         }
+        // First, or the next signal could find this thread busy and queue behind a blocked one.
+        worker.dispose();
         host.loop().execute(() -> onLent(from, incoming, taken));
       });
     } catch (RejectedExecutionException e) {
+      held.dispose();
       detachAll(true);
       onLent(from, incoming, false);
       terminate(e);

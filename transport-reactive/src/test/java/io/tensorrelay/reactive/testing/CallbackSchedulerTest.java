@@ -16,11 +16,13 @@ import java.util.Deque;
 import java.util.List;
 import java.util.Queue;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.Semaphore;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import reactor.core.Disposable;
+import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
 import reactor.test.StepVerifier;
@@ -119,38 +121,93 @@ class CallbackSchedulerTest {
     }
   }
 
-  /// A worker would count as load on its thread, and bring back the stall of the test above.
+  /// A worker counts as load on its thread, and would bring back the stall of the test above.
   @Test
-  void neitherAWaitingReceiveNorAHandlerHoldsAWorker() {
-    AtomicInteger tasks = new AtomicInteger();
-    AtomicInteger workers = new AtomicInteger();
-    Scheduler counting =
-        new Scheduler() {
-          @Override
-          public Disposable schedule(Runnable task) {
-            tasks.incrementAndGet();
-            return Schedulers.immediate().schedule(task);
-          }
-
-          @Override
-          public Worker createWorker() {
-            workers.incrementAndGet();
-            return Schedulers.immediate().createWorker();
-          }
-        };
-    try (TestRelays relays = pair(counting)) {
+  void aWorkerIsHeldOnlyForOneSignalAndLetGoBeforeTheNext() {
+    CountingScheduler scheduler = new CountingScheduler();
+    try (TestRelays relays = pair(scheduler)) {
       Disposable serving =
           relays
               .rank(0)
               .serve(stream -> stream.receive().map(Numbered::take).doOnNext(arrived::add));
       try (TensorStream stream = relays.rank(1).stream(0, "request")) {
-        assertThat(tasks).as("the handler's start").hasPositiveValue();
+        assertThat(scheduler.tasks).as("the handler's start").hasSize(1);
+        scheduler.runAll();
+        assertThat(scheduler.held).isZero();
+
         stream.send(Numbered.range(relays.rank(1), 3)).blockLast(LIMIT);
+        scheduler.runAll();
       }
       serving.dispose();
-
       assertThat(arrived).containsExactly(0, 1, 2);
-      assertThat(workers).hasValue(0);
+
+      Disposable receiving = receive(relays);
+      Disposable sending =
+          relays
+              .rank(0)
+              .send(Numbered.range(relays.rank(0), 3).concatWith(Mono.never()))
+              .subscribe();
+      scheduler.runAll();
+      int heldWhileSending = scheduler.held;
+      sending.dispose();
+      receiving.dispose();
+
+      assertThat(arrived).hasSize(6);
+      assertThat(heldWhileSending).isZero();
+      assertThat(scheduler.mostHeld).isOne();
+    }
+  }
+
+  @Test
+  void aHandlerThatBlocksIsInterruptedWhenItsStreamIsCancelled() {
+    CompletableFuture<Void> entered = new CompletableFuture<>();
+    CompletableFuture<Void> interrupted = new CompletableFuture<>();
+    try (TestRelays relays = pair(Schedulers.boundedElastic())) {
+      Disposable serving =
+          relays
+              .rank(0)
+              .serve(_ -> {
+                entered.complete(null);
+                try {
+                  new Semaphore(0).acquire();
+                } catch (InterruptedException e) {
+                  interrupted.complete(null);
+                }
+                return Mono.empty();
+              });
+      TensorStream stream = relays.rank(1).stream(0, "request");
+      assertThat(entered).succeedsWithin(LIMIT);
+
+      stream.cancel("no longer wanted");
+      assertThat(interrupted).succeedsWithin(LIMIT);
+      serving.dispose();
+    }
+  }
+
+  @Test
+  void thePeerHearsOfAHandlersFatalErrorOrRefusedStart() {
+    Scheduler one = Schedulers.newBoundedElastic(1, 100, "callbacks");
+    try (TestRelays relays = pair(one)) {
+      Disposable serving =
+          relays
+              .rank(0)
+              .serve(
+                  _ -> {
+                    throw new NoClassDefFoundError("missing");
+                  },
+                  1);
+      StepVerifier.create(relays.rank(1).stream(0, "first").receive())
+          .expectErrorSatisfies(error -> assertThat(error).hasMessageContaining("missing"))
+          .verify(LIMIT);
+
+      one.dispose();
+      StepVerifier.create(relays.rank(1).stream(0, "second").receive())
+          .expectErrorSatisfies(error ->
+              assertThat(error).hasMessageContainingAll("failed stream 'second'", "rejected"))
+          .verify(LIMIT);
+      serving.dispose();
+    } finally {
+      one.dispose();
     }
   }
 
@@ -240,5 +297,43 @@ class CallbackSchedulerTest {
             builder.callbacksOn(callbacks);
           }
         });
+  }
+
+  /// Runs its tasks when told to, and counts the workers that are not disposed.
+  private static final class CountingScheduler implements Scheduler {
+    final Queue<Runnable> tasks = new ArrayDeque<>();
+    int held;
+    int mostHeld;
+
+    void runAll() {
+      while (!tasks.isEmpty()) {
+        tasks.remove().run();
+      }
+    }
+
+    @Override
+    public Disposable schedule(Runnable task) {
+      tasks.add(task);
+      return Disposables.single();
+    }
+
+    @Override
+    public Worker createWorker() {
+      mostHeld = Math.max(mostHeld, ++held);
+      return new Worker() {
+        private boolean disposed;
+
+        @Override
+        public Disposable schedule(Runnable task) {
+          return CountingScheduler.this.schedule(task);
+        }
+
+        @Override
+        public void dispose() {
+          held -= disposed ? 0 : 1;
+          disposed = true;
+        }
+      };
+    }
   }
 }
