@@ -37,6 +37,7 @@ import reactor.test.StepVerifier;
 
 /// Our stores and pickles against real PyTorch, which needs no GPU for them.
 @NeedsTorch
+@Tag("slow")
 class RealTorchTest {
   private static final Duration PATIENCE = Duration.ofSeconds(40);
   private static final Duration BRIEF = Duration.ofMillis(200);
