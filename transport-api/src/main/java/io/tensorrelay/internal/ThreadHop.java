@@ -63,47 +63,27 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
 
   @Override
   public void subscribe(CoreSubscriber<? super T> downstream) {
-    Scheduler.Worker worker;
+    Scheduler.Worker kept;
     try {
-      worker = mode == Mode.PREFETCH ? scheduler.createWorker() : new AnyThread(scheduler);
+      kept = mode == Mode.PREFETCH ? scheduler.createWorker() : null;
     } catch (RejectedExecutionException e) {
       Operators.error(downstream, e);
       return;
     }
-    source.subscribe(new Hop<>(downstream, worker, capacity, mode));
-  }
-
-  /// Takes a new worker for each task, of which a hop never has two. Disposing ends the latest.
-  private static final class AnyThread implements Scheduler.Worker {
-    private final Scheduler scheduler;
-    private volatile Disposable latest = Disposables.disposed();
-
-    AnyThread(Scheduler scheduler) {
-      this.scheduler = scheduler;
-    }
-
-    @Override
-    public Disposable schedule(Runnable task) {
-      Scheduler.Worker worker = scheduler.createWorker();
-      latest = worker;
-      try {
-        return worker.schedule(task);
-      } catch (RejectedExecutionException e) {
-        worker.dispose();
-        throw e;
-      }
-    }
-
-    @Override
-    public void dispose() {
-      latest.dispose();
-    }
+    source.subscribe(new Hop<>(downstream, scheduler, kept, capacity, mode));
   }
 
   /// Whoever takes an element from the queue, under the lock, owns it. No signal is sent under it.
   private static final class Hop<T> implements CoreSubscriber<T>, Subscription, Runnable {
     private final CoreSubscriber<? super T> downstream;
-    private final Scheduler.Worker worker;
+    private final Scheduler scheduler;
+
+    /// The worker for all tasks. Without it each takes a new one, and there are never two tasks.
+    private final Scheduler.@Nullable Worker kept;
+
+    /// Disposes of each worker once. On virtual threads, a second time drops other workers' tasks.
+    private final Disposable.Swap held = Disposables.swap();
+
     private final int refill;
     private final Mode mode;
     private final Queue<T> queue = new ArrayDeque<>();
@@ -121,9 +101,16 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
     private boolean running;
     private boolean ended;
 
-    Hop(CoreSubscriber<? super T> downstream, Scheduler.Worker worker, int capacity, Mode mode) {
+    Hop(
+        CoreSubscriber<? super T> downstream,
+        Scheduler scheduler,
+        Scheduler.@Nullable Worker kept,
+        int capacity,
+        Mode mode) {
       this.downstream = downstream;
-      this.worker = worker;
+      this.scheduler = scheduler;
+      this.kept = kept;
+      held.replace(kept);
       this.mode = mode;
       this.refill = capacity - capacity / 4;
       this.unasked = mode == Mode.PREFETCH ? Long.MAX_VALUE : 0;
@@ -207,7 +194,7 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
       queue.clear();
       // Disposing would interrupt a running callback, so the task then does it.
       if (idle) {
-        worker.dispose();
+        held.dispose();
       }
       return true;
     }
@@ -229,6 +216,11 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
         scheduled = true;
       }
       try {
+        Scheduler.Worker worker = kept;
+        if (worker == null) {
+          worker = scheduler.createWorker();
+          held.replace(worker);
+        }
         worker.schedule(this);
       } catch (RejectedExecutionException e) {
         Throwable unsignalled;
@@ -254,7 +246,7 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
           }
           downstream.onError(thrown);
         } finally {
-          worker.dispose();
+          held.dispose();
         }
       }
     }
@@ -269,7 +261,7 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
           if (!running) {
             if (mode != Mode.PREFETCH) {
               // Before the next task can be scheduled, which should find this thread free.
-              worker.dispose();
+              held.update(null);
             }
             scheduled = false;
             finished = ended;
@@ -292,7 +284,7 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
         }
       }
       if (finished) {
-        worker.dispose();
+        held.dispose();
       }
     }
 

@@ -154,7 +154,97 @@ class CallbackSchedulerTest {
 
       assertThat(arrived).hasSize(6);
       assertThat(heldWhileSending).isZero();
+      assertThat(scheduler.held).as("each worker is disposed of once").isZero();
       assertThat(scheduler.mostHeld).isOne();
+    }
+  }
+
+  /// What `boundedElastic` is on virtual threads. Its workers share a count of their users.
+  @Test
+  void aThreadPerTaskSchedulerDropsNoSignal() {
+    Scheduler one =
+        new Schedulers.Factory() {}.newThreadPerTaskBoundedElastic(
+            1, 10_000, Thread.ofVirtual().factory());
+    one.init();
+    try (TestRelays relays = pair(one);
+        Tensor tensor = Numbered.tensor(relays.rank(0), 1)) {
+      CompletableFuture<Void> queued = new CompletableFuture<>();
+      Disposable receiving = receive(relays);
+      CompletableFuture<Completion> first =
+          relays.rank(0).put(tensor).doOnNext(_ -> queued.join()).toFuture();
+      CompletableFuture<Completion> second = relays.rank(0).put(tensor).toFuture();
+      queued.complete(null);
+      receiving.dispose();
+
+      assertThat(first).succeedsWithin(LIMIT);
+      assertThat(second).succeedsWithin(LIMIT);
+    } finally {
+      one.dispose();
+    }
+  }
+
+  @Test
+  void aHandlerThatHasEndedIsNotInterrupted() {
+    // Each task has run by the time the relay gets hold of it, and may still be cleaning up.
+    List<Disposable> scheduled = new ArrayList<>();
+    Scheduler quick =
+        new CountingScheduler() {
+          @Override
+          public Disposable schedule(Runnable task) {
+            task.run();
+            scheduled.add(Disposables.single());
+            return scheduled.getLast();
+          }
+        };
+    try (TestRelays relays = pair(quick)) {
+      Disposable serving =
+          relays
+              .rank(0)
+              .serve(stream ->
+                  stream.name().equals("good")
+                      ? Mono.empty()
+                      : Mono.error(new IllegalStateException("bad request")));
+      StepVerifier.create(relays.rank(1).stream(0, "good").receive())
+          .expectComplete()
+          .verify(LIMIT);
+      StepVerifier.create(relays.rank(1).stream(0, "bad").receive()).expectError().verify(LIMIT);
+      serving.dispose();
+    }
+    assertThat(scheduled).hasSize(2).noneMatch(Disposable::isDisposed);
+  }
+
+  @Test
+  void aHandlerWhoseStreamIsCancelledFirstNeverStartsAndFreesItsPlace() {
+    CountingScheduler scheduler = new CountingScheduler();
+    List<String> started = new ArrayList<>();
+    try (TestRelays relays = pair(scheduler)) {
+      Disposable serving = relays.rank(0).serve(stream -> Mono.just(started.add(stream.name())), 1);
+      relays.rank(1).stream(0, "first").cancel("no longer wanted");
+      TensorStream second = relays.rank(1).stream(0, "second");
+      scheduler.runAll();
+      second.close();
+      serving.dispose();
+    }
+    assertThat(started).containsExactly("second");
+  }
+
+  @Test
+  void aHandlerWhoseStreamIsCancelledAsItStartsIsCancelled() {
+    CountingScheduler scheduler = new CountingScheduler();
+    CompletableFuture<Void> cancelled = new CompletableFuture<>();
+    try (TestRelays relays = pair(scheduler)) {
+      Disposable serving =
+          relays
+              .rank(0)
+              .serve(stream -> {
+                relays.rank(1).stream(0, stream.name()).cancel("no longer wanted");
+                return Mono.never().doOnCancel(() -> cancelled.complete(null));
+              });
+      relays.rank(1).stream(0, "request");
+      scheduler.runAll();
+
+      assertThat(cancelled).isCompleted();
+      serving.dispose();
     }
   }
 
@@ -300,7 +390,7 @@ class CallbackSchedulerTest {
   }
 
   /// Runs its tasks when told to, and counts the workers that are not disposed.
-  private static final class CountingScheduler implements Scheduler {
+  private static class CountingScheduler implements Scheduler {
     final Queue<Runnable> tasks = new ArrayDeque<>();
     int held;
     int mostHeld;
@@ -321,8 +411,6 @@ class CallbackSchedulerTest {
     public Worker createWorker() {
       mostHeld = Math.max(mostHeld, ++held);
       return new Worker() {
-        private boolean disposed;
-
         @Override
         public Disposable schedule(Runnable task) {
           return CountingScheduler.this.schedule(task);
@@ -330,8 +418,7 @@ class CallbackSchedulerTest {
 
         @Override
         public void dispose() {
-          held -= disposed ? 0 : 1;
-          disposed = true;
+          held--;
         }
       };
     }
