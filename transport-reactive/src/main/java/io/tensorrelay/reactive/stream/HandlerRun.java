@@ -24,6 +24,7 @@ final class HandlerRun {
 
   private final Function<? super TensorStream, ? extends Publisher<?>> handler;
   private final TensorStream stream;
+  private final Duration grace;
   private final Runnable onOver;
   private final AtomicBoolean over = new AtomicBoolean();
 
@@ -31,15 +32,20 @@ final class HandlerRun {
   private final BaseSubscriber<Object> subscriber = new BaseSubscriber<>() {};
 
   private final Disposable.Swap startTask = Disposables.swap();
-  private final Disposable.Swap timer = Disposables.swap();
+  private final Disposable.Swap cancelTimer = Disposables.swap();
+  private final Disposable.Swap interruptTimer = Disposables.swap();
+  private volatile @Nullable Thread startingOn;
+  private volatile boolean cancelled;
 
   /// `onOver` runs once, before the peer can hear that the handler has ended.
   HandlerRun(
       Function<? super TensorStream, ? extends Publisher<?>> handler,
       TensorStream stream,
+      Duration grace,
       Runnable onOver) {
     this.handler = handler;
     this.stream = stream;
+    this.grace = grace;
     this.onOver = onOver;
   }
 
@@ -60,19 +66,21 @@ final class HandlerRun {
   /// Does nothing to a handler that has ended, whose clean-up may still be running in its task.
   void cancel() {
     if (markOver()) {
+      cancelled = true;
       try {
-        subscriber.dispose();
-      } finally {
+        // First, since the handler's clean-up may need a lock that its blocked start holds.
         startTask.dispose();
+      } finally {
+        subscriber.dispose();
       }
     }
   }
 
   /// A handler that gets the stream's error may still pass on what came before it. But one that is
   /// stalled behind a queue, as in `publishOn`, would never reach the error.
-  void cancelAfter(Duration grace) {
+  void cancelLater() {
     if (!over.get()) {
-      timer.update(Mono.delay(grace).subscribe(_ -> cancel()));
+      cancelTimer.update(Mono.delay(grace).subscribe(_ -> cancel()));
     }
   }
 
@@ -80,19 +88,31 @@ final class HandlerRun {
     if (over.get()) {
       return;
     }
+    startingOn = Thread.currentThread();
     try {
       Flux.defer(() -> Flux.<Object>from(handler.apply(stream)))
           .transform(Discards::close)
           .doOnNext(Discards::closeElement)
-          .doOnTerminate(this::markOver)
+          .doOnTerminate(this::onEnded)
           .doOnComplete(stream::close)
           .doOnError(this::onFailed)
           // A disposed subscriber would log an error that the handler's clean-up had held back.
           .onErrorComplete()
-          .subscribe(subscriber);
+          .subscribeWith(subscriber);
     } catch (Throwable fatal) {
       // Reactor throws such errors as a missing class, where it would signal any other.
       onThrown(fatal);
+    } finally {
+      startingOn = null;
+      interruptTimer.dispose();
+    }
+  }
+
+  /// A start that outlives an end on another thread may be cleaning up, or blocked for good.
+  private void onEnded() {
+    Thread starter = startingOn;
+    if (markOver() && starter != null && !starter.equals(Thread.currentThread())) {
+      interruptTimer.update(Mono.delay(grace).subscribe(_ -> startTask.dispose()));
     }
   }
 
@@ -101,7 +121,7 @@ final class HandlerRun {
     if (over.getAndSet(true)) {
       return false;
     }
-    timer.dispose();
+    cancelTimer.dispose();
     onOver.run();
     return true;
   }
@@ -114,7 +134,7 @@ final class HandlerRun {
 
   private void onFailed(Throwable error) {
     boolean interruptedByCancel =
-        subscriber.isDisposed() && Exceptions.unwrap(error) instanceof InterruptedException;
+        cancelled && Exceptions.unwrap(error) instanceof InterruptedException;
     if (interruptedByCancel || error instanceof RelayException) {
       LOG.debug("The handler of {} ended: {}", stream, error.toString());
     } else {

@@ -72,8 +72,12 @@ public final class Server {
     service.running.incrementAndGet();
     // Counted down before the peer can hear of the end, so that its next stream finds room.
     HandlerRun run =
-        new HandlerRun(service.handler, takeUp.get(), service.running::decrementAndGet);
+        new HandlerRun(
+            service.handler,
+            takeUp.get(),
+            host.settings().timing().close(),
+            service.running::decrementAndGet);
     run.start(host.settings().callbacks());
-    stream.onAbort(() -> run.cancelAfter(host.settings().timing().close()), run::cancel);
+    stream.onAbort(run::cancelLater, run::cancel);
   }
 }

@@ -250,26 +250,61 @@ class CallbackSchedulerTest {
 
   @Test
   void aHandlerThatBlocksIsInterruptedWhenItsStreamIsCancelled() {
-    CompletableFuture<Void> entered = new CompletableFuture<>();
-    CompletableFuture<Void> interrupted = new CompletableFuture<>();
+    Blocker blocker = new Blocker();
     try (TestRelays relays = pair(Schedulers.boundedElastic())) {
       Disposable serving =
           relays
               .rank(0)
               .serve(_ -> {
-                entered.complete(null);
-                try {
-                  new Semaphore(0).acquire();
-                } catch (InterruptedException e) {
-                  interrupted.complete(null);
-                }
+                blocker.run();
                 return Mono.empty();
               });
       TensorStream stream = relays.rank(1).stream(0, "request");
-      assertThat(entered).succeedsWithin(LIMIT);
+      assertThat(blocker.entered).succeedsWithin(LIMIT);
 
       stream.cancel("no longer wanted");
-      assertThat(interrupted).succeedsWithin(LIMIT);
+      assertThat(blocker.interrupted).succeedsWithin(LIMIT);
+      serving.dispose();
+    }
+  }
+
+  @Test
+  void aCancelledHandlersCleanUpMayWaitForItsBlockedStart() {
+    CompletableFuture<Void> cleanedUp = new CompletableFuture<>();
+    Blocker blocker = new Blocker();
+    Mono<Void> work =
+        Mono.<Void>fromRunnable(blocker)
+            .doFinally(_ -> {
+              assertThat(blocker.interrupted).succeedsWithin(LIMIT);
+              cleanedUp.complete(null);
+            });
+    try (TestRelays relays = pair(Schedulers.boundedElastic())) {
+      Disposable serving = relays.rank(0).serve(_ -> work);
+      TensorStream stream = relays.rank(1).stream(0, "request");
+      assertThat(blocker.entered).succeedsWithin(LIMIT);
+
+      stream.cancel("no longer wanted");
+      assertThat(cleanedUp).succeedsWithin(LIMIT);
+      serving.dispose();
+    }
+  }
+
+  @Test
+  void aStartThatStillBlocksAfterItsHandlerEndedElsewhereIsInterrupted() {
+    CompletableFuture<Void> end = new CompletableFuture<>();
+    Blocker blocker = new Blocker();
+    try (TestRelays relays =
+        TestRelays.pair(builder ->
+            builder.callbacksOn(Schedulers.boundedElastic()).closeTimeout(Duration.ofMillis(50)))) {
+      Disposable serving =
+          relays.rank(0).serve(_ -> Mono.fromFuture(end).or(Mono.fromRunnable(blocker)));
+      CompletableFuture<Void> received =
+          relays.rank(1).stream(0, "request").receive().then().toFuture();
+      assertThat(blocker.entered).succeedsWithin(LIMIT);
+
+      end.complete(null);
+      assertThat(blocker.interrupted).succeedsWithin(LIMIT);
+      assertThat(received).succeedsWithin(LIMIT);
       serving.dispose();
     }
   }
@@ -387,6 +422,22 @@ class CallbackSchedulerTest {
             builder.callbacksOn(callbacks);
           }
         });
+  }
+
+  /// Blocks until it is interrupted.
+  private static final class Blocker implements Runnable {
+    final CompletableFuture<Void> entered = new CompletableFuture<>();
+    final CompletableFuture<Void> interrupted = new CompletableFuture<>();
+
+    @Override
+    public void run() {
+      entered.complete(null);
+      try {
+        new Semaphore(0).acquire();
+      } catch (InterruptedException e) {
+        interrupted.complete(null);
+      }
+    }
   }
 
   /// Runs its tasks when told to, and counts the workers that are not disposed.
