@@ -1,8 +1,8 @@
 package io.tensorrelay;
 
+import static io.tensorrelay.launch.Checks.cappedTimeout;
 import static io.tensorrelay.launch.Checks.inRange;
 import static io.tensorrelay.launch.Checks.label;
-import static io.tensorrelay.launch.Checks.positive;
 import static io.tensorrelay.launch.Checks.rankInWorld;
 import static java.util.Objects.requireNonNull;
 
@@ -245,25 +245,25 @@ public final class RelayBuilder {
 
   /// The deadline of an operation that has none of its own, 30 s by default.
   public RelayBuilder timeout(Duration timeout) {
-    this.timeout = positive("timeout", timeout);
+    this.timeout = cappedTimeout("timeout", timeout);
     return this;
   }
 
   /// The deadline for connecting. By default, the same as [#timeout].
   public RelayBuilder connectTimeout(Duration timeout) {
-    this.connectTimeout = positive("connectTimeout", timeout);
+    this.connectTimeout = cappedTimeout("connectTimeout", timeout);
     return this;
   }
 
   /// How long `close()` lets transfers finish, 5 s by default.
   public RelayBuilder closeTimeout(Duration timeout) {
-    this.closeTimeout = positive("closeTimeout", timeout);
+    this.closeTimeout = cappedTimeout("closeTimeout", timeout);
     return this;
   }
 
   /// How long a peer may be silent before it counts as lost, 15 s by default.
   public RelayBuilder peerTimeout(Duration timeout) {
-    this.peerTimeout = positive("peerTimeout", timeout);
+    this.peerTimeout = cappedTimeout("peerTimeout", timeout);
     return this;
   }
 

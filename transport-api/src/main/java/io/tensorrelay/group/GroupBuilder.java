@@ -1,7 +1,7 @@
 package io.tensorrelay.group;
 
+import static io.tensorrelay.launch.Checks.cappedTimeout;
 import static io.tensorrelay.launch.Checks.label;
-import static io.tensorrelay.launch.Checks.positive;
 import static io.tensorrelay.launch.Checks.rankInWorld;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
@@ -158,19 +158,19 @@ public final class GroupBuilder {
 
   /// The deadline of an operation that has none of its own, 60 s by default.
   public GroupBuilder timeout(Duration timeout) {
-    this.timeout = positive("timeout", timeout);
+    this.timeout = cappedTimeout("timeout", timeout);
     return this;
   }
 
   /// The deadline for joining. By default, the same as [#timeout].
   public GroupBuilder connectTimeout(Duration timeout) {
-    this.connectTimeout = positive("connectTimeout", timeout);
+    this.connectTimeout = cappedTimeout("connectTimeout", timeout);
     return this;
   }
 
   /// How long `close()` lets operations finish, 5 s by default.
   public GroupBuilder closeTimeout(Duration timeout) {
-    this.closeTimeout = positive("closeTimeout", timeout);
+    this.closeTimeout = cappedTimeout("closeTimeout", timeout);
     return this;
   }
 

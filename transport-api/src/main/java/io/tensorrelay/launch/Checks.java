@@ -7,6 +7,9 @@ import java.time.Duration;
 public final class Checks {
   private static final int MAX_WORLD_SIZE = 1024;
 
+  /// As good as endless, and a sum of a few still counts in nanoseconds, as Reactor's timers do.
+  private static final Duration LONGEST_TIMEOUT = Duration.ofDays(50 * 365);
+
   private Checks() {}
 
   public static String label(String setting, String value, int maxChars) {
@@ -30,6 +33,11 @@ public final class Checks {
       throw new IllegalArgumentException(setting + " must be positive, not " + value);
     }
     return value;
+  }
+
+  /// As [#positive], and caps a timeout that is meant to be endless.
+  public static Duration cappedTimeout(String setting, Duration value) {
+    return positive(setting, value).compareTo(LONGEST_TIMEOUT) > 0 ? LONGEST_TIMEOUT : value;
   }
 
   /// Checks the world's size, and then the rank's place in it.

@@ -21,7 +21,7 @@ public final class Deadlines {
               .doOnError(ending::tryEmitError)
               .onErrorComplete()
               .doOnSuccess(_ -> ending.tryEmitEmpty())
-              .timeout(deadline, Mono.error(late))
+              .timeout(Timer.capped(deadline), Mono.error(late))
               .switchIfEmpty(ending.asMono());
         });
   }

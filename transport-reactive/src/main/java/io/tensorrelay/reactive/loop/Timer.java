@@ -26,6 +26,11 @@ public abstract class Timer {
     return Math.min(TimeUnit.NANOSECONDS.convert(duration), Long.MAX_VALUE / 4);
   }
 
+  /// As [#nanos], for Reactor's operators, which throw if a duration overflows.
+  public static Duration capped(Duration duration) {
+    return Duration.ofNanos(nanos(duration));
+  }
+
   /// As [#nanos], for a timeout that the application gave.
   public static long positiveNanos(Duration timeout) {
     if (!timeout.isPositive()) {

@@ -5,6 +5,7 @@ import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.loop.Deadlines;
+import io.tensorrelay.reactive.loop.Timer;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
@@ -52,7 +53,7 @@ final class Connections {
           .retryWhen(
               Retry.backoff(Long.MAX_VALUE, Duration.ofMillis(10))
                   .maxBackoff(Duration.ofMillis(250)))
-          .take(timeout)
+          .take(Timer.capped(timeout))
           .switchIfEmpty(
               Mono.error(
                   () -> timedOut(timeout, "a store at " + server + " (" + lastError.get() + ")")))

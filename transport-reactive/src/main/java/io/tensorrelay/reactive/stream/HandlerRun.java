@@ -67,6 +67,10 @@ final class HandlerRun {
   void cancel() {
     if (markOver()) {
       cancelled = true;
+      if (startingOn != null) {
+        // The start may retry, or recover from the interrupt below, before it sees the cancel.
+        interruptTimer.update(Flux.interval(grace).subscribe(_ -> interruptStart()));
+      }
       try {
         // First, since the handler's clean-up may need a lock that its blocked start holds.
         startTask.dispose();
@@ -85,11 +89,12 @@ final class HandlerRun {
   }
 
   private void subscribe() {
-    if (over.get()) {
-      return;
-    }
+    // Written before `over` is read, so that a cancel either stops this start or sees it.
     startingOn = Thread.currentThread();
     try {
+      if (over.get()) {
+        return;
+      }
       Flux.defer(() -> Flux.<Object>from(handler.apply(stream)))
           .transform(Discards::close)
           .doOnNext(Discards::closeElement)
@@ -103,8 +108,18 @@ final class HandlerRun {
       // Reactor throws such errors as a missing class, where it would signal any other.
       onThrown(fatal);
     } finally {
-      startingOn = null;
+      synchronized (this) {
+        startingOn = null;
+      }
       interruptTimer.dispose();
+    }
+  }
+
+  /// A task can be disposed only once. The lock keeps this from hitting the thread's next task.
+  private synchronized void interruptStart() {
+    Thread starter = startingOn;
+    if (starter != null) {
+      starter.interrupt();
     }
   }
 

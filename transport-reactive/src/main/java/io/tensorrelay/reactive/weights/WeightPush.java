@@ -3,6 +3,7 @@ package io.tensorrelay.reactive.weights;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.GroupBuilder;
+import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.loop.Workers;
 import java.net.InetSocketAddress;
 import java.net.URI;
@@ -130,7 +131,7 @@ public final class WeightPush {
     if (!timeout.isPositive()) {
       throw new IllegalArgumentException("timeout must be positive, not " + timeout);
     }
-    this.timeout = timeout;
+    this.timeout = Timer.capped(timeout);
     return this;
   }
 

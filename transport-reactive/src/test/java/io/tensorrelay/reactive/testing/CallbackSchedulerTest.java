@@ -10,6 +10,7 @@ import io.tensorrelay.TransferOptions;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
+import java.time.temporal.ChronoUnit;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
@@ -285,6 +286,50 @@ class CallbackSchedulerTest {
 
       stream.cancel("no longer wanted");
       assertThat(cleanedUp).succeedsWithin(LIMIT);
+      serving.dispose();
+    }
+  }
+
+  @Test
+  void aCancelledStartThatBlocksAgainIsInterruptedAgain() {
+    List<Blocker> blockers = List.of(new Blocker(), new Blocker(), new Blocker());
+    try (TestRelays relays =
+        TestRelays.pair(builder ->
+            builder.callbacksOn(Schedulers.boundedElastic()).closeTimeout(Duration.ofMillis(50)))) {
+      Disposable serving =
+          relays.rank(0).serve(_ -> Mono.fromRunnable(() -> blockers.forEach(Blocker::run)));
+      TensorStream stream = relays.rank(1).stream(0, "request");
+      assertThat(blockers.getFirst().entered).succeedsWithin(LIMIT);
+
+      stream.cancel("no longer wanted");
+      assertThat(blockers.getLast().interrupted).succeedsWithin(LIMIT);
+      serving.dispose();
+    }
+  }
+
+  @Test
+  void aHandlerMayEndElsewhereWhenTheCloseTimeoutIsEndless() {
+    CompletableFuture<Void> end = new CompletableFuture<>();
+    CompletableFuture<Void> entered = new CompletableFuture<>();
+    CompletableFuture<Void> leave = new CompletableFuture<>();
+    Mono<Void> blocking =
+        Mono.fromRunnable(() -> {
+          entered.complete(null);
+          leave.join();
+        });
+    try (TestRelays relays =
+        TestRelays.pair(builder ->
+            builder
+                .callbacksOn(Schedulers.boundedElastic())
+                .closeTimeout(ChronoUnit.FOREVER.getDuration()))) {
+      Disposable serving = relays.rank(0).serve(_ -> Mono.fromFuture(end).or(blocking));
+      CompletableFuture<Void> received =
+          relays.rank(1).stream(0, "request").receive().then().toFuture();
+      assertThat(entered).succeedsWithin(LIMIT);
+
+      end.complete(null);
+      leave.complete(null);
+      assertThat(received).succeedsWithin(LIMIT);
       serving.dispose();
     }
   }

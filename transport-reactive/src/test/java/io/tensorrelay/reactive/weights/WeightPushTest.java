@@ -19,6 +19,7 @@ import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.URI;
+import java.time.temporal.ChronoUnit;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicLong;
@@ -64,6 +65,12 @@ class WeightPushTest extends PushFixture {
     for (StandIn server : servers) {
       assertThat(anonymous(server.requests, server)).isEqualTo(anonymous(plan.requests(), server));
     }
+  }
+
+  @Test
+  void theTimeoutMayBeEndless() {
+    push(SGLANG, 1).timeout(ChronoUnit.FOREVER.getDuration()).push().blockLast();
+    assertUpdated();
   }
 
   private static List<String> anonymous(List<PushPlan.Request> requests, StandIn server) {
