@@ -21,6 +21,7 @@ import reactor.util.Loggers;
 /// One handler's run on one stream, from its start to its end or its cancel.
 final class HandlerRun {
   private static final Logger LOG = Loggers.getLogger(HandlerRun.class);
+  private static final Duration SHORTEST_PERIOD = Duration.ofMillis(10);
 
   private final Function<? super TensorStream, ? extends Publisher<?>> handler;
   private final TensorStream stream;
@@ -36,6 +37,7 @@ final class HandlerRun {
   private final Disposable.Swap interruptTimer = Disposables.swap();
   private volatile @Nullable Thread startingOn;
   private volatile boolean cancelled;
+  private boolean interrupted;
 
   /// `onOver` runs once, before the peer can hear that the handler has ended.
   HandlerRun(
@@ -69,7 +71,8 @@ final class HandlerRun {
       cancelled = true;
       if (startingOn != null) {
         // The start may retry, or recover from the interrupt below, before it sees the cancel.
-        interruptTimer.update(Flux.interval(grace).subscribe(_ -> interruptStart()));
+        Duration period = grace.compareTo(SHORTEST_PERIOD) > 0 ? grace : SHORTEST_PERIOD;
+        interruptTimer.update(Flux.interval(period).subscribe(_ -> interruptStart()));
       }
       try {
         // First, since the handler's clean-up may need a lock that its blocked start holds.
@@ -108,9 +111,7 @@ final class HandlerRun {
       // Reactor throws such errors as a missing class, where it would signal any other.
       onThrown(fatal);
     } finally {
-      synchronized (this) {
-        startingOn = null;
-      }
+      leaveStart();
       interruptTimer.dispose();
     }
   }
@@ -119,7 +120,16 @@ final class HandlerRun {
   private synchronized void interruptStart() {
     Thread starter = startingOn;
     if (starter != null) {
+      interrupted = true;
       starter.interrupt();
+    }
+  }
+
+  private synchronized void leaveStart() {
+    startingOn = null;
+    if (interrupted) {
+      // Not every executor clears the flag between tasks.
+      var _ = Thread.interrupted();
     }
   }
 

@@ -308,6 +308,36 @@ class CallbackSchedulerTest {
   }
 
   @Test
+  void aCancelledStartLeavesNoInterruptForItsThreadsNextTask() {
+    Blocker blocker = new Blocker();
+    CompletableFuture<Boolean> leftInterrupted = new CompletableFuture<>();
+    Scheduler plain =
+        Schedulers.fromExecutor(task ->
+            Thread.startVirtualThread(() -> {
+              task.run();
+              leftInterrupted.complete(Thread.interrupted());
+            }));
+    try (TestRelays relays =
+        TestRelays.pair(
+            builder -> builder.callbacksOn(plain).closeTimeout(Duration.ofMillis(50)))) {
+      Disposable serving =
+          relays
+              .rank(0)
+              .serve(_ -> {
+                blocker.run();
+                Thread.currentThread().interrupt();
+                return Mono.empty();
+              });
+      TensorStream stream = relays.rank(1).stream(0, "request");
+      assertThat(blocker.entered).succeedsWithin(LIMIT);
+
+      stream.cancel("no longer wanted");
+      assertThat(leftInterrupted).succeedsWithin(LIMIT).isEqualTo(false);
+      serving.dispose();
+    }
+  }
+
+  @Test
   void aHandlerMayEndElsewhereWhenTheCloseTimeoutIsEndless() {
     CompletableFuture<Void> end = new CompletableFuture<>();
     CompletableFuture<Void> entered = new CompletableFuture<>();
