@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.netty.util.concurrent.GlobalEventExecutor;
+import io.tensorrelay.IdleStrategy;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RelayTimeoutException;
@@ -18,6 +19,7 @@ import io.tensorrelay.tensor.Tensor;
 import java.lang.foreign.Arena;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Queue;
 import java.util.Set;
@@ -50,12 +52,23 @@ class BlockHoundTest {
         // It takes a lock that all relays share, but only a rare clash there would park.
         .markAsBlocking(GlobalEventExecutor.class, "execute", "(Ljava/lang/Runnable;)V")
         .blockingMethodCallback(method -> {
-          // An idle loop yields on purpose, and that waits for nothing.
-          if (!method.getName().startsWith("yield")) {
+          // An idle loop yields and spins on purpose, and that waits for nothing.
+          if (!method.getName().startsWith("yield") && !isIdleSpin()) {
             BLOCKED.add(new Throwable(method.toString()));
           }
         })
         .install();
+  }
+
+  private static boolean isIdleSpin() {
+    return StackWalker.getInstance()
+        .walk(frames ->
+            frames
+                .map(frame -> frame.getClassName() + "." + frame.getMethodName())
+                .dropWhile(name -> !name.equals("java.lang.Thread.onSpinWait"))
+                .skip(1)
+                .limit(1)
+                .anyMatch(caller -> caller.equals(LoopThread.class.getName() + ".idle")));
   }
 
   @BeforeEach
@@ -115,6 +128,19 @@ class BlockHoundTest {
     }
   }
 
+  /// The default strategy spins only if a turn takes under 5 us, which depends on the machine.
+  @Test
+  void spinningWhileIdleIsNotBlocking() {
+    try (Pair pair =
+        Pair.connect(builder -> builder.transport("shm").idleStrategy(IdleStrategy.SPIN))) {
+      CompletableFuture<Integer> arrived = pair.b().receive().next().map(Numbered::take).toFuture();
+      Numbered.put(pair.a(), 1).block(Meeting.LIMIT);
+      assertThat(arrived.join()).isEqualTo(1);
+    }
+
+    assertThat(BLOCKED.peek()).isNull();
+  }
+
   @Test
   void aBlockingCallbackIsCaught() {
     try (Pair pair = Pair.connect(builder -> builder.transport("shm"))) {
@@ -124,12 +150,15 @@ class BlockHoundTest {
 
       assertThat(arrived.join()).isEqualTo(1);
       assertThat(BLOCKED)
-          .anySatisfy(call -> assertThat(call).hasStackTraceContaining("takeSlowly"));
+          .filteredOn(call -> Arrays.toString(call.getStackTrace()).contains("takeSlowly"))
+          .anySatisfy(call -> assertThat(call).hasMessageContaining("park"))
+          .anySatisfy(call -> assertThat(call).hasMessageContaining("onSpinWait"));
     }
   }
 
   private static int takeSlowly(Tensor tensor) {
     LockSupport.parkNanos(1);
+    Thread.onSpinWait();
     return Numbered.take(tensor);
   }
 }
