@@ -9,6 +9,14 @@ import org.reactivestreams.Publisher;
 import reactor.core.publisher.Flux;
 import reactor.core.scheduler.Scheduler;
 import reactor.util.concurrent.Queues;
+import io.tensorrelay.internal.Tensors;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Arrays;
+import reactor.util.function.Tuple2;
+import reactor.core.publisher.Signal;
+import reactor.core.publisher.Timed;
+import reactor.core.Fuseable;
 
 /// Closes the tensors and messages that Reactor's operators drop.
 public final class Discards {
@@ -41,13 +49,25 @@ public final class Discards {
     return source -> ThreadHop.prefetching(source, scheduler, prefetch);
   }
 
-  /// Closes a tensor, a message, or a collection of them. Ignores anything else.
+  /// Closes a tensor or a message, and those inside what operators wrap them in: collections,
+  /// arrays, maps, tuples, signals, windows and groups. Ignores anything else.
   public static void closeElement(Object element) {
     switch (element) {
-      case Tensor tensor -> tensor.close();
+      case Tensor tensor -> Tensors.discard(tensor);
       case Message message -> message.close();
+      // A window or a group is a queue that only a subscriber can empty. It may have one already.
+      case Flux<?> window when window instanceof Fuseable.QueueSubscription -> {
+        var _ = window.subscribe(Discards::closeElement, _ -> {});
+      }
       case Collection<?> batch ->
           batch.stream().filter(Objects::nonNull).forEach(Discards::closeElement);
+      case Object[] batch -> closeElement(Arrays.asList(batch));
+      case Map<?, ?> map -> closeElement(map.entrySet());
+      case Map.Entry<?, ?> entry -> closeElement(Arrays.asList(entry.getKey(), entry.getValue()));
+      case Tuple2<?, ?> tuple -> closeElement(tuple.toList());
+      case Optional<?> optional -> optional.ifPresent(Discards::closeElement);
+      case Signal<?> signal -> closeElement(Optional.ofNullable(signal.get()));
+      case Timed<?> timed -> closeElement(timed.get());
       default -> {}
     }
   }

@@ -12,6 +12,7 @@ import org.reactivestreams.Publisher;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import io.tensorrelay.tensor.TensorFactory;
 
 /// One rank's links to its peers. Thread-safe.
 ///
@@ -24,7 +25,7 @@ import reactor.core.publisher.Mono;
 /// Publishers are cold, and signal on the relay's thread unless the relay has a callback scheduler
 /// or a method says otherwise. A bad argument, and anything asked of a relay that has closed, may
 /// be signalled on the subscriber's thread.
-public interface Relay extends TensorSink, TensorSource, AutoCloseable {
+public interface Relay extends TensorSink, TensorSource, TensorFactory, AutoCloseable {
   static RelayBuilder builder() {
     return new RelayBuilder();
   }
@@ -44,7 +45,7 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   /// The ranks that this one receives from, in order.
   List<Integer> sources();
 
-  /// The transport that carries tensors from `memory` to `peer`.
+  /// The transport that carries tensors from `memory` to `peer`, or `none` while there is no link.
   Transport transport(int peer, Device memory);
 
   /// The default stream to one destination.
@@ -69,6 +70,7 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   /// @throws io.tensorrelay.error.RejectedException if there is no room
   Tensor allocate(DType dtype, Shape shape, Device device);
 
+  @Override
   default Tensor allocate(DType dtype, Shape shape) {
     return allocate(dtype, shape, device());
   }
@@ -129,11 +131,10 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
   /// and its publisher subscribed to, on the relay's thread or the callback scheduler. Tensors and
   /// messages that the publisher emits or discards are closed.
   ///
-  /// The stream is closed when the handler's publisher completes, and failed when it fails. If the
-  /// stream is cancelled or fails, a handler that is receiving gets the error, and is cancelled if
-  /// it still runs after the close timeout; any other is cancelled at once. While `maxStreams`
-  /// handlers run, more streams are refused. Disposing stops taking streams up; running handlers go
-  /// on.
+  /// The stream ends when the handler's publisher completes, and fails when it fails. If the stream
+  /// is cancelled or fails, or the caller hangs up, the handler is cancelled: at once, or after the
+  /// close timeout if it still has something to finish. While `maxStreams` handlers run, more
+  /// streams are refused. Disposing stops taking streams up; running handlers go on.
   Disposable serve(Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams);
 
   default Disposable serve(Function<? super TensorStream, ? extends Publisher<?>> handler) {
@@ -156,6 +157,7 @@ public interface Relay extends TensorSink, TensorSource, AutoCloseable {
 
   /// Ends the streams of this name, and the prepared puts and gets of this request, with every peer
   /// and with an error on both sides. An unknown id is harmless, and the id can be used again.
+  /// Once this returns, the sources of its puts may be overwritten.
   void cleanup(String requestId);
 
   /// On subscription, counts what the relay holds, and emits that. Cancelling drops the answer.

@@ -2,6 +2,9 @@ package io.tensorrelay;
 
 import io.tensorrelay.tensor.Tensor;
 import reactor.core.publisher.Flux;
+import java.time.Duration;
+import reactor.core.publisher.Mono;
+import io.tensorrelay.internal.OneWithin;
 
 /// The receiving side of a stream. It has one subscriber at a time, whose demand lets the sender
 /// go.
@@ -23,4 +26,16 @@ public interface TensorSource {
 
   /// Offers in order. Nothing moves until one is given to [Relay#get] or [Relay#reject].
   Flux<Offer> offers();
+
+  /// The next tensor, which the subscriber closes, or nothing if the stream has ended. If none
+  /// comes in time, it fails with a `RelayTimeoutException`. Either way the stream stays open, and
+  /// no tensor is lost, as one can be to Reactor's `timeout`.
+  default Mono<Tensor> nextTensor(Duration timeout) {
+    return OneWithin.of(receive(), timeout);
+  }
+
+  /// As [#nextTensor], for a message.
+  default Mono<Message> nextMessage(Duration timeout) {
+    return OneWithin.of(messages(), timeout);
+  }
 }

@@ -87,4 +87,8 @@ public record RelaySettings(
 
   /// How long things may take.
   public record Timing(Duration operation, Duration connect, Duration close, Duration peer) {}
+
+  public RelaySettings withCallbacks(@Nullable Scheduler scheduler) {
+    return new RelaySettings(identity, meeting, access, placement, flow, timing, idle, scheduler);
+  }
 }

@@ -16,6 +16,10 @@ import reactor.core.publisher.Mono;
 import reactor.core.publisher.MonoSink;
 import reactor.util.Logger;
 import reactor.util.Loggers;
+import java.lang.foreign.MemorySegment;
+import java.util.concurrent.atomic.AtomicLong;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.error.Arrival;
 
 /// The memory behind a set of handles. It is released when no handle is open and no lease is held.
 ///
@@ -23,6 +27,7 @@ import reactor.util.Loggers;
 public final class Storage {
   private static final Logger LOG = Loggers.getLogger(Tensor.class);
   private static final Cleaner CLEANER = Cleaner.create();
+  private static final AtomicLong RECLAIMED = new AtomicLong();
 
   private final Device device;
   private final Runnable onRelease;
@@ -36,24 +41,32 @@ public final class Storage {
   private @Nullable Lease newest;
   private @Nullable Map<Lease, List<Waiter>> waiters;
 
-  /// A subscriber to `released`. It is looked at again only when the lease in its way ends.
+  /// Waits for a lease to be granted or, without one, for all leases on a span to end. It is
+  /// looked at again only when the lease in its way changes.
   private static final class Waiter {
     final Span span;
+    final @Nullable Lease lease;
     final MonoSink<Void> sink;
     @Nullable Lease obstacle;
+    @Nullable Throwable failure;
 
-    Waiter(Span span, MonoSink<Void> sink) {
+    Waiter(Span span, @Nullable Lease lease, MonoSink<Void> sink) {
       this.span = span;
+      this.lease = lease;
       this.sink = sink;
     }
   }
 
-  /// Only open handles refer to `anchor`, so once it is collected they have all been forgotten.
-  public Storage(TensorSpec spec, Device device, Object anchor, Runnable onRelease) {
+  public Storage(TensorSpec spec, Device device, Anchor anchor, Runnable onRelease) {
     this.device = device;
     this.spec = spec;
     this.onRelease = onRelease;
     this.cleanable = CLEANER.register(anchor, this::reclaim);
+  }
+
+  /// How many memories of this process were reclaimed because their handles had been lost.
+  public static long reclaimed() {
+    return RECLAIMED.get();
   }
 
   public synchronized void openHandle() {
@@ -84,6 +97,22 @@ public final class Storage {
     addressTaken = true;
   }
 
+  /// The bytes of `plain` as a segment that the application may keep.
+  public MemorySegment view(Anchor anchor, MemorySegment plain) {
+    if (!(onRelease instanceof Reusable memory)) {
+      markAddressTaken();
+      return plain;
+    }
+    // A handle of its own, or a close on another thread could release the memory meanwhile.
+    openHandle();
+    try {
+      MemorySegment view = anchor.viewOf(memory);
+      return view.asSlice(plain.address() - view.address(), plain.byteSize());
+    } finally {
+      closeHandle();
+    }
+  }
+
   public synchronized Lease lease(Span span, boolean write) {
     checkOpen();
     return link(new Lease(this, span, write));
@@ -101,23 +130,46 @@ public final class Storage {
   }
 
   synchronized boolean isGranted(Lease lease) {
-    return conflict(lease.older, lease.span(), lease.write) == null;
+    return obstacleOf(lease) == null;
   }
 
-  public synchronized boolean isBeingWritten(Span span) {
-    return conflict(newest, span, false) != null;
-  }
-
-  private @Nullable Lease conflict(@Nullable Lease from, Span span, boolean write) {
-    if (!write && writers == 0) {
+  private @Nullable Lease obstacleOf(Lease lease) {
+    if (!lease.write && writers == 0) {
       return null;
     }
-    for (Lease other = from; other != null; other = other.older) {
-      if ((write || other.write) && other.span().overlaps(span)) {
+    for (Lease other = lease.older; other != null; other = other.older) {
+      if ((other.write || (lease.write && !other.abandoned))
+          && other.span().overlaps(lease.span())) {
         return other;
       }
     }
     return null;
+  }
+
+  private @Nullable Lease holderOf(Span span) {
+    Lease holder = newest;
+    while (holder != null && !holder.span().overlaps(span)) {
+      holder = holder.older;
+    }
+    return holder;
+  }
+
+  void abandon(Lease lease) {
+    List<Waiter> due;
+    synchronized (this) {
+      lease.abandoned = true;
+      due = takeDueWaiters(lease);
+    }
+    signal(due);
+  }
+
+  void fail(Lease lease, Throwable cause) {
+    List<Waiter> due;
+    synchronized (this) {
+      lease.failure = cause;
+      due = takeDueWaiters(lease);
+    }
+    signal(due);
   }
 
   void end(Lease lease) {
@@ -134,8 +186,24 @@ public final class Storage {
     if (free) {
       release();
     }
+    signal(due);
+  }
+
+  private void signal(List<Waiter> due) {
     for (int i = 0; i < due.size(); i++) {
-      guarded(due.get(i).sink::success, "A subscriber to released()");
+      Waiter waiter = due.get(i);
+      guarded(() -> signal(waiter), "A subscriber to released()");
+    }
+  }
+
+  private void signal(Waiter waiter) {
+    Throwable cause = waiter.failure;
+    if (cause == null) {
+      waiter.sink.success();
+    } else {
+      waiter.sink.error(
+          new NativeFailureException(
+              "the GPU cannot say whether it still uses " + spec + ": " + cause, Arrival.NO, cause));
     }
   }
 
@@ -154,8 +222,8 @@ public final class Storage {
     writers -= lease.write ? 1 : 0;
   }
 
-  private List<Waiter> takeDueWaiters(Lease ended) {
-    List<Waiter> due = waiters == null ? null : waiters.remove(ended);
+  private List<Waiter> takeDueWaiters(Lease changed) {
+    List<Waiter> due = waiters == null ? null : waiters.remove(changed);
     if (due == null) {
       return List.of();
     }
@@ -164,19 +232,26 @@ public final class Storage {
   }
 
   public Mono<Void> released(Span span) {
-    return Mono.create(sink -> {
-      Waiter waiter = new Waiter(span, sink);
-      if (enlist(waiter)) {
-        sink.onCancel(() -> delist(waiter));
-      } else {
-        sink.success();
-      }
-    });
+    return Mono.create(sink -> await(new Waiter(span, null, sink)));
   }
 
-  /// Files a waiter under a lease that is in its way, and returns whether there is one.
+  Mono<Void> whenGranted(Lease lease) {
+    return Mono.create(sink -> await(new Waiter(lease.span(), lease, sink)));
+  }
+
+  private void await(Waiter waiter) {
+    if (enlist(waiter)) {
+      waiter.sink.onCancel(() -> delist(waiter));
+    } else {
+      signal(waiter);
+    }
+  }
+
+  /// Files a waiter under a lease that is in its way, and returns whether it has to wait.
   private synchronized boolean enlist(Waiter waiter) {
-    waiter.obstacle = conflict(newest, waiter.span, true);
+    Lease obstacle = waiter.lease == null ? holderOf(waiter.span) : obstacleOf(waiter.lease);
+    waiter.failure = obstacle == null ? null : obstacle.failure;
+    waiter.obstacle = waiter.failure == null ? obstacle : null;
     if (waiter.obstacle == null) {
       return false;
     }
@@ -217,19 +292,20 @@ public final class Storage {
       if (handles == 0) {
         return;
       }
-      // A kernel or a segment may still use an address that was handed out.
+      // A kernel may still use an address that was handed out.
       keep = addressTaken;
       handles = keep ? handles : 0;
       free = !keep && newest == null;
     }
+    if (free) {
+      release();
+    }
+    RECLAIMED.addAndGet(keep ? 0 : 1);
     LOG.warn(
         "Tensor {} on {} was never closed. {}",
         spec,
         device,
         keep ? "Its address was taken, so its memory is lost." : "Its memory is reclaimed.");
-    if (free) {
-      release();
-    }
   }
 
   private void release() {

@@ -9,6 +9,7 @@ import io.tensorrelay.tensor.TensorSpec;
 import java.lang.invoke.MethodHandles;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
+import java.util.function.Consumer;
 
 /// What the engine may do with a [Tensor], and an application may not.
 public final class Tensors {
@@ -24,7 +25,8 @@ public final class Tensors {
     Lease lease(Tensor tensor, boolean write);
   }
 
-  private record Parts(Making making, Leasing leasing, Function<Tensor, Storage> storage) {}
+  private record Parts(
+      Making making, Leasing leasing, Function<Tensor, Storage> storage, Consumer<Tensor> discard) {}
 
   /// A record in a constant, so that the JIT compiles each call as a direct one.
   private static final class Constant {
@@ -34,8 +36,8 @@ public final class Tensors {
   private Tensors() {}
 
   /// [Tensor] hands its private methods over with this, as it is initialised.
-  public static void open(Making making, Leasing leasing, Function<Tensor, Storage> storage) {
-    opened = new Parts(making, leasing, storage);
+  public static void open(Making making, Leasing leasing, Function<Tensor, Storage> storage, Consumer<Tensor> discard) {
+    opened = new Parts(making, leasing, storage, discard);
   }
 
   /// The first handle on part of a region.
@@ -57,6 +59,11 @@ public final class Tensors {
   /// then says when the last use has ended.
   public static void revoke(Tensor tensor, String why) {
     Constant.PARTS.storage().apply(tensor).revoke(why);
+  }
+
+  /// Closes a handle that a pipeline has dropped, unless the pipeline only had it from a copy.
+  public static void discard(Tensor tensor) {
+    Constant.PARTS.discard().accept(tensor);
   }
 
   private static Parts parts() {

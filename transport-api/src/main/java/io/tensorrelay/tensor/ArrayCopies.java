@@ -27,10 +27,11 @@ public abstract sealed class ArrayCopies permits Tensor {
   /// Fills the tensor from a segment of the same size, and returns the tensor.
   ///
   /// On a GPU this blocks, so it is refused on Reactor's non-blocking threads. It is also refused
-  /// while a transfer is writing into the tensor.
+  /// while a transfer or another copy uses these bytes, unless that is a put which has ended.
   public abstract Tensor copyFrom(MemorySegment source);
 
-  /// Copies the tensor into a segment of the same size. It blocks and refuses as `copyFrom` does.
+  /// Copies the tensor into a segment of the same size. It blocks as `copyFrom` does, and is refused
+  /// while something is writing into the tensor.
   public abstract void copyTo(MemorySegment destination);
 
   public final Tensor copyFrom(byte[] values) {

@@ -9,38 +9,54 @@ import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.lang.ref.Reference;
 import java.util.Objects;
-import java.util.concurrent.atomic.AtomicBoolean;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
+import io.tensorrelay.internal.Anchor;
 
 /// A handle on memory that is shared and counted. It is contiguous and row-major, unless it comes
 /// from [#strided] or a [PagePool]; such a handle can be sent, fetched into, copied and retained.
 ///
 /// Every handle, from [#retain()] and the views too, is closed once by its owner. The memory is
 /// freed when the last handle is closed and no transfer still uses it. A handle that is forgotten
-/// is reported after a garbage collection, and its memory reclaimed unless its address was taken.
+/// is reported after a garbage collection, and its memory reclaimed unless [#address()] was called.
 /// Handles may be used from any thread.
+///
+/// Copies and transfers reach the bytes in the order in which they were called or subscribed to.
 public final class Tensor extends ArrayCopies implements AutoCloseable {
   private static final VarHandle ANCHOR = anchorHandle();
   private static final Thread STRANGER = Thread.ofVirtual().unstarted(() -> {});
 
   static {
-    Tensors.open(Tensor::in, Tensor::lease, tensor -> tensor.storage);
+    Tensors.open(Tensor::in, Tensor::lease, tensor -> tensor.storage, Tensor::discard);
   }
 
   private final Storage storage;
   private final Span span;
   private TensorSpec spec;
 
-  /// Null once closed.
-  private volatile @Nullable Object anchor;
+  /// The object that holds the fields below: this one, unless it came from [#named].
+  private final Tensor handle;
 
-  private Tensor(Storage storage, Object anchor, Span span, TensorSpec spec) {
+  /// Null once closed.
+  private volatile @Nullable Anchor anchor;
+
+  /// How often a copy has emitted this handle, and no discard hook has been shown it yet.
+  private int emitted;
+
+  private Tensor(Storage storage, Anchor anchor, Span span, TensorSpec spec) {
     this.storage = storage;
     this.span = span;
     this.spec = spec;
+    this.handle = this;
     this.anchor = anchor;
+  }
+
+  private Tensor(Tensor same) {
+    this.storage = same.storage;
+    this.span = same.span;
+    this.spec = same.spec;
+    this.handle = same.handle;
   }
 
   /// Wraps host memory that its owner keeps alive for as long as the tensor is in use.
@@ -67,7 +83,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   private static Tensor in(Span span, TensorSpec spec, Runnable onRelease) {
     Objects.checkFromIndexSize(span.offset(), span.bytes(), span.region().byteSize());
-    Object anchor = new Object();
+    Anchor anchor = new Anchor();
     return new Tensor(
         new Storage(spec, span.region().device(), anchor, onRelease), anchor, span, spec);
   }
@@ -81,10 +97,11 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     return spec.name();
   }
 
-  /// Names this handle and returns it. Other handles keep their names.
+  /// Names this handle, and returns it as an equal object that keeps the name even if this one is
+  /// named again. Closing either closes both. Other handles keep their names.
   public Tensor named(String name) {
     spec = new TensorSpec(name, spec.dtype(), spec.shape());
-    return this;
+    return new Tensor(this);
   }
 
   @Override
@@ -105,23 +122,25 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     return span.region().device();
   }
 
-  /// The host or device address of the first byte, valid until this handle is closed.
+  /// The host or device address of the first byte, valid until this handle is closed. Nothing
+  /// checks that, so from now on only closing frees the memory.
   public long address() {
-    takeAddress();
+    Anchor held = checkOpen();
+    try {
+      storage.markAddressTaken();
+    } finally {
+      Reference.reachabilityFence(held);
+    }
     return whole().address();
   }
 
-  /// The memory of a host tensor, valid until this handle is closed.
+  /// The memory of a host tensor, valid until this handle is closed. After that it shows the same
+  /// bytes or throws, and never those of another tensor. Wrapped memory keeps its owner's lifetime.
   public MemorySegment segment() {
-    MemorySegment segment = whole().segment();
-    takeAddress();
-    return segment;
-  }
-
-  private void takeAddress() {
-    Object held = checkOpen();
+    MemorySegment plain = whole().segment();
+    Anchor held = checkOpen();
     try {
-      storage.markAddressTaken();
+      return storage.view(held, plain);
     } finally {
       Reference.reachabilityFence(held);
     }
@@ -183,7 +202,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   }
 
   private Tensor handle(Span bytes, TensorSpec view) {
-    Object shared = checkOpen();
+    Anchor shared = checkOpen();
     storage.openHandle();
     return new Tensor(storage, shared, bytes, view);
   }
@@ -198,85 +217,101 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   @Override
   public Tensor copyFrom(MemorySegment source) {
-    try (Lease _ = holdForCopy(source)) {
-      span.forEachPiece(
-          new Span(new Region(source, null), 0, byteSize()),
-          (to, from, bytes) -> span.region().write(to, source.asSlice(from, bytes)));
+    try (Lease _ = leaseNow(source, true)) {
+      write(source);
     }
     return this;
   }
 
   @Override
   public void copyTo(MemorySegment destination) {
-    try (Lease _ = holdForCopy(destination)) {
-      if (destination.isReadOnly()) {
-        throw new IllegalArgumentException("the destination segment is read-only");
-      }
-      new Span(new Region(destination, null), 0, byteSize())
-          .forEachPiece(
-              span, (to, from, bytes) -> span.region().read(from, destination.asSlice(to, bytes)));
+    try (Lease _ = leaseNow(destination, false)) {
+      read(destination);
     }
   }
 
-  /// On subscription, runs [#copyFrom(MemorySegment)] on `boundedElastic` and emits this handle
-  /// there, which stays the caller's to close. A copy that has started runs to its end even if
-  /// cancelled, and [#released()] waits for it: keep the segment alive until then.
+  /// On subscription, queues behind the transfers and copies that use these bytes, and ahead of
+  /// later ones. It then runs [#copyFrom(MemorySegment)] on `boundedElastic` and emits this handle
+  /// there, which stays the caller's to close, even if an operator discards it. A copy that has
+  /// started runs to its end even if cancelled, and [#released()] waits for it: keep the segment
+  /// alive until then.
   public Mono<Tensor> copyFromAsync(MemorySegment source) {
-    return offloaded(() -> copyFrom(source));
+    return AsyncCopy.of(() -> leaseForCopy(source, true), () -> write(source))
+        .then(Mono.fromSupplier(this::emit));
   }
 
   /// Runs [#copyTo(MemorySegment)] in the same way as [#copyFromAsync(MemorySegment)].
   public Mono<Void> copyToAsync(MemorySegment destination) {
-    return offloaded(() -> copyTo(destination)).then();
+    return AsyncCopy.of(() -> leaseForCopy(destination, false), () -> read(destination));
   }
 
-  /// Leases from subscription on, or a copy could start after a cancel had seen the bytes released.
-  private Mono<Tensor> offloaded(Runnable copy) {
-    return Mono.defer(() -> {
-      Lease lease = lease(false);
-      AtomicBoolean claimed = new AtomicBoolean();
-      return Mono.fromCallable(
-              () -> {
-                if (claimed.compareAndSet(false, true)) {
-                  try (lease) {
-                    copy.run();
-                  }
-                }
-                return this;
-              })
-          .subscribeOn(Schedulers.boundedElastic())
-          .doFinally(_ -> {
-            if (claimed.compareAndSet(false, true)) {
-              lease.close();
-            }
-          });
-    });
+  private void write(MemorySegment source) {
+    span.forEachPiece(
+        new Span(new Region(source, null), 0, byteSize()),
+        (to, from, bytes) -> span.region().write(to, source.asSlice(from, bytes)));
   }
 
-  private Lease holdForCopy(MemorySegment other) {
+  private void read(MemorySegment destination) {
+    new Span(new Region(destination, null), 0, byteSize())
+        .forEachPiece(
+            span, (to, from, bytes) -> span.region().read(from, destination.asSlice(to, bytes)));
+  }
+
+  private Lease leaseForCopy(MemorySegment other, boolean write) {
     checkSize(spec, other);
+    if (!write && other.isReadOnly()) {
+      throw new IllegalArgumentException("the destination segment is read-only");
+    }
+    return lease(write);
+  }
+
+  /// A copy on the caller's thread cannot wait: what it waits for may need that thread.
+  private Lease leaseNow(MemorySegment other, boolean write) {
     if (device().isGpu() && Schedulers.isInNonBlockingThread()) {
       throw new IllegalStateException(
           "a GPU copy would block "
               + Thread.currentThread().getName()
               + ": use copyFromAsync or copyToAsync, or Discards.publishOn(Schedulers.boundedElastic())");
     }
-    if (storage.isBeingWritten(span)) {
+    Lease lease = leaseForCopy(other, write);
+    if (!lease.isGranted()) {
+      lease.close();
       throw new IllegalStateException(
-          "a transfer is still writing into " + spec + ": wait for released()");
+          (write ? "a transfer is still writing into or reading " : "a transfer is still writing into ")
+              + spec
+              + ": wait for released(), or use "
+              + (write ? "copyFromAsync" : "copyToAsync"));
     }
-    return lease(false);
+    return lease;
+  }
+
+  private Tensor emit() {
+    synchronized (storage) {
+      handle.emitted++;
+    }
+    return this;
+  }
+
+  private void discard() {
+    synchronized (storage) {
+      if (handle.emitted > 0) {
+        handle.emitted--;
+        return;
+      }
+    }
+    close();
   }
 
   /// Completes when no transfer, a cancelled one included, and no [#closeAfter(DeviceOrder)] still
   /// holds these bytes. It works on a closed handle too, and signals on the thread that let go. If
-  /// nothing holds them on subscription, it completes at once. Cancelling ends only the wait.
+  /// nothing holds them on subscription, it completes at once. Cancelling ends only the wait. It
+  /// fails if the GPU can no longer say whether it has passed a `closeAfter`.
   public Mono<Void> released() {
     return storage.released(span);
   }
 
   private Lease lease(boolean write) {
-    Object held = checkOpen();
+    Anchor held = checkOpen();
     try {
       span.region().checkUsable(write);
       return storage.lease(span, write);
@@ -286,7 +321,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   }
 
   public boolean isClosed() {
-    return anchor == null;
+    return handle.anchor == null;
   }
 
   /// Closes this handle now, but keeps its bytes from reuse until the GPU has passed `order`.
@@ -296,19 +331,21 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
       return;
     }
     Lease lease = lease(false);
+    Fence fence;
     try {
-      FenceWatcher.closeWhenDone(span.region().access().fence(order), lease);
+      fence = span.region().access().fence(order);
     } catch (RuntimeException e) {
       lease.close();
       throw e;
     }
     close();
+    FenceWatcher.closeWhenDone(fence, lease);
   }
 
   /// Closes this handle. It never blocks, and is safe to repeat.
   @Override
   public void close() {
-    Object held = ANCHOR.getAndSet(this, null);
+    Object held = ANCHOR.getAndSet(handle, null);
     if (held != null) {
       try {
         storage.closeHandle();
@@ -318,13 +355,25 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     }
   }
 
+  /// Whether the two are one handle, under whatever names.
+  @Override
+  @SuppressWarnings("ReferenceEquality") // This is what defines equality.
+  public boolean equals(@Nullable Object other) {
+    return other instanceof Tensor tensor && tensor.handle == handle;
+  }
+
+  @Override
+  public int hashCode() {
+    return System.identityHashCode(handle);
+  }
+
   @Override
   public String toString() {
     return spec + " on " + device();
   }
 
-  private Object checkOpen() {
-    Object held = anchor;
+  private Anchor checkOpen() {
+    Anchor held = handle.anchor;
     if (held == null) {
       throw new IllegalStateException("tensor " + spec + " is closed");
     }
@@ -341,7 +390,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   private static VarHandle anchorHandle() {
     try {
-      return MethodHandles.lookup().findVarHandle(Tensor.class, "anchor", Object.class);
+      return MethodHandles.lookup().findVarHandle(Tensor.class, "anchor", Anchor.class);
     } catch (ReflectiveOperationException e) {
       throw new LinkageError("Tensor.anchor", e);
     }

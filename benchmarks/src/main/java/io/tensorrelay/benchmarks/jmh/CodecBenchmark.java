@@ -41,7 +41,9 @@ public class CodecBenchmark {
   private int write() {
     wire.clear();
     writer.begin(FrameType.OFFER).i64(id++).i64(1).attributes(Map.of()).spec(spec).end();
-    return writer.drainTo(pipe);
+    long bytes = writer.backlog();
+    writer.drainTo(pipe);
+    return (int) bytes;
   }
 
   private boolean read(FrameType type, FrameReader frame) {

@@ -27,6 +27,9 @@ import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
 import reactor.util.Logger;
 import reactor.util.Loggers;
+import io.tensorrelay.reactive.relay.Callbacks;
+import reactor.core.scheduler.Scheduler;
+import reactor.netty.DisposableServer;
 
 /// Builds one relay from its settings, step by step on a thread of its own.
 public final class Connector {
@@ -41,6 +44,7 @@ public final class Connector {
   private final Rendezvous rendezvous;
   private final Workers workers = new Workers(Workers.THREADS);
   private volatile @Nullable Linker linker;
+  private volatile @Nullable DisposableServer listening;
   private InetAddress address = InetAddress.getLoopbackAddress();
 
   /// A relay whose ranks are fixed, and the address at which they reach this one.
@@ -85,17 +89,17 @@ public final class Connector {
     }
     LoopThread thread =
         new LoopThread("tensor-relay-" + settings.identity().engineId(), settings.idle());
-    Host host = Host.of(thread.loop(), workers, memories, settings, hardware.device());
-    Mono<Void> teardown =
-        thread
-            .finish()
-            .then(
-                Mono.<Void>create(sink ->
-                    Workers.THREADS.execute(() -> {
-                      Loop.guarded(() -> free(memories, shared));
-                      sink.success();
-                    })));
-    ReactiveRelay relay = new ReactiveRelay(host, true, teardown);
+    Scheduler callbacks = settings.callbacks();
+    Host host =
+        Host.of(
+            thread.loop(),
+            workers,
+            memories,
+            callbacks == null ? settings : settings.withCallbacks(new Callbacks(callbacks)),
+            hardware.device());
+    ReactiveRelay relay =
+        new ReactiveRelay(host, true, thread.finish().then(free(shared, memories::close)));
+    relay.lingerAfter(free(shared, memories::closePools).doFirst(thread::rest));
     Linker links = new Linker(host, hardware, shared, relay);
     linker = links;
     thread.start();
@@ -125,6 +129,7 @@ public final class Connector {
                         "cannot listen on " + bound.getHostAddress() + ": " + e.getMessage(),
                         false)),
             () -> "the listener has not started");
+    listening = listener;
     address = bound.isAnyLocalAddress() ? towardsStore : bound;
     Card card = new Card(new InetSocketAddress(address, listener.port()), Hello.randomName());
     Matchmaker matchmaker =
@@ -183,11 +188,26 @@ public final class Connector {
     }
   }
 
-  private void free(Memories memories, SharedMemory shared) {
-    requireNonNull(linker).close();
-    rendezvous.close();
-    shared.close();
-    workers.execute(memories::close);
-    workers.awaitIdle(FREE_LIMIT);
+  /// On subscription, gives up the ports and the files, and runs `freeMemory`. Safe to repeat.
+  private Mono<Void> free(SharedMemory shared, Runnable freeMemory) {
+    Runnable work =
+        () -> {
+          requireNonNull(linker).close();
+          DisposableServer listener = listening;
+          if (listener != null && listener.channel().isOpen()) {
+            listener.dispose();
+          }
+          rendezvous.close();
+          shared.close();
+          workers.execute(freeMemory);
+          workers.awaitIdle(FREE_LIMIT);
+        };
+    return Mono.create(
+        sink ->
+            Workers.THREADS.execute(
+                () -> {
+                  Loop.guarded(work);
+                  sink.success();
+                }));
   }
 }

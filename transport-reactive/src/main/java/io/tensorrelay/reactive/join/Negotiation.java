@@ -47,6 +47,9 @@ final class Negotiation {
 
   private static final String BY_NAME = "asked for by name";
 
+  /// What the two ends of an `shm` link take of shared memory.
+  private static final long SHM_LINK_BYTES = 2 * (Staging.HOST_BYTES + Lane.BYTES);
+
   private final Host host;
   private final Hardware hardware;
   private final SharedMemory shared;
@@ -214,6 +217,10 @@ final class Negotiation {
   private Route shm() throws Talks.Unavailable {
     talks.confirm(() -> {
       SharedDirectory directory = shared.directory();
+      if (!directory.hasRoom(SHM_LINK_BYTES)) {
+        var _ = host.memories().pool(Device.cpu()).shrink();
+        directory.awaitRoom(SHM_LINK_BYTES);
+      }
       hostStaging = staging();
       if (hostStaging.slab().handle().isEmpty()) {
         throw new IOException(directory.describeShortage(hostStaging.slab().byteSize()));

@@ -38,6 +38,9 @@ import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.util.Logger;
 import reactor.util.Loggers;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// Everything between this rank and one peer, as one of the loop's pollers.
 ///
@@ -47,7 +50,6 @@ import reactor.util.Loggers;
 public final class Link implements Poller {
   private static final Logger LOG = Loggers.getLogger(Link.class);
 
-  private static final int MAX_BACKLOG_BYTES = 256 << 20;
 
   // A turn that took all there is would have each side wait while the other works on all of it.
   private static final int BATCH_FRAMES = 32;
@@ -77,6 +79,7 @@ public final class Link implements Poller {
   private @Nullable Cause closing;
   private int framesRead;
   private boolean down;
+  private volatile @Nullable Cause whyDown;
   private boolean orderly;
   private boolean outputEnded;
   private boolean peerLetGo;
@@ -90,8 +93,8 @@ public final class Link implements Poller {
     this.readsInBatches =
         wiring.peer().rank() != wiring.host().rank()
             && Stream.of(routes).allMatch(PullRoute.class::isInstance);
-    this.sender = new Sender(wiring);
-    this.receiver = new Receiver(wiring);
+    this.sender = new Sender(wiring, this::onThrown);
+    this.receiver = new Receiver(wiring, this::onThrown);
     this.streams = new StreamTable(wiring, sender, receiver, server);
     this.inboxes = streams::inbox;
     Stream.of(routes).forEach(route -> route.readFrom(decoder));
@@ -134,6 +137,7 @@ public final class Link implements Poller {
     }
     oldInbox.end(null);
     receiver.defaultInbox().follow(oldInbox);
+    sender.inheritKeys(old.sender, resumed);
     if (resumed) {
       receiver.inheritKeys(old.receiver);
     }
@@ -163,6 +167,14 @@ public final class Link implements Poller {
     return streams;
   }
 
+  /// The transport for tensors in `memory`, or `none` once the link is down. For any thread.
+  public Transport transportOf(Device memory) {
+    Cause cause = whyDown;
+    return cause == null
+        ? wiring.routes().transportOf(memory)
+        : new Transport("none", String.valueOf(cause.toError(Arrival.NO).getMessage()));
+  }
+
   /// Completes when the link is down.
   public Mono<Void> wentDown() {
     return wentDown.asMono();
@@ -190,18 +202,44 @@ public final class Link implements Poller {
   public int poll() {
     try {
       return down ? pollDown() : pollUp();
-    } catch (ProtocolException e) {
-      lose("it broke the protocol: " + e.getMessage());
-    } catch (NativeFailureException e) {
-      lose(String.valueOf(e.getMessage()));
+    } catch (OutOfMemoryError full) {
+      throw full;
     } catch (Throwable e) {
-      LOG.error("The link to {} met an unexpected error", label(), e);
-      if (down) {
-        wiring.loop().remove(this);
-      }
-      lose(e.toString());
+      fail(e);
+      return 1;
     }
-    return 1;
+  }
+
+  private void fail(Throwable thrown) {
+    switch (thrown) {
+      case ProtocolException e -> lose("it broke the protocol: " + e.getMessage());
+      case NativeFailureException e -> lose(String.valueOf(e.getMessage()));
+      default -> {
+        LOG.error("The link to {} met an unexpected error", label(), thrown);
+        if (down) {
+          wiring.loop().remove(this);
+        }
+        lose(thrown.toString());
+      }
+    }
+  }
+
+  /// As a command, since another link may be in the middle of its turn.
+  private void onThrown(Throwable thrown) {
+    wiring.loop().execute(() -> fail(thrown));
+  }
+
+  @Override
+  public void onFault(Throwable fault) {
+    Cause cause = whyDown;
+    if (cause == null) {
+      lose("this rank's thread met " + fault);
+    } else {
+      // It may have been cut off as it went down.
+      stopOperations(cause);
+      receiver.defaultInbox().end(cause);
+      wentDown.tryEmitEmpty();
+    }
   }
 
   private int pollUp() {
@@ -242,7 +280,7 @@ public final class Link implements Poller {
     wiring.out().drainTo(pipe);
     pipe.flush();
     ProtocolException.check(
-        wiring.out().backlog() < MAX_BACKLOG_BYTES, "it does not read its frames");
+        wiring.out().backlogOfReplies() < Limits.BACKLOG_BYTES, "it does not read its frames");
   }
 
   private boolean onFrame(FrameType type, FrameReader frame) {
@@ -269,12 +307,10 @@ public final class Link implements Poller {
   }
 
   /// Ends a request's stream, prepared puts and gets.
-  public void cleanup(String requestId) {
-    Reason reason = Reason.cancelled("request '" + requestId + "' was cleaned up");
-    Cause cause = Cause.closed(Limits.printable(reason.text()));
-    streams.cleanup(requestId, reason, cause);
-    sender.cleanup(requestId, reason, cause);
-    receiver.cleanup(requestId, reason, cause);
+  public void cleanup(String requestId, Revocation why) {
+    streams.cleanup(requestId, why.reason(), why.cause());
+    sender.cleanup(requestId, why.reason(), why.cause());
+    receiver.cleanup(requestId, why.reason(), why.cause());
   }
 
   /// Asks the peer to unmap a slab that is to be freed.
@@ -338,7 +374,7 @@ public final class Link implements Poller {
       lose("it dropped the link: " + text);
     } else {
       goDown(
-          Cause.closed(
+          Cause.peerClosed(
               label()
                   + " has closed"
                   + (farewell == Farewell.DRAINED ? "" : " with puts unfinished")),
@@ -365,6 +401,7 @@ public final class Link implements Poller {
 
   private void stopOperations(Cause cause) {
     down = true;
+    whyDown = cause;
     receiver.onLinkDown(cause);
     // Streams first, or a failed `send` would end its stream with an error of its own.
     streams.stop(cause);

@@ -11,6 +11,8 @@ import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.util.Logger;
 import reactor.util.Loggers;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
 
 /// Owns all of a relay's transfer state. It has no thread of its own: a driver calls [#turn()].
 ///
@@ -30,6 +32,11 @@ public final class Loop implements Executor {
   private long nowNs;
   private @Nullable Thread owner;
   private volatile boolean stopped;
+
+  /// What cut the last turn off, and the command or timer that was running then.
+  private @Nullable Throwable fault;
+
+  private @Nullable Object cutOff;
 
   /// Makes a loop that calls `wake`, from any thread, after each command is queued.
   public Loop(LongSupplier clock, Runnable wake) {
@@ -52,39 +59,88 @@ public final class Loop implements Executor {
 
   /// On subscription, computes a value on the loop.
   public <T> Mono<T> call(Supplier<T> supplier) {
-    return Mono.create(sink ->
-        execute(() -> {
-          try {
-            sink.success(supplier.get());
-          } catch (RuntimeException e) {
-            sink.error(e);
-          }
-        }));
+    return Mono.create(
+        sink ->
+            execute(
+                Operation.of(
+                    () -> {
+                      try {
+                        sink.success(supplier.get());
+                      } catch (RuntimeException e) {
+                        sink.error(e);
+                      }
+                    },
+                    sink::error)));
   }
 
   /// Runs commands, due timers and pollers once, and returns how much work that was.
   public int turn() {
     checkThread();
-    nowNs = clock.getAsLong();
-    int work = runCommands();
-
-    for (Timer timer; (timer = timers.earliest()) != null && timer.deadlineNs - nowNs <= 0; ) {
-      timers.cancel(timer);
-      guarded(timer::onDeadline);
+    try {
+      if (fault != null) {
+        recover(fault);
+      }
+      long startNs = clock.getAsLong();
+      nowNs = startNs;
+      int work = runCommands();
+      for (Timer timer; (timer = timers.earliest()) != null && timer.deadlineNs - startNs <= 0; ) {
+        timers.cancel(timer);
+        try {
+          timer.onDeadline();
+        } catch (Throwable e) {
+          onThrown(timer, e);
+        }
+      }
+      for (Poller poller : pollers) {
+        work += poller.poll();
+      }
+      return work;
+    } catch (OutOfMemoryError full) {
+      onFault(full);
+      return 1;
     }
-    for (Poller poller : pollers) {
-      work += poller.poll();
-    }
-    return work;
   }
 
-  /// The clock as it was read at the start of this turn.
+  /// Has the next turn fail whatever is unfinished. It allocates nothing.
+  void onFault(Throwable thrown) {
+    fault = thrown;
+  }
+
+  private void recover(Throwable thrown) {
+    abort(cutOff, thrown);
+    cutOff = null;
+    for (Poller poller : pollers) {
+      poller.onFault(thrown);
+    }
+    LOG.error("The relay's thread was cut off, and has failed what was unfinished", thrown);
+    fault = null;
+  }
+
+  private void onThrown(Object task, Throwable thrown) {
+    if (thrown instanceof OutOfMemoryError full && !stopped) {
+      cutOff = task;
+      throw full;
+    }
+    report(thrown);
+    guarded(() -> abort(task, thrown));
+  }
+
+  private static void abort(@Nullable Object task, Throwable thrown) {
+    if (task instanceof Operation operation) {
+      operation.abort(
+          new NativeFailureException("the relay's thread met " + thrown, Arrival.MAYBE, thrown));
+    }
+  }
+
+  /// The clock as it was last read: at the start of this turn, or for a deadline.
   public long nowNs() {
     return nowNs;
   }
 
+  /// Reads the clock again, since a callback may have held this turn for long.
   public void schedule(Timer timer, long delayNs) {
     checkThread();
+    nowNs = clock.getAsLong();
     timers.schedule(timer, nowNs + delayNs);
   }
 
@@ -164,7 +220,11 @@ public final class Loop implements Executor {
     for (Runnable command;
         count < COMMANDS_PER_TURN && (command = commands.poll()) != null;
         count++) {
-      guarded(command);
+      try {
+        command.run();
+      } catch (Throwable e) {
+        onThrown(command, e);
+      }
     }
     return count;
   }
@@ -189,6 +249,10 @@ public final class Loop implements Executor {
 
   /// Reports what a subscriber threw.
   public static void report(Throwable thrown) {
-    LOG.error("A callback threw on the relay's thread", thrown);
+    try {
+      LOG.error("A callback threw on the relay's thread", thrown);
+    } catch (OutOfMemoryError full) {
+      // The line is lost, and the caller's work goes on.
+    }
   }
 }

@@ -35,7 +35,8 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
           this, Epoll.isAvailable() ? EpollIoHandler.newFactory() : NioIoHandler.newFactory());
   private final Sinks.Empty<Void> ended = Sinks.empty();
   private final AtomicLong turns = new AtomicLong();
-  private final IdleStrategy strategy;
+  private IdleStrategy strategy;
+  private long busyParkNs = BUSY_PARK_NS;
   private volatile boolean parked;
   private volatile boolean running = true;
 
@@ -60,6 +61,15 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
     return ended.asMono().doFirst(() -> loop.execute(() -> running = false));
   }
 
+  /// Has the thread sleep from now on, for the little that a closed relay still waits for.
+  public void rest() {
+    loop.execute(
+        () -> {
+          strategy = IdleStrategy.PARK;
+          busyParkNs = MAX_PARK_NS / 10;
+        });
+  }
+
   /// Without this promise Netty recycles nothing on this thread, and each write makes garbage.
   @Override
   @SuppressWarnings("deprecation") // Its successor asks this method.
@@ -79,13 +89,20 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
       long lastWorkNs = System.nanoTime();
       for (long turn = 0; running; turn++) {
         turns.setRelease(turn);
-        if (loop.readsSocket() || turn % TURNS_PER_SOCKET_POLL == 0) {
-          io.runNow();
-        }
-        if (loop.turn() > 0) {
-          lastWorkNs = loop.nowNs();
-        } else {
-          idle(loop.nowNs() - lastWorkNs);
+        try {
+          Headroom.await();
+          if (loop.readsSocket() || turn % TURNS_PER_SOCKET_POLL == 0) {
+            io.runNow();
+          }
+          if (loop.turn() > 0) {
+            lastWorkNs = loop.nowNs();
+          } else {
+            idle(loop.nowNs() - lastWorkNs);
+          }
+        } catch (Throwable e) {
+          parked = false;
+          loop.onFault(e);
+          Headroom.pause();
         }
       }
     } finally {
@@ -115,7 +132,7 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
       return;
     }
     parked = true;
-    long limitNs = Math.min(loop.untilNextDeadlineNs(), busy ? BUSY_PARK_NS : MAX_PARK_NS);
+    long limitNs = Math.min(loop.untilNextDeadlineNs(), busy ? busyParkNs : MAX_PARK_NS);
     if (loop.prepareToPark() && limitNs > 0) {
       io.run(limitNs);
     }

@@ -20,4 +20,8 @@ public interface Poller {
 
   /// Follows every [#prepareToPark()].
   default void unparked() {}
+
+  /// The loop's work was cut off at an unknown point, so whatever is unfinished has to fail. It is
+  /// called again if it throws.
+  default void onFault(Throwable fault) {}
 }

@@ -15,7 +15,6 @@ final class Watchdog implements Runnable {
   private static final Logger LOG = Loggers.getLogger(Watchdog.class);
   private static final long PERIOD_MS = 1000;
   private static final int PERIODS = 2;
-  private static final ScheduledExecutorService TIMER = timer();
 
   private final Thread thread;
   private final LongSupplier progress;
@@ -33,7 +32,7 @@ final class Watchdog implements Runnable {
   }
 
   private void lookLater() {
-    var _ = TIMER.schedule(this, PERIOD_MS, TimeUnit.MILLISECONDS);
+    Alarms.after(PERIOD_MS, this);
   }
 
   @Override
@@ -41,6 +40,7 @@ final class Watchdog implements Runnable {
     if (!thread.isAlive()) {
       return;
     }
+    Headroom.await();
     lookLater();
     long now = progress.getAsLong();
     stuck = now == seen && now != RESTING ? stuck + 1 : 0;
@@ -54,15 +54,5 @@ final class Watchdog implements Runnable {
           PERIODS * PERIOD_MS,
           where);
     }
-  }
-
-  private static ScheduledExecutorService timer() {
-    var timer =
-        new ScheduledThreadPoolExecutor(
-            1, Thread.ofPlatform().name("tensor-relay-watchdog").daemon().factory());
-
-    timer.setKeepAliveTime(2 * PERIOD_MS, TimeUnit.MILLISECONDS);
-    timer.allowCoreThreadTimeOut(true);
-    return timer;
   }
 }

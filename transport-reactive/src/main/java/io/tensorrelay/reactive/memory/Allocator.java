@@ -11,6 +11,11 @@ public interface Allocator {
   /// Allocates, or returns null if there is no room. May block.
   @Nullable Allocation allocate(long bytes);
 
+  /// Whether other processes share this memory, and little of it is left.
+  default boolean isScarce() {
+    return false;
+  }
+
   /// Host memory that only this process can reach.
   @SuppressWarnings("MustBeClosedChecker") // The allocation closes the arena.
   static Allocator privateHost(@Nullable Accelerator gpu) {

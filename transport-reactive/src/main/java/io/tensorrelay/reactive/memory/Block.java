@@ -1,16 +1,21 @@
 package io.tensorrelay.reactive.memory;
 
+import io.tensorrelay.internal.Reusable;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.credit.Budget;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
+import java.lang.foreign.MemorySegment;
 import org.jspecify.annotations.Nullable;
 
 /// Memory taken from a [Pool]. It is released once, directly or by the tensor made from it.
-public final class Block implements Runnable {
+public final class Block implements Reusable {
   private final Span span;
   private Budget.@Nullable Account account;
+
+  /// Set if the application has a segment of it.
+  Views.@Nullable Scope scope;
 
   Block(Span span) {
     this.span = span;
@@ -27,7 +32,15 @@ public final class Block implements Runnable {
 
   /// Hands this block over to a tensor.
   public Tensor toTensor(TensorSpec spec) {
+    if (span.region() instanceof Slab slab) {
+      slab.pool.onTensor(this, spec);
+    }
     return Tensors.in(span, spec, this);
+  }
+
+  @Override
+  public MemorySegment view(Object owner) {
+    return span.region() instanceof Slab slab ? slab.pool.view(this, owner) : span.segment();
   }
 
   /// Releases the block.
@@ -37,10 +50,19 @@ public final class Block implements Runnable {
     Budget.Account charged = account;
     account = null;
     if (span.region() instanceof Slab slab) {
-      slab.pool.give(slab, span.offset(), span.bytes());
+      slab.pool.release(this);
     }
     if (charged != null) {
       charged.refund(span.bytes());
     }
+  }
+
+  Slab slab() {
+    return (Slab) span.region();
+  }
+
+  /// The bytes that it takes up in its slab.
+  long capacity() {
+    return slab().blockBytes;
   }
 }

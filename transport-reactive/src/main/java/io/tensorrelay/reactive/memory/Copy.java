@@ -35,6 +35,10 @@ final class Copy {
     if (from.region() instanceof CountedRegion counted) {
       counted.release();
     }
-    listener.onCopied(failure);
+    try {
+      listener.onCopied(failure);
+    } catch (Throwable e) {
+      listener.onThrown(e);
+    }
   }
 }

@@ -12,6 +12,9 @@ public interface CopyListener {
   /// Called exactly once. `failure` is null on success, and also if work was skipped.
   void onCopied(@Nullable Cause failure);
 
+  /// [#onCopied] has thrown. Links share the copier, so the one that polled it is not to blame.
+  void onThrown(Throwable thrown);
+
   /// A step on the way to `next`, which is abandoned when that is.
   static CopyListener before(CopyListener next, Consumer<@Nullable Cause> step) {
     return new CopyListener() {
@@ -23,6 +26,11 @@ public interface CopyListener {
       @Override
       public void onCopied(@Nullable Cause failure) {
         step.accept(failure);
+      }
+
+      @Override
+      public void onThrown(Throwable thrown) {
+        next.onThrown(thrown);
       }
     };
   }

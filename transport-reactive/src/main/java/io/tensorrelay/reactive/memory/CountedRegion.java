@@ -9,6 +9,7 @@ import java.util.concurrent.atomic.AtomicInteger;
 import org.jspecify.annotations.Nullable;
 import reactor.util.Logger;
 import reactor.util.Loggers;
+import io.tensorrelay.reactive.loop.Workers;
 
 /// A slab, or a mapping of a peer's, that is freed off the loop when its last holder lets go.
 public class CountedRegion extends Region {
@@ -17,10 +18,10 @@ public class CountedRegion extends Region {
   private final AtomicInteger holders = new AtomicInteger(1);
   private final AtomicBoolean pinRequested = new AtomicBoolean();
   private final Runnable free;
-  private final Executor workers;
+  private final Workers workers;
   private volatile @Nullable Accelerator pinnedFor;
 
-  public CountedRegion(Region region, Runnable free, Executor workers) {
+  public CountedRegion(Region region, Runnable free, Workers workers) {
     super(region);
     this.free = free;
     this.workers = workers;
@@ -33,7 +34,7 @@ public class CountedRegion extends Region {
 
   public final void release() {
     if (holders.decrementAndGet() == 0) {
-      workers.execute(this::dispose);
+      workers.freeing(device().isGpu() || pinnedFor != null).execute(this::dispose);
     }
   }
 

@@ -9,6 +9,7 @@ import io.tensorrelay.tensor.Region;
 import java.lang.foreign.Arena;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
+import java.util.List;
 
 /// The memory that one relay can use: the host's, and that of at most one GPU.
 public final class Memories {
@@ -81,14 +82,24 @@ public final class Memories {
     return host.usedBytes() + (device == null ? 0 : device.usedBytes());
   }
 
-  /// Frees what is unused now, and the rest as tensors are closed. Call it once the loop has
-  /// stopped.
+  /// Lets the pools give up what has been idle. Call it about once a second.
+  public void tick() {
+    pools().forEach(Pool::tick);
+  }
+
+  /// Frees what is unused now, and the rest as tensors are closed.
+  public void closePools() {
+    pools().forEach(Pool::close);
+  }
+
+  /// Also frees the device's queues. Call it once the loop has stopped.
   public void close() {
-    host.close();
-    if (device != null) {
-      device.close();
-    }
+    closePools();
     copier.close();
+  }
+
+  private List<Pool> pools() {
+    return device == null ? List.of(host) : List.of(host, device);
   }
 
   private void retire(Slab slab) {

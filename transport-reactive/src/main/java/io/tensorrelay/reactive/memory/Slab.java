@@ -5,13 +5,14 @@ import java.util.Arrays;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.loop.Workers;
 
 /// One allocation of a [Pool], cut into equal blocks. Slabs are the only memory that is exported.
 public final class Slab extends CountedRegion {
   private static final AtomicLong IDS = new AtomicLong();
 
   private final long id = IDS.incrementAndGet();
-  private final String handle;
+  private volatile String handle;
   final Pool pool;
   final long blockBytes;
 
@@ -20,7 +21,10 @@ public final class Slab extends CountedRegion {
   private int freeCount;
   private Block @Nullable [] blocks;
 
-  Slab(Pool pool, Allocation allocation, long blockBytes, Executor workers) {
+  /// For how many of the pool's ticks no block of it has been used.
+  int idleTicks;
+
+  Slab(Pool pool, Allocation allocation, long blockBytes, Workers workers) {
     super(allocation.region(), allocation.free(), workers);
     this.pool = pool;
     this.handle = allocation.handle();
@@ -40,6 +44,11 @@ public final class Slab extends CountedRegion {
     return handle;
   }
 
+  /// Notes that its file is gone, so that no further peer can map it.
+  public void loseHandle() {
+    handle = "";
+  }
+
   public boolean belongsTo(Pool owner) {
     return pool == owner;
   }
@@ -49,6 +58,7 @@ public final class Slab extends CountedRegion {
     if (blocks == null) {
       blocks = new Block[free.length];
     }
+    idleTicks = 0;
     int index = free[--freeCount];
     Block block = blocks[index];
     if (block == null || block.span().bytes() != bytes) {

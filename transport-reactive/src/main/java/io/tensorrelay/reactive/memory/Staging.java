@@ -8,6 +8,8 @@ public final class Staging {
   private static final long HOST_SLOT_BYTES = 1 << 20;
   private static final long DEVICE_SLOT_BYTES = 4 << 20;
 
+  public static final long HOST_BYTES = SLOTS * HOST_SLOT_BYTES;
+
   private final Slab slab;
 
   /// Allocates the slots, which may block. After that, only the loop uses them.

@@ -22,10 +22,15 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import reactor.core.Disposable;
+import java.util.WeakHashMap;
+import java.util.HashSet;
 
 /// A relay's meters in a Micrometer registry. Only this class needs `micrometer-core`.
 public final class RelayMeters implements AutoCloseable {
   private record Key(boolean sent, int peer, String transport, String outcome) {}
+
+  /// The tags that are in use in each registry, which merges meters whose tags are equal.
+  private static final Map<MeterRegistry, Set<Tags>> TAKEN = new WeakHashMap<>();
 
   private final MeterRegistry registry;
   private final Tags common;
@@ -39,12 +44,7 @@ public final class RelayMeters implements AutoCloseable {
 
   private RelayMeters(ReactiveRelay relay, MeterRegistry registry) {
     this.registry = registry;
-    this.common =
-        Tags.of(
-            "relay",
-            relay.host().settings().identity().name(),
-            "rank",
-            String.valueOf(relay.rank()));
+    this.common = take(registry, relay.host().settings().identity().name(), relay.rank());
     for (int peer = 0; peer < relay.worldSize(); peer++) {
       if (relay.neighbours().find(peer) != null) {
         addCredits(relay, peer);
@@ -65,6 +65,20 @@ public final class RelayMeters implements AutoCloseable {
       throw new IllegalArgumentException(relay + " is not a relay of transport-reactive");
     }
     return new RelayMeters(engine, registry);
+  }
+
+  private static synchronized Tags take(MeterRegistry registry, String name, int rank) {
+    Set<Tags> taken = TAKEN.computeIfAbsent(registry, _ -> new HashSet<>());
+    for (int n = 1; ; n++) {
+      Tags tags = Tags.of("relay", n == 1 ? name : name + "-" + n, "rank", String.valueOf(rank));
+      if (taken.add(tags)) {
+        return tags;
+      }
+    }
+  }
+
+  private static synchronized void giveBack(MeterRegistry registry, Tags tags) {
+    requireNonNull(TAKEN.get(registry)).remove(tags);
   }
 
   private void addCredits(ReactiveRelay relay, int peer) {
@@ -139,9 +153,13 @@ public final class RelayMeters implements AutoCloseable {
 
   /// Stops measuring, and removes the meters, which would keep the relay from being collected.
   @Override
-  public void close() {
+  public synchronized void close() {
+    if (closed) {
+      return;
+    }
     closed = true;
     listening.dispose();
     registered.forEach(registry::remove);
+    giveBack(registry, common);
   }
 }

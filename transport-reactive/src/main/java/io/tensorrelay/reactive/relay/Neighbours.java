@@ -61,9 +61,14 @@ public final class Neighbours {
     return neighbour == null ? null : neighbour.link;
   }
 
+  /// The current link to each rank.
+  Stream<Link> current() {
+    return byRank.values().stream().map(Neighbour::link);
+  }
+
   /// Every link that may hold something. For the loop.
   List<Link> links() {
-    return Stream.concat(byRank.values().stream().map(Neighbour::link), draining.stream()).toList();
+    return Stream.concat(current(), draining.stream()).toList();
   }
 
   void replace(Link link, Edges edges, boolean resumed) {

@@ -50,6 +50,10 @@ import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 import reactor.util.Logger;
 import reactor.util.Loggers;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
+import io.tensorrelay.reactive.wire.Reason;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.wire.Limits;
 
 /// The application's view of a relay. It checks arguments, finds the link, and passes work to the
 /// loop.
@@ -86,6 +90,15 @@ public final class ReactiveRelay implements Relay {
                   neighbours.links().forEach(link -> link.retire(slab));
                   slab.release();
                 }));
+    if (threaded) {
+      Housekeeping.start(host);
+    }
+  }
+
+  /// Has `close()` end with `leave` if a peer or the GPU has not let go in time, and not with the
+  /// teardown, which then follows when they have. Call it before the relay is shared.
+  public void lingerAfter(Mono<Void> leave) {
+    shutdown.lingerAfter(leave);
   }
 
   /// Starts a link, in place of the last one to its peer. For the loop.
@@ -154,7 +167,7 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public Transport transport(int peer, Device memory) {
-    return neighbours.neighbour(peer).link().wiring().routes().transportOf(memory);
+    return neighbours.neighbour(peer).link().transportOf(memory);
   }
 
   @Override
@@ -289,9 +302,13 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public void cleanup(String requestId) {
-    if (!requestId.isEmpty()) {
-      host.loop().execute(() -> neighbours.links().forEach(link -> link.cleanup(requestId)));
+    if (requestId.isEmpty()) {
+      return;
     }
+    Reason reason = Reason.cancelled("request '" + requestId + "' was cleaned up");
+    Revocation why = new Revocation(reason, Cause.closed(Limits.printable(reason.text())));
+    neighbours.current().forEach(link -> link.sender().revocations().revokeRequest(requestId, why));
+    host.loop().execute(() -> neighbours.links().forEach(link -> link.cleanup(requestId, why)));
   }
 
   @Override

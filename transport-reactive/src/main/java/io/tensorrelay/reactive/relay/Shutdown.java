@@ -12,6 +12,7 @@ import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.util.Logger;
 import reactor.util.Loggers;
+import org.jspecify.annotations.Nullable;
 
 /// Closes a relay: it drains the links, says goodbye, waits briefly for the peers to let go, and
 /// frees the rest.
@@ -28,7 +29,9 @@ final class Shutdown {
   private final Timer drainTimer = Timer.of(this::onDeadline);
   private final Timer handOverTimer = Timer.of(this::finish);
   private final Timer letGoTimer = Timer.of(this::giveUp);
+  private @Nullable Mono<Void> leave;
   private volatile boolean requested;
+  private boolean ended;
 
   private boolean begun;
   private long deadlineNs;
@@ -41,6 +44,11 @@ final class Shutdown {
     this.neighbours = neighbours;
     this.teardown = teardown;
     this.cause = Cause.closed("the relay of rank " + host.rank() + " is closed");
+  }
+
+  /// See [ReactiveRelay#lingerAfter].
+  void lingerAfter(Mono<Void> leaving) {
+    leave = leaving;
   }
 
   boolean isRequested() {
@@ -78,9 +86,16 @@ final class Shutdown {
     var _ =
         Mono.when(links.stream().map(Link::wentDown).toList())
             .subscribe(null, null, () -> loop.schedule(letGoTimer, LET_GO_NS));
-    var _ =
-        Mono.when(links.stream().map(Link::ended).toList())
-            .subscribe(null, null, () -> loop.schedule(handOverTimer, 0));
+    var _ = allEnded().subscribe(null, null, this::onEnded);
+  }
+
+  private Mono<Void> allEnded() {
+    return Mono.when(neighbours.links().stream().map(Link::ended).toList());
+  }
+
+  private void onEnded() {
+    ended = true;
+    host.loop().schedule(handOverTimer, 0);
   }
 
   private void onDeadline() {
@@ -94,7 +109,7 @@ final class Shutdown {
 
   private void giveUp() {
     LOG.warn(
-        "Rank {} is closing although a peer or the GPU has not let go. The memory in question stays allocated.",
+        "Rank {} is closing although a peer or the GPU has not let go. The memory in question is freed when they have.",
         host.rank());
     finish();
   }
@@ -108,7 +123,11 @@ final class Shutdown {
       finished = true;
       host.loop().cancel(drainTimer);
       closeLinks();
-      var _ = teardown.subscribe(null, closed::tryEmitError, closed::tryEmitEmpty);
+      Mono<Void> ending =
+          ended || leave == null
+              ? teardown
+              : leave.doOnTerminate(closed::tryEmitEmpty).then(allEnded()).then(teardown);
+      var _ = ending.subscribe(null, closed::tryEmitError, closed::tryEmitEmpty);
     }
   }
 }

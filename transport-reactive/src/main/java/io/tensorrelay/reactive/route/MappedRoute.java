@@ -36,11 +36,16 @@ public final class MappedRoute extends PullRoute {
     super(context, staging);
     this.mapper = mapper;
     this.onGpu = staging.slab().device().isGpu();
+    if (!onGpu) {
+      // Mapped now, it still works after someone has removed the files of shared memory.
+      var _ = lend(staging.slab());
+    }
   }
 
   @Override
   public boolean readsInPlace(Span source) {
-    return source.region() instanceof Slab slab && mapper.canExport(slab);
+    return source.region() instanceof Slab slab
+        && (exported.containsKey(slab.id()) || mapper.canExport(slab));
   }
 
   @Override
@@ -140,7 +145,7 @@ public final class MappedRoute extends PullRoute {
         CountedRegion mapped =
             new CountedRegion(mapping.region(), () -> unmap(mapping), context.workers());
         context.loop().execute(() -> onOpened(mapped, null));
-      } catch (RuntimeException e) {
+      } catch (RuntimeException | Error e) {
         context
             .loop()
             .execute(() ->

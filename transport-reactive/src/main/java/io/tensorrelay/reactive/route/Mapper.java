@@ -31,7 +31,13 @@ public interface Mapper {
     return new Mapper() {
       @Override
       public boolean canExport(Slab slab) {
-        return slab.belongsTo(memories.pool(Device.cpu())) && !slab.handle().isEmpty();
+        if (!slab.belongsTo(memories.pool(Device.cpu())) || slab.handle().isEmpty()) {
+          return false;
+        }
+        if (!directory.holds(slab.handle())) {
+          slab.loseHandle();
+        }
+        return !slab.handle().isEmpty();
       }
 
       @Override

@@ -29,6 +29,7 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import reactor.util.Logger;
 import reactor.util.Loggers;
+import java.util.concurrent.locks.LockSupport;
 
 /// One relay's files of shared memory, in a folder that only its owner can enter. Thread-safe.
 ///
@@ -41,6 +42,12 @@ public final class SharedDirectory implements AutoCloseable {
   private static final Pattern HANDLE =
       Pattern.compile(PREFIX + "[0-9a-f]{16}-[0-9a-f]{16}/[0-9]{1,18}");
   private static final Duration UNLOCKED_GRACE = Duration.ofMinutes(1);
+
+  /// Less room than this may not be enough for a rank that comes late.
+  private static final long SCARCE_BYTES = 32 << 20;
+
+  private static final long YIELD_NS = 2_500_000_000L;
+
   private static final SecureRandom RANDOM = new SecureRandom();
 
   // Closing any descriptor of a file drops the process's lock, so it never opens its own.
@@ -49,27 +56,37 @@ public final class SharedDirectory implements AutoCloseable {
 
   private final Path root;
   private final Path folder;
-  private final FileChannel lock;
   private final AtomicLong names = new AtomicLong();
   private final AtomicBoolean warned = new AtomicBoolean();
+  private @Nullable FileChannel lock;
   private volatile boolean closed;
 
   /// Makes a folder under `root`, after removing those of processes that have ended.
   public SharedDirectory(Path root) throws IOException {
     sweep(root);
     this.root = root;
-    this.folder =
-        Files.createDirectory(
-            root.resolve(OWN_PREFIX + HexFormat.of().toHexDigits(RANDOM.nextLong())),
-            PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
+    this.folder = root.resolve(OWN_PREFIX + HexFormat.of().toHexDigits(RANDOM.nextLong()));
+    ensureFolder();
+  }
+
+  /// Makes the folder, also after someone has removed it, as systemd does at a user's logout.
+  private synchronized void ensureFolder() throws IOException {
+    if (closed || Files.exists(folder.resolve(LOCK))) {
+      return;
+    }
+    unlock();
+    remove(folder);
+    Files.createDirectory(
+        folder, PosixFilePermissions.asFileAttribute(PosixFilePermissions.fromString("rwx------")));
     // Locked under another name first, so that no sweep finds it free.
     Path unnamed = folder.resolve("locking");
-    this.lock = create(unnamed);
     try {
+      lock = create(unnamed);
       var _ = lock.lock();
       Files.move(unnamed, folder.resolve(LOCK));
     } catch (IOException e) {
-      close();
+      remove(folder);
+      unlock();
       throw e;
     }
   }
@@ -77,21 +94,49 @@ public final class SharedDirectory implements AutoCloseable {
   /// Slabs that peers can map. When the folder is full they are private, and so are staged.
   public Allocator allocator(@Nullable Accelerator gpu) {
     Allocator fallback = Allocator.privateHost(gpu);
-    return bytes -> {
-      try {
-        return allocate(bytes, gpu);
-      } catch (IOException e) {
-        if (!closed && warned.compareAndSet(false, true)) {
-          LOG.warn("Using private memory, which takes one more copy to send: {}", e.getMessage());
+    return new Allocator() {
+      @Override
+      public @Nullable Allocation allocate(long bytes) {
+        try {
+          return SharedDirectory.this.allocate(bytes, gpu);
+        } catch (IOException e) {
+          if (!closed && warned.compareAndSet(false, true)) {
+            LOG.warn("Using private memory, which takes one more copy to send: {}", e.getMessage());
+          }
+          return fallback.allocate(bytes);
         }
-        return fallback.allocate(bytes);
+      }
+
+      @Override
+      public boolean isScarce() {
+        return !hasRoom(SCARCE_BYTES);
       }
     };
   }
 
+  public boolean hasRoom(long bytes) {
+    return root.toFile().getUsableSpace() >= bytes;
+  }
+
+  /// Blocks until this much is free, or for as long as other relays take to empty their caches.
+  public void awaitRoom(long bytes) {
+    long startNs = System.nanoTime();
+    while (!hasRoom(bytes)
+        && root.toFile().getTotalSpace() >= bytes
+        && System.nanoTime() - startNs < YIELD_NS) {
+      LockSupport.parkNanos(YIELD_NS / 100);
+    }
+  }
+
+  /// Whether the file of one of this relay's own handles is still there.
+  public boolean holds(String handle) {
+    return root.resolve(handle).toFile().exists();
+  }
+
   /// Creates and maps a zeroed file.
   public Allocation allocate(long bytes, @Nullable Accelerator gpu) throws IOException {
-    if (folder.toFile().getUsableSpace() < bytes) {
+    ensureFolder();
+    if (!hasRoom(bytes)) {
       throw new IOException(describeShortage(bytes));
     }
     Path file = folder.resolve(Long.toString(names.incrementAndGet()));
@@ -114,7 +159,7 @@ public final class SharedDirectory implements AutoCloseable {
   public String describeShortage(long bytes) {
     return root
         + " has "
-        + folder.toFile().getUsableSpace()
+        + root.toFile().getUsableSpace()
         + " bytes free, and "
         + bytes
         + " are needed";
@@ -140,11 +185,17 @@ public final class SharedDirectory implements AutoCloseable {
 
   /// Removes the files. Mappings stay valid.
   @Override
-  public void close() {
+  public synchronized void close() {
     closed = true;
     remove(folder);
+    unlock();
+  }
+
+  private void unlock() {
     try {
-      lock.close();
+      if (lock != null) {
+        lock.close();
+      }
     } catch (IOException e) {
       LOG.debug("Could not close the lock of {}", folder, e);
     }

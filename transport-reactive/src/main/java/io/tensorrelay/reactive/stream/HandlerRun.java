@@ -24,7 +24,7 @@ final class HandlerRun {
   private static final Duration SHORTEST_PERIOD = Duration.ofMillis(10);
 
   private final Function<? super TensorStream, ? extends Publisher<?>> handler;
-  private final TensorStream stream;
+  private final StreamHandle stream;
   private final Duration grace;
   private final Runnable onOver;
   private final AtomicBoolean over = new AtomicBoolean();
@@ -42,7 +42,7 @@ final class HandlerRun {
   /// `onOver` runs once, before the peer can hear that the handler has ended.
   HandlerRun(
       Function<? super TensorStream, ? extends Publisher<?>> handler,
-      TensorStream stream,
+      StreamHandle stream,
       Duration grace,
       Runnable onOver) {
     this.handler = handler;
@@ -79,6 +79,8 @@ final class HandlerRun {
         startTask.dispose();
       } finally {
         subscriber.dispose();
+        // After a hang-up the peer's direction may still be open, and nobody else would end it.
+        stream.cancel("its handler was cancelled");
       }
     }
   }
@@ -102,7 +104,7 @@ final class HandlerRun {
           .transform(Discards::close)
           .doOnNext(Discards::closeElement)
           .doOnTerminate(this::onEnded)
-          .doOnComplete(stream::close)
+          .doOnComplete(stream::complete)
           .doOnError(this::onFailed)
           // A disposed subscriber would log an error that the handler's clean-up had held back.
           .onErrorComplete()

@@ -11,6 +11,7 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
+import io.tensorrelay.reactive.loop.Operation;
 
 /// The publishers of the receiving side of one stream, or of several merged.
 public final class InboxSource implements TensorSource {
@@ -59,7 +60,7 @@ public final class InboxSource implements TensorSource {
         Delivery<T> delivery = new Delivery<>(host, form, subscriber);
         // In this order, so that no signal can overtake onSubscribe.
         subscriber.onSubscribe(delivery);
-        host.loop().execute(() -> attach.accept(delivery));
+        host.loop().execute(Operation.of(() -> attach.accept(delivery), delivery::abort));
       }
     };
   }

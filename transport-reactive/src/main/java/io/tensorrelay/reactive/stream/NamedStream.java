@@ -19,6 +19,8 @@ import io.tensorrelay.reactive.wire.Reason;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Sinks;
+import io.tensorrelay.reactive.transfer.Revocations;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// One side's state of a named stream: who holds it, and how each direction ends. For the loop.
 final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
@@ -36,6 +38,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   final Sinks.Empty<Void> endSent = Sinks.empty();
   private final StreamTable table;
   private final Wiring wiring;
+  private final Revocations revocations;
   private final long startNs;
 
   long number;
@@ -51,7 +54,14 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   private Reason stopReason = Reason.cancelled("");
   private long takeUpNs;
   private boolean stoppedByPeer;
-  private boolean finished;
+  private boolean peerListened;
+  private boolean hungUp;
+
+  /// Whether the peer's application may have the stream. No JOIN is needed for that: a handler can
+  /// run, and die, before its JOIN has left.
+  boolean mayBeSeen;
+
+  private volatile boolean finished;
   private Runnable onUnheardAbort = () -> {};
   private Runnable onHeardAbort = () -> {};
 
@@ -64,6 +74,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
       String name) {
     this.startNs = wiring.loop().nowNs();
     this.table = table;
+    this.revocations = sender.revocations();
     this.wiring = wiring;
     this.number = number;
     this.name = name;
@@ -87,7 +98,8 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     outbox.describe(survey);
   }
 
-  /// Sets what runs if the stream is aborted, with and without a subscriber to get the error.
+  /// Sets what runs if the stream is aborted or the peer hangs up: `heard` if this side may still
+  /// have something to finish, and `unheard` if not.
   void onAbort(Runnable heard, Runnable unheard) {
     onHeardAbort = heard;
     onUnheardAbort = unheard;
@@ -111,19 +123,41 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     if (sending == Ending.OPEN && !finished) {
       sending = Ending.REQUESTED;
       endAttributes = closing;
+      revocations.markEnded(name);
       outbox.seal(Cause.closed(subject() + " has been ended by this side"));
       flush();
     }
   }
 
-  void close() {
+  /// Only a side that has ended, or that did nothing but receive, closes without a cancel.
+  void close(Revocation unended) {
+    boolean onlyReceived = !outbox.wasUsed() && (inbox.wasUsed() || receiving == Ending.ENDED);
+    if (sending == Ending.OPEN && !onlyReceived) {
+      onRevoked(unended);
+    }
     end(Map.of());
     stopReceiving("it closed the stream");
   }
 
+  /// Callable from any thread.
+  boolean isFinished() {
+    return finished;
+  }
+
+  @Override
+  public boolean mayBeSeen() {
+    return mayBeSeen;
+  }
+
+  @Override
+  public void onRevoked(Revocation why) {
+    reset(why.reason(), why.cause());
+  }
+
   /// Ends both directions from this side. The peer hears `reason`, and this side `cause`.
-  void reset(Reason reason, Cause cause) {
+  void reset(Reason reason, Cause given) {
     if (!finished) {
+      Cause cause = mayBeSeen ? given.afterProgress() : given;
       finish();
       // Behind the WITHDRAW of each put, so that only what has arrived comes before the error.
       outbox.abort(reason, cause);
@@ -133,13 +167,19 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     }
   }
 
-  void cancel(String reason) {
-    reset(Reason.cancelled(reason), Cause.closed(subject() + " was cancelled: " + reason));
+  static Revocation cancellation(String name, String reason) {
+    return new Revocation(
+        Reason.cancelled(reason), Cause.closed(subject(name) + " was cancelled: " + reason));
   }
 
-  void fail(Throwable error) {
+  static Revocation failure(String name, Throwable error) {
     Reason reason = Reason.failed(error);
-    reset(reason, Cause.closed(subject() + " has failed: " + reason.text()));
+    return new Revocation(reason, Cause.closed(subject(name) + " has failed: " + reason.text()));
+  }
+
+  void onLimit(long limit, boolean subscribed) {
+    peerListened |= subscribed;
+    outbox.onLimit(limit, subscribed);
   }
 
   void onAttributes(Map<String, String> opening) {
@@ -151,19 +191,34 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     inbox.end(null);
     Loop.guarded(() -> closingAttributes.tryEmitValue(closing));
     flush();
+    dismissIfHungUp();
   }
 
   void onStop(Reason reason) {
     Cause cause = reason.from(wiring.peer().label(), subject());
     stoppedByPeer = true;
+    hungUp = peerListened && sending == Ending.OPEN;
     sending = Ending.ENDED;
     outbox.stop(cause);
     Loop.guarded(() -> endSent.tryEmitEmpty());
     flush();
+    dismissIfHungUp();
+  }
+
+  /// A peer that waited for an answer and has stopped wants nothing more of a handler, unless that
+  /// is still taking what the peer sends.
+  private void dismissIfHungUp() {
+    if (hungUp && (receiving != Ending.OPEN || !inbox.hasSubscriber())) {
+      hungUp = false;
+      // The peer may have had its whole answer, and the handler be cleaning up.
+      wiring.loop().execute(outbox.hasOffered() ? onHeardAbort : onUnheardAbort);
+    }
   }
 
   /// Ends both directions because the peer did, or the link. What has landed is still emitted.
-  void onReset(Reason reason, Cause cause) {
+  void onReset(Reason reason, Cause given) {
+    mayBeSeen &= joined || !reason.isRefusal();
+    Cause cause = mayBeSeen ? given.afterProgress() : given;
     finish();
     outbox.abort(reason, cause);
     abort(reason, cause);
@@ -180,9 +235,9 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
       return;
     }
     if (error != null) {
-      fail(error);
+      onRevoked(failure(name, error));
     } else if (cancelled) {
-      cancel("its send was cancelled");
+      onRevoked(cancellation(name, "its send was cancelled"));
     } else if (!keepOpen) {
       end(Map.of());
     }
@@ -213,6 +268,10 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   }
 
   String subject() {
+    return subject(name);
+  }
+
+  private static String subject(String name) {
     return "stream '" + Limits.printable(name) + "'";
   }
 
@@ -239,6 +298,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     }
     if (receiving == Ending.REQUESTED) {
       receiving = Ending.ENDED;
+      inbox.mentionSubscriber();
       wiring.begin(FrameType.STOP, number).reason(stopReason).end();
     }
     if (sending == Ending.REQUESTED && outbox.isDrained()) {

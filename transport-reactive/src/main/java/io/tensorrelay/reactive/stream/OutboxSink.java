@@ -18,21 +18,30 @@ import org.reactivestreams.Publisher;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import java.util.function.Consumer;
 
 /// The publishers of a stream's sending side.
 public final class OutboxSink implements TensorSink {
   private final Host host;
   private final Supplier<Outbox> target;
+  private final Consumer<Put> onPut;
   private final @Nullable String problem;
 
   /// A sink into the outbox that `target` gives when it is called on the loop.
   public OutboxSink(Host host, Supplier<Outbox> target) {
-    this(host, target, null);
+    this(host, target, _ -> {}, null);
   }
 
-  private OutboxSink(Host host, Supplier<Outbox> target, @Nullable String problem) {
+  /// The same, which shows `onPut` each put before the loop has it.
+  OutboxSink(Host host, Supplier<Outbox> target, Consumer<Put> onPut) {
+    this(host, target, onPut, null);
+  }
+
+  private OutboxSink(
+      Host host, Supplier<Outbox> target, Consumer<Put> onPut, @Nullable String problem) {
     this.host = host;
     this.target = target;
+    this.onPut = onPut;
     this.problem = problem;
   }
 
@@ -43,6 +52,7 @@ public final class OutboxSink implements TensorSink {
         () -> {
           throw new IllegalArgumentException(problem);
         },
+        _ -> {},
         problem);
   }
 
@@ -85,6 +95,7 @@ public final class OutboxSink implements TensorSink {
               return;
             }
             Put put = new Put(host, target, parcel, Put.Kind.SINGLE, options, subscription);
+            onPut.accept(put);
             subscription.follow(put);
             host.loop().execute(put);
           }
@@ -103,7 +114,7 @@ public final class OutboxSink implements TensorSink {
         new Flux<>() {
           @Override
           public void subscribe(CoreSubscriber<? super Completion> subscriber) {
-            source.subscribe(new Sending<>(host, target, asMessage, options, subscriber));
+            source.subscribe(new Sending<>(host, target, onPut, asMessage, options, subscriber));
           }
         });
   }

@@ -61,6 +61,7 @@ public final class PreparedPut implements PutOperation, Put.Listener {
           }
           PreparedPut prepared =
               new PreparedPut(host, () -> sender.preparedOutbox(requestId), tensor, options, sink);
+          sender.revocations().add(requestId, prepared.put);
           sink.onCancel(prepared.put);
           host.loop().execute(prepared.put);
         });

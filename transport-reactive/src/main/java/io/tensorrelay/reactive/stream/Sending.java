@@ -24,6 +24,10 @@ import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Operators;
 import reactor.util.context.Context;
+import java.util.function.Consumer;
+import io.tensorrelay.reactive.loop.Operation;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.reactive.wire.Limits;
 
 /// One subscription to `send`: it turns elements into puts, and emits their completions in order.
 ///
@@ -40,6 +44,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   private final Host host;
   private final Supplier<Outbox> lookup;
   private final Supplier<Outbox> target = this::outbox;
+  private final Consumer<Put> onPut;
   private final Function<T, Message> asMessage;
   private final TransferOptions options;
   private final CoreSubscriber<? super Completion> downstream;
@@ -51,6 +56,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   private volatile @Nullable Subscription upstream;
   private volatile boolean stopped;
   private volatile boolean cancelled;
+  private volatile boolean exhausted;
 
   private @Nullable Outbox outbox;
   private long demand;
@@ -62,6 +68,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   private boolean started;
   private boolean inLine;
   private boolean hadTurn;
+  private boolean offered;
   private boolean sourceEnded;
   private boolean terminated;
   private @Nullable Throwable error;
@@ -69,11 +76,13 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   Sending(
       Host host,
       Supplier<Outbox> target,
+      Consumer<Put> onPut,
       Function<T, Message> asMessage,
       TransferOptions options,
       CoreSubscriber<? super Completion> downstream) {
     this.host = host;
     this.lookup = target;
+    this.onPut = onPut;
     this.asMessage = asMessage;
     this.options = options;
     this.downstream = downstream;
@@ -90,7 +99,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
     if (Operators.validate(upstream, subscription)) {
       upstream = subscription;
       downstream.onSubscribe(this);
-      host.loop().execute(this::start);
+      host.loop().execute(Operation.of(this::start, this::abort));
     }
   }
 
@@ -109,6 +118,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
               options.timeout() == null ? Put.Kind.PATIENT_ELEMENT : Put.Kind.ELEMENT,
               options,
               this);
+      onPut.accept(put);
       pending.add(put);
       if (stopped) {
         put.dispose();
@@ -122,12 +132,16 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
 
   @Override
   public void onError(Throwable failure) {
-    host.loop().execute(() -> onSourceEnded(failure));
+    host.loop().execute(Operation.of(() -> onSourceEnded(failure), this::abort));
   }
 
   @Override
   public void onComplete() {
-    host.loop().execute(() -> onSourceEnded(null));
+    exhausted = true;
+    // What is taken out of a stopped source is not sent, so its completion is not the send's.
+    if (!stopped) {
+      host.loop().execute(Operation.of(() -> onSourceEnded(null), this::abort));
+    }
   }
 
   @Override
@@ -160,6 +174,7 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   @Override
   public void onOutcome(
       Put put, @Nullable Completion completion, @Nullable RuntimeException failure) {
+    offered |= put.wasOffered();
     if (failure != null) {
       stopSource();
       sourceEnded = true;
@@ -298,10 +313,30 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   }
 
   private void stopSource() {
-    if (!stopped) {
-      stopped = true;
-      Loop.guarded(requireNonNull(upstream)::cancel);
+    if (stopped) {
+      return;
     }
+    stopped = true;
+    Subscription source = requireNonNull(upstream);
+    if (Leftovers.areHeldBy(source)) {
+      // On the loop, where no other request is under way and each is so answered at once.
+      host.loop().execute(() -> closeLeftovers(source));
+    } else {
+      Loop.guarded(source::cancel);
+    }
+  }
+
+  private void closeLeftovers(Subscription source) {
+    for (int n = 0; n < Limits.QUEUED_PUTS && !exhausted && Leftovers.areHeldBy(source); n++) {
+      source.request(1);
+    }
+    source.cancel();
+  }
+
+  private void abort(RelayException failure) {
+    stopSource();
+    disposeNewestFirst(pending.stream());
+    terminate(failure);
   }
 
   private void terminate(@Nullable Throwable failure) {
@@ -310,8 +345,23 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
     }
     terminated = true;
     boolean finished = sourceEnded && pending.isEmpty() && !cancelled;
-    outbox().detach(this);
-    outbox().owner().onSendEnded(failure, failure == null && !finished, options.keepOpen());
+    try {
+      // Sending it all again would repeat what has arrived.
+      if (failure instanceof RelayException error
+          && error.isRetryable()
+          && (offered
+              || pending.stream().anyMatch(Put::wasOffered)
+              || outbox().owner().mayBeSeen())) {
+        error.afterProgress();
+      }
+      outbox().detach(this);
+      outbox().owner().onSendEnded(failure, failure == null && !finished, options.keepOpen());
+    } finally {
+      signalEnd(failure);
+    }
+  }
+
+  private void signalEnd(@Nullable Throwable failure) {
     if (cancelled) {
       return;
     }

@@ -59,7 +59,7 @@ public final class Server {
   }
 
   /// Takes up or refuses a stream, if a handler is set. `takeUp` joins it and gives its handle.
-  void offer(NamedStream stream, Supplier<TensorStream> takeUp) {
+  void offer(NamedStream stream, Supplier<StreamHandle> takeUp) {
     Service service = current.get();
     if (service == null) {
       return;

@@ -21,23 +21,27 @@ import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import io.tensorrelay.reactive.transfer.Revocations;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// The application's view of a [NamedStream]. Every call passes its work to the loop.
 final class StreamHandle implements TensorStream {
   private final Host host;
   private final int peer;
   private final String name;
+  private final Revocations revocations;
   private final TensorSink sink;
   private final TensorSource source;
 
   /// Set by the first command, so every later one finds it.
-  private @Nullable NamedStream stream;
+  private volatile @Nullable NamedStream stream;
 
-  StreamHandle(Wiring wiring, String name) {
+  StreamHandle(Wiring wiring, Revocations revocations, String name) {
+    this.revocations = revocations;
     this.host = StreamTable.isReserved(name) ? wiring.host().withoutCallbacks() : wiring.host();
     this.peer = wiring.peer().rank();
     this.name = name;
-    this.sink = new OutboxSink(host, () -> stream().outbox);
+    this.sink = new OutboxSink(host, () -> stream().outbox, put -> revocations.add(name, put));
     this.source = new InboxSource(host, delivery -> delivery.attach(List.of(stream().inbox)));
   }
 
@@ -79,24 +83,52 @@ final class StreamHandle implements TensorStream {
       Limits.checkAttributes(copy);
       state.end(copy);
       return state.endSent.asMono();
-    });
+    }).doFirst(this::markEnded);
   }
 
   @Override
   public void cancel(String reason) {
-    requireNonNull(reason);
-    host.loop().execute(() -> stream().cancel(reason));
+    reset(NamedStream.cancellation(name, requireNonNull(reason)));
   }
 
   @Override
   public void fail(Throwable error) {
-    requireNonNull(error);
-    host.loop().execute(() -> stream().fail(error));
+    reset(NamedStream.failure(name, requireNonNull(error)));
   }
 
   @Override
   public void close() {
-    host.loop().execute(() -> stream().close());
+    Revocation why = NamedStream.cancellation(name, "it was closed without an end");
+    if (ownsName()) {
+      revocations.revokeUnended(name, why);
+    }
+    host.loop().execute(() -> stream().close(why));
+  }
+
+  /// Ends this direction behind the puts made so far, and closes.
+  void complete() {
+    markEnded();
+    host.loop().execute(() -> stream().end(Map.of()));
+    close();
+  }
+
+  private void reset(Revocation why) {
+    if (ownsName()) {
+      revocations.revokeStream(name, why);
+    }
+    host.loop().execute(() -> stream().onRevoked(why));
+  }
+
+  private void markEnded() {
+    if (ownsName()) {
+      revocations.markEnded(name);
+    }
+  }
+
+  /// The name of a finished stream may be another's by now.
+  private boolean ownsName() {
+    NamedStream state = stream;
+    return state == null || !state.isFinished();
   }
 
   @Override

@@ -64,7 +64,7 @@ public final class StreamTable {
     Limits.checkName("the stream's name", name);
     Map<String, String> copy = Map.copyOf(attributes);
     Limits.checkAttributes(copy);
-    StreamHandle handle = new StreamHandle(wiring, name);
+    StreamHandle handle = new StreamHandle(wiring, sender.revocations(), name);
     wiring.loop().execute(() -> handle.bind(claim(name, copy, takeUpNs)));
     return handle;
   }
@@ -98,12 +98,12 @@ public final class StreamTable {
     if (type == FrameType.OPEN) {
       onOpen(number, frame.name(), frame.attributes());
     } else if (type == FrameType.LIMIT && number == Outbox.DEFAULT_STREAM) {
-      onLimit(sender.defaultOutbox(), frame);
+      sender.defaultOutbox().onLimit(limit(frame), frame.flag());
     } else if (stream != null) {
       // Without one, the frame crossed this side's end of the stream.
       switch (type) {
         case JOIN -> onJoin(stream, frame.attributes());
-        case LIMIT -> onLimit(stream.outbox, frame);
+        case LIMIT -> stream.onLimit(limit(frame), frame.flag());
         case END -> stream.onEnd(frame.attributes());
         case STOP -> stream.onStop(frame.reason());
         default -> {
@@ -152,10 +152,7 @@ public final class StreamTable {
       }
       return stream;
     }
-    Cause refusal =
-        closed != null || size() < Limits.STREAMS
-            ? closed
-            : _ -> new RejectedException(tooMany(), true);
+    Cause refusal = closed != null ? closed : refusalOfMore();
     stream = add(nextNumber, name);
     nextNumber += 2;
     stream.held = true;
@@ -163,10 +160,22 @@ public final class StreamTable {
       stream.onReset(Reason.cancelled("it was never opened"), refusal);
     } else {
       unjoined.put(stream, attributes);
+      stream.mayBeSeen = true;
       wiring.begin(FrameType.OPEN, stream.number).string(name).attributes(attributes).end();
       stream.awaitJoin(takeUpNs);
     }
     return stream;
+  }
+
+  private @Nullable Cause refusalOfMore() {
+    if (size() >= Limits.STREAMS) {
+      return _ -> new RejectedException(tooMany(), true);
+    }
+    return wiring.out().backlog() < Limits.BACKLOG_BYTES
+        ? null
+        : _ ->
+            new RejectedException(
+                wiring.peer().label() + " has yet to read the streams that were opened before", true);
   }
 
   private void onOpen(long number, String name, Map<String, String> attributes) {
@@ -197,6 +206,7 @@ public final class StreamTable {
       refuse(number, new Reason(Reason.Kind.BUSY, tooMany()));
     } else {
       NamedStream stream = add(number, name);
+      stream.mayBeSeen = true;
       stream.onAttributes(attributes);
       // Behind the commands, among which there may be a claim that was made before this frame came.
       wiring
@@ -233,7 +243,7 @@ public final class StreamTable {
         stream,
         () -> {
           join(stream, Map.of());
-          StreamHandle handle = new StreamHandle(wiring, stream.name);
+          StreamHandle handle = new StreamHandle(wiring, sender.revocations(), stream.name);
           handle.bind(stream);
           return handle;
         });
@@ -256,10 +266,10 @@ public final class StreamTable {
     wiring.begin(FrameType.RESET, number).reason(reason).end();
   }
 
-  private static void onLimit(Outbox outbox, FrameReader frame) {
+  private static long limit(FrameReader frame) {
     long limit = frame.i64();
     ProtocolException.check(limit >= 0, "a limit is negative");
-    outbox.onLimit(limit, frame.flag());
+    return limit;
   }
 
   private static String tooMany() {

@@ -29,7 +29,7 @@ final class InlineDriver {
   private Disposable alarm = Disposables.disposed();
 
   Loop newLoop() {
-    Loop loop = new Loop(() -> elapsedNs, this::wake);
+    Loop loop = new Loop(this::readClock, this::wake);
     loops.add(loop);
     return loop;
   }
@@ -51,7 +51,6 @@ final class InlineDriver {
     do {
       // Two quiet rounds, since writing a frame is no work until the other side has read it.
       for (int quiet = 0; quiet < 2; ) {
-        readClock();
         quiet = turnAll() == 0 ? quiet + 1 : 0;
       }
       setAlarm();
@@ -68,12 +67,13 @@ final class InlineDriver {
   }
 
   /// Adds up each scheduler's own progress, since their clocks have different origins.
-  private void readClock() {
+  private synchronized long readClock() {
     Scheduler current = Schedulers.parallel();
     long nowNs = current.now(TimeUnit.NANOSECONDS);
     elapsedNs += current.equals(scheduler) ? nowNs - schedulerNs : 0;
     scheduler = current;
     schedulerNs = nowNs;
+    return elapsedNs;
   }
 
   private void setAlarm() {

@@ -41,6 +41,7 @@ import reactor.core.publisher.Mono;
 /// asserts that nothing has leaked.
 public final class TestRelays implements AutoCloseable {
   private final InlineDriver driver = new InlineDriver();
+  private final List<OpenTensors> tensors = new ArrayList<>();
   private final List<Host> hosts = new ArrayList<>();
   private final List<ReactiveRelay> relays = new ArrayList<>();
 
@@ -109,14 +110,14 @@ public final class TestRelays implements AutoCloseable {
   }
 
   /// Throws an [AssertionError] if a rank still holds a tensor, a credit, an operation or a stream.
-  /// Work on other threads gets a second to finish.
+  /// It names each tensor, and where that was made. Work on other threads gets a second to finish.
   public void assertNoLeaks() {
     IntStream.range(0, relays.size()).forEach(this::resume);
     long startNs = System.nanoTime();
     for (ReactiveRelay relay : relays) {
       while (!stats(relay).equals(RelayStats.IDLE)) {
         if (System.nanoTime() - startNs > TimeUnit.SECONDS.toNanos(1)) {
-          throw new AssertionError("rank " + relay.rank() + " still holds " + stats(relay));
+          throw new AssertionError("rank " + relay.rank() + " still holds " + stats(relay) + tensors.get(relay.rank()).describe());
         }
         LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(1));
       }
@@ -142,6 +143,8 @@ public final class TestRelays implements AutoCloseable {
     Memories memories =
         new Memories(
             Allocator.privateHost(null), null, settings.placement().poolCacheBytes(), workers);
+    tensors.add(new OpenTensors());
+    memories.pool(Device.cpu()).track(tensors.getLast());
     Host host = Host.of(driver.newLoop(), workers, memories, settings, Device.cpu());
     hosts.add(host);
     relays.add(new ReactiveRelay(host, false, Mono.fromRunnable(memories::close)));

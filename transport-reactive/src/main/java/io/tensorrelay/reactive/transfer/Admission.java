@@ -7,14 +7,23 @@ import io.tensorrelay.tensor.Device;
 import java.util.Arrays;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.memory.Collector;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.error.Arrival;
 
 /// Finds budget and memory for the message at the head of one inbox. For the loop.
-final class Admission {
+final class Admission extends Timer {
+  // A budget that stays spent may be held by handles that the application has lost.
+  private static final long FIRST_COLLECTION_NS = 100_000_000;
+  private static final long LAST_COLLECTION_NS = 1_000_000_000;
+
   private final Host host;
   private final Budget.Account account;
   private final Runnable retry;
 
   private @Nullable Device landing;
+  private boolean overBudget;
 
   /// The message that the pool is growing for, and what came of it.
   private @Nullable Incoming growingFor;
@@ -45,7 +54,8 @@ final class Admission {
       failure = null;
       throw thrown;
     }
-    if (!account.tryCharge(incoming.offer.bytes())) {
+    setOverBudget(!account.tryCharge(incoming.offer.bytes()));
+    if (overBudget) {
       return Stall.BUDGET;
     }
     Block[] blocks = grown != null ? grown : take(incoming.offer, landing, Pool::tryTake);
@@ -64,6 +74,7 @@ final class Admission {
 
   /// Forgets what was found for the head of the inbox, which has left it unadmitted.
   void reset() {
+    setOverBudget(false);
     growingFor = null;
     failure = null;
     free(grown);
@@ -72,6 +83,21 @@ final class Admission {
 
   String describeBudget() {
     return account.describe();
+  }
+
+  private void setOverBudget(boolean over) {
+    if (over && !overBudget) {
+      host.loop().schedule(this, FIRST_COLLECTION_NS);
+    } else if (!over && overBudget) {
+      host.loop().cancel(this);
+    }
+    overBudget = over;
+  }
+
+  @Override
+  protected void onDeadline() {
+    host.loop().schedule(this, LAST_COLLECTION_NS);
+    Collector.provoke(host.workers());
   }
 
   private void grow(Incoming incoming) {
@@ -84,6 +110,9 @@ final class Admission {
             host.loop().execute(() -> onGrown(incoming, blocks, null));
           } catch (RuntimeException e) {
             host.loop().execute(() -> onGrown(incoming, null, e));
+          } catch (Error e) {
+            RuntimeException problem = new NativeFailureException(e.toString(), Arrival.NO, e);
+            host.loop().execute(() -> onGrown(incoming, null, problem));
           }
         });
   }

@@ -15,6 +15,7 @@ final class Advertiser {
 
   private long advertised;
   private boolean advertisedSubscriber;
+  private boolean spoken;
 
   Advertiser(Wiring wiring, long number, boolean joined) {
     this.wiring = wiring;
@@ -45,9 +46,17 @@ final class Advertiser {
             : Math.min(subscriber.demand(), Long.MAX_VALUE - Math.max(0, retired));
     long limit = Math.max(0, retired + wanted);
     if (joined && (subscribed != advertisedSubscriber || (subscribed && limit > advertised))) {
+      spoken = true;
       advertised = limit;
       advertisedSubscriber = subscribed;
       wiring.begin(FrameType.LIMIT, number).i64(limit).flag(subscribed).end();
+    }
+  }
+
+  /// Writes a LIMIT frame that allows nothing, unless there has been one.
+  void mentionSubscriber() {
+    if (!spoken) {
+      wiring.begin(FrameType.LIMIT, number).i64(0).flag(true).end();
     }
   }
 }

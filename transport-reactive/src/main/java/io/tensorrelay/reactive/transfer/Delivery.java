@@ -18,6 +18,10 @@ import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.publisher.Operators;
 import reactor.core.scheduler.Scheduler;
+import io.tensorrelay.internal.OneWithin;
+import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.error.RelayTimeoutException;
+import static java.util.Objects.requireNonNull;
 
 /// One subscriber's demand, shared by the inboxes that feed it.
 ///
@@ -34,6 +38,11 @@ public final class Delivery<T> implements Subscription {
   private final List<Inbox> inboxes = new ArrayList<>(1);
   private final AtomicLong requested = new AtomicLong();
   private final Runnable takeRequests = this::takeRequests;
+
+  /// Set for a subscriber that wants one message before a deadline, and leaves the stream open.
+  private final @Nullable OneWithin one;
+
+  private final Timer deadline = Timer.of(this::onDeadline);
   private volatile boolean cancelled;
 
   private long startNs;
@@ -52,6 +61,7 @@ public final class Delivery<T> implements Subscription {
     this.form = form;
     this.subscriber = subscriber;
     this.callbacks = host.settings().callbacks();
+    this.one = subscriber.currentContext().getOrDefault(OneWithin.class, null);
   }
 
   /// Subscribes to all of these inboxes or fails, and says which.
@@ -64,6 +74,9 @@ public final class Delivery<T> implements Subscription {
       }
     }
     startNs = host.loop().nowNs();
+    if (one != null) {
+      host.loop().schedule(deadline, Timer.nanos(one.timeout()));
+    }
     inboxes.addAll(sources);
     inboxes.forEach(inbox -> inbox.attach(this));
     detachIfCancelled();
@@ -99,7 +112,7 @@ public final class Delivery<T> implements Subscription {
   void detachIfCancelled() {
     if (cancelled && !inboxes.isEmpty()) {
       detachAll(true);
-      terminated = true;
+      terminate(null);
     }
   }
 
@@ -155,11 +168,21 @@ public final class Delivery<T> implements Subscription {
   void emit(Inbox from, Incoming incoming, Peer peer) {
     demand -= demand == Long.MAX_VALUE ? 0 : 1;
     nextInbox = inboxes.size() == 1 ? 0 : inboxes.indexOf(from) + 1;
+    if (one != null) {
+      detachAll(false);
+    }
     if (callbacks == null) {
       signal(incoming, peer);
       from.onEmitted(incoming, true);
-      return;
+    } else {
+      signalOn(callbacks, from, incoming, peer);
     }
+    if (one != null && !terminated) {
+      terminate(null);
+    }
+  }
+
+  private void signalOn(Scheduler callbacks, Inbox from, Incoming incoming, Peer peer) {
     // One at a time, so that a message can go back to its inbox if the subscriber has cancelled.
     lending = true;
     Disposable.Swap held = Disposables.swap();
@@ -200,8 +223,23 @@ public final class Delivery<T> implements Subscription {
     terminate(new IllegalStateException(inbox.objectionTo(this)));
   }
 
+  /// Fails this subscriber, unless it has ended.
+  public void abort(Throwable error) {
+    if (!terminated) {
+      detachAll(false);
+      terminate(error);
+    }
+  }
+
+  private void onDeadline() {
+    String from = inboxes.size() == 1 ? "rank " + inboxes.getFirst().peerRank() : "any source";
+    String waited = Timer.describe(Timer.nanos(requireNonNull(one).timeout()));
+    abort(new RelayTimeoutException("nothing came from " + from + " within " + waited, Arrival.NO));
+  }
+
   private void takeRequests() {
-    demand = Operators.addCap(demand, requested.getAndSet(0));
+    long more = requested.getAndSet(0);
+    demand = one != null ? 1 : Operators.addCap(demand, more);
     wakeInboxes();
   }
 
@@ -246,6 +284,10 @@ public final class Delivery<T> implements Subscription {
 
   private void terminate(@Nullable Throwable error) {
     terminated = true;
+    host.loop().cancel(deadline);
+    if (cancelled) {
+      return;
+    }
     lastSignal =
         () -> {
           if (error != null && !cancelled) {

@@ -42,7 +42,13 @@ public final class Fetches {
     Incoming incoming = announced(offer);
     if (incoming != null) {
       receiver.refuse(incoming, reason, null);
-    } else if (isEarly(offer) && earlyRejections.size() < Limits.PREPARED_PUTS) {
+    } else {
+      refuseWhenItComes(offer, reason);
+    }
+  }
+
+  private void refuseWhenItComes(Offer offer, Reason reason) {
+    if (isEarly(offer) && earlyRejections.size() < Limits.PREPARED_PUTS) {
       earlyRejections.put(offer.id(), reason);
     }
   }
@@ -97,6 +103,10 @@ public final class Fetches {
     if (get.claimed != null) {
       receiver.refuse(get.claimed, reason, cause);
     } else {
+      if (early.contains(get)) {
+        // Its put must end as it would have if the OFFER had been a moment quicker.
+        refuseWhenItComes(get.offer, reason);
+      }
       get.parcel.release();
       get.fail(cause);
     }
@@ -163,8 +173,11 @@ public final class Fetches {
       } else if (!get.ended) {
         fenced.add(get);
       }
-    } catch (NativeFailureException e) {
-      abort(get, Reason.failed(e), _ -> e);
+    } catch (RuntimeException e) {
+      abort(
+          get,
+          Reason.failed(e),
+          arrival -> new NativeFailureException(String.valueOf(e.getMessage()), arrival, e));
     }
   }
 

@@ -13,9 +13,11 @@ import io.tensorrelay.reactive.wire.Reason;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.publisher.MonoSink;
+import io.tensorrelay.reactive.loop.Operation;
+import io.tensorrelay.error.RelayException;
 
 /// A fetch of one offer into the caller's tensors. It belongs to the loop, except for [#dispose()].
-public final class Get extends Timer implements Runnable, Disposable {
+public final class Get extends Timer implements Operation, Disposable {
   final Offer offer;
   final Parcel parcel;
   private final Receiver receiver;
@@ -41,6 +43,11 @@ public final class Get extends Timer implements Runnable, Disposable {
     startNs = receiver.loop().nowNs();
     receiver.loop().schedule(this, timeoutNs);
     receiver.fetches().start(this);
+  }
+
+  @Override
+  public void abort(RelayException error) {
+    receiver.fetches().abort(this, Reason.failed(error), _ -> error);
   }
 
   /// Cancels, from any thread, after the get was given to the loop.

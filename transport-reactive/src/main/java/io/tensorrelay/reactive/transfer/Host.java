@@ -50,16 +50,7 @@ public record Host(
 
   /// The same, for the relay's own streams, which must not wait for the application's scheduler.
   public Host withoutCallbacks() {
-    RelaySettings direct =
-        new RelaySettings(
-            settings.identity(),
-            settings.meeting(),
-            settings.access(),
-            settings.placement(),
-            settings.flow(),
-            settings.timing(),
-            settings.idle(),
-            null);
+    RelaySettings direct = settings.withCallbacks(null);
     return new Host(loop, workers, memories, budget, direct, device, handingOver, observers);
   }
 

@@ -36,6 +36,7 @@ public final class Inbox {
   private @Nullable Delivery<?> delivery;
   private boolean scheduled;
   private boolean emittedOffers;
+  private boolean used;
 
   /// Whether a message is on its way to the callback scheduler, and may come back.
   private boolean lending;
@@ -72,6 +73,19 @@ public final class Inbox {
 
   public boolean hasSubscriber() {
     return delivery != null;
+  }
+
+  /// Whether it has ever had a subscriber.
+  public boolean wasUsed() {
+    return used;
+  }
+
+  /// Tells the peer of a subscriber that left before the peer could hear of it. A STOP then means
+  /// that the caller has hung up, and not that it never wanted an answer.
+  public void mentionSubscriber() {
+    if (used) {
+      advertiser.mentionSubscriber();
+    }
   }
 
   /// Passes the subscriber of a rank that had not joined to the inbox of its first link.
@@ -239,6 +253,7 @@ public final class Inbox {
 
   void attach(Delivery<?> subscriber) {
     delivery = subscriber;
+    used = true;
     subscriber.reserve(admitted.size());
     schedule();
   }

@@ -172,4 +172,9 @@ final class Incoming implements CopyListener {
     }
     receiver.settle(this);
   }
+
+  @Override
+  public void onThrown(Throwable thrown) {
+    receiver.onThrown(thrown);
+  }
 }

@@ -12,6 +12,7 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// The sending half of one stream: its puts in order, and the receiver's demand. For the loop.
 public final class Outbox {
@@ -28,6 +29,14 @@ public final class Outbox {
 
     /// A `send` has completed, failed with `error`, or been cancelled.
     default void onSendEnded(@Nullable Throwable error, boolean cancelled, boolean keepOpen) {}
+
+    /// A put has turned out to be revoked, because the stream is about to be cancelled.
+    default void onRevoked(Revocation why) {}
+
+    /// Whether the peer's application may have acted on the stream, even without a put.
+    default boolean mayBeSeen() {
+      return false;
+    }
   }
 
   /// A `send` that fills an outbox.
@@ -63,7 +72,9 @@ public final class Outbox {
   private Stall stall = Stall.BEHIND;
   private String stallWords = stall.words;
   private int unsettled;
+  private boolean used;
   private @Nullable Cause closed;
+  private @Nullable Keys keys;
 
   /// Makes an outbox. That of a named stream offers nothing until [#join].
   public Outbox(Sender sender, long number, String name, Owner owner) {
@@ -77,6 +88,26 @@ public final class Outbox {
 
   public Owner owner() {
     return owner;
+  }
+
+  /// Whether it has ever had a put or a `send`.
+  public boolean wasUsed() {
+    return used;
+  }
+
+  public boolean hasOffered() {
+    return offers > 0;
+  }
+
+  Keys keys() {
+    if (keys == null) {
+      keys = new Keys(sender.wiring().host().settings().flow().retryWindow());
+    }
+    return keys;
+  }
+
+  void inheritKeys(Outbox earlier) {
+    keys = earlier.keys;
   }
 
   /// Says that both sides hold the stream, under this number.
@@ -136,6 +167,7 @@ public final class Outbox {
   /// Adds a feeder, or returns why it cannot send.
   public @Nullable Cause attach(Feeder feeder) {
     Cause refusal = closed != null ? closed : sender.refusal(false);
+    used = true;
     if (refusal == null) {
       feeders.add(feeder);
       sender.countFeeders(1);
@@ -187,6 +219,7 @@ public final class Outbox {
                       + " are already waiting on this stream",
                   true);
     }
+    used = true;
     queued.add(put);
     unsettled++;
     sender.onQueued();
@@ -217,7 +250,7 @@ public final class Outbox {
       // A retry goes without demand, since its first try may have used up the last.
       if (put == null
           || !joined
-          || (offers >= limit && put.key.isEmpty())
+          || (put.key.isEmpty() ? offers >= limit : keys().holdsBack(put))
           || !sender.hasSlotFor(offered.size())) {
         return null;
       }
@@ -270,6 +303,9 @@ public final class Outbox {
         }
         if (offers >= limit && put.key.isEmpty()) {
           yield peer + " " + (subscribed ? Stall.NO_DEMAND : Stall.NO_SUBSCRIBER).words;
+        }
+        if (!put.key.isEmpty() && keys().holdsBack(put)) {
+          yield peer + " has not answered an earlier put with its key";
         }
         yield sender.hasSlotFor(offered.size())
             ? localObstacle(requireNonNull(queued.first()))

@@ -107,6 +107,14 @@ public final class Parcel {
     return leases[part].span();
   }
 
+  /// Lets the application overwrite a source whose bytes can no longer reach anybody. Callable from
+  /// any thread.
+  void abandon() {
+    for (Lease lease : leases) {
+      lease.abandon();
+    }
+  }
+
   /// Gives the tensors back. Safe to repeat.
   public void release() {
     closeFence();

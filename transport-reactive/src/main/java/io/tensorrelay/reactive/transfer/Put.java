@@ -25,13 +25,15 @@ import java.util.Map;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
+import io.tensorrelay.reactive.loop.Operation;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// One message on its way out. It is made on the subscriber's thread, and belongs to the loop after
-/// that, except for [#dispose()].
+/// that, except for [#dispose()] and [#revoke].
 ///
 /// It has two ends. Its listener hears the outcome at once. Its slot, credit and tensors are given
 /// back only when the receiver and the device have both let go.
-public final class Put extends Timer implements Runnable, Disposable, CopyListener {
+public final class Put extends Timer implements Operation, Disposable, CopyListener {
   /// Hears about a put, on the loop.
   public interface Listener {
     /// The put is in its stream's queue, or is about to fail.
@@ -103,15 +105,24 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
   /// Whether the receiver has said its last word.
   boolean answered;
 
+  // Guarded by the revocations, for a put on a named stream or of a request.
+  @Nullable Revocations revocations;
+  String name = "";
+  @Nullable Put older;
+  @Nullable Put newer;
+  boolean beforeEnd;
+
   private long startNs;
   private long creditWaitNs = -1;
   private @Nullable Outbox outbox;
   private boolean signalled;
   private boolean settled;
+  private boolean ending;
   private @Nullable Completion completion;
   private @Nullable RuntimeException error;
   private volatile long id;
   private volatile boolean cancelled;
+  private volatile @Nullable Revocation revocation;
 
   /// Makes a put, which starts when the loop runs it. `target` is called there.
   public Put(
@@ -142,16 +153,44 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
   @Override
   public void dispose() {
     cancelled = true;
+    takeBack();
+    loop.execute(
+        () -> {
+          if (outbox != null) {
+            abandon();
+          }
+        });
+  }
+
+  /// As [#dispose()], but the put fails, and the caller sends the loop the command that ends it.
+  void revoke(Revocation why) {
+    revocation = why;
+    takeBack();
+  }
+
+  private void takeBack() {
     // The loop publishes the id and then reads the flag, so one of us sees the other.
     long offered = id;
     if (offered != 0) {
       outbox().sender.revoke(offered);
     }
-    loop.execute(() -> {
-      if (outbox != null) {
-        abandon();
-      }
-    });
+    parcel.abandon();
+  }
+
+  @Override
+  public void abort(RelayException failure) {
+    if (outbox != null && (id != 0 || outbox.queued.snapshot().contains(this))) {
+      fail(_ -> failure);
+    } else if (!signalled) {
+      settled = true;
+      loop.cancel(this);
+      parcel.release();
+      signal(null, failure);
+    }
+  }
+
+  public boolean wasOffered() {
+    return id != 0;
   }
 
   public long bytes() {
@@ -188,12 +227,12 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
   }
 
   boolean isCancelled() {
-    return cancelled;
+    return cancelled || revocation != null;
   }
 
   @Override
   public boolean isAbandoned() {
-    return settled || cancelled;
+    return settled || isCancelled();
   }
 
   @Override
@@ -205,9 +244,20 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
     outbox().sender.onChunkDone(this);
   }
 
-  /// Ends a cancelled put.
+  @Override
+  public void onThrown(Throwable thrown) {
+    outbox().sender.onThrown(thrown);
+  }
+
+  /// Ends a put that was cancelled or revoked.
   void abandon() {
-    end(null, withdrawal("the sender cancelled it"));
+    Revocation why = revocation;
+    if (!cancelled && why != null) {
+      fail(why.cause());
+    } else if (!settled) {
+      var _ = noteFailure();
+      end(null, withdrawal("the sender cancelled it"));
+    }
   }
 
   /// Fails the put now, and withdraws it. It does nothing to one that has its outcome.
@@ -217,37 +267,59 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
 
   /// As [#fail(Cause)], giving the receiver this reason in place of the error's words.
   void fail(Cause cause, @Nullable Reason reason) {
+    Revocation why = revocation;
+    if (why != null && !settled && !ending) {
+      // The command that goes with it may be behind, and the stream must end as that says.
+      ending = true;
+      outbox().owner().onRevoked(why);
+    }
     if (!settled) {
-      Arrival arrival = id == 0 ? Arrival.NO : key.isEmpty() ? Arrival.MAYBE : Arrival.MAYBE_KEYED;
-      RelayException failure = cause.toError(arrival);
-      end(failure, reason != null ? reason : withdrawal(String.valueOf(failure.getMessage())));
+      RelayException failure = (why != null ? why.cause() : cause).toError(noteFailure());
+      Reason told = why != null ? why.reason() : reason;
+      end(failure, told != null ? told : withdrawal(String.valueOf(failure.getMessage())));
     }
   }
 
-  /// A get that crosses the withdrawal of a parked offer fails as one that came after it would.
+  /// Returns what a put that ends without a completion knows of its tensor.
+  private Arrival noteFailure() {
+    if (key.isEmpty()) {
+      return id == 0 ? Arrival.NO : Arrival.MAYBE;
+    }
+    return outbox().keys().onFailed(this, loop.nowNs());
+  }
+
+  /// A parked offer has simply expired for the receiver, whether or not a get has just claimed it.
   private Reason withdrawal(String text) {
     return new Reason(state == State.PARKED ? Reason.Kind.WITHDRAWN : Reason.Kind.CANCELLED, text);
   }
 
   private void end(@Nullable RuntimeException failure, Reason reason) {
-    if (!settled) {
-      settled = true;
-      loop.cancel(this);
+    settled = true;
+    loop.cancel(this);
+    try {
       // Revoked before anyone hears, since they may then overwrite the source.
       outbox().sender.withdraw(this, reason);
+    } finally {
       signal(null, failure);
     }
   }
 
   void succeed(Completion result) {
     boolean first = !settled;
+    if (first && cancelled) {
+      // Its subscriber will not hear this, and may retry.
+      var _ = noteFailure();
+    }
     settled = true;
     loop.cancel(this);
-    // Given back first, so that the subscriber finds its tensor and its credit free.
-    outbox().sender.tryFinish(this);
-    if (first) {
-      signal(result, null);
-      outbox().onSettled();
+    try {
+      // Given back first, so that the subscriber finds its tensor and its credit free.
+      outbox().sender.tryFinish(this);
+    } finally {
+      if (first) {
+        signal(result, null);
+        outbox().onSettled();
+      }
     }
   }
 
@@ -255,9 +327,11 @@ public final class Put extends Timer implements Runnable, Disposable, CopyListen
     signalled = true;
     completion = result;
     error = failure;
-    Observers observers = outbox().sender.wiring().host().observers();
-    if (observers.isOn()) {
-      observers.report(toReport());
+    if (revocations != null) {
+      revocations.remove(this);
+    }
+    if (outbox != null && outbox.sender.wiring().host().observers().isOn()) {
+      Loop.guarded(() -> outbox().sender.wiring().host().observers().report(toReport()));
     }
     try {
       listener.onOutcome(this, result, failure);

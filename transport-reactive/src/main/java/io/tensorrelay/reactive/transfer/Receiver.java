@@ -20,6 +20,7 @@ import java.util.ArrayDeque;
 import java.util.function.LongFunction;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
+import java.util.function.Consumer;
 
 /// The receiving side of one link. It answers each offer exactly once, with DONE or DROPPED, and
 /// only when it has let go of the sender's memory. For the loop.
@@ -32,6 +33,7 @@ public final class Receiver {
   private final OfferFrame.Reader descriptions = new OfferFrame.Reader();
   private final RetryWindow window;
   private final long maxBytes;
+  private final Consumer<Throwable> onThrown;
   private final Inbox defaultInbox;
   private final ArrayDeque<Inbox> dirty = new ArrayDeque<>();
   private int moving;
@@ -41,7 +43,9 @@ public final class Receiver {
   private @Nullable Cause closing;
   private @Nullable Cause down;
 
-  public Receiver(Wiring wiring) {
+  /// Makes one that gives `onThrown` what its own code throws outside its link's turn.
+  public Receiver(Wiring wiring, Consumer<Throwable> onThrown) {
+    this.onThrown = onThrown;
     this.wiring = wiring;
     this.maxBytes = wiring.host().settings().flow().maxMessageBytes();
     this.window = new RetryWindow(wiring.host().settings().flow().retryWindow());
@@ -108,14 +112,23 @@ public final class Receiver {
     } else if (inbox == null) {
       refuse(incoming, STREAM_ENDED, null);
     } else if (window.hasArrived(incoming)) {
-      inbox.onDropped(incoming, false);
-      incoming.state = Incoming.State.DROPPED;
-      answer(incoming, FrameType.DONE).flag(true).end();
+      onRepeated(incoming, inbox);
     } else if (inbox.offer(incoming)) {
       start(incoming, frame);
     }
     if (prepared) {
       fetches.onPrepared(incoming);
+    }
+  }
+
+  private void onRepeated(Incoming incoming, Inbox inbox) {
+    String mismatch = window.mismatch(incoming);
+    if (mismatch != null) {
+      refuse(incoming, new Reason(Reason.Kind.MISMATCH, mismatch), null);
+    } else {
+      inbox.onDropped(incoming, false);
+      incoming.state = Incoming.State.DROPPED;
+      answer(incoming, FrameType.DONE).flag(true).end();
     }
   }
 
@@ -187,6 +200,10 @@ public final class Receiver {
     offers.snapshot().forEach(incoming -> incoming.describe(survey));
     fetches.describe(survey);
     defaultInbox.describe(survey);
+  }
+
+  void onThrown(Throwable thrown) {
+    onThrown.accept(thrown);
   }
 
   Wiring wiring() {

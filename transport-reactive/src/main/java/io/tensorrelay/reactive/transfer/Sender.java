@@ -24,6 +24,7 @@ import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
+import java.util.function.Consumer;
 
 /// The sending side of one link. It gives credits to streams in turn, and follows each offer to its
 /// end. For the loop.
@@ -36,12 +37,15 @@ public final class Sender {
   private final Chunker chunker;
   private final Outbox defaultOutbox;
   private final SlotTable<Put> offers = new SlotTable<>();
+  private final Revocations revocations = new Revocations();
+  private final Consumer<Throwable> onThrown;
   private final TransferIds ids = new TransferIds();
   private final ArrayDeque<Outbox> ready = new ArrayDeque<>();
 
   /// Streams whose next put waits for the GPU or for another transfer. Nothing wakes those.
   private final List<Outbox> fenced = new ArrayList<>();
 
+  private Keys.Traffic keyed = new Keys.Traffic();
   private int unfinished;
   private int moving;
   private int prepared;
@@ -50,7 +54,9 @@ public final class Sender {
   private @Nullable Cause closing;
   private @Nullable Cause down;
 
-  public Sender(Wiring wiring) {
+  /// Makes one that gives `onThrown` what its own code throws outside its link's turn.
+  public Sender(Wiring wiring, Consumer<Throwable> onThrown) {
+    this.onThrown = onThrown;
     RelaySettings.Flow flow = wiring.host().settings().flow();
     this.wiring = wiring;
     this.credits = new CreditPool(flow.credits(), flow.bytesInFlight());
@@ -65,6 +71,21 @@ public final class Sender {
   /// An outbox for one prepared put, which so waits behind no other.
   public Outbox preparedOutbox(String requestId) {
     return new Outbox(this, Outbox.PREPARED, requestId, NO_OWNER);
+  }
+
+  /// Callable from any thread.
+  public Revocations revocations() {
+    return revocations;
+  }
+
+  /// Remembers the keys of the last link's default stream. It is `resumed` if that led to the same
+  /// process.
+  public void inheritKeys(Sender earlier, boolean resumed) {
+    keyed = earlier.keyed;
+    defaultOutbox.inheritKeys(earlier.defaultOutbox);
+    if (!resumed) {
+      defaultOutbox.keys().onPeerRestarted();
+    }
   }
 
   public CreditPool credits() {
@@ -97,6 +118,8 @@ public final class Sender {
         ready.remove().scheduled = false;
       } else if (!isReady(put)) {
         fenced.add(ready.remove());
+      } else if (!put.key.isEmpty() && endsByItsKey(put)) {
+        work++;
       } else if (takeCredit(put)) {
         ready.add(ready.remove());
         start(put);
@@ -109,6 +132,25 @@ public final class Sender {
       }
     }
     return work + chunker.pump() + (turns.isEmpty() ? 0 : turns.give(roomInQueue()));
+  }
+
+  /// Ends a put that need not, or must not, be offered after an earlier try.
+  private boolean endsByItsKey(Put put) {
+    if (put.state != Put.State.QUEUED) {
+      return false;
+    }
+    Keys keys = put.outbox().keys();
+    Cause refusal = keys.refusal(put, keyed, peer());
+    if (put.isCancelled()) {
+      put.abandon();
+    } else if (refusal != null) {
+      put.fail(refusal);
+    } else if (keys.hasArrived(put)) {
+      put.outbox().unqueue(put);
+      finish(put);
+      put.succeed(completion(put.bytes(), put.transport(), true));
+    }
+    return put.state != Put.State.QUEUED;
   }
 
   /// How many more puts it takes to have one waiting for each credit.
@@ -157,6 +199,7 @@ public final class Sender {
     defaultOutbox.seal(cause);
     offers.snapshot().forEach(put -> put.fail(cause));
     defaultOutbox.stop(cause);
+    defaultOutbox.keys().onLinkDown(keyed);
     ready.clear();
     fenced.clear();
     turns.clear();
@@ -177,6 +220,10 @@ public final class Sender {
   public void describe(Survey survey) {
     offers.snapshot().forEach(put -> put.describe(survey));
     defaultOutbox.describe(survey);
+  }
+
+  void onThrown(Throwable thrown) {
+    onThrown.accept(thrown);
   }
 
   Wiring wiring() {
@@ -254,6 +301,7 @@ public final class Sender {
       finish(put);
     } else {
       revoke(put.id());
+      put.parcel.abandon();
       box.accepted.remove(put);
       if (!put.answered && down == null) {
         wiring.begin(FrameType.WITHDRAW, put.id()).reason(reason).end();
@@ -289,7 +337,7 @@ public final class Sender {
   private static boolean isReady(Put put) {
     try {
       return put.parcel.isReady();
-    } catch (NativeFailureException e) {
+    } catch (RuntimeException e) {
       put.fail(arrival -> new NativeFailureException(String.valueOf(e.getMessage()), arrival, e));
       return false;
     }
@@ -345,6 +393,9 @@ public final class Sender {
     } else {
       offer.end();
       put.outbox().offers++;
+      if (!put.key.isEmpty()) {
+        put.outbox().keys().onOffered(put, keyed);
+      }
     }
   }
 
@@ -388,7 +439,7 @@ public final class Sender {
     ProtocolException.check(
         put.state != Put.State.MOVING && put.state != Put.State.ACCEPTED,
         "DONE comes before COMMIT");
-    put.answered = true;
+    onAnswered(put, true);
     put.succeed(completion(put.bytes(), put.transport(), duplicate));
   }
 
@@ -405,8 +456,15 @@ public final class Sender {
     return last;
   }
 
-  private void onDropped(Put put) {
+  private void onAnswered(Put put, boolean arrived) {
     put.answered = true;
+    if (!put.key.isEmpty()) {
+      put.outbox().keys().onAnswered(put, arrived, keyed);
+    }
+  }
+
+  private void onDropped(Put put) {
+    onAnswered(put, false);
     put.fail(arrival ->
         new PeerCancelledException(
             peer().label() + " dropped " + put.subject(), "dropped", false, arrival));

@@ -12,4 +12,17 @@ public interface Cause {
   static Cause closed(String message) {
     return arrival -> new RelayClosedException(message, arrival);
   }
+
+  /// A peer that has closed may start again.
+  static Cause peerClosed(String message) {
+    return arrival -> new RelayClosedException(message, arrival, true);
+  }
+
+  /// The same for the parts of a call that the peer may have seen, which is not safe to repeat.
+  default Cause afterProgress() {
+    return arrival -> {
+      RelayException error = toError(arrival);
+      return error.isRetryable() ? error.afterProgress() : error;
+    };
+  }
 }

@@ -10,9 +10,16 @@ import java.nio.IntBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.Map;
+import java.util.ArrayDeque;
 
 /// Gathers the frames of one turn, so that they leave in one write. Not thread-safe.
 public final class FrameWriter {
+  /// A backlog is kept in pieces of about this size, so that a long one is never copied.
+  private static final int PIECE_BYTES = 4 << 20;
+
+  private final ArrayDeque<ByteBuffer> pieces = new ArrayDeque<>();
+  private long pieceBytes;
+  private long attributeBytes;
   private byte[] bytes = new byte[4096];
   private int drained;
   private int complete;
@@ -20,6 +27,12 @@ public final class FrameWriter {
 
   /// Starts a frame, dropping any that was begun and not ended.
   public FrameWriter begin(FrameType type) {
+    if (complete >= PIECE_BYTES) {
+      pieces.add(ByteBuffer.wrap(Arrays.copyOfRange(bytes, drained, complete)));
+      pieceBytes += complete - drained;
+      drained = 0;
+      complete = 0;
+    }
     position = complete;
     return i32(0).u8(type.code);
   }
@@ -70,7 +83,9 @@ public final class FrameWriter {
   public FrameWriter attributes(Map<String, String> attributes) {
     i32(attributes.size());
     if (!attributes.isEmpty()) {
+      int start = position;
       attributes.forEach((key, value) -> string(key).string(value));
+      attributeBytes += position - start;
     }
     return this;
   }
@@ -103,14 +118,27 @@ public final class FrameWriter {
   }
 
   /// The bytes of ended frames that the pipe has not taken yet.
-  public int backlog() {
-    return complete - drained;
+  public long backlog() {
+    return pieceBytes + complete - drained;
   }
 
-  /// Gives the pipe as much as it will take, and returns how much. No frame may be open.
-  public int drainTo(Pipe pipe) {
+  /// The backlog without attributes. Those come from the application, and no peer can provoke them.
+  public long backlogOfReplies() {
+    return backlog() - attributeBytes;
+  }
+
+  /// Gives the pipe as much as it will take. No frame may be open.
+  public void drainTo(Pipe pipe) {
+    for (ByteBuffer piece; (piece = pieces.peek()) != null; pieces.remove()) {
+      int taken = pipe.write(piece.array(), piece.position(), piece.remaining());
+      pieceBytes -= taken;
+      if (piece.position(piece.position() + taken).hasRemaining()) {
+        return;
+      }
+    }
     if (complete == drained) {
-      return 0;
+      attributeBytes = 0;
+      return;
     }
     int taken = pipe.write(bytes, drained, complete - drained);
     drained += taken;
@@ -119,7 +147,6 @@ public final class FrameWriter {
       complete -= drained;
       drained = 0;
     }
-    return taken;
   }
 
   private int reserve(int length) {

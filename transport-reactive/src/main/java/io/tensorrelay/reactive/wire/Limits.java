@@ -26,6 +26,12 @@ public final class Limits {
   public static final int QUEUED_PUTS = 65_536;
   public static final int OFFERS_PER_STREAM = 1024;
 
+  /// The keys that a stream remembers of puts which failed, and may have arrived.
+  public static final int FAILED_KEYS = 65_536;
+
+  /// The bytes of frames that may wait for a peer to read them.
+  public static final long BACKLOG_BYTES = 256 << 20;
+
   /// A transfer's id holds its slot in these low bits, under a sequence number.
   public static final int SLOT_BITS = 15;
 

@@ -33,6 +33,11 @@ public record Reason(Kind kind, String text) {
     return kind == Kind.CANCELLED || kind == Kind.WITHDRAWN;
   }
 
+  /// Whether the peer turned something away without looking at it.
+  public boolean isRefusal() {
+    return kind == Kind.BUSY || kind == Kind.CLOSED;
+  }
+
   /// What this side's subscribers get when `peer` gives this reason for ending `subject`.
   public Cause from(String peer, String subject) {
     return arrival ->
@@ -47,7 +52,7 @@ public record Reason(Kind kind, String text) {
               new RejectedException(peer + " rejected " + subject + ": " + text, kind == Kind.BUSY);
           case MISMATCH -> new MismatchException(peer + " cannot take " + subject + ": " + text);
           case CLOSED ->
-              new RelayClosedException(peer + " is closing, and refused " + subject, arrival);
+              new RelayClosedException(peer + " is closing, and refused " + subject, arrival, true);
           case WITHDRAWN ->
               new RejectedException(
                   peer + " withdrew " + subject + ", so it has expired: " + text, false);

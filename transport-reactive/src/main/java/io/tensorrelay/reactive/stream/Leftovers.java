@@ -1,0 +1,35 @@
+package io.tensorrelay.reactive.stream;
+
+import java.util.Set;
+import org.reactivestreams.Subscription;
+import reactor.core.Scannable;
+
+/// Knows the sources that hold elements which are already made, and discard none when cancelled.
+///
+/// Only a request gets those out of `Flux.just`, alone or under `concat`. No other source is asked,
+/// since it might make an element, or take one from a queue that the application still wants.
+final class Leftovers {
+  private static final Set<String> HOLDERS = Set.of("FluxArray", "ScalarSubscription");
+  private static final Set<String> CHAINS = Set.of("FluxConcatArray", "FluxConcatIterable");
+
+  private Leftovers() {}
+
+  /// Whether a request would now be served from such a source.
+  static boolean areHeldBy(Subscription subscription) {
+    Object current = subscription;
+    while (isOneOf(CHAINS, current)) {
+      current = Scannable.from(current).scanUnsafe(Scannable.Attr.PARENT);
+      if (current == null) {
+        return false;
+      }
+    }
+    return isOneOf(HOLDERS, current);
+  }
+
+  private static boolean isOneOf(Set<String> names, Object subscription) {
+    Class<?> type = subscription.getClass();
+    return type.getPackageName().equals("reactor.core.publisher")
+        && (names.contains(type.getSimpleName())
+            || names.contains(type.getNestHost().getSimpleName()));
+  }
+}
