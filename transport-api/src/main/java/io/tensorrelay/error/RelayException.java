@@ -14,7 +14,8 @@ public abstract sealed class RelayException extends RuntimeException
         RelayTimeoutException {
   private static final long serialVersionUID = 1L;
 
-  private volatile Arrival arrival;
+  private final Arrival arrival;
+  private volatile boolean progressed;
 
   RelayException(String message, Arrival arrival, @Nullable Throwable cause) {
     super(message, cause);
@@ -24,20 +25,20 @@ public abstract sealed class RelayException extends RuntimeException
   /// Whether the same operation could succeed if tried again.
   public abstract boolean isRetryable();
 
-  /// Whether the receiver may have the tensor, or a part of the call, in spite of this error.
+  /// Whether the receiver may have the tensor in spite of this error.
   public final boolean mayHaveArrived() {
     return arrival != Arrival.NO;
   }
 
-  /// Whether a retry can help and cannot deliver the tensor a second time.
+  /// Whether a retry can help and cannot deliver a tensor, or start a call, a second time.
   public final boolean isSafeToRetry() {
-    return isRetryable() && arrival != Arrival.MAYBE;
+    return isRetryable() && arrival != Arrival.MAYBE && !progressed;
   }
 
   /// Marks this error, and returns it, as that of a call which the peer may have seen a part of.
   /// Repeating such a call is never safe.
   public final RelayException afterProgress() {
-    arrival = Arrival.MAYBE;
+    progressed = true;
     return this;
   }
 }

@@ -348,7 +348,6 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
     try {
       // Sending it all again would repeat what has arrived.
       if (failure instanceof RelayException error
-          && error.isRetryable()
           && (offered
               || pending.stream().anyMatch(Put::wasOffered)
               || outbox().owner().mayBeSeen())) {

@@ -20,9 +20,6 @@ public interface Cause {
 
   /// The same for the parts of a call that the peer may have seen, which is not safe to repeat.
   default Cause afterProgress() {
-    return arrival -> {
-      RelayException error = toError(arrival);
-      return error.isRetryable() ? error.afterProgress() : error;
-    };
+    return arrival -> toError(arrival).afterProgress();
   }
 }
