@@ -80,8 +80,9 @@ public final class Sockets {
     return (tls == null
             ? TcpClient.newConnection()
             : TcpClient.newConnection().secure(spec -> spec.sslContext(context(true))))
-        .runOn(_ -> events)
+        // First, or runOn makes a resolver for this loop, and keeps both in a static cache.
         .resolver(NO_LOOKUP)
+        .runOn(_ -> events)
         .remoteAddress(() -> address)
         .option(ChannelOption.ALLOCATOR, buffers)
         .option(ChannelOption.TCP_NODELAY, true)

@@ -1,0 +1,149 @@
+package io.tensorrelay.reactive.testing;
+
+import org.junit.jupiter.api.AutoClose;
+
+import io.tensorrelay.Completion;
+import io.tensorrelay.PutOperation;
+import io.tensorrelay.Relay;
+import io.tensorrelay.TensorSink;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.TransferOptions;
+import io.tensorrelay.error.PeerCancelledException;
+import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.tensor.Tensor;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+/// A failure on one side is never a success on the other, and leaves nothing running there.
+class StreamEndTest {
+  @AutoClose final TestRelays relays = TestRelays.pair();
+  private final Relay client = relays.rank(0);
+  private final Relay worker = relays.rank(1);
+
+  private CompletableFuture<List<Integer>> receiveAll() {
+    return Flux.using(() -> worker.stream(0, "s"), TensorStream::receive)
+        .map(Numbered::take)
+        .collectList()
+        .toFuture();
+  }
+
+  private static Mono<Completion> put(Relay relay, TensorSink sink, int number) {
+    return Numbered.put(relay, sink, number, TransferOptions.DEFAULT);
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {0, 4})
+  void aProducerThatClosesWithoutAnEndCancels(int sent) {
+    var arrived = receiveAll();
+    try (TensorStream stream = client.stream(1, "s")) {
+      Flux.range(0, sent).concatMap(number -> put(client, stream, number)).blockLast();
+    }
+
+    assertThatThrownBy(arrived::join)
+        .hasCauseInstanceOf(PeerCancelledException.class)
+        .hasMessageContaining("closed without an end");
+  }
+
+  @Test
+  void closingBehindAnEndLetsThePutsFinish() {
+    relays.pause(0);
+    var put = put(client, client.stream(1, "s"), 1).toFuture();
+    client.stream(1, "s").end().subscribe();
+    client.stream(1, "s").close();
+    relays.resume(0);
+
+    assertThat(receiveAll().join()).containsExactly(1);
+    assertThat(put.join().bytes()).isEqualTo(64);
+  }
+
+  @Test
+  void aHandlerThatCompletesEndsItsStreamNormally() {
+    worker.serve(in -> put(worker, in, 5));
+    try (TensorStream call = client.stream(1, "s")) {
+      assertThat(call.receive().map(Numbered::take).collectList().block()).containsExactly(5);
+    }
+  }
+
+  @ParameterizedTest
+  @ValueSource(ints = {0, 1})
+  void aCallerThatHangsUpBeforeAnyAnswerCancelsTheHandlerAndFreesItsPlace(int requests) {
+    AtomicInteger running = new AtomicInteger();
+    worker.serve(
+        in ->
+            in.receive()
+                .map(Numbered::take)
+                .then(Mono.never())
+                .doFirst(running::incrementAndGet)
+                .doOnCancel(running::decrementAndGet),
+        1);
+    for (int n = 0; n < 3; n++) {
+      TensorStream stream = client.stream(1, "call " + n);
+      Disposable call =
+          stream
+              .receive()
+              .mergeWith(stream.send(Numbered.range(client, requests)).then(Mono.empty()))
+              .subscribe();
+      assertThat(running).hasValue(1);
+
+      call.dispose();
+      assertThat(running).hasValue(0);
+    }
+  }
+
+  @Test
+  void aCallerThatHangsUpBeforeTheWorkerHasLookedCancelsTheHandlerToo() {
+    AtomicBoolean cancelled = new AtomicBoolean();
+    worker.serve(_ -> Mono.never().doOnCancel(() -> cancelled.set(true)));
+    relays.pause(1);
+    client.stream(1, "s").receive().subscribe().dispose();
+    relays.resume(1);
+
+    assertThat(cancelled).isTrue();
+  }
+
+  @Test
+  void anUploaderThatNeverWantedAnAnswerLeavesTheHandlerToFinish() {
+    Sinks.Empty<Void> storing = Sinks.empty();
+    worker.serve(in -> in.receive().map(Numbered::take).then(storing.asMono()));
+    try (TensorStream upload = client.stream(1, "s")) {
+      upload.send(Numbered.range(client, 3)).blockLast();
+    }
+
+    assertThat(storing.currentSubscriberCount()).isOne();
+    storing.tryEmitEmpty();
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"cleanup", "cancel"})
+  void aGetThatEndsBeforeItsOfferHasComeEndsThePut(String how) {
+    relays.pause(1);
+    PutOperation put =
+        Mono.using(
+                () -> Numbered.tensor(client, 1),
+                tensor -> client.prepare(1, tensor, "request", TransferOptions.DEFAULT))
+            .block();
+    try (Tensor slot = Numbered.tensor(worker, 2)) {
+      var get = worker.get(put.offer(), slot).toFuture();
+      if (how.equals("cleanup")) {
+        worker.cleanup("request");
+      } else {
+        get.cancel(false);
+      }
+      relays.resume(1);
+
+      assertThat(get).isCompletedExceptionally();
+      assertThat(put.completion().toFuture()).isCompletedExceptionally();
+    }
+  }
+}
