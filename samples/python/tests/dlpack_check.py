@@ -97,7 +97,7 @@ def main(device):
         return torch.from_dlpack(Exported(java, versioned, device))
 
     for versioned in (0, 1):
-        for name in (name for name, bits in DTYPES if bits >= 8):
+        for name in [*(name for name, bits in DTYPES if bits >= 8), "float4_e2m1fn_x2"]:
             bits = torch.randint(0, 2, (3, 16), dtype=torch.uint8, device=device)
             tensor = bits.view(getattr(torch, name))[1:]
             adopt(tensor, versioned)
@@ -129,8 +129,10 @@ def main(device):
     array.flags.writeable = False
     adopt(array, 1)
     same = np.from_dlpack(Exported(java, 1, "cpu"))
-    assert np.shares_memory(same, array) and np.array_equal(same, array)
-    assert not same.flags.writeable
+    assert np.array_equal(same, array) and not same.flags.writeable
+    adopt(array, 1)
+    torch.from_dlpack(Exported(java, 1, "cpu")).zero_()
+    assert array.ravel().tolist() == list(range(12))
     java("close")
     print("checked on", device)
 

@@ -5,7 +5,7 @@ import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Tensor;
 import java.lang.foreign.MemorySegment;
 
-/// Exchanges tensors with other libraries in this process, without a copy.
+/// Exchanges tensors with other libraries in this process. Only read-only ones are copied.
 ///
 /// Each constant is one of DLPack's two structures. DLPack carries no stream, so give a transfer of
 /// an imported GPU tensor the producer's stream as its [DeviceOrder].
@@ -18,14 +18,23 @@ public enum DLPack {
   /// Describes a contiguous tensor for a consumer, which must call the deleter once.
   ///
   /// The structure has a handle of its own until then, and the caller still closes `tensor`.
+  ///
+  /// A read-only tensor is copied, because consumers such as PyTorch ignore the flag and write. FP4
+  /// with an even last dimension has two lanes, as PyTorch's `float4_e2m1fn_x2` does.
   public MemorySegment export(Tensor tensor) {
-    return Exports.add(struct(), tensor, null);
+    return Exports.addOrCopy(struct(), tensor, null);
   }
 
   /// As [#export(Tensor)], for a consumer that may call the deleter while its kernels still run.
   /// The memory is reused only after `lastUse`, as that stands when the deleter is called.
   public MemorySegment export(Tensor tensor, DeviceOrder lastUse) {
-    return Exports.add(struct(), tensor, tensor.device().isGpu() ? lastUse : null);
+    return Exports.addOrCopy(struct(), tensor, tensor.device().isGpu() ? lastUse : null);
+  }
+
+  /// As [#export(Tensor)], but shares even a read-only tensor's memory, for a consumer that will
+  /// not write to it.
+  public MemorySegment exportShared(Tensor tensor) {
+    return Exports.addShared(struct(), tensor);
   }
 
   /// Takes over a producer's host tensor. Its deleter is called once, on any thread, when the last

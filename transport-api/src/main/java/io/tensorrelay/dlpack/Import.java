@@ -46,16 +46,40 @@ final class Import {
     int rank = fields.get(JAVA_INT, Struct.RANK);
     require(rank >= 0 && rank <= Shape.MAX_RANK, "has " + rank + " dimensions");
     require(rank == 0 || fields.get(JAVA_LONG, Struct.SHAPE) != 0, "has no shape");
-    Shape shape = Shape.of(longs(Struct.SHAPE, rank));
+    long[] dims = longs(Struct.SHAPE, rank);
     long[] strides =
         fields.get(JAVA_LONG, Struct.STRIDES) == 0
-            ? Struct.compactStrides(shape.toArray())
+            ? Struct.compactStrides(dims)
             : longs(Struct.STRIDES, rank);
+    if (lanes() == 2) {
+      splitPairs(dims, strides);
+    }
+    Shape shape = Shape.of(dims);
     try (Tensor whole = wrap(relay, dtype, Shape.of(extent(shape, strides)))) {
       Tensor tensor = whole.strided(shape, strides);
       owned = true;
       return tensor;
     }
+  }
+
+  /// Counts in FP4 values and not in pairs of them, which lie along the last dimension.
+  private static void splitPairs(long[] dims, long[] strides) {
+    int last = dims.length - 1;
+    require(last >= 0, "has no dimension to hold its pair of FP4 values: reshape it to 1");
+    require(
+        dims[last] <= 1 || strides[last] == 1,
+        "has pairs of FP4 values with gaps along its last dimension: make it contiguous");
+    dims[last] = doubled(dims[last]);
+    Arrays.setAll(strides, axis -> axis == last ? 1 : doubled(strides[axis]));
+  }
+
+  private static long doubled(long pairs) {
+    require(pairs == (2 * pairs) / 2, "has a size or stride of " + pairs + ", which overflows");
+    return 2 * pairs;
+  }
+
+  private int lanes() {
+    return Short.toUnsignedInt(fields.get(JAVA_SHORT, Struct.LANES));
   }
 
   private Tensor wrap(@Nullable Relay relay, DType dtype, Shape flat) {
@@ -84,10 +108,11 @@ final class Import {
   private DType dtype() {
     int code = Byte.toUnsignedInt(fields.get(JAVA_BYTE, Struct.TYPE_CODE));
     int bits = Byte.toUnsignedInt(fields.get(JAVA_BYTE, Struct.BITS));
-    int lanes = Short.toUnsignedInt(fields.get(JAVA_SHORT, Struct.LANES));
+    int lanes = lanes();
     require(bits >= Byte.SIZE || (flags & Struct.SUBBYTE_PADDED) == 0, "pads its elements");
     return Stream.of(DType.values())
-        .filter(dtype -> Struct.typeCode(dtype) == code && dtype.bits() == bits && lanes == 1)
+        .filter(dtype -> Struct.typeCode(dtype) == code && dtype.bits() == bits)
+        .filter(dtype -> lanes == 1 || (lanes == 2 && dtype == DType.FLOAT4_E2M1))
         .findFirst()
         .orElseThrow(() ->
             refusal(

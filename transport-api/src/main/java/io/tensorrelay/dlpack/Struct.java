@@ -17,6 +17,7 @@ record Struct(long bytes, long deleter, long tensor, boolean versioned) {
   static final long MINOR = 4;
   static final long FLAGS = 24;
   static final long READ_ONLY = 1;
+  static final long IS_COPIED = 2;
   static final long SUBBYTE_PADDED = 4;
 
   // Of a DLTensor.

@@ -61,11 +61,54 @@ class DLPackTest {
   }
 
   @Test
+  @SuppressWarnings("restricted")
+  void aConsumerThatIgnoresTheFlagWritesOnlyToACopy() {
+    MemorySegment bytes = arena.allocateFrom(JAVA_INT, 7);
+    try (Tensor fixed = Tensor.wrap(bytes.asReadOnly(), DType.INT32, Shape.of(1))) {
+      MemorySegment managed = DLPack.VERSIONED.export(fixed);
+      MemorySegment data = managed.get(ADDRESS, 32).reinterpret(4);
+      assertThat(data.get(JAVA_INT, 0)).isEqualTo(7);
+      data.set(JAVA_INT, 0, 8);
+      assertThat(bytes.get(JAVA_INT, 0)).isEqualTo(7);
+      DLPack.VERSIONED.adopt(managed).close();
+
+      try (Tensor shared = DLPack.VERSIONED.adopt(DLPack.VERSIONED.exportShared(fixed))) {
+        assertThat(shared.address()).isEqualTo(bytes.address());
+        assertThat(shared.segment().isReadOnly()).isTrue();
+      }
+    }
+  }
+
+  @Test
+  @SuppressWarnings("restricted")
+  void fp4TravelsInPairsAlongItsLastDimension() {
+    MemorySegment managed;
+    try (Tensor original = tensor(DType.FLOAT4_E2M1, 3, 8)) {
+      original.copyFrom(MemorySegment.ofArray(new byte[] {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}));
+      managed = DLPack.VERSIONED.export(original);
+    }
+    assertThat(managed.get(JAVA_SHORT, 54)).isEqualTo((short) 2);
+    assertThat(managed.get(ADDRESS, 56).reinterpret(16).toArray(JAVA_LONG)).containsExactly(3, 4);
+
+    managed.set(ADDRESS, 56, arena.allocateFrom(JAVA_LONG, 3, 2));
+    managed.set(ADDRESS, 64, arena.allocateFrom(JAVA_LONG, 4, 2));
+    assertThatThrownBy(() -> DLPack.VERSIONED.adopt(managed)).hasMessageContaining("with gaps");
+    managed.set(ADDRESS, 64, arena.allocateFrom(JAVA_LONG, 4, 1));
+    try (Tensor columns = DLPack.VERSIONED.adopt(managed)) {
+      byte[] packed = new byte[6];
+      columns.copyTo(MemorySegment.ofArray(packed));
+      assertThat(columns.shape()).isEqualTo(Shape.of(3, 4));
+      assertThat(packed).containsExactly(0, 1, 4, 5, 8, 9);
+    }
+    assertThat(releases).hasValue(1);
+  }
+
+  @Test
   void readOnlyMemoryOnAGpuIsRefused() {
     MemorySegment bytes = arena.allocate(4).asReadOnly();
     MemorySegment managed;
     try (Tensor fixed = Tensor.wrap(bytes, DType.UINT8, Shape.of(4), releases::incrementAndGet)) {
-      managed = DLPack.VERSIONED.export(fixed);
+      managed = DLPack.VERSIONED.exportShared(fixed);
     }
     managed.set(JAVA_INT, 40, Struct.CUDA);
     assertThatThrownBy(() -> DLPack.VERSIONED.adopt(managed))
