@@ -82,7 +82,7 @@ async def floor_us(launcher: str, transport: str, seconds: float) -> float:
 
 async def check(relay: tensor_relay.Relay, source: torch.Tensor) -> None:
     with relay.stream(0, "check") as stream:
-        _, back = await asyncio.gather(stream.put(source), stream.receive())
+        _, back = await asyncio.gather(stream.send([source]), stream.receive())
     if not torch.equal(back, source):
         sys.exit("benchmark: a tensor came back with wrong bytes")
 
@@ -98,7 +98,10 @@ async def measure(
             rendezvous, rank=1, world_size=2, transport=transport, device=device, timeout=120
         ) as relay:
             small = [noise(SMALL) for _ in range(SOURCES)]
-            large = [relay.empty(LARGE, torch.uint8).copy_(noise(LARGE)) for _ in range(SOURCES)]
+            large = [relay.empty(LARGE, torch.uint8) for _ in range(SOURCES)]
+            for source in large:
+                # On the host this takes long enough to hold up the heartbeats.
+                source.copy_(await asyncio.to_thread(noise, LARGE))
             synchronize(device)
             trials = {
                 PUT_SMALL: partial(median_us, relay.put, small),

@@ -4,17 +4,31 @@ from collections.abc import Callable
 
 
 class RelayError(Exception):
-    """An operation failed. A put that had been offered by then `may_have_arrived`."""
+    """An operation failed.
 
+    `retryable` says that it could succeed if tried again. `may_have_arrived` says that the peer may
+    have the put's tensor, or that its application may have had the stream.
+    """
+
+    retryable = False
     may_have_arrived = False
+
+    @property
+    def safe_to_retry(self) -> bool:
+        """Whether a retry can help, and cannot deliver anything a second time."""
+        return self.retryable and not self.may_have_arrived
 
 
 class RelayTimeoutError(RelayError, TimeoutError):
     """A deadline passed."""
 
+    retryable = True
+
 
 class PeerLostError(RelayError):
     """The link to a rank is down, or that rank has not joined."""
+
+    retryable = True
 
 
 class PeerCancelledError(RelayError):
@@ -39,7 +53,11 @@ class MismatchError(RelayError):
 
 
 class RelayClosedError(RelayError):
-    """This relay, its peer or the stream was closed."""
+    """This relay, its peer or the stream was closed. Only a peer may come back."""
+
+    def __init__(self, message: str, retryable: bool = False) -> None:
+        super().__init__(message)
+        self.retryable = retryable
 
 
 class StreamEndedError(RelayError, EOFError):
@@ -57,6 +75,17 @@ class ProtocolError(RelayError):
 # An error that is kept holds the frames of its traceback, and their tensors. So state holds what
 # makes an error, and each caller gets a new one.
 Cause = Callable[[], RelayError]
+
+
+def in_doubt(cause: Cause) -> Cause:
+    """The same error, which `may_have_arrived`."""
+
+    def error() -> RelayError:
+        made = cause()
+        made.may_have_arrived = True
+        return made
+
+    return error
 
 
 def check(condition: bool, problem: str) -> None:

@@ -1,9 +1,9 @@
 """A relay's GPU: its stream, its fences, and PyTorch's memory as a peer sees it."""
 
 import asyncio
-from collections import deque
+import itertools
+import threading
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,29 +11,48 @@ from numpy.typing import NDArray
 
 from .cuda import Driver
 from .errors import NativeError
+from .fences import Fences
 from .pool import CACHE_BYTES, Pool
-from .span import Exposed, Slab, Span
+from .span import Exposed, Slab, Span, StorageSpan
 
-# Gets what went wrong, or None.
-Done = Callable[[str | None], None]
-
-_EAGER_POLLING = 0.002
-_LAZY_POLL = 0.001
+_LEGACY_STREAM = 0
+# This one handle names a different stream on each thread.
+_PER_THREAD_STREAM = 2
 _LINGER = 1.0
 # Not public, but what Triton calls: `torch.cuda.current_stream` makes a new object each time.
 _current_handle: Callable[[int], int] | None = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+# One for each GPU, kept for good, since PyTorch's allocator remembers the stream of each block.
+# Those that `torch.cuda.Stream` gives are shared, so another thread could be capturing on one.
+_copy_streams: dict[int, torch.cuda.Stream] = {}
+_thread_keys = itertools.count(-1, -1)
+
+
+class _ThreadKey(threading.local):
+    """A negative number for each thread, which no later thread gets again."""
+
+    def __init__(self) -> None:
+        self.value = next(_thread_keys)
 
 
 class Gpu:
+    """Every call to PyTorch that can reach the driver is made in the relaxed capture mode."""
+
     def __init__(self, index: int, retire: Callable[[Slab], None]) -> None:
         self.index = index
         self.device = torch.device("cuda", index)
         self.driver = Driver(index)
         self.pool = Pool(self.driver.allocate, retire)
         self.borrowed = Borrowed(self.driver, retire)
-        self._stream = torch.cuda.Stream(self.device, priority=-1)
-        self._fences = _Fences()
+        self.fences = Fences(self.driver.relaxed)
+        with self.driver.relaxed():
+            self._legacy_stream = torch.cuda.default_stream(self.device)
+            if index not in _copy_streams:
+                handle = self.driver.create_stream()
+                _copy_streams[index] = torch.cuda.ExternalStream(handle, self.device)
+        self._stream = _copy_streams[index]
         self._last: tuple[int, torch.cuda.Stream] = (self._stream.cuda_stream, self._stream)
+        self._loop_thread = threading.get_ident()
+        self._thread_key = _ThreadKey()
 
     def current_stream(self) -> torch.cuda.Stream:
         if _current_handle is None:
@@ -43,84 +62,90 @@ class Gpu:
             last = self._last = handle, torch.cuda.current_stream(self.index)
         return last[1]
 
-    def after(self, stream: torch.cuda.Stream, done: Done) -> None:
-        """Calls back when the work queued on a stream so far has finished."""
-        self._fences.add(stream, done)
+    def source_stream(self) -> torch.cuda.Stream:
+        """The current stream, for a put to wait for from the event loop's thread."""
+        stream = self.current_stream()
+        handle = stream.cuda_stream
+        if handle != _LEGACY_STREAM:
+            if handle == _PER_THREAD_STREAM and threading.get_ident() != self._loop_thread:
+                raise ValueError(
+                    "the relay cannot wait for the per-thread default stream of another thread: "
+                    "call put on its event loop, or use a torch.cuda.Stream"
+                )
+            if self.driver.is_capturing(handle):
+                raise ValueError("a put cannot be part of the CUDA graph that its stream captures")
+        return stream
+
+    def stream_key(self) -> int:
+        """A number that names the current stream on every thread."""
+        handle = self.current_stream().cuda_stream
+        return self._thread_key.value if handle == _PER_THREAD_STREAM else handle
+
+    def is_idle(self, stream: torch.cuda.Stream) -> bool:
+        """Whether the work queued on a stream is known to have finished."""
+        try:
+            return self.driver.ask_relaxed(stream.query)
+        except RuntimeError:
+            return False  # The fence that the caller adds reports it.
+
+    def hand_over(self, tensor: torch.Tensor) -> None:
+        """Has a received tensor's memory reused only after the current stream's kernels."""
+        stream = self.current_stream()
+        if stream.cuda_stream == _PER_THREAD_STREAM:
+            # PyTorch would wait for the stream of whichever thread drops the tensor. The legacy
+            # stream waits for those of all threads.
+            stream = self._legacy_stream
+        tensor.record_stream(stream)
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         """A tensor that this relay's stream may write at once."""
-        with torch.cuda.stream(self._stream):
+        with self.driver.relaxed(), torch.cuda.stream(self._stream):
             return torch.empty(shape, dtype=dtype, device=self.device)
 
     def view(self, span: Span) -> torch.Tensor:
-        return torch.as_tensor(Exposed(span, "__cuda_array_interface__"))
+        with self.driver.relaxed():
+            return torch.as_tensor(Exposed(span, "__cuda_array_interface__"))
 
-    def copy(self, destination: Span, source: Span, done: Done) -> None:
-        self.driver.copy(destination, source, self._stream.cuda_stream)
+    def copy(
+        self,
+        destination: Span,
+        source: Span,
+        let_go: Callable[[], None],
+        failed: Callable[[str], None],
+    ) -> None:
+        """As `Memory.copy`."""
+        spans = [destination, source]
 
-        def finish(problem: str | None, _held: object = (destination, source)) -> None:
-            done(problem)
+        def passed() -> None:
+            spans.clear()
+            let_go()
 
-        self.after(self._stream, finish)
+        try:
+            self.driver.copy(destination, source, self._stream.cuda_stream)
+        except NativeError as error:
+            failed(str(error))
+        # Even after an error, since the kernel that packs the source may be running.
+        self.fences.add(self._stream, passed, failed)
 
     def copy_now(self, destination: Span, source: Span) -> None:
         self.driver.copy(destination, source, self._stream.cuda_stream)
         try:
-            self._stream.synchronize()
+            with self.driver.relaxed():
+                self._stream.synchronize()
         except RuntimeError as error:
+            spans = [destination, source]
+            self.fences.add(self._stream, spans.clear, lambda _: None)
             raise NativeError(str(error)) from None
 
     def gather(self, source: Span, run: int, unit: int, index: NDArray[np.int64]) -> Span:
         """Packs runs with one kernel, on this relay's stream."""
         try:
-            with torch.cuda.stream(self._stream):
+            with self.driver.relaxed(), torch.cuda.stream(self._stream):
                 rows = self.view(source).as_strided((int(index.max()) + 1, run), (unit, 1))
                 packed = rows[torch.from_numpy(index).to(rows.device)].to(self.device).contiguous()
         except RuntimeError as error:
             raise NativeError(str(error)) from None
         return Span(packed.data_ptr(), packed.numel(), True, (packed, source))
-
-
-class _Fences:
-    """Polls events from the event loop, so that nothing blocks on the GPU."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._streams: dict[int, deque[tuple[Any, Done]]] = {}
-        self._changed = 0.0
-        self._poller: asyncio.Handle | None = None
-
-    def add(self, stream: torch.cuda.Stream, done: Done) -> None:
-        try:
-            event = stream.record_event()
-        except RuntimeError as error:
-            raise NativeError(str(error)) from None
-        self._streams.setdefault(stream.cuda_stream, deque()).append((event, done))
-        self._changed = self._loop.time()
-        if self._poller is not None:
-            self._poller.cancel()
-        self._poller = self._loop.call_soon(self._poll)
-
-    def _poll(self) -> None:
-        due: list[tuple[Done, str | None]] = []
-        for handle, fences in list(self._streams.items()):
-            try:
-                while fences and fences[0][0].query():
-                    due.append((fences.popleft()[1], None))
-            except RuntimeError as error:
-                due.append((fences.popleft()[1], str(error)))
-            if not fences:
-                del self._streams[handle]
-        if due:
-            self._changed = self._loop.time()
-        if not self._streams:
-            self._poller = None
-        elif self._loop.time() - self._changed < _EAGER_POLLING:
-            self._poller = self._loop.call_soon(self._poll)
-        else:
-            self._poller = self._loop.call_later(_LAZY_POLL, self._poll)
-        for done, problem in due:
-            done(problem)
 
 
 class Borrowed:
@@ -158,14 +183,14 @@ class Borrowed:
         self._slabs.clear()
 
     def _borrow(self, key: int, span: Span) -> Slab | None:
-        if key == 0 or not isinstance(span.owner, torch.Tensor):
+        if key == 0 or not isinstance(span, StorageSpan):
             return None
         try:
             start, nbytes = self._driver.allocation(span.address)
             handle = self._driver.export(start)
         except NativeError:
             return None
-        slab = Slab(Span(start, nbytes, True, span.owner.untyped_storage()), handle)
+        slab = Slab(Span(start, nbytes, True, span.owner), handle)
         slab.borrowed = True
         self._slabs[key] = slab
         self._nbytes += nbytes

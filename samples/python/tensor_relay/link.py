@@ -8,19 +8,20 @@ from dataclasses import dataclass
 
 from . import wire
 from .arrays import Arrays
-from .errors import Cause, PeerLostError, ProtocolError, check
+from .errors import Cause, PeerLostError, ProtocolError, RelayClosedError
 from .memory import Memory
 from .pipes import Lane, SocketPipe
 from .receiver import Receiver
 from .routes import Route
 from .sender import Sender
 from .settings import Settings
-from .table import NamedStream, StreamTable, closed
-from .waiting import Signal
+from .table import NamedStream, StreamTable
+from .waiting import LoopGuard, Signal
 from .wire import Farewell, Frame, Kind, Reader, Reason
 
 _LOG = logging.getLogger("tensor_relay")
 _BEATS = 5
+# More may wait to be written, for as long as the peer goes on reading.
 _MAX_BACKLOG_BYTES = 256 << 20
 # How long puts that finish while spinning may keep the event loop from its next turn.
 _MAX_HOLD = 0.002
@@ -34,6 +35,7 @@ class Host:
     memory: Memory
     arrays: Arrays
     arrivals: Signal
+    guard: LoopGuard
     on_opened: Callable[[NamedStream], None]
 
 
@@ -55,6 +57,7 @@ class Link:
 
     def __init__(self, host: Host, wiring: Wiring, peer: int, engine_id: str) -> None:
         self.settings, self.memory, self.arrays = host.settings, host.memory, host.arrays
+        self.guard = host.guard
         self.peer = peer
         self.label = f"rank {peer}" + ("" if engine_id == f"rank-{peer}" else f" ({engine_id})")
         self.routes = wiring.routes
@@ -76,6 +79,7 @@ class Link:
         self._payload: tuple[int, Callable[[bytes], None]] | None = None
         self._turn_is_due = self._output_ended = False
         self._held_since = 0.0
+        self._beats_without_writing = 0
         self._heartbeat = self._loop.call_soon(self._beat, -1, 0)
         for route in self.routes:
             route.link = self
@@ -145,9 +149,19 @@ class Link:
         except ProtocolError as error:
             self.lose(f"it broke the protocol: {error}")
         except Exception as error:
-            _LOG.exception("The link to %s met an unexpected error", self.label)
-            self.lose(repr(error))
+            self._on_unexpected(error)
         return True
+
+    def guarded(self, callback: Callable[[], None]) -> Callable[[], None]:
+        """Wraps work that may run outside `poll`, so that its failure too ends the operations."""
+
+        def run() -> None:
+            try:
+                callback()
+            except Exception as error:
+                self._on_unexpected(error)
+
+        return run
 
     def is_drained(self) -> bool:
         streams = self.streams.by_name.values()
@@ -168,6 +182,10 @@ class Link:
     def leave(self, farewell: Farewell, cause: Cause, why: str = "") -> None:
         self.send(wire.frame(Frame.BYE, bytes([farewell]) + wire.string(wire.printable(why))))
         self._go_down(farewell, cause)
+
+    def _on_unexpected(self, error: Exception) -> None:
+        _LOG.error("The link to %s met an unexpected error", self.label, exc_info=error)
+        self.lose(repr(error))
 
     def _dispatch_table(self) -> dict[int, Callable[[int, Reader], None]]:
         groups: list[tuple[str, Callable[[int, Reader], None]]] = [
@@ -217,12 +235,14 @@ class Link:
             self.lose(f"it dropped the link: {wire.printable(frame.string())}")
         else:
             unfinished = " with puts unfinished" if farewell == Farewell.CUT_SHORT else ""
-            self._go_down(farewell, closed(f"{self.label} has closed{unfinished}"))
+            message = f"{self.label} has closed{unfinished}"
+            self._go_down(farewell, lambda: RelayClosedError(message, retryable=True))
 
     def _flush(self) -> int:
         written = self._pipe.write(self.out)
         del self.out[:written]
-        check(len(self.out) < _MAX_BACKLOG_BYTES, "it does not read its frames")
+        if written:
+            self._beats_without_writing = 0
         return written
 
     def _wake(self) -> None:
@@ -256,6 +276,10 @@ class Link:
         timeout = self.settings.peer_timeout
         if silent >= _BEATS:
             self.lose(f"it has been silent for {timeout:g} s")
+            return
+        self._beats_without_writing += 1
+        if self._beats_without_writing > _BEATS and len(self.out) > _MAX_BACKLOG_BYTES:
+            self.lose(f"it has not read its frames for {timeout:g} s")
             return
         self.send(wire.frame(Frame.PING))
         self._heartbeat = self._loop.call_later(

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from . import handshake, store
 from .errors import MismatchError, NativeError, ProtocolError, RejectedError, RelayError, check
+from .forks import PrivateSocket
 from .handshake import Card, Conversation, DeclinedError, Greeting, Hello
 from .link import Host, Link
 from .store import Store, StoreServer
@@ -99,10 +100,10 @@ class Meeting:
     def _listen(self, address: str) -> None:
         try:
             family = socket.getaddrinfo(address, 0, type=socket.SOCK_STREAM)[0][0]
-            listener = socket.create_server((address, 0), family=family, backlog=1024)
+            listener = PrivateSocket.listening((address, 0), family)
         except OSError as error:
             raise RejectedError(f"cannot listen on {address}: {error}") from None
-        self._resources.enter_context(listener).setblocking(False)
+        self._resources.enter_context(listener)
         bound, port = listener.getsockname()[:2]
         self._card = Card(bound.partition("%")[0], port, secrets.token_hex(16))
         if self._settings.secret is None and not ipaddress.ip_address(bound).is_loopback:
@@ -228,7 +229,7 @@ class Meeting:
         assert card is not None
         with contextlib.ExitStack() as unless_greeted:
             family = socket.AF_INET6 if ":" in card.address else socket.AF_INET
-            talk = Conversation(unless_greeted.enter_context(socket.socket(family)))
+            talk = Conversation(unless_greeted.enter_context(PrivateSocket(family)))
             seat.dialling = True
             try:
                 async with asyncio.timeout(_HELLO_LIMIT):

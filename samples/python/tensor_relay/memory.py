@@ -1,6 +1,7 @@
 """A relay's kinds of memory, and copies between them."""
 
 import asyncio
+import contextlib
 import ctypes
 import importlib.util
 import logging
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _LOG = logging.getLogger("tensor_relay")
 # A larger host copy runs on another thread, so that the event loop goes on.
 _ON_LOOP_BYTES = 1 << 20
+_SHRINK_PERIOD = 2.0
 
 
 class Memory:
@@ -45,9 +47,11 @@ class Memory:
                 self._shared = SharedDirectory(settings.shared_memory_directory)
             except OSError as error:
                 self._why_not_shared = f"cannot use shared memory: {error}"
-        self.host_pool = Pool(self._host_slab, retire)
+        self.host_pool = Pool(self._host_slab, retire, self._private_slab)
         # Not the event loop's own, which the application's work can fill.
         self._copiers = ThreadPoolExecutor(thread_name_prefix="tensor-relay-copy")
+        self._loop = asyncio.get_running_loop()
+        self._shrinker = self._loop.call_later(_SHRINK_PERIOD, self._shrink)
 
     def device_names(self) -> tuple[str, ...]:
         return ("cpu", "cuda", self.device) if self.gpu else ("cpu",)
@@ -72,23 +76,24 @@ class Memory:
     def pool_bytes(self) -> int:
         return self.host_pool.taken_bytes() + (self.gpu.pool.taken_bytes() if self.gpu else 0)
 
-    def copy(self, destination: Span, source: Span, done: Callable[[str | None], None]) -> None:
-        """Copies, and calls back with what went wrong, or None. That may be at once."""
+    def copy(
+        self,
+        destination: Span,
+        source: Span,
+        let_go: Callable[[], None],
+        failed: Callable[[str], None],
+    ) -> None:
+        """Copies, and calls `let_go` once neither span is in use, which may be at once.
+
+        After an error it calls `failed` first, without waiting for that.
+        """
         if destination.on_gpu or source.on_gpu:
-            try:
-                self.require_gpu().copy(destination, source, done)
-            except NativeError as error:
-                done(str(error))
+            self.require_gpu().copy(destination, source, let_go, failed)
         elif source.nbytes <= _ON_LOOP_BYTES:
             self.copy_now(destination, source)
-            done(None)
+            let_go()
         else:
-            # Emptied before the callback, which may take it that the mapping is gone.
-            spans = [source, destination]
-            copying = asyncio.get_running_loop().run_in_executor(
-                self._copiers, lambda: self.copy_now(spans.pop(), spans.pop())
-            )
-            copying.add_done_callback(lambda _: done(None))
+            self._copy_off_loop([(destination, source)], let_go)
 
     def copy_now(self, destination: Span, source: Span) -> None:
         if destination.on_gpu or source.on_gpu:
@@ -125,6 +130,7 @@ class Memory:
         return packed.slice(skip, nbytes)
 
     def close(self) -> None:
+        self._shrinker.cancel()
         self._copiers.shutdown(wait=False)
         self.host_pool.close()
         if self.gpu:
@@ -133,12 +139,31 @@ class Memory:
         if self._shared:
             self._shared.close()
 
+    def _copy_off_loop(self, job: list[tuple[Span, Span]], let_go: Callable[[], None]) -> None:
+        def run() -> None:
+            # Whoever pops the job does it. The spans go before `let_go`, which may take it that
+            # the mapping is gone.
+            with contextlib.suppress(IndexError):
+                self.copy_now(*job.pop())
+                self._loop.call_soon_threadsafe(let_go)
+
+        try:
+            self._copiers.submit(run)
+        except RuntimeError:
+            run()  # No thread could be started, although the job may have been queued.
+
+    def _shrink(self) -> None:
+        self._shrinker = self._loop.call_later(_SHRINK_PERIOD, self._shrink)
+        self.host_pool.shrink()
+        if self.gpu:
+            self.gpu.pool.shrink()
+
     def _host_slab(self, nbytes: int) -> Slab:
-        if self._shared is not None:
-            try:
-                return self._shared.allocate(nbytes)
-            except NativeError as error:
-                _LOG.warning("Using private memory, which takes one more copy to send: %s", error)
+        return self._shared.allocate(nbytes) if self._shared else self._private_slab(nbytes)
+
+    def _private_slab(self, nbytes: int, why: NativeError | None = None) -> Slab:
+        if why is not None:
+            _LOG.warning("Using private memory, which takes one more copy to send: %s", why)
         return Slab(Span.of(np.empty(nbytes, np.uint8)), b"")
 
     def _open_gpu(self, settings: Settings, retire: Callable[[Slab], None]) -> "Gpu | None":

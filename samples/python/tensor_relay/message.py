@@ -1,12 +1,12 @@
 """What is sent, and what a sender hears."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
 
-from .errors import MismatchError
+from .errors import MismatchError, StreamEndedError
 
 if TYPE_CHECKING:
     import torch
@@ -17,8 +17,11 @@ AnyArray: TypeAlias = Any
 
 
 @dataclass(frozen=True, slots=True)
-class Message:
-    """Tensors and attributes that arrive as a unit. `names` has one for each tensor, or none."""
+class Message(Mapping[str, AnyArray]):
+    """Tensors and attributes that arrive as a unit. `names` has one for each tensor, or none.
+
+    It is a mapping from names to tensors, in which a tensor without a name is under "".
+    """
 
     tensors: Sequence[AnyArray] = ()
     attributes: Mapping[str, str] = field(default_factory=dict)
@@ -35,9 +38,30 @@ class Message:
 
     def __getitem__(self, name: str) -> AnyArray:
         """The first tensor with this name."""
-        if name not in self.names:
+        if name not in self:
             raise KeyError(f"no tensor {name!r} among {list(self.names)}")
-        return self.tensors[self.names.index(name)]
+        return self.tensors[self._keys().index(name)]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._keys()
+
+    def __iter__(self) -> Iterator[str]:
+        keys = self._keys()
+        if len(set(keys)) < len(keys):
+            raise MismatchError(
+                f"the names {list(keys)} repeat, so a mapping would lose tensors: use `tensors`"
+            )
+        return iter(keys)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def __bool__(self) -> bool:
+        """True even without tensors, so that `if message:` tells one from None."""
+        return True
+
+    def _keys(self) -> Sequence[str]:
+        return self.names or [""] * len(self.tensors)
 
     @property
     def tensor(self) -> AnyArray:
@@ -49,6 +73,29 @@ class Message:
     def check_single(count: int) -> None:
         if count != 1:
             raise MismatchError(f"the message holds {count} tensors: take it as a Message")
+
+
+class Messages:
+    """Iterates over a stream. Unlike a generator, it goes on after a step was cancelled."""
+
+    def __init__(self, receive: Callable[[], Awaitable[Message]]) -> None:
+        self._receive = receive
+        self._closed = False
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message:
+        if self._closed:
+            raise StopAsyncIteration
+        try:
+            return await self._receive()
+        except StreamEndedError:
+            raise StopAsyncIteration from None
+
+    async def aclose(self) -> None:
+        """Ends this iteration, and leaves the stream as it is."""
+        self._closed = True
 
 
 Payload: TypeAlias = "Array | Message"

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 from . import wire
 from .coverage import Coverage
 from .errors import Cause, MismatchError, NativeError, StreamEndedError, check
+from .keys import Keys, fingerprint
 from .message import Message
 from .span import Span
-from .waiting import Signal
+from .waiting import FifoLock, Signal
 from .wire import Carriage, Frame, Kind, Offer, Reader, Reason, Stall
 
 if TYPE_CHECKING:
     from .link import Link
 
-_RETRY_WINDOW = 4096
 _ANY_CHUNK = (1 << 63) - 1
 _STREAM_ENDED = Reason(Kind.CANCELLED, "the stream has ended")
 _GAP = Reason(Kind.CANCELLED, "an earlier element was lost")
@@ -47,19 +47,18 @@ class Incoming:
     ) -> None:
         """Copies some of its bytes, and calls `let_go` when the source is no longer read."""
 
-        def done(problem: str | None) -> None:
+        def done() -> None:
             self.copies -= 1
             if let_go is not None:
                 let_go()
-            if problem is not None:
-                self.fail(problem)
             self.receiver.settle(self)
 
+        link = self.receiver.link
         self.copies += 1
         if self.dropped:
-            done(None)
+            done()
         else:
-            self.receiver.link.memory.copy(destination, source, done)
+            link.memory.copy(destination, source, link.guarded(done), self.fail)
 
     def fail(self, problem: str) -> None:
         self.receiver.refuse(self, Reason(Kind.FAILED, problem))
@@ -72,6 +71,9 @@ class Inbox:
         self.receiver = receiver
         self.number = number
         self.changed = changed
+        # Held by the first of the tasks that wait to receive from a named stream.
+        self.takers = FifoLock()
+        self.was_offered_any = False
         self.joined = number == wire.DEFAULT_STREAM
         self.waiting: deque[Incoming] = deque()
         self.admitted: deque[Incoming] = deque()
@@ -91,11 +93,11 @@ class Inbox:
             return None
         if single:
             Message.check_single(len(self.admitted[0].parts))
+        link = self.receiver.link
+        tensors = [link.arrays.hand_over(part) for part in self.admitted[0].parts]
         incoming = self.admitted.popleft()
         self._retired += 1
         self.pull()
-        link = self.receiver.link
-        tensors = [link.arrays.hand_over(part) for part in incoming.parts]
         incoming.parts = []
         names = [spec.name for spec in incoming.offer.specs]
         return Message(tensors, incoming.offer.attributes, names, link.peer)
@@ -163,8 +165,8 @@ class Receiver:
         self.link = link
         self.default = Inbox(self, wire.DEFAULT_STREAM, arrivals)
         self.offers: dict[int, Incoming] = {}
-        # The streams and keys of the puts that have arrived, oldest first.
-        self.keys: dict[tuple[int, str], None] = {}
+        self.keys = Keys()
+        self.keys.open(wire.DEFAULT_STREAM)
         self.refusing = False
         self._last = 0
 
@@ -177,8 +179,10 @@ class Receiver:
         inbox = incoming.inbox = self.link.streams.inbox(stream)
         if (refusal := self._objection(incoming)) is not None or inbox is None:
             self.refuse(incoming, refusal or _STREAM_ENDED)
-        elif (stream, incoming.offer.key) in self.keys:
-            self._answer_duplicate(incoming)
+            return
+        inbox.was_offered_any = True
+        if self._is_repeat(incoming):
+            self._answer_repeat(incoming)
         elif inbox.waiting or len(inbox.admitted) >= inbox.window:
             inbox.waiting.append(incoming)
             stall = Stall.NO_DEMAND if inbox.window else Stall.NO_SUBSCRIBER
@@ -189,10 +193,13 @@ class Receiver:
                 self._start(incoming, frame)
 
     def on_frame(self, kind: int, frame: Reader) -> None:
-        incoming = self.offers.get(frame.i64())
+        transfer = frame.i64()
+        incoming = self.offers.get(transfer)
         if kind == Frame.WITHDRAW:
-            # An unknown id means that the answer crossed it.
-            if incoming is not None:
+            if incoming is None:
+                # The answer crossed it.
+                self.keys.on_late_withdrawal(transfer)
+            else:
                 incoming.open = False
                 self._drop(incoming)
             return
@@ -241,8 +248,8 @@ class Receiver:
             self.link.send(wire.numbered(Frame.DROPPED, incoming.id))
         elif incoming.eager and self.link.is_revoked(incoming.id):
             self._drop(incoming)
-        elif (incoming.stream, incoming.offer.key) in self.keys:
-            self._answer_duplicate(incoming)
+        elif self._is_repeat(incoming):
+            self._answer_repeat(incoming)
         else:
             self._land(incoming)
 
@@ -281,14 +288,22 @@ class Receiver:
         del self.offers[incoming.id]
         self.link.send(wire.numbered(Frame.DONE, incoming.id, b"\0"))
         if incoming.offer.key:
-            self.keys[incoming.stream, incoming.offer.key] = None
-            if len(self.keys) > _RETRY_WINDOW:
-                del self.keys[next(iter(self.keys))]
+            self.keys.on_done(incoming.id, incoming.stream, incoming.offer)
         incoming.landed = True
         assert incoming.inbox is not None
         incoming.inbox.changed.fire()
 
-    def _answer_duplicate(self, incoming: Incoming) -> None:
+    def _is_repeat(self, incoming: Incoming) -> bool:
+        key = incoming.offer.key
+        return key != "" and self.keys.find(incoming.stream, key) is not None
+
+    def _answer_repeat(self, incoming: Incoming) -> None:
+        offer = incoming.offer
+        if self.keys.find(incoming.stream, offer.key) != fingerprint(offer):
+            text = f"key '{offer.key}' has arrived with other names, dtypes, shapes or attributes"
+            self.refuse(incoming, Reason(Kind.MISMATCH, text))
+            return
+        self.keys.on_done(incoming.id, incoming.stream, offer)
         del self.offers[incoming.id]
         self.link.send(wire.numbered(Frame.DONE, incoming.id, b"\1"))
         assert incoming.inbox is not None

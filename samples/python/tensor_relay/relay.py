@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Coroutine, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self, Unpack
 
 from . import wire
@@ -13,14 +14,14 @@ from .handshake import Greeting
 from .link import Host, Link
 from .meeting import Meeting
 from .memory import Memory
-from .message import AnyArray, Completion, Message, Payload
+from .message import AnyArray, Completion, Message, Messages, Payload
 from .receiver import Inbox
 from .server import Handler, Server
 from .settings import Options, Settings
 from .span import Slab
 from .stream import Stream, checked_timeout
 from .table import NamedStream, closed
-from .waiting import Signal
+from .waiting import FifoLock, LoopGuard, Signal
 from .wire import Farewell, Kind, Reason
 
 _LET_GO_LIMIT = 2.0
@@ -50,11 +51,14 @@ class Relay:
         self.settings = settings
         self.rank = settings.rank
         self._loop = asyncio.get_running_loop()
+        self._guard = LoopGuard()
         self._memory = Memory(settings, self._retire)
         self.device = self._memory.device
         self._arrays = Arrays(self._memory)
         self._changed = Signal()
-        host = Host(settings, self._memory, self._arrays, self._changed, self._on_opened)
+        host = Host(
+            settings, self._memory, self._arrays, self._changed, self._guard, self._on_opened
+        )
         self._meeting = Meeting(host, self._on_met)
         others = [rank for rank in range(settings.world_size) if rank != self.rank]
         send_to, receive_from = settings.topology()
@@ -64,7 +68,10 @@ class Relay:
         self._nonces: dict[int, str] = {}
         # What landed over earlier links was acknowledged, so it comes first.
         self._inboxes: dict[int, deque[Inbox]] = {}
+        # For each source, and for None, held by the first of the tasks that wait to receive.
+        self._takers: dict[int | None, FifoLock] = defaultdict(FifoLock)
         self._last_source = -1
+        self._left_by_exception = False
         self._server: Server | None = None
         self._closing: asyncio.Task[None] | None = None
 
@@ -74,6 +81,7 @@ class Relay:
         It is on the relay's device unless `device` is "cpu". Its memory goes back when it and its
         views have been dropped.
         """
+        self._guard.check_process()
         if self._closing is not None:
             raise _CLOSED()
         return self._arrays.empty(shape, dtype, device)
@@ -89,7 +97,7 @@ class Relay:
         """Sends a tensor or a message on the default stream, once the receiver has asked for it.
 
         A CUDA tensor is read after the work on the stream that is current at this call. Leave it
-        unchanged until the put has returned, raised or been cancelled.
+        unchanged until the put has returned or raised. After a cancel, await its task first.
         """
         if peer is None and len(self._destinations) == 1:
             (peer,) = self._destinations
@@ -109,13 +117,12 @@ class Relay:
     async def receive_message(self, peer: int | None = None) -> Message:
         return await self._next(peer, single=False)
 
-    async def messages(self, peer: int | None = None) -> AsyncIterator[Message]:
-        with contextlib.suppress(StreamEndedError):
-            while True:
-                yield await self.receive_message(peer)
+    def messages(self, peer: int | None = None) -> Messages:
+        return Messages(partial(self.receive_message, peer))
 
     def stream(self, peer: int, name: str, attributes: Mapping[str, str] | None = None) -> Stream:
         """Opens the stream with this name, or claims it if the peer has opened it."""
+        self._guard.check()
         return Stream(self._link(peer).streams.claim(name, attributes))
 
     async def serve(self, handler: Handler, max_streams: int = wire.STREAMS) -> None:
@@ -123,8 +130,10 @@ class Relay:
 
         The stream is closed when its handler returns, and failed when it raises. If the stream is
         cancelled or its link lost, a handler that waits to receive gets the error, and any other
-        is cancelled. Cancelling `serve` cancels them all.
+        is cancelled. So is one whose client hangs up before it has sent anything. Cancelling
+        `serve` cancels them all.
         """
+        self._guard.check()
         if self._server is not None:
             raise RuntimeError("this relay is already serving")
         server = self._server = Server(handler, max_streams)
@@ -140,14 +149,19 @@ class Relay:
 
     def cleanup(self, request_id: str) -> None:
         """Ends the streams of this name, with every peer and with an error on both sides."""
+        self._guard.check()
         text = f"request '{request_id}' was cleaned up"
         for link in self._links.values():
             if (stream := link.streams.by_name.get(request_id)) is not None:
                 stream.reset(Reason(Kind.CANCELLED, text), closed(text))
 
-    def transport(self, peer: int, device: object = "cpu") -> str:
-        """The transport that carries tensors from this device's memory to `peer`."""
-        return self._link(peer).route(str(device) != "cpu").name
+    def transport(self, peer: int, device: object = "cpu") -> str | None:
+        """The transport from this device's memory to `peer`, or None while there is no link."""
+        try:
+            link = self._link(peer)
+        except PeerLostError:
+            return None
+        return None if link.down else link.route(str(device) != "cpu").name
 
     def stats(self) -> Stats:
         links = self._links.values()
@@ -167,6 +181,7 @@ class Relay:
 
     async def close(self) -> None:
         """Lets transfers finish until the close timeout, fails the rest, and frees the relay."""
+        self._guard.check()
         if self._closing is None:
             self._closing = self._loop.create_task(self._shut_down())
             self._closing.add_done_callback(lambda _: self._changed.fire())
@@ -175,7 +190,8 @@ class Relay:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._left_by_exception = kind is not None
         await self.close()
 
     async def _connect(self) -> None:
@@ -202,7 +218,10 @@ class Relay:
         while not all(link.is_drained() for link in links) and self._loop.time() < deadline:
             await asyncio.sleep(0.002)
         for link in links:
-            link.leave(Farewell.DRAINED if link.is_drained() else Farewell.CUT_SHORT, _CLOSED)
+            # A producer that threw must not look to its receivers like one that finished.
+            interrupted = self._left_by_exception and link.sender.default.offers > 0
+            whole = link.is_drained() and not interrupted
+            link.leave(Farewell.DRAINED if whole else Farewell.CUT_SHORT, _CLOSED)
         self._inboxes.clear()
         self._changed.fire()
         with contextlib.suppress(TimeoutError):
@@ -224,6 +243,11 @@ class Relay:
     async def _next(self, peer: int | None, single: bool) -> Message:
         if not self._sources or (peer is not None and peer not in self._sources):
             raise ValueError(f"rank {self.rank} receives from {sorted(self._sources)}")
+        self._guard.check()
+        async with self._takers[peer]:
+            return await self._take(peer, single)
+
+    async def _take(self, peer: int | None, single: bool) -> Message:
         while self._closing is None:
             # Starts behind the source that was served last, so that none is starved.
             ranks = sorted(self._sources, key=lambda rank: (rank <= self._last_source, rank))
@@ -254,8 +278,7 @@ class Relay:
         (self._sources.add if greeting.receives else self._sources.discard)(peer)
         if link is not None:
             if self._nonces.get(peer) == greeting.peer.card.nonce:
-                earlier = self._links[peer].receiver.keys
-                link.receiver.keys = {key: None for key in earlier if key[0] == wire.DEFAULT_STREAM}
+                link.receiver.keys.inherit(self._links[peer].receiver.keys)
             self._links[peer], self._nonces[peer] = link, greeting.peer.card.nonce
             kept = [inbox for inbox in self._inboxes.get(peer, ()) if not inbox.is_exhausted()]
             self._inboxes[peer] = deque([*kept, link.receiver.default])
@@ -271,4 +294,5 @@ class Relay:
                 for route in link.routes:
                     route.retire(slab)
 
-        self._loop.call_soon_threadsafe(ask_peers)
+        if slab.exported and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(ask_peers)

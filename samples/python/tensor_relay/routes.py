@@ -1,5 +1,6 @@
 """How the bytes of agreed transfers move: behind their frames, or through a mapping."""
 
+import contextlib
 from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING
@@ -69,7 +70,7 @@ class Route:
 
 
 class _Import:
-    """A peer's slab, which is mapped on first use."""
+    """A peer's slab, which is mapped by its first use."""
 
     def __init__(self, handle: bytes, nbytes: int) -> None:
         self.handle = handle
@@ -105,7 +106,7 @@ class MappedRoute(Route):
         slab = self._pool.find(source)
         if slab is None and self._gpu:
             slab = self._gpu.borrowed.find(source)
-        if slab is None or not slab.handle:
+        if slab is None or not self._can_be_mapped(slab):
             return None
         if slab.id not in self._exported:
             self._export(slab)
@@ -123,7 +124,7 @@ class MappedRoute(Route):
         put.staged = slab is None
         if slab is not None:
             nbytes, at = limit, source.address - slab.address + put.offset
-        elif self._slots:
+        elif self._has_slot():
             slab = self._staging[0]
             nbytes, at = min(limit, self._slot_bytes), self._slots[-1]
             self.memory.copy_now(slab.slice(at, nbytes), source.slice(put.offset, nbytes))
@@ -157,7 +158,11 @@ class MappedRoute(Route):
         elif kind == Frame.EXPORT:
             nbytes = frame.i64()
             check(nbytes > 0 and number not in self._imported, "a slab is empty or exported twice")
-            self._imported[number] = _Import(frame.blob(), nbytes)
+            imported = self._imported[number] = _Import(frame.blob(), nbytes)
+            if self._gpu is None:
+                # The file may be deleted before its first use, which reports any failure.
+                with contextlib.suppress(NativeError):
+                    imported.mapping = self.memory.shared().open(imported.handle, nbytes)
         elif kind == Frame.UNEXPORT:
             check(number in self._imported, "a frame names an unknown slab")
             imported = self._imported.pop(number)
@@ -179,8 +184,24 @@ class MappedRoute(Route):
         self._loans.clear()
         self._staging.clear()
 
+    def _can_be_mapped(self, slab: Slab) -> bool:
+        return bool(slab.handle) and (slab.on_gpu or self.memory.shared().has(slab))
+
+    def _has_slot(self) -> bool:
+        """Whether a staging slot is free. If their file is gone, it replaces them when all are."""
+        staging = self._staging[0]
+        if self._slots and not self._can_be_mapped(staging):
+            if len(self._slots) < STAGING_SLOTS:
+                return False
+            # Without room for new ones, the peer may well have mapped these.
+            with contextlib.suppress(NativeError):
+                self._staging[0] = self.memory.shared().allocate(staging.nbytes)
+                self.retire(staging)
+        return bool(self._slots)
+
     def _export(self, slab: Slab) -> None:
         if slab.id not in self._exported:
+            slab.exported = True
             self._exported[slab.id] = slab
             fields = wire.i64(slab.nbytes) + wire.blob(slab.handle)
             self.link.send(wire.routed(Frame.EXPORT, self._index, slab.id, fields))

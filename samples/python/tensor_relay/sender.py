@@ -1,25 +1,29 @@
 """The sending side of a link: puts, the receiver's demand, and chunks."""
 
 import asyncio
-from collections import deque
+import time
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from . import wire
 from .arrays import Parcel
-from .errors import Cause, NativeError, ProtocolError, RelayError, RelayTimeoutError, check
+from .errors import Cause, NativeError, ProtocolError, RelayTimeoutError, check, in_doubt
 from .message import Completion
 from .span import Slab
 from .waiting import is_being_cancelled
 from .wire import Frame, Kind, Reader, Reason, Stall
 
 if TYPE_CHECKING:
+    import torch
+
     from .link import Link
 
 _OFFERS_PER_STREAM = 64
 # Past this many offers a stream may have only one, so that every stream can get a slot.
 _SHARED_SLOTS = 8192
 _CANCELLED = Reason(Kind.CANCELLED, "the put was cancelled")
+_MOVED = "the tensor's storage was resized or freed while its put was waiting"
 _DONE = Frame.DONE.value
 _STALLS = {
     Stall.NO_SUBSCRIBER: "has not subscribed",
@@ -55,7 +59,7 @@ class Put:
 
 
 class _Waiter(asyncio.Future[None]):
-    """Takes its put back inside `Task.cancel()`, so the source may change on the next line."""
+    """Takes its put back as soon as asyncio cancels it, and not only when its task next runs."""
 
     put: Put
 
@@ -74,10 +78,11 @@ class Outbox:
         self.number = number
         self.on_drained = on_drained
         self.joined = number == wire.DEFAULT_STREAM
-        self.queued: deque[Put] = deque()
+        # In order, and quick to remove from anywhere.
+        self.queued: OrderedDict[Put, None] = OrderedDict()
         self.offered: dict[int, Put] = {}
         self.offers = self.limit = self.unsettled = 0
-        self.subscribed = False
+        self.subscribed = self.was_asked = False
         self.closed: Cause | None = None
         # Told when it takes no more puts.
         self.feeders: list[Callable[[], object]] = []
@@ -85,27 +90,30 @@ class Outbox:
     async def put(self, parcel: Parcel, timeout: float | None) -> Completion:
         sender = self.sender
         link = sender.link
+        link.guard.check()
         if self.closed is not None:
             raise self.closed()
+        started = time.monotonic()
         put = Put(self, parcel)
-        if parcel.stream is not None and not parcel.stream.query():
-            put.ready = False
-            link.memory.require_gpu().after(parcel.stream, lambda why: sender.on_ready(put, why))
+        if parcel.stream is not None and not link.memory.require_gpu().is_idle(parcel.stream):
+            sender.await_stream(put, parcel.stream)
         # The offer leaves first. What can wait is done while the receiver copies.
         wanted = self.joined and self.offers < self.limit
         if put.ready and wanted and not self.queued and not self.offered:
             sender.offer(put)
         else:
-            self.queued.append(put)
+            self.queued[put] = None
             sender.issue(self)
         self.unsettled += 1
         link.poll()
         completion = self._completion(parcel)
         deadline = link.begin_spin() if put.id else 0.0
+        if timeout is not None and deadline > started + timeout:
+            deadline = started + timeout
         while not put.settled and link.await_input(deadline):
             link.poll()
         if not put.settled:
-            await self._wait(put, timeout)
+            await self._wait(put, started, timeout)
         elif not deadline or is_being_cancelled():
             # What it polled may have cancelled this task, which must not surface in its cleanup.
             await asyncio.sleep(0)
@@ -115,6 +123,7 @@ class Outbox:
 
     def on_limit(self, frame: Reader) -> None:
         self.limit, self.subscribed = frame.i64(), frame.u8() != 0
+        self.was_asked |= self.subscribed or self.limit > 0
         self.sender.issue(self)
 
     def seal(self, cause: Cause) -> None:
@@ -141,11 +150,13 @@ class Outbox:
         nbytes = sum([part.nbytes for part in parcel.parts])
         return Completion(link.peer, nbytes, link.route(parcel.stream is not None).name)
 
-    async def _wait(self, put: Put, timeout: float | None) -> None:
-        loop = asyncio.get_running_loop()
+    async def _wait(self, put: Put, started: float, timeout: float | None) -> None:
         waiter = put.waiter = _Waiter()
         waiter.put = put
-        timer = None if timeout is None else loop.call_later(timeout, self._expire, put, timeout)
+        timer = None
+        if timeout is not None:
+            left = started + timeout - time.monotonic()
+            timer = asyncio.get_running_loop().call_later(left, self._expire, put, timeout)
         try:
             await waiter
         finally:
@@ -180,12 +191,12 @@ class Sender:
 
     def issue(self, box: Outbox) -> None:
         """Offers what the receiver's demand allows."""
-        while box.queued and box.joined and box.offers < box.limit and box.queued[0].ready:
+        while box.queued and box.joined and box.offers < box.limit and next(iter(box.queued)).ready:
             if box.offered and (
                 len(box.offered) >= _OFFERS_PER_STREAM or len(self.offers) >= _SHARED_SLOTS
             ):
                 return
-            self.offer(box.queued.popleft())
+            self.offer(box.queued.popitem(last=False)[0])
 
     def offer(self, put: Put) -> None:
         box = put.outbox
@@ -197,11 +208,16 @@ class Sender:
         self.offers[put.id] = box.offered[put.id] = put
         box.offers += 1
 
-    def on_ready(self, put: Put, problem: str | None) -> None:
-        if problem is not None:
-            self._fail_natively(put, problem)
-        put.ready = True
-        self.issue(put.outbox)
+    def await_stream(self, put: Put, stream: "torch.cuda.Stream") -> None:
+        """Holds a put back until the work that is queued on a stream has finished."""
+
+        def on_ready() -> None:
+            put.ready = True
+            self.issue(put.outbox)
+
+        put.ready = False
+        fences = self.link.memory.require_gpu().fences
+        fences.add(stream, self.link.guarded(on_ready), lambda why: self._fail_natively(put, why))
 
     def on_frame(self, kind: int, frame: Reader) -> None:
         put = self.offers.get(frame.i64())
@@ -243,6 +259,8 @@ class Sender:
                 source = put.parts[put.part]
                 limit = min(put.chunk_limit, source.nbytes - put.offset)
                 try:
+                    if source.has_moved():
+                        raise NativeError(_MOVED)
                     sent = self.link.route(source.on_gpu).send(put, source, limit)
                 except NativeError as error:
                     self._fail_natively(put, str(error))
@@ -263,12 +281,12 @@ class Sender:
         if put.settled:
             return
         if not put.id:
-            put.outbox.queued.remove(put)
+            del put.outbox.queued[put]
             put.parts = []
         elif not put.answered:
             self.link.revoke(put.id)
             self.link.send(wire.numbered(Frame.WITHDRAW, put.id, wire.reason(reason)))
-        self._settle(put, _arrived(cause) if put.id and reason.kind <= Kind.FAILED else cause)
+        self._settle(put, in_doubt(cause) if put.id and reason.kind <= Kind.FAILED else cause)
         self.issue(put.outbox)
 
     def on_peer_let_go(self) -> None:
@@ -278,7 +296,7 @@ class Sender:
         self.moving.clear()
 
     def _carriage(self, put: Put) -> bytes:
-        if len(put.parts) == 1 and (source := put.parts[0]).nbytes > 0:
+        if len(put.parts) == 1 and (source := put.parts[0]).nbytes > 0 and not source.has_moved():
             if self.link.has_lanes and (slab := self.link.route(source.on_gpu).lend(put, source)):
                 return wire.location(slab.id, source.address - slab.address)
             if source.nbytes <= wire.INLINE_BYTES and not source.on_gpu:
@@ -291,7 +309,11 @@ class Sender:
         return put.part < len(put.parts) and not put.settled
 
     def _commit_if_read(self, put: Put) -> None:
-        if not (put.settled or put.committed or put.loans or self._has_more(put)):
+        if put.settled or put.committed or put.loans or self._has_more(put):
+            return
+        if put.lent and any(part.has_moved() for part in put.parts):
+            self._fail_natively(put, _MOVED)
+        else:
             put.committed = True
             self.link.send(wire.numbered(Frame.COMMIT, put.id))
 
@@ -321,12 +343,3 @@ class Sender:
                     self.link.memory.trim()
             if put.outbox.queued:
                 self.issue(put.outbox)
-
-
-def _arrived(cause: Cause) -> Cause:
-    def error() -> RelayError:
-        made = cause()
-        made.may_have_arrived = True
-        return made
-
-    return error

@@ -57,16 +57,16 @@ class Server:
 
         def on_abort(own: bool) -> None:
             # One that is receiving gets the error, and one that aborted the stream itself goes on.
-            if not stream.inbox.changed.waiters and not (own and asyncio.current_task() is task):
+            if not stream.inbox.takers.locked and not (own and asyncio.current_task() is task):
                 task.cancel()
 
         def on_done(_: object) -> None:
             self._running.discard(task)
-            stream.on_abort = None
+            stream.on_abort = stream.on_hang_up = None
             if task.cancelled():
                 Stream(stream).cancel("its handler was cancelled")
 
-        stream.on_abort = on_abort
+        stream.on_abort, stream.on_hang_up = on_abort, task.cancel
         task.add_done_callback(on_done)
 
     async def close(self) -> None:
@@ -86,4 +86,7 @@ class Server:
             state.on_abort = None
             stream.fail(error)
         else:
-            stream.close()
+            if state.is_sending() and state.outbox.feeders:
+                stream.cancel("its handler returned in the middle of a send")
+            else:
+                state.close()

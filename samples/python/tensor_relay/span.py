@@ -3,10 +3,13 @@
 import ctypes
 from collections.abc import Callable
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Span:
@@ -28,6 +31,10 @@ class Span:
     def slice(self, offset: int, nbytes: int) -> "Span":
         return Span(self.address + offset, nbytes, self.on_gpu, self)
 
+    def has_moved(self) -> bool:
+        """Whether its owner has given up these bytes, although it is still held."""
+        return False
+
     def read(self) -> bytes:
         """A copy of host memory."""
         return ctypes.string_at(self.address, self.nbytes)
@@ -35,6 +42,37 @@ class Span:
     def array(self) -> NDArray[np.uint8]:
         """A view of host memory, which keeps this span alive."""
         return np.asarray(Exposed(self, "__array_interface__"))
+
+
+class StorageSpan(Span):
+    """Bytes of a torch tensor. It holds the storage, since a tensor can be given another.
+
+    Nothing can keep `resize_` from freeing a storage's memory, so a reader asks `has_moved` first.
+    """
+
+    __slots__ = ("_start",)
+    owner: Any
+
+    def __init__(self, tensor: "torch.Tensor", nbytes: int, on_gpu: bool) -> None:
+        """Raises TypeError unless the storage holds `nbytes` from the tensor's first element."""
+        try:
+            self.address = address = tensor.data_ptr()
+            self.owner = storage = tensor.untyped_storage()
+            self._start = start = storage.data_ptr()
+        except RuntimeError as error:
+            raise TypeError(f"cannot send a tensor without memory of its own: {error}") from None
+        self.nbytes = nbytes
+        self.on_gpu = on_gpu
+        if nbytes and (not start or address + nbytes > start + storage.nbytes()):
+            raise TypeError(
+                "cannot send a tensor whose storage is empty or too small, as FSDP leaves a "
+                "parameter that it has resharded: gather it first"
+            )
+
+    def has_moved(self) -> bool:
+        start, end = self._start, self.address + self.nbytes
+        storage = self.owner
+        return self.nbytes > 0 and (storage.data_ptr() != start or end > start + storage.nbytes())
 
 
 class Exposed:
@@ -49,7 +87,7 @@ class Exposed:
 class Slab(Span):
     """Memory that a peer can map by its `handle`. It is freed with the last reference to it."""
 
-    __slots__ = ("borrowed", "free", "handle", "id", "uses")
+    __slots__ = ("borrowed", "exported", "free", "handle", "id", "uses")
     _ids = count(1)
 
     def __init__(self, span: Span, handle: bytes, free: Callable[[], object] | None = None) -> None:
@@ -61,6 +99,7 @@ class Slab(Span):
         self.uses = 0
         # Whether it is PyTorch's, and not a pool's.
         self.borrowed = False
+        self.exported = False
 
     def __del__(self) -> None:
         if self.free is not None:

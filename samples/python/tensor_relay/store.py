@@ -2,9 +2,14 @@
 
 import asyncio
 import contextlib
+import errno
+import socket
 import struct
+from collections.abc import Sequence
+from typing import Any
 
 from .errors import ProtocolError, check
+from .forks import PrivateSocket
 
 _VALIDATE, _SET, _GET, _CHECK, _WAIT, _MULTI_GET, _PING = 0, 1, 3, 5, 6, 10, 13
 _MAGIC = struct.pack("<I", 0x3C85F7CE)
@@ -27,6 +32,27 @@ async def _read_blob(reader: asyncio.StreamReader) -> bytes:
     return await reader.readexactly(await _read_size(reader, _MAX_BLOB_BYTES))
 
 
+async def _resolve(host: str, port: int) -> list[tuple[int, tuple[Any, ...]]]:
+    """Each of a host's addresses once, with its family."""
+    found: Sequence[tuple[int, int, int, str, tuple[Any, ...]]]
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+    except socket.gaierror:
+        # Only a name needs a thread of the executor, which the application's work can fill.
+        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys((family, address) for family, _, _, _, address in found))
+
+
+async def _dial(host: str, port: int) -> PrivateSocket:
+    for family, address in await _resolve(host, port):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_connected:
+            connection = unless_connected.enter_context(PrivateSocket(family))
+            await asyncio.get_running_loop().sock_connect(connection, address)
+            unless_connected.pop_all()
+            return connection
+    raise ConnectionError(f"nothing listens at {host}:{port}")
+
+
 class Store:
     """A client, for one request at a time. Each raises one of `FAILURES` if the store is lost."""
 
@@ -41,7 +67,7 @@ class Store:
         delay = 0.01
         while True:
             with contextlib.suppress(*FAILURES):
-                store = Store(*await asyncio.open_connection(host, port))
+                store = Store(*await asyncio.open_connection(sock=await _dial(host, port)))
                 with contextlib.ExitStack() as unless_greeted:
                     unless_greeted.callback(store.close)
                     await store._tell(bytes([_VALIDATE]) + _MAGIC)
@@ -79,14 +105,27 @@ class StoreServer:
         self._values: dict[bytes, bytes] = {}
         self._waits: dict[asyncio.StreamWriter, list[bytes]] = {}
         self._clients: set[asyncio.StreamWriter] = set()
-        self._server: asyncio.Server | None = None
+        self._servers: list[asyncio.Server] = []
 
     async def listen(self, host: str, port: int) -> None:
-        self._server = await asyncio.start_server(self._serve, host, port, backlog=1024)
+        """Listens on each of the host's addresses that this machine has."""
+        problem = OSError(f"{host} has no address")
+        for family, address in await _resolve(host, port):
+            try:
+                listener = PrivateSocket.listening(address, family)
+            except OSError as error:
+                if error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    raise
+                problem = error
+            else:
+                server = await asyncio.start_server(self._serve, sock=listener, backlog=1024)
+                self._servers.append(server)
+        if not self._servers:
+            raise problem
 
     def close(self) -> None:
-        if self._server is not None:
-            self._server.close()
+        for server in self._servers:
+            server.close()
         for client in self._clients:
             client.close()
 

@@ -1,11 +1,9 @@
 """Named streams, as the application holds them."""
 
 import asyncio
-import contextlib
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
-    AsyncIterator,
     Coroutine,
     Generator,
     Iterable,
@@ -14,8 +12,8 @@ from collections.abc import (
 from types import TracebackType
 from typing import Any, Self
 
-from .errors import RelayClosedError, StreamEndedError
-from .message import AnyArray, Completion, Message, Payload
+from .errors import RelayClosedError, RelayError, StreamEndedError
+from .message import AnyArray, Completion, Message, Messages, Payload
 from .table import NamedStream, closed
 from .waiting import is_being_cancelled
 from .wire import Kind, Reason
@@ -36,6 +34,7 @@ class Stream:
 
     def __init__(self, state: NamedStream) -> None:
         self._state = state
+        self._guard = state.link.guard
         self.name = state.name
         self.peer = state.link.peer
 
@@ -49,40 +48,22 @@ class Stream:
         """Sends a tensor or a message, as `Relay.put` does. A failure only leaves a gap."""
         link = self._state.link
         timeout = link.settings.timeout if timeout is None else checked_timeout(timeout)
-        return self._state.outbox.put(link.arrays.pack(payload, attributes, False), timeout)
+        parcel = link.arrays.pack(payload, attributes, False)
+        self._state.began_sending = True
+        return self._state.outbox.put(parcel, timeout)
 
-    async def send(
+    def send(
         self, payloads: Iterable[Payload] | AsyncIterable[Payload], *, keep_open: bool = False
-    ) -> None:
+    ) -> Coroutine[Any, Any, None]:
         """Sends each element, and then ends this direction.
 
         It takes the next element when the last has arrived, and waits for demand without a
         deadline. If the receiver stops, so does the producer, at once. The producer's error fails
         the stream, and cancelling cancels it.
         """
-        state = self._state
-        if state.outbox.closed is not None:
-            raise state.outbox.closed()
-        feeder = _Feeder(state, payloads)
-        state.outbox.feeders.append(feeder.stop)
-        try:
-            await feeder.task
-        except asyncio.CancelledError:
-            if state.outbox.closed is not None and not is_being_cancelled():
-                raise state.outbox.closed() from None
-            self.cancel("its send was cancelled")
-            raise
-        except Exception as error:
-            if not state.stopped_by_peer:
-                self.fail(error)
-            raise
-        finally:
-            state.outbox.feeders.remove(feeder.stop)
-            # A task holds its error, and that this frame and the producer's tensors. With a task
-            # among its variables, only the garbage collector would free them.
-            del feeder.task
-        if not keep_open:
-            await self.end()
+        # From the call on, so that closing before a task has started this is no normal end.
+        self._state.began_sending = True
+        return self._send(payloads, keep_open)
 
     async def receive(self) -> AnyArray:
         """The next tensor, or `StreamEndedError`. Cancelling loses nothing."""
@@ -100,10 +81,8 @@ class Stream:
         except StreamEndedError:
             raise StopAsyncIteration from None
 
-    async def messages(self) -> AsyncIterator[Message]:
-        with contextlib.suppress(StreamEndedError):
-            while True:
-                yield await self.receive_message()
+    def messages(self) -> Messages:
+        return Messages(self.receive_message)
 
     async def attributes(self) -> dict[str, str]:
         """What the peer opened or claimed the stream with, once it has."""
@@ -121,25 +100,37 @@ class Stream:
 
     async def end(self, attributes: Mapping[str, str] | None = None) -> None:
         """Ends this direction behind the puts made so far."""
+        self._guard.check()
         self._state.end(attributes)
         while not self._state.sent_end:
             await self._change()
 
     def cancel(self, reason: str = "it was cancelled") -> None:
         """Ends both directions now. The peer gets what has arrived, and then this reason."""
+        self._guard.check()
         cause = closed(f"{self._state.subject} was cancelled: {reason}")
         self._state.reset(Reason(Kind.CANCELLED, reason), cause)
 
     def fail(self, error: BaseException) -> None:
         """As `cancel`, but tells the peer that it was a failure."""
+        self._guard.check()
+        if isinstance(error, RelayError) and not self._state.refused:
+            # It is the stream's error now, and a retry would repeat the whole stream.
+            error.may_have_arrived = True
         text = str(error) or repr(error)
         cause = closed(f"{self._state.subject} has failed: {text}")
         self._state.reset(Reason(Kind.FAILED, text), cause)
 
     def close(self) -> None:
-        """Ends this direction behind the puts made so far, and stops receiving."""
-        self._state.end(None)
-        self._state.stop_receiving("it closed the stream")
+        """Stops receiving and ends this direction. In the middle of sending, it cancels.
+
+        A side that has put anything calls `end` first, to say that there is no more.
+        """
+        self._guard.check()
+        if self._state.is_sending():
+            self.cancel("it was closed in the middle of sending, without end()")
+        else:
+            self._state.close()
 
     def __enter__(self) -> Self:
         return self
@@ -154,19 +145,61 @@ class Stream:
         else:
             self.cancel("its task was cancelled")
 
+    async def _send(
+        self, payloads: Iterable[Payload] | AsyncIterable[Payload], keep_open: bool
+    ) -> None:
+        self._guard.check()
+        state = self._state
+        if state.outbox.closed is not None:
+            await _close_generator(payloads)
+            raise state.outbox.closed()
+        feeder = _Feeder(state, payloads)
+        state.outbox.feeders.append(feeder.stop)
+        try:
+            await feeder.task
+        except asyncio.CancelledError:
+            if state.outbox.closed is not None and not is_being_cancelled():
+                raise state.outbox.closed() from None
+            self.cancel("its send was cancelled")
+            raise
+        except Exception as error:
+            if not state.stopped_by_peer:
+                self.fail(error)
+            raise
+        finally:
+            state.outbox.feeders.remove(feeder.stop)
+            never_ran = feeder.task.cancelled() and not feeder.started
+            # A task holds its error, and that this frame and the producer's tensors. With a task
+            # among its variables, only the garbage collector would free them.
+            del feeder.task
+            if never_ran:
+                await _close_generator(payloads)
+        if not keep_open:
+            await self.end()
+
     async def _next(self, single: bool) -> Message:
+        self._guard.check()
         inbox = self._state.inbox
         inbox.subscribe(self._state.link.settings.prefetch)
-        while (message := inbox.take(single)) is None:
-            if inbox.ending is not None and inbox.is_exhausted():
-                raise inbox.ending()
-            await inbox.changed.wait()
+        async with inbox.takers:
+            while (message := inbox.take(single)) is None:
+                if inbox.ending is not None and inbox.is_exhausted():
+                    raise inbox.ending()
+                await inbox.changed.wait()
         return message
 
     async def _change(self) -> None:
+        self._guard.check()
         if self._state.failure is not None:
             raise self._state.failure()
         await self._state.changed.wait()
+
+
+async def _close_generator(payloads: object) -> None:
+    if isinstance(payloads, AsyncGenerator):
+        await payloads.aclose()
+    elif isinstance(payloads, Generator):
+        payloads.close()
 
 
 class _Feeder:
@@ -176,7 +209,7 @@ class _Feeder:
         self, state: NamedStream, payloads: Iterable[Payload] | AsyncIterable[Payload]
     ) -> None:
         self._state = state
-        self._putting = False
+        self._putting = self.started = False
         self.task = asyncio.create_task(self._feed(payloads))
 
     def stop(self) -> None:
@@ -185,6 +218,7 @@ class _Feeder:
             self.task.cancel()
 
     async def _feed(self, payloads: Iterable[Payload] | AsyncIterable[Payload]) -> None:
+        self.started = True
         try:
             if isinstance(payloads, AsyncIterable):
                 async for payload in payloads:
@@ -193,10 +227,7 @@ class _Feeder:
                 for payload in payloads:
                     await self._put(payload)
         finally:
-            if isinstance(payloads, AsyncGenerator):
-                await payloads.aclose()
-            elif isinstance(payloads, Generator):
-                payloads.close()
+            await _close_generator(payloads)
 
     async def _put(self, payload: Payload) -> None:
         outbox = self._state.outbox

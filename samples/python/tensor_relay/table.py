@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from . import wire
-from .errors import Cause, RejectedError, RelayClosedError, RelayTimeoutError, check
+from .errors import Cause, RejectedError, RelayClosedError, RelayTimeoutError, check, in_doubt
 from .receiver import Inbox
 from .sender import Outbox
 from .waiting import Signal
@@ -37,9 +37,14 @@ class NamedStream:
         # Whether this side's application holds it, and whether the peer's does too.
         self.held = self.joined = self.finished = False
         self.sent_end = self.received_end = self.stopped_by_peer = False
+        # Whether the application has called `put` or `send`.
+        self.began_sending = False
+        # Whether the peer turned it away before its application had it.
+        self.refused = False
         self.failure: Cause | None = None
         # Told whether this side's own call aborted it.
         self.on_abort: Callable[[bool], None] | None = None
+        self.on_hang_up: Callable[[], object] | None = None
         # What this side opened it with, until the peer has joined.
         self.opening: bytes | None = None
         self.take_up: asyncio.TimerHandle | None = None
@@ -51,6 +56,7 @@ class NamedStream:
         self.joined = self.outbox.joined = self.inbox.joined = True
         self.outbox.number = self.inbox.number = self.number
         self.opening = None
+        self.link.receiver.keys.open(self.number)
         if self.take_up is not None:
             self.take_up.cancel()
         self.link.sender.issue(self.outbox)
@@ -63,6 +69,15 @@ class NamedStream:
             self.outbox.seal(closed(f"{self.subject} has been ended by this side"))
             self.flush()
 
+    def is_sending(self) -> bool:
+        """Whether this side has begun to send, and its direction has not been ended."""
+        return self.began_sending and self.due_end is None and not (self.sent_end or self.finished)
+
+    def close(self) -> None:
+        """Ends this direction normally, behind the puts made so far, and stops receiving."""
+        self.end(None)
+        self.stop_receiving("it closed the stream")
+
     def stop_receiving(self, why: str) -> None:
         reason = Reason(Kind.CANCELLED, why)
         self.inbox.discard(reason, closed(f"this side has stopped receiving on {self.subject}"))
@@ -72,6 +87,7 @@ class NamedStream:
 
     def reset(self, reason: Reason, cause: Cause) -> None:
         """Ends both directions from this side. The peer hears `reason`, and this side `cause`."""
+        cause = in_doubt(cause)
         if not self.finished:
             self._finish()
             # Behind the WITHDRAW of each put, so that only what has arrived comes before it.
@@ -89,14 +105,20 @@ class NamedStream:
         self.received_end, self.closing_attributes = True, attributes
         self.inbox.end(None)
         self.flush()
+        self._report_hang_up()
 
     def on_stop(self, reason: Reason) -> None:
         self.sent_end = self.stopped_by_peer = True
-        self.outbox.stop(reason.cause(self.link.label, self.subject))
+        self.outbox.stop(in_doubt(reason.cause(self.link.label, self.subject)))
         self.flush()
+        self._report_hang_up()
 
     def on_reset(self, reason: Reason, cause: Cause) -> None:
         """Ends both directions because the peer did, or the link. What has landed stays."""
+        # Only a refusal shows that no handler had it. A JOIN may have been lost with the link.
+        self.refused = not self.joined and reason.kind > Kind.FAILED
+        if not self.refused:
+            cause = in_doubt(cause)
         self._finish()
         self.outbox.abort(reason, cause)
         self._abort(cause, own=False)
@@ -113,6 +135,16 @@ class NamedStream:
             if self.sent_end and self.received_end:
                 self._finish()
         self.changed.fire()
+
+    def _report_hang_up(self) -> None:
+        """Reports a peer that has left before this side sent anything, unless it came to upload."""
+        if not self.stopped_by_peer or self.began_sending or self.due_end is not None:
+            return
+        upload = self.inbox.was_offered_any or self.inbox.window or self.closing_attributes
+        hung_up = self.outbox.was_asked or (self.received_end and not upload)
+        if hung_up and self.on_hang_up is not None:
+            tell, self.on_hang_up = self.on_hang_up, None
+            tell()
 
     def _finish(self) -> None:
         self.finished = True
@@ -175,6 +207,7 @@ class StreamTable:
     def remove(self, stream: NamedStream) -> None:
         if self._by_number.pop(stream.number, None) is not None:
             del self.by_name[stream.name]
+            self._link.receiver.keys.close(stream.number)
 
     def stop(self, cause: Cause) -> None:
         self.closed = cause

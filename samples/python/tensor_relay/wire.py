@@ -133,7 +133,7 @@ class Reason(NamedTuple):
             if self.kind == Kind.MISMATCH:
                 return MismatchError(f"{peer} cannot take {subject}: {self.text}")
             if self.kind == Kind.CLOSED:
-                return RelayClosedError(f"{peer} is closing, and refused {subject}")
+                return RelayClosedError(f"{peer} is closing, and refused {subject}", retryable=True)
             return RejectedError(f"{peer} rejected {subject}: {self.text}", self.kind == Kind.BUSY)
 
         return error

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import Jvm, ask, echo, free_rendezvous, until, world
+from support import Jvm, ask, echo, free_rendezvous, pair, until, world
 
 import tensor_relay
 from tensor_relay import (
@@ -127,9 +127,8 @@ async def test_sources_are_merged_and_shared_memory_is_removed(tmp_path):
 
 async def test_auto_falls_back_to_tcp_and_shm_by_name_does_not(tmp_path):
     apart = {"shared_memory_directory": lambda rank: ["/dev/shm", str(tmp_path)][rank]}
-    for relay in await world(2, **apart):
-        assert relay.transport(1 - relay.rank) == "tcp"
-        await relay.close()
+    async with pair(**apart) as relays:
+        assert [relay.transport(1 - relay.rank) for relay in relays] == ["tcp", "tcp"]
     assert all("shm cannot link" in str(e) for e in await world(2, transport="shm", **apart))
 
 

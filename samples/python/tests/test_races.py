@@ -77,10 +77,11 @@ async def test_ending_during_a_send_delivers_the_element_that_was_taken():
         theirs, own = client.stream(1, "a"), server.stream(0, "a")
         sending = asyncio.create_task(own.send(map(torch.tensor, range(3))))
         await until(lambda: server.stats().outgoing == 1)
-        own.close()
+        ending = asyncio.create_task(own.end())
         assert [tensor.item() async for tensor in theirs] == [0]
         with pytest.raises(RelayClosedError, match="ended by this side"):
             await sending
+        await ending
 
 
 async def test_large_tensors_arrive_while_the_applications_threads_are_busy():

@@ -48,6 +48,12 @@ class PythonPeerTest {
     pytest("gpu", "test_gpu_order");
   }
 
+  @Test
+  @NeedsGpu
+  void besideGraphCaptures() throws Exception {
+    pytest("gpu", "test_gpu_capture");
+  }
+
   private static void pytest(String marks, String names) throws Exception {
     String output = Scripts.run("-m", "pytest", "-q", "--tb=short", "-m", marks, "-k", names);
     System.out.println(output);
