@@ -7,16 +7,17 @@ class RelayError(Exception):
     """An operation failed.
 
     `retryable` says that it could succeed if tried again. `may_have_arrived` says that the peer may
-    have the put's tensor, or that its application may have had the stream.
+    have the put's tensor, and `progressed` that its application may have had the stream.
     """
 
     retryable = False
     may_have_arrived = False
+    progressed = False
 
     @property
     def safe_to_retry(self) -> bool:
         """Whether a retry can help, and cannot deliver anything a second time."""
-        return self.retryable and not self.may_have_arrived
+        return self.retryable and not self.may_have_arrived and not self.progressed
 
 
 class RelayTimeoutError(RelayError, TimeoutError):
@@ -83,6 +84,17 @@ def in_doubt(cause: Cause) -> Cause:
     def error() -> RelayError:
         made = cause()
         made.may_have_arrived = True
+        return made
+
+    return error
+
+
+def after_progress(cause: Cause) -> Cause:
+    """The same error, of a stream that has `progressed`."""
+
+    def error() -> RelayError:
+        made = cause()
+        made.progressed = True
         return made
 
     return error

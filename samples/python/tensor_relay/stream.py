@@ -116,7 +116,7 @@ class Stream:
         self._guard.check()
         if isinstance(error, RelayError) and not self._state.refused:
             # It is the stream's error now, and a retry would repeat the whole stream.
-            error.may_have_arrived = True
+            error.progressed = True
         text = str(error) or repr(error)
         cause = closed(f"{self._state.subject} has failed: {text}")
         self._state.reset(Reason(Kind.FAILED, text), cause)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from . import wire
-from .errors import Cause, RejectedError, RelayClosedError, RelayTimeoutError, check, in_doubt
+from .errors import Cause, RejectedError, RelayClosedError, RelayTimeoutError, after_progress, check
 from .receiver import Inbox
 from .sender import Outbox
 from .waiting import Signal
@@ -87,7 +87,7 @@ class NamedStream:
 
     def reset(self, reason: Reason, cause: Cause) -> None:
         """Ends both directions from this side. The peer hears `reason`, and this side `cause`."""
-        cause = in_doubt(cause)
+        cause = after_progress(cause)
         if not self.finished:
             self._finish()
             # Behind the WITHDRAW of each put, so that only what has arrived comes before it.
@@ -109,7 +109,7 @@ class NamedStream:
 
     def on_stop(self, reason: Reason) -> None:
         self.sent_end = self.stopped_by_peer = True
-        self.outbox.stop(in_doubt(reason.cause(self.link.label, self.subject)))
+        self.outbox.stop(after_progress(reason.cause(self.link.label, self.subject)))
         self.flush()
         self._report_hang_up()
 
@@ -118,7 +118,7 @@ class NamedStream:
         # Only a refusal shows that no handler had it. A JOIN may have been lost with the link.
         self.refused = not self.joined and reason.kind > Kind.FAILED
         if not self.refused:
-            cause = in_doubt(cause)
+            cause = after_progress(cause)
         self._finish()
         self.outbox.abort(reason, cause)
         self._abort(cause, own=False)

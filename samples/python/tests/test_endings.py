@@ -182,7 +182,7 @@ async def test_a_lost_stream_is_not_safe_to_retry(joined):
         for call in (stream.receive, lambda: stream.put(ONE), lambda: stream.send([ONE])):
             with pytest.raises(PeerLostError) as caught:
                 await call()
-            assert caught.value.may_have_arrived and not caught.value.safe_to_retry
+            assert caught.value.retryable and not caught.value.safe_to_retry
         with pytest.raises(PeerLostError) as caught:
             client.stream(1, "never-opened")
         assert caught.value.safe_to_retry
@@ -193,7 +193,7 @@ async def test_a_timeout_that_ends_a_stream_is_not_safe_to_retry():
         server.stream(0, "a")
         with pytest.raises(RelayTimeoutError) as caught, client.stream(1, "a") as stream:
             await stream.put(ONE, timeout=0.01)
-        assert caught.value.may_have_arrived
+        assert not caught.value.may_have_arrived and not caught.value.safe_to_retry
 
 
 async def test_a_stream_that_no_handler_had_is_safe_to_retry():
