@@ -11,18 +11,22 @@ import reactor.core.publisher.Mono;
 /// Subscribing checks the arguments, borrows the tensors, which the caller closes, and takes the
 /// operation's place in this rank's order. It completes, on the group's thread, when this rank's
 /// tensors hold the result. A bad argument, and anything asked of a group that has closed, may be
-/// signalled on the subscriber's thread.
+/// signalled on the subscriber's thread. In a [checked][GroupBuilder#checked] group, an operation
+/// that one rank refuses fails on the others too.
 ///
 /// Cancelling takes effect for the subscriber at once. Until the ranks have agreed on the operation
 /// it is withdrawn, and the other ranks' parts of a collective fail. After that it runs to its end,
-/// so leave its tensors alone until [Tensor#released()]. Nothing is withdrawn where there is no
-/// agreement: beside other [Peers], and for the collectives of a group that is not
-/// [checked][GroupBuilder#checked]. A collective that times out aborts the group.
+/// and holds its tensors until [Tensor#released()]. What a cancelled receive gets goes to the next.
+/// Nothing is withdrawn where there is no agreement: beside other [Peers], and for the collectives
+/// of a group that is not [checked][GroupBuilder#checked]. A collective that times out aborts the
+/// group.
 public interface Collectives extends Operations<Mono<Void>> {
-  /// These operations on a `CUstream` of the caller's, behind the work that is queued there.
+  /// These operations on a `CUstream` of the caller's, behind the work that is queued there. They
+  /// refuse the per-thread default stream, and a stream that is being captured.
   Collectives on(long stream);
 
-  /// These operations with another deadline, counted from subscription.
+  /// These operations with another deadline, counted from subscription. A send or receive that is
+  /// paired by then has one more second to succeed.
   Collectives within(Duration timeout);
 
   /// These operations, started only after the GPU has passed `order`, as it stands on subscription.

@@ -11,7 +11,8 @@ import reactor.util.context.ContextView;
 /// One rank's membership of a process group. A process may be in any number. Thread-safe.
 ///
 /// Operations run in the order of their subscriptions. A group that has lost a member, or met a
-/// timeout or a native error, fails every operation from then on. [#shrink] makes a new one.
+/// timeout or a native error, fails every operation from then on. [#shrink] makes a new one. One
+/// that the application loses is closed after a garbage collection.
 public interface Group extends Collectives, AutoCloseable {
   /// The colour of a rank that joins no group in a [#split].
   int NO_COLOR = -1;
@@ -62,8 +63,8 @@ public interface Group extends Collectives, AutoCloseable {
   /// On subscription, which every rank makes, joins a new group with the ranks that give the same
   /// colour, ordered by key and then by rank. It is empty for [#NO_COLOR]. The subscriber closes
   /// the new group, which comes on a thread that may block; an error or an empty result may come on
-  /// one that must not. Cancelling frees what this rank has set up, and the others' calls may then
-  /// fail.
+  /// one that must not. Until every rank has come, a cancel or a timeout withdraws it, and it can
+  /// be tried again. A later cancel shuts the new group down.
   Mono<Group> split(int color, int key);
 
   /// As [#split], for a group of these ranks in rising order, which every rank lists alike. Beside

@@ -54,4 +54,10 @@ public interface Accelerator extends DeviceAccess {
   default Signaller newSignaller() {
     throw new IllegalArgumentException(device() + " has no stream signals");
   }
+
+  /// Checks, on the subscribing thread, that another thread may queue work on a caller's stream.
+  ///
+  /// @throws IllegalArgumentException if the handle means another stream on each thread
+  /// @throws IllegalStateException if the stream is being captured into a graph
+  default void checkStream(long stream) {}
 }

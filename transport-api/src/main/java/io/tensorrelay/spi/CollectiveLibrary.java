@@ -21,4 +21,9 @@ public interface CollectiveLibrary {
 
   /// A communicator that is not connected yet. May block.
   Communicator newCommunicator();
+
+  /// Refuses a reduction over `ranks` that the library would fail on, or get wrong.
+  ///
+  /// @throws IllegalArgumentException with the reason
+  default void checkReduction(Call.Reduction how, int ranks) {}
 }

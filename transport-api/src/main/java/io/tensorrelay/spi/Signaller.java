@@ -28,6 +28,12 @@ public interface Signaller extends AutoCloseable {
     /// Throws if the device has failed. Called now and then while a ticket is open.
     default void checkHealth() {}
 
+    /// Lets a posted step pass without its words, if the queue can, and returns whether it could.
+    /// If not, the words are [forced][Signaller#force].
+    default boolean skipWaits(long ticket) {
+      return false;
+    }
+
     /// Frees an idle queue, but not its stream.
     default void close() {}
   }
@@ -38,7 +44,8 @@ public interface Signaller extends AutoCloseable {
   /// A queue on [#stream()] or on a stream of the caller's.
   Queue on(long stream);
 
-  /// Starts writing a word, whatever the streams are waiting for.
+  /// Starts raising a word to its value, whatever the streams are waiting for. A word that has
+  /// reached the value stays as it is. Words are raised in the order of the calls.
   void force(Word word);
 
   /// Waits for what was forced, and frees it.

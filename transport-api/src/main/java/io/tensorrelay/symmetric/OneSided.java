@@ -14,17 +14,19 @@ import reactor.core.publisher.Mono;
 /// until [Tensor#released()], and the caller closes them.
 ///
 /// Cancelling or timing out takes effect for the subscriber at once. A copy or write that has
-/// started still finishes. A wait is ended by force: its signals are poisoned, the operations
-/// behind it fail, and **kernels that the caller has queued behind it then run**.
+/// started still finishes. A wait's signals are poisoned, and the operations behind it fail. On a
+/// GPU it is ended by force, so **kernels that the caller has queued behind it then run**.
 public interface OneSided {
-  /// These operations on a `CUstream` of the caller's, behind the work that is queued there.
+  /// These operations on a `CUstream` of the caller's, behind the work that is queued there. They
+  /// refuse the per-thread default stream, and a stream that is being captured.
   OneSided on(long stream);
 
   /// These operations with another deadline, counted from subscription.
   OneSided within(Duration timeout);
 
-  /// These operations, completing as soon as they are on their stream. They are queued even behind
-  /// a wait, and so run, as the caller's kernels do, if that is ended by force.
+  /// These operations, completing as soon as they are on their stream. One that copies or writes
+  /// gets there only once the waits before it have passed. If a wait fails after it has completed,
+  /// its stream refuses operations until a wait for the same signal without this has failed.
   OneSided whenQueued();
 
   /// Copies a contiguous tensor into a rank's memory.

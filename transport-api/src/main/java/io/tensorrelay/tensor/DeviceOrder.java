@@ -3,8 +3,12 @@ package io.tensorrelay.tensor;
 /// A point in the caller's GPU work that a transfer or a release must wait for.
 public sealed interface DeviceOrder {
   /// Everything queued on this `CUstream` so far. Handle 0 is the default stream.
+  ///
+  /// Handle 2 is the per-thread default stream of the platform thread that calls this. An operation
+  /// that starts on another thread, as those of a `send` may, refuses that order: give it an
+  /// [#event].
   static DeviceOrder stream(long handle) {
-    return new CudaStream(handle);
+    return handle == CudaStream.PER_THREAD ? CudaStream.OF_THREAD.get() : new CudaStream(handle);
   }
 
   /// The latest recording of this `CUevent`. Keep the event as it is until the wait is over.
@@ -16,7 +20,21 @@ public sealed interface DeviceOrder {
   }
 
   /// A stream of the GPU's primary context.
-  record CudaStream(long handle) implements DeviceOrder {}
+  record CudaStream(long handle) implements DeviceOrder {
+    /// `CU_STREAM_PER_THREAD`, which means another stream on each thread.
+    public static final long PER_THREAD = 2;
+
+    /// Each thread has its own instance, whose identity says which thread's stream is meant.
+    private static final ThreadLocal<CudaStream> OF_THREAD =
+        ThreadLocal.withInitial(() -> new CudaStream(PER_THREAD));
+
+    /// Whether, on the calling thread, the handle means the stream that this order was made for.
+    @SuppressWarnings("ReferenceEquality")
+    public boolean isValidOnThisThread() {
+      return handle != PER_THREAD
+          || (!Thread.currentThread().isVirtual() && OF_THREAD.get() == this);
+    }
+  }
 
   /// An event of the GPU's primary context.
   record CudaEvent(long handle) implements DeviceOrder {}

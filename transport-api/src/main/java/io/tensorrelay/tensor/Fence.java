@@ -4,7 +4,8 @@ package io.tensorrelay.tensor;
 public interface Fence extends AutoCloseable {
   /// Whether the device has passed this point.
   ///
-  /// @throws io.tensorrelay.error.NativeFailureException if the work before it failed
+  /// @throws io.tensorrelay.error.NativeFailureException if the work before it failed, or the
+  ///   device cannot tell. That never means that the work has ended
   boolean isDone();
 
   /// Frees the fence, done or not.

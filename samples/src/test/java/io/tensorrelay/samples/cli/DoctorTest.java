@@ -56,7 +56,7 @@ class DoctorTest {
       System.out.println(cli.out());
       assertThat(cli.out())
           .containsPattern("ok +driver +CUDA 1")
-          .containsPattern("ok +cuda:0 +NVIDIA.*GiB, compute capability")
+          .containsPattern("ok +cuda:0 +NVIDIA.*GiB, .*compute capability")
           .containsPattern("ok +NCCL +2\\.[0-9]+\\.[0-9]+, .*\\(used\\)")
           .containsPattern("ok +NVSHMEM +3\\.")
           .containsPattern("ok +cuda-ipc +works")

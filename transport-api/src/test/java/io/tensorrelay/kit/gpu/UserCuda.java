@@ -88,6 +88,34 @@ public final class UserCuda implements AutoCloseable {
     call("cuStreamSynchronize", stream);
   }
 
+  /// Captures a copy into a graph in the global mode, as PyTorch does by default, with `during` run
+  /// in between. It fails if anything has broken the capture.
+  public void capture(long destination, long source, Runnable during) {
+    call("cuStreamBeginCapture_v2", stream, 0);
+    try {
+      copy(destination, source, 1);
+      during.run();
+      copy(destination, source, 1);
+    } finally {
+      call("cuStreamEndCapture", stream, out.address());
+    }
+    call("cuGraphDestroy", result());
+  }
+
+  /// This thread's `CUstreamCaptureMode`.
+  public int captureMode() {
+    out.fill((byte) 0);
+    call("cuThreadExchangeStreamCaptureMode", out.address());
+    int mode = out.get(ValueLayout.JAVA_INT, 0);
+    call("cuThreadExchangeStreamCaptureMode", out.address());
+    return mode;
+  }
+
+  /// Makes another stream's later work wait for this one's work so far.
+  public void precede(long other) {
+    call("cuStreamWaitEvent", other, recordEvent(), 0);
+  }
+
   public long allocate(long bytes) {
     call("cuMemAlloc_v2", out.address(), bytes);
     return result();

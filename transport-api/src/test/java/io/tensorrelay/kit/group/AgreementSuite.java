@@ -7,6 +7,7 @@ import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.group.Collectives;
 import io.tensorrelay.group.Group;
+import io.tensorrelay.group.SparseRows;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.tensor.DType;
@@ -14,13 +15,15 @@ import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
+import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
 import reactor.core.publisher.Mono;
 
 /// What the ranks' agreement gives: tags, mismatches, withdrawal, and refusals before anything
@@ -129,7 +132,7 @@ abstract class AgreementSuite {
   }
 
   @Test
-  void badArgumentsAreRefusedBeforeTheyTakeAPlaceInTheOrder() {
+  void aRefusedCollectiveFailsTheOtherRanksPartToo() {
     troupe.shared(
         2,
         a -> {
@@ -137,9 +140,16 @@ abstract class AgreementSuite {
           Tensor six = a.blank(6);
           Tensor closed = a.blank(1);
           closed.close();
-          Map<String, Mono<Void>> bad = new HashMap<>();
+          Map<String, Mono<Void>> bad = new TreeMap<>();
           bad.put("root 2 is out of range", group.broadcast(six, 2));
-          bad.put("peer -1 is out of range", group.send(six, -1));
+          bad.put("is disabled", group.barrier().contextWrite(group.enabled(false)));
+          bad.put("need as many outputs", group.allGatherCoalesced(List.of(six), List.of()));
+          bad.put(
+              "uint16 cannot be reduced",
+              group
+                  .allReduceSparse(
+                      new SparseRows(a.allocate(DType.INT64, 1), a.allocate(DType.UINT16, 1)))
+                  .then());
           bad.put("is closed", group.broadcast(closed, 0));
           bad.put("is not contiguous", group.broadcast(a.keep(six.strided(Shape.of(3), 2)), 0));
           bad.put(
@@ -160,13 +170,74 @@ abstract class AgreementSuite {
           bad.put(
               "one of them is written",
               group.allReduce(a.keep(six.slice(0, 3)), a.keep(six.slice(2, 5)), ReduceOp.SUM));
-          bad.put(
-              "too many for one batch",
-              group.batch(b -> IntStream.range(0, 5000).forEach(tag -> b.send(six, 1, tag))));
-          if (a.rank() == 0) {
-            bad.forEach((message, operation) -> a.errorOf(operation).hasMessageContaining(message));
-          }
+          bad.forEach((message, operation) -> {
+            if (a.rank() == 0) {
+              a.errorOf(operation).hasMessageContaining(message);
+            } else {
+              a.errorOf(group.allReduce(six, ReduceOp.SUM))
+                  .isInstanceOf(PeerCancelledException.class)
+                  .hasMessageContainingAll("rank 0's part was refused", message);
+            }
+          });
+          assertThat(six.toFloatArray()).containsOnly(-777);
           a.assertWorks(group);
+        });
+  }
+
+  @Test
+  void aRefusedSendOrReceiveFailsItsCounterpartIfItHasOne() {
+    troupe.shared(
+        2,
+        a -> {
+          Group group = a.group();
+          Tensor good = a.floats(a.rank(), a.rank());
+          Tensor bad = a.keep(a.blank(4).strided(Shape.of(2), 2));
+          if (a.rank() == 0) {
+            a.errorOf(group.send(good, -1)).hasMessageContaining("peer -1 is out of range");
+            a.errorOf(group.batch(b -> IntStream.range(0, 5000).forEach(i -> b.send(good, 1, i))))
+                .hasMessageContaining("too many for one batch");
+            a.errorOf(group.send(bad, 1)).hasMessageContaining("is not contiguous");
+            a.errorOf(group.send(good, 1)).hasMessageContaining("its receive was refused");
+            a.errorOf(group.send(bad, 1)).hasMessageContaining("is not contiguous");
+            a.await(group.send(good, 1));
+          } else {
+            a.errorOf(group.receive(good, 0)).hasMessageContaining("its send was refused");
+            a.errorOf(group.receive(bad, 0)).hasMessageContaining("is not contiguous");
+            a.errorOf(group.receive(bad, 0)).hasMessageContaining("is not contiguous");
+            a.await(group.receive(good, 0));
+          }
+          assertThat(good.toFloatArray()).containsOnly(0);
+        });
+  }
+
+  @Test
+  void aMessageForAReceiveThatIsCancelledAfterItsPairingGoesToTheNext() {
+    troupe.shared(
+        2,
+        a -> {
+          Group group = a.group();
+          if (a.rank() == 1) {
+            a.member().await("receiving");
+            a.await(group.send(a.floats(1), 0, 4).and(group.send(a.floats(2), 0, 4)));
+            return;
+          }
+          // A send to this rank itself is paired in the same step as the receive, and ends first.
+          Tensor word = a.blank(1);
+          Tensor abandoned = a.blank(1);
+          Disposable.Swap receiving = Disposables.swap();
+          CompletableFuture<Void> paired =
+              group.send(a.floats(0), 0, 5).doOnSuccess(_ -> receiving.dispose()).toFuture();
+          receiving.update(
+              group.batch(b -> b.receive(word, 0, 5).receive(abandoned, 1, 4)).subscribe());
+          a.member().tell("receiving", "");
+          a.await(paired);
+          a.errorOf(group.receive(a.blank(2), 1, 4))
+              .hasMessage("rank 1 sends float32 x 1, but rank 0 expects float32 x 2");
+          for (int[] next : new int[][] {{4, 1, 1}, {4, 1, 2}, {5, 0, 0}}) {
+            Tensor slot = a.blank(1);
+            assertThat(a.await(group.receiveFromAny(slot, next[0]))).isEqualTo(next[1]);
+            assertThat(slot.toFloatArray()).containsExactly((float) next[2]);
+          }
         });
   }
 

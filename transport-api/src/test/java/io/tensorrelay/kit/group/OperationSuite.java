@@ -142,7 +142,8 @@ abstract class OperationSuite {
             // Floats are averaged with a rounded factor, which a third is not exact in.
             List<ReduceOp> ops =
                 Stream.of(ReduceOp.values())
-                    .filter(op -> op != ReduceOp.AVERAGE || whole || size != 3)
+                    .filter(
+                        op -> op != ReduceOp.AVERAGE || (whole ? averagesIntegers(a) : size != 3))
                     .toList();
             List<Tensor> tensors =
                 ops.stream()
@@ -173,6 +174,26 @@ abstract class OperationSuite {
               assertThat(bytes).as(op + " of " + dtype).isEqualTo(Numbers.encode(dtype, expected));
             }
           }
+        });
+  }
+
+  private static boolean averagesIntegers(Actor a) {
+    return a.size() == 1 || !a.group().backend().equals("nccl");
+  }
+
+  @EverySize
+  void anIntegerAverageIsRightOrRefused(int size) {
+    troupe.shared(
+        size,
+        a -> {
+          Tensor large = a.allocate(DType.UINT8, 1).copyFrom(new byte[] {(byte) 200});
+          Mono<Void> averaging = a.group().allReduce(large, ReduceOp.AVERAGE);
+          if (averagesIntegers(a)) {
+            a.await(averaging);
+          } else {
+            a.errorOf(averaging).hasMessageContaining("a sum that may have wrapped");
+          }
+          assertThat(large.toByteArray()).containsExactly(200);
         });
   }
 

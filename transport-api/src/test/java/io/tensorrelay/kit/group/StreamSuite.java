@@ -3,6 +3,7 @@ package io.tensorrelay.kit.group;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.group.Group;
+import io.tensorrelay.kit.gpu.Capturer;
 import io.tensorrelay.kit.gpu.UserCuda;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.DeviceOrder;
@@ -14,6 +15,7 @@ import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.scheduler.Schedulers;
 
 /// Operations beside the application's own CUDA streams.
 abstract class StreamSuite {
@@ -107,6 +109,49 @@ abstract class StreamSuite {
           Tensor output = a.blank(2);
           a.await(a.group().allToAll(a.floats(a.rank(), 10 + a.rank()), output));
           assertThat(output.toFloatArray()).containsExactly(10f * a.rank(), 10f * a.rank() + 1);
+        });
+  }
+
+  @Test
+  void operationsAndCapturesBothSucceed() {
+    troupe.unjoined(
+        2,
+        a -> {
+          try (UserCuda cuda = new UserCuda();
+              Capturer _ = new Capturer()) {
+            a.use(a.join(a.builder().option("nccl.minCTAs", "2")));
+            for (int round = 0; round < 30; round++) {
+              Tensor tensor = a.floats(round);
+              a.await(
+                  (round % 2 == 0
+                          ? a.group().on(cuda.stream())
+                          : a.group().after(DeviceOrder.stream(cuda.stream())))
+                      .allReduce(tensor, ReduceOp.SUM));
+              assertThat(tensor.toFloatArray()).containsExactly(2f * round);
+            }
+            
+          }
+        });
+  }
+
+  @Test
+  void thePerThreadStreamAndACapturingOneAreRefused() {
+    troupe.shared(
+        2,
+        a -> {
+          Group group = a.group();
+          a.errorOf(group.on(2).barrier()).hasMessageContaining("per-thread default stream");
+          a.errorOf(group.after(DeviceOrder.stream(2)).barrier().subscribeOn(Schedulers.parallel()))
+              .hasMessageContaining("per-thread default stream");
+          try (UserCuda cuda = new UserCuda()) {
+            cuda.capture(
+                a.blank(1).address(),
+                a.blank(1).address(),
+                () ->
+                    a.errorOf(group.on(cuda.stream()).barrier())
+                        .hasMessageContaining("CUDA graph capture"));
+          }
+          a.await(group.after(DeviceOrder.stream(2)).barrier());
         });
   }
 }

@@ -2,6 +2,7 @@ package io.tensorrelay.kit.symmetric;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.kit.gpu.NeedsGpu;
 import io.tensorrelay.kit.gpu.UserCuda;
 import io.tensorrelay.symmetric.Signal;
@@ -71,6 +72,34 @@ public abstract class GpuSymmetricConformance extends SymmetricConformance {
           Tensor host =
               a.keep(Tensor.wrap(Arena.ofAuto().allocate(4, 4), DType.FLOAT32, Shape.of(1)));
           a.errorOf(memory.put(host, a.rank(), 0)).hasMessageContaining("nor in the host segment");
+        });
+  }
+
+  @Test
+  void itWorksDuringCapturesAndRefusesStreamsThatItCannotUse() {
+    play(
+        2,
+        (a, memory, provider) -> {
+          List<Signal> own = List.of(new Signal(a.rank(), 0));
+          a.errorOf(memory.on(2).write(own, 9)).hasMessageContaining("per-thread default stream");
+          try (UserCuda cuda = new UserCuda()) {
+            cuda.capture(
+                a.blank(1).address(),
+                a.blank(1).address(),
+                () -> {
+                  a.errorOf(memory.on(cuda.stream()).write(own, 9))
+                      .hasMessageContaining("CUDA graph capture");
+                  a.await(memory.put(a.floats(3), 64, new Signal(provider.next(a), 0), 1));
+                  a.await(memory.await(own, 1));
+                  a.errorOf(
+                          memory
+                              .within(Duration.ofMillis(300))
+                              .await(List.of(new Signal(a.rank(), 4)), 1))
+                      .isInstanceOf(RelayTimeoutException.class);
+                  a.await(memory.write(own, 2));
+                });
+          }
+          assertThat(read(memory, a.rank(), 64)).isEqualTo(Float.floatToIntBits(3));
         });
   }
 }

@@ -6,9 +6,9 @@ import io.tensorrelay.kit.group.Troupe;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.symmetric.SymmetricMemoryBuilder;
 import java.io.Serializable;
-import java.util.HashSet;
+import java.util.HashMap;
 import java.util.List;
-import java.util.Set;
+import java.util.Map;
 import java.util.function.UnaryOperator;
 
 /// The provider under test.
@@ -22,7 +22,7 @@ public record Provider(String name, String backend, List<Integer> sizes, boolean
 
   /// In a rank's process, the groups that hold some memory for good. Starting NVSHMEM takes
   /// seconds.
-  private static final Set<Group> ANCHORED = new HashSet<>();
+  private static final Map<Group, SymmetricMemory> ANCHORED = new HashMap<>();
 
   Troupe troupe() {
     String chosen = backend;
@@ -35,9 +35,7 @@ public record Provider(String name, String backend, List<Integer> sizes, boolean
 
   /// Memory on the actor's shared group, which the test closes.
   SymmetricMemory allocate(Actor actor, UnaryOperator<SymmetricMemoryBuilder> more) {
-    if (ANCHORED.add(actor.group())) {
-      actor.await(builder(actor).allocate());
-    }
+    ANCHORED.computeIfAbsent(actor.group(), _ -> actor.await(builder(actor).allocate()));
     return actor.await(more.apply(builder(actor)).allocate());
   }
 

@@ -11,6 +11,8 @@ import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.kit.group.Actor;
 import io.tensorrelay.kit.group.Troupe;
 import io.tensorrelay.symmetric.Signal;
@@ -33,6 +35,7 @@ import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestInstance;
@@ -278,6 +281,66 @@ public abstract class SymmetricConformance {
               .isInstanceOf(RejectedException.class)
               .hasMessageContaining("poisoned");
           a.errorOf(memory.observe(never.getFirst()).next()).hasMessageContaining("poisoned");
+        });
+  }
+
+  @Test
+  void aFailedWaitLowersNoWordFoolsNoPeerAndLetsNoQueuedPutRun() {
+    play(
+        2,
+        (a, memory, provider) -> {
+          Signal high = new Signal(a.rank(), 0);
+          Signal never = new Signal(a.rank(), 4);
+          Tensor source = a.floats(1);
+          a.await(memory.write(List.of(high), 5));
+          CompletableFuture<Void> waiting = memory.await(List.of(high, never), 1).toFuture();
+          var behind =
+              memory.whenQueued().put(source, DATA, new Signal(provider.next(a), 8), 1).toFuture();
+          // Observing passes through the group's thread, which by then has posted the wait.
+          assertThat(a.await(memory.observe(high).next())).isEqualTo(5);
+          waiting.cancel(false);
+          a.errorOf(behind).hasMessageContaining("an earlier wait on its stream has failed");
+          a.await(memory.barrier());
+          assertThat(Stream.of(0L, 8L, DATA).map(offset -> read(memory, a.rank(), offset)))
+              .containsExactly(5, 0, 0);
+          int seen =
+              a.await(
+                  memory
+                      .observe(new Signal(provider.next(a), never.offset()))
+                      .next()
+                      .onErrorReturn(error -> error.getMessage().contains("poisoned"), 0));
+          assertThat(seen).as("what the peer takes for real").isZero();
+        });
+  }
+
+  @Test
+  void aQueuedWaitThatFailsStopsItsStreamUntilTheApplicationHasHeard() {
+    play(
+        2,
+        (a, memory, _) -> {
+          List<Signal> never = List.of(new Signal(a.rank(), 0));
+          List<Signal> done = List.of(new Signal(a.rank(), 4));
+          a.await(memory.whenQueued().within(BRIEF).await(never, 1));
+          a.errorOf(memory.write(done, 1)).hasMessageContaining("an earlier wait");
+          a.errorOf(memory.write(done, 1)).hasMessageContaining("without whenQueued()");
+          a.errorOf(memory.await(never, 1)).hasMessageContainingAll("poisoned", "timed out");
+          assertThat(read(memory, a.rank(), 4)).isZero();
+          a.await(memory.write(done, 1));
+        });
+  }
+
+  @Test
+  void aCopyHoldsTheMemoryOnItsOtherSideToo() {
+    play(
+        2,
+        (a, memory, provider) -> {
+          Tensor there = a.keep(memory.view(provider.next(a), DType.FLOAT32, Shape.of(1), DATA));
+          Tensor late = a.floats(7);
+          try (Lease _ = Tensors.lease(there, false)) {
+            a.errorOf(memory.within(BRIEF).put(late, provider.next(a), DATA))
+                .isInstanceOf(RelayTimeoutException.class);
+          }
+          assertThat(there.toFloatArray()).containsExactly(0);
         });
   }
 

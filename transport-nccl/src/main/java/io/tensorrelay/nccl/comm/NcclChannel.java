@@ -117,9 +117,13 @@ final class NcclChannel implements PairChannel {
   private void launch() {
     try {
       group.check();
-      Packer.pack(group, true, packBuffer, copies, packed);
+      long padded = Packer.pack(group, true, packBuffer, copies, packed);
+      if (padded > 0) {
+        // The gaps go out too, and would carry bytes of earlier groups.
+        gpu.driver().clear(packBuffer, padded, stream.handle());
+      }
       batch.flush();
-      Packer.pack(group, false, packBuffer + Packer.BUFFER_BYTES, copies, packed);
+      var _ = Packer.pack(group, false, packBuffer + Packer.BUFFER_BYTES, copies, packed);
       post(packed);
       batch.flush();
     } finally {

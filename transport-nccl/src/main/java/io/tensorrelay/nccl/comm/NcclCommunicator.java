@@ -12,6 +12,7 @@ import io.tensorrelay.spi.Communicator;
 import java.util.List;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.LongConsumer;
 import org.jspecify.annotations.Nullable;
 
@@ -20,6 +21,7 @@ final class NcclCommunicator implements Communicator {
   /// A call that is still inside NCCL after this long waits for a peer, and only an abort ends it.
   private static final long LEAVE_LIMIT_MS = 500;
 
+  private static final long CAPTURE_POLL_NS = 100_000;
   private static final int NO_COLOR = -1;
 
   private final Nccl nccl;
@@ -124,6 +126,7 @@ final class NcclCommunicator implements Communicator {
 
   @Override
   public long post(Launch launch) {
+    awaitCaptures(launch.streams());
     gpu.gate().enter();
     boolean gated = true;
     try {
@@ -140,6 +143,17 @@ final class NcclCommunicator implements Communicator {
     } finally {
       if (gated) {
         gpu.gate().leave();
+      }
+    }
+  }
+
+  /// A capture that has begun since the subscription would take the launch into its graph.
+  private void awaitCaptures(List<Long> streams) {
+    for (long other : streams) {
+      while (other != stream.handle()
+          && !ended
+          && gpu.context().call(() -> gpu.driver().isCapturing(other))) {
+        LockSupport.parkNanos(CAPTURE_POLL_NS);
       }
     }
   }

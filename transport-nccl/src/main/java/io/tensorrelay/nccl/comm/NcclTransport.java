@@ -1,12 +1,13 @@
 package io.tensorrelay.nccl.comm;
 
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.cuda.TicketStream;
 import io.tensorrelay.nccl.ffi.Malloc;
 import io.tensorrelay.nccl.ffi.Nccl;
 import io.tensorrelay.spi.PairChannel;
 import io.tensorrelay.spi.PairedTransport;
-import java.lang.foreign.MemorySegment;
+import java.util.Map;
 
 /// The `nccl` transport: a communicator for each pair, so that one peer's trouble stays its own.
 public final class NcclTransport extends NcclOnGpu implements PairedTransport {
@@ -20,6 +21,17 @@ public final class NcclTransport extends NcclOnGpu implements PairedTransport {
     super(nccl, gpu);
     this.warmUp = new WarmUp(gpu);
     this.packBuffers = new SpareBuffers(gpu, 2 * Packer.BUFFER_BYTES);
+  }
+
+  /// A pair's leader launches before it tells the follower to, so a launch must not wait.
+  public static void checkLaunchesReturn(Map<String, String> environment) {
+    String blocking = environment.getOrDefault("CUDA_LAUNCH_BLOCKING", "").strip();
+    if (!blocking.matches("0*")) {
+      throw new NativeFailureException(
+          "the nccl transport cannot work with CUDA_LAUNCH_BLOCKING="
+              + blocking
+              + ", since each launch would wait for the peer's: unset it, or use cuda-ipc or tcp");
+    }
   }
 
   @Override
@@ -45,8 +57,7 @@ public final class NcclTransport extends NcclOnGpu implements PairedTransport {
     long packBuffer = packBuffers.take();
     TicketStream stream = gpu.newStream();
     try {
-      // The padding between packed sends goes out too, and must hold nothing of another peer's.
-      gpu.write(packBuffer, MemorySegment.ofArray(new byte[(int) Packer.BUFFER_BYTES]));
+
       long communicator =
           gpu.context()
               .call(

@@ -23,9 +23,12 @@ final class Packer {
   private Packer() {}
 
   /// Adds to `posted` what to post for the sends of `group`, or for its receives.
-  static void pack(Group group, boolean sends, long buffer, Copies copies, Group posted) {
+  ///
+  /// @return how many bytes of the buffer are posted if there are gaps among them, or else 0
+  static long pack(Group group, boolean sends, long buffer, Copies copies, Group posted) {
     boolean worthwhile = countSmall(group, sends) >= FEWEST;
     long filled = 0;
+    boolean gaps = false;
     int count = 0;
     for (int i = 0; i < group.size(); i++) {
       if (group.isSend(i) != sends) {
@@ -39,6 +42,7 @@ final class Packer {
           && offset + bytes <= BUFFER_BYTES
           && count < CopyBatch.CAPACITY) {
         copies.add(sends ? buffer + offset : address, sends ? address : buffer + offset, bytes);
+        gaps |= offset != filled;
         filled = offset + bytes;
         count++;
       } else {
@@ -48,6 +52,7 @@ final class Packer {
     if (filled > 0) {
       posted.add(sends, buffer, filled);
     }
+    return gaps ? filled : 0;
   }
 
   private static int countSmall(Group group, boolean sends) {

@@ -28,12 +28,19 @@ final class EventFence implements Fence {
   static Fence capture(Driver driver, PrimaryContext context, DeviceOrder order) {
     return switch (order) {
       case DeviceOrder.CudaEvent(long event) -> new EventFence(driver, context, event, false);
-      case DeviceOrder.CudaStream(long stream) ->
-          new EventFence(driver, context, context.call(() -> recordOn(driver, stream)), true);
+      case DeviceOrder.CudaStream stream -> {
+        if (!stream.isValidOnThisThread()) {
+          throw CallerStreams.perThread(
+              "this operation does not start on a platform thread that called DeviceOrder.stream for it");
+        }
+        yield new EventFence(
+            driver, context, context.call(() -> recordOn(driver, stream.handle())), true);
+      }
     };
   }
 
   private static long recordOn(Driver driver, long stream) {
+    CallerStreams.checkNotCapturing(driver, stream);
     long event = driver.createEvent();
     try {
       driver.recordEvent(event, stream);

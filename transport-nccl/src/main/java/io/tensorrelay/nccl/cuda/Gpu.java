@@ -1,6 +1,7 @@
 package io.tensorrelay.nccl.cuda;
 
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.nccl.ffi.Capabilities;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.nccl.ffi.Driver.Attribute;
 import io.tensorrelay.spi.Accelerator;
@@ -27,6 +28,7 @@ public abstract class Gpu implements Accelerator {
 
   private final Driver driver;
   private final Device device;
+  private final Capabilities capabilities;
   private final PrimaryContext context;
   private final TicketSlots slots;
   private final HostCopier copier;
@@ -39,6 +41,8 @@ public abstract class Gpu implements Accelerator {
   protected Gpu(Driver driver, int ordinal) {
     this.driver = driver;
     this.device = Device.cuda(ordinal);
+    this.capabilities = Capabilities.of(driver, ordinal);
+    capabilities.require(ordinal);
     this.context = new PrimaryContext(driver, ordinal);
     this.slots = new TicketSlots(driver);
     this.copier = new HostCopier(driver, context);
@@ -52,6 +56,10 @@ public abstract class Gpu implements Accelerator {
   @Override
   public Device device() {
     return device;
+  }
+
+  public Capabilities capabilities() {
+    return capabilities;
   }
 
   public PrimaryContext context() {
@@ -142,7 +150,7 @@ public abstract class Gpu implements Accelerator {
 
   @Override
   public Signaller newSignaller() {
-    return context.call(() -> new StreamSignaller(driver, context, slots));
+    return context.call(() -> new StreamSignaller(driver, context, slots, kernels));
   }
 
   public TicketStream newStream() {
@@ -198,5 +206,13 @@ public abstract class Gpu implements Accelerator {
   @Override
   public Fence fence(DeviceOrder order) {
     return EventFence.capture(driver, context, order);
+  }
+
+  @Override
+  public void checkStream(long stream) {
+    if (stream == DeviceOrder.CudaStream.PER_THREAD) {
+      throw CallerStreams.perThread("this operation is queued by a thread of the library's");
+    }
+    context.run(() -> CallerStreams.checkNotCapturing(driver, stream));
   }
 }

@@ -8,10 +8,10 @@ import java.io.InputStream;
 import java.io.UncheckedIOException;
 import java.nio.charset.StandardCharsets;
 
-/// The copy kernels of one GPU, and the sizes that they share with `copy.cu`.
+/// The kernels of one GPU, and the sizes that they share with `copy.cu`.
 ///
 /// They are loaded with the GPU, because loading blocks while an NCCL kernel waits for a peer.
-record Kernels(long batch, long runs) {
+record Kernels(long batch, long runs, long raise) {
   static final int THREADS = 256;
   static final long BLOCK_BYTES = 32 << 10;
   static final int BATCH_COPIES = 64;
@@ -22,10 +22,16 @@ record Kernels(long batch, long runs) {
 
   /// Needs a current context.
   static Kernels load(Driver driver) {
-    try (InputStream ptx = requireNonNull(Kernels.class.getResourceAsStream("copy.ptx"))) {
-      long module = driver.loadModule(new String(ptx.readAllBytes(), StandardCharsets.US_ASCII));
-      return new Kernels(
-          driver.function(module, "copy_batch"), driver.function(module, "copy_runs"));
+    long copies = module(driver, "copy.ptx");
+    return new Kernels(
+        driver.function(copies, "copy_batch"),
+        driver.function(copies, "copy_runs"),
+        driver.function(module(driver, "raise.ptx"), "raise_word"));
+  }
+
+  private static long module(Driver driver, String name) {
+    try (InputStream ptx = requireNonNull(Kernels.class.getResourceAsStream(name))) {
+      return driver.loadModule(new String(ptx.readAllBytes(), StandardCharsets.US_ASCII));
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }

@@ -44,7 +44,13 @@ final class StreamCopyQueue implements CopyQueue {
 
   @Override
   public void copy(Span destination, Span source) {
-    if (destination.isScattered() || source.isScattered()) {
+    boolean scattered = destination.isScattered() || source.isScattered();
+    if (scattered
+        && !gpu.capabilities().sameHostPointers()
+        && !(destination.isOnGpu() && source.isOnGpu())) {
+      // A kernel would fault on the host's address, which the driver's own copies translate.
+      copyInPieces(destination, source);
+    } else if (scattered) {
       enter();
       try {
         runs.copy(destination, source);

@@ -11,7 +11,8 @@ import java.lang.foreign.MemorySegment;
 import java.lang.invoke.VarHandle;
 import java.util.List;
 
-/// Signals through the driver's batched stream memory operations, which need no kernel.
+/// Signals through the driver's batched stream memory operations, which need no kernel. Only
+/// forcing takes one.
 final class StreamSignaller implements Signaller {
   // CUstreamBatchMemOpParams. A call takes fewer than 256.
   private static final int MAX_OPERATIONS = 255;
@@ -32,10 +33,18 @@ final class StreamSignaller implements Signaller {
   private final MemorySegment operations =
       Arena.ofAuto().allocate(MAX_OPERATIONS * OPERATION_BYTES, Long.BYTES);
   private final MemorySegment scratch = Arena.ofAuto().allocate(JAVA_LONG);
+  private final long raise;
+
+  /// The kernel's two arguments, and then their addresses.
+  private final MemorySegment arguments = Arena.ofAuto().allocate(JAVA_LONG, 4);
+
   private int count;
 
   /// Needs a current context.
-  StreamSignaller(Driver driver, PrimaryContext context, TicketSlots slots) {
+  StreamSignaller(Driver driver, PrimaryContext context, TicketSlots slots, Kernels kernels) {
+    this.raise = kernels.raise();
+    arguments.setAtIndex(JAVA_LONG, 2, arguments.address());
+    arguments.setAtIndex(JAVA_LONG, 3, arguments.address() + Long.BYTES);
     this.driver = driver;
     this.context = context;
     this.slots = slots;
@@ -55,11 +64,9 @@ final class StreamSignaller implements Signaller {
 
   @Override
   public void force(Word word) {
-    context.run(() -> {
-      count = 0;
-      add(rescue, WRITE_32, word.at().address(), word.value());
-      flush(rescue);
-    });
+    arguments.set(JAVA_LONG, 0, word.at().address());
+    arguments.set(JAVA_INT, Long.BYTES, word.value());
+    context.run(() -> driver.launch(raise, 1, 1, 1, rescue, arguments.address() + 2 * Long.BYTES));
   }
 
   @Override
@@ -102,8 +109,11 @@ final class StreamSignaller implements Signaller {
 
     @Override
     public long post(Step step) {
-      boolean pushed = context.enter(scratch);
+      int entered = context.enter(scratch);
       try {
+        if (stream != own) {
+          CallerStreams.checkNotCapturing(driver, stream);
+        }
         Call copy = step.copy();
         if (copy != null) {
           driver.copy(copy.to().address(), copy.from().address(), copy.from().bytes(), stream);
@@ -114,7 +124,7 @@ final class StreamSignaller implements Signaller {
         flush(stream);
         return ++issued;
       } finally {
-        context.leave(pushed);
+        context.leave(entered, scratch);
       }
     }
 
@@ -129,10 +139,11 @@ final class StreamSignaller implements Signaller {
       return (long) TICKET.getAcquire(slot, 0L) - base;
     }
 
-    /// The caller's stream may be gone by now, and a failed device fails every stream.
+    /// The caller's stream may be gone by now, or in a capture, and a failed device fails every
+    /// stream.
     @Override
     public void checkHealth() {
-      var _ = context.call(() -> driver.isStreamIdle(own));
+      var _ = context.call(() -> driver.isStreamIdle(rescue));
     }
 
     @Override

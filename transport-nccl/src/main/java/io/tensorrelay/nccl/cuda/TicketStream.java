@@ -23,7 +23,7 @@ public final class TicketStream implements Gate.Launcher {
   private final long handle;
   private final AtomicLong issued = new AtomicLong();
   private volatile boolean untracked;
-  private boolean pushed;
+  private int entered;
 
   /// Needs a current context.
   TicketStream(Driver driver, PrimaryContext context, TicketSlots slots, boolean urgent) {
@@ -41,11 +41,11 @@ public final class TicketStream implements Gate.Launcher {
 
   /// Makes the stream's context current until [#leave()].
   public void enter() {
-    pushed = context.enter(scratch);
+    entered = context.enter(scratch);
   }
 
   public void leave() {
-    context.leave(pushed);
+    context.leave(entered, scratch);
   }
 
   /// Queues the next ticket behind the work so far, between [#enter()] and [#leave()].

@@ -48,6 +48,7 @@ final class Calls {
   private static final MethodHandle LLLIIILL =
       handle(JAVA_LONG, JAVA_LONG, JAVA_LONG, JAVA_INT, JAVA_INT, JAVA_INT, JAVA_LONG, JAVA_LONG);
   private static final MethodHandle LILI = handle(JAVA_LONG, JAVA_INT, JAVA_LONG, JAVA_INT);
+  private static final MethodHandle LILL = handle(JAVA_LONG, JAVA_INT, JAVA_LONG, JAVA_LONG);
   private static final MethodHandle LSI = handle(JAVA_LONG, opaque(IPC_HANDLE_BYTES), JAVA_INT);
   private static final MethodHandle LISIL =
       handle(JAVA_LONG, JAVA_INT, opaque(UNIQUE_ID_BYTES), JAVA_INT, JAVA_LONG);
@@ -140,6 +141,14 @@ final class Calls {
   static int lili(MemorySegment function, long a, int b, long c, int d) {
     try {
       return (int) LILI.invokeExact(function, a, b, c, d);
+    } catch (Throwable thrown) {
+      throw unchecked(thrown);
+    }
+  }
+
+  static int lill(MemorySegment function, long a, int b, long c, long d) {
+    try {
+      return (int) LILL.invokeExact(function, a, b, c, d);
     } catch (Throwable thrown) {
       throw unchecked(thrown);
     }

@@ -19,6 +19,7 @@ public final class Driver {
   private static final int INVALID_VALUE = 1;
   private static final int OUT_OF_MEMORY = 2;
   private static final int NOT_READY = 600;
+  private static final int CAPTURE_IMPLICIT = 906;
   private static final int STREAM_NON_BLOCKING = 1;
   // The driver clamps it to what the device has.
   private static final int HIGHEST_PRIORITY = -100;
@@ -88,8 +89,12 @@ public final class Driver {
   private final MemorySegment cuIpcGetMemHandle;
   private final MemorySegment cuIpcOpenMemHandle;
   private final MemorySegment cuIpcCloseMemHandle;
+  private final MemorySegment cuDeviceGetAttribute;
+  private final MemorySegment cuThreadExchangeStreamCaptureMode;
+  private final MemorySegment cuStreamIsCapturing;
+  private final MemorySegment cuMemsetD8Async;
 
-  private Driver(Library library) {
+  Driver(Library library) {
     cuInit = library.function("cuInit");
     cuGetErrorName = library.function("cuGetErrorName");
     cuGetErrorString = library.function("cuGetErrorString");
@@ -127,6 +132,10 @@ public final class Driver {
     cuIpcGetMemHandle = library.function("cuIpcGetMemHandle");
     cuIpcOpenMemHandle = library.function("cuIpcOpenMemHandle_v2");
     cuIpcCloseMemHandle = library.function("cuIpcCloseMemHandle");
+    cuDeviceGetAttribute = library.function("cuDeviceGetAttribute");
+    cuThreadExchangeStreamCaptureMode = library.function("cuThreadExchangeStreamCaptureMode");
+    cuStreamIsCapturing = library.function("cuStreamIsCapturing");
+    cuMemsetD8Async = library.function("cuMemsetD8Async");
     check(Calls.i(cuInit, 0), "no usable GPU: cuInit of " + library.location());
   }
 
@@ -155,6 +164,34 @@ public final class Driver {
       MemorySegment uuid = arena.allocate(UUID_BYTES);
       check(Calls.li(cuDeviceGetUuid, uuid.address(), device(ordinal)), "cuDeviceGetUuid");
       return HexFormat.of().formatHex(uuid.toArray(ValueLayout.JAVA_BYTE));
+    }
+  }
+
+  int deviceAttribute(int code, int ordinal) {
+    try (Out value = new Out()) {
+      check(
+          Calls.lii(cuDeviceGetAttribute, value.address(), code, device(ordinal)),
+          "cuDeviceGetAttribute");
+      return value.asInt();
+    }
+  }
+
+  /// Sets the thread's `CUstreamCaptureMode`, and returns the one before, through `scratch`.
+  public int exchangeCaptureMode(int mode, MemorySegment scratch) {
+    scratch.set(ValueLayout.JAVA_INT, 0, mode);
+    check(
+        Calls.l(cuThreadExchangeStreamCaptureMode, scratch.address()),
+        "cuThreadExchangeStreamCaptureMode");
+    return scratch.get(ValueLayout.JAVA_INT, 0);
+  }
+
+  /// Whether work on the stream would go into a graph, or break one. The legacy stream does that
+  /// while a blocking stream is captured. Asking harms no capture.
+  public boolean isCapturing(long stream) {
+    try (Out state = new Out()) {
+      int status = Calls.ll(cuStreamIsCapturing, stream, state.address());
+      check(status == CAPTURE_IMPLICIT ? 0 : status, "cuStreamIsCapturing");
+      return status == CAPTURE_IMPLICIT || state.asInt() != 0;
     }
   }
 
@@ -249,6 +286,10 @@ public final class Driver {
 
   public void copy(long destination, long source, long bytes, long stream) {
     check(Calls.llll(cuMemcpyAsync, destination, source, bytes, stream), "cuMemcpyAsync", bytes);
+  }
+
+  public void clear(long address, long bytes, long stream) {
+    check(Calls.lill(cuMemsetD8Async, address, 0, bytes, stream), "cuMemsetD8Async", bytes);
   }
 
   /// A stream that does not synchronise with the default stream.

@@ -19,8 +19,6 @@ import java.util.stream.Stream;
 /// belongs in a process of its own.
 public final class Inventory {
   private static final int NAME_BYTES = 256;
-  private static final int COMPUTE_MAJOR = 75;
-  private static final int COMPUTE_MINOR = 76;
 
   private final Map<String, String> options;
   private final List<Finding> findings = new ArrayList<>();
@@ -47,7 +45,8 @@ public final class Inventory {
 
   private void addGpus() {
     try {
-      int count = Driver.load(options).deviceCount();
+      Driver loaded = Driver.load(options);
+      int count = loaded.deviceCount();
       Library driver = Driver.SEARCH.everyCopy("cuInit", options, System.getenv()).getFirst();
       int version = query(driver, "cuDriverGetVersion").get(JAVA_INT, 0);
       findings.add(
@@ -55,7 +54,7 @@ public final class Inventory {
               "driver",
               "CUDA " + version / 1000 + "." + version % 1000 / 10 + ", " + driver.location()));
       for (int gpu = 0; gpu < count; gpu++) {
-        findings.add(Finding.fine("cuda:" + gpu, describe(driver, gpu, count)));
+        findings.add(judge(gpu, describe(driver, gpu, count), Capabilities.of(loaded, gpu)));
       }
     } catch (NativeFailureException e) {
       findings.add(
@@ -66,6 +65,20 @@ public final class Inventory {
     }
   }
 
+  static Finding judge(int gpu, String description, Capabilities can) {
+    String detail = description + ", compute capability " + can.computeInWords();
+    if (!can.obstacle().isEmpty()) {
+      return new Finding(
+          "cuda:" + gpu, detail, "This GPU is not used: " + can.obstacle() + ". Use a newer one.");
+    }
+    return Finding.fine(
+        "cuda:" + gpu,
+        can.sameHostPointers()
+            ? detail
+            : detail
+                + ". Its kernels cannot use host pointers, so scattered copies to and from the host go piece by piece");
+  }
+
   private static String describe(Library driver, int gpu, int count) {
     List<Integer> peers =
         IntStream.range(0, count)
@@ -74,12 +87,10 @@ public final class Inventory {
                     && query(driver, "cuDeviceCanAccessPeer", gpu, peer).get(JAVA_INT, 0) == 1)
             .boxed()
             .toList();
-    return "%s, %d GiB, compute capability %d.%d, %s"
+    return "%s, %d GiB, %s"
         .formatted(
             query(driver, "cuDeviceGetName", NAME_BYTES, gpu).getString(0),
             query(driver, "cuDeviceTotalMem_v2", gpu).get(JAVA_LONG, 0) >> 30,
-            query(driver, "cuDeviceGetAttribute", COMPUTE_MAJOR, gpu).get(JAVA_INT, 0),
-            query(driver, "cuDeviceGetAttribute", COMPUTE_MINOR, gpu).get(JAVA_INT, 0),
             count == 1
                 ? "the only GPU"
                 : peers.isEmpty() ? "no peer access" : "peer access to GPUs " + peers);

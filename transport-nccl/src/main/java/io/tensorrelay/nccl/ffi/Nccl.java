@@ -17,6 +17,7 @@ public final class Nccl {
   /// The first release whose configuration has `maxCTAs`.
   private static final int OLDEST_VERSION = 21701;
 
+  private static final int FLOAT8_VERSION = 22403;
   private static final int UINT8 = 1;
 
   // ncclConfig_t as of 2.28.3. Other releases read as much of it as they know.
@@ -56,7 +57,7 @@ public final class Nccl {
   private final NcclWindows windows;
   private final int version;
 
-  private Nccl(Library library) {
+  Nccl(Library library) {
     ncclGetVersion = library.function("ncclGetVersion");
     ncclGetErrorString = library.function("ncclGetErrorString");
     ncclGetLastError = library.function("ncclGetLastError");
@@ -93,6 +94,11 @@ public final class Nccl {
   /// The release, such as `2.28.9`.
   public String version() {
     return describe(version);
+  }
+
+  /// Whether this release has the 8-bit float types.
+  public boolean hasFloat8() {
+    return version >= FLOAT8_VERSION;
   }
 
   static String describe(int version) {

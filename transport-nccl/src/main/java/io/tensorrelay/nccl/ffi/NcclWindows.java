@@ -3,6 +3,7 @@ package io.tensorrelay.nccl.ffi;
 import static java.lang.foreign.ValueLayout.JAVA_INT;
 import static java.lang.foreign.ValueLayout.JAVA_LONG;
 
+import io.tensorrelay.error.NativeFailureException;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 
@@ -29,6 +30,15 @@ public final class NcclWindows {
   /// Throws unless this release has windows, and device communicators if those are wanted.
   public void require(boolean deviceCommunicator) {
     var _ = library.function(deviceCommunicator ? "ncclDevCommCreate" : "ncclCommWindowRegister");
+    if (deviceCommunicator && version > NEWEST_KNOWN) {
+      // NCCL would fill in an older layout than the one that the caller's kernels were built for.
+      throw new NativeFailureException(
+          "deviceCommunicator knows NCCL's layouts up to "
+              + Nccl.describe(NEWEST_KNOWN)
+              + ", and this is "
+              + Nccl.describe(version)
+              + ": call ncclDevCommCreate on handles().communicator(), or load an older NCCL");
+    }
   }
 
   public long allocate(long bytes) {
@@ -91,7 +101,7 @@ public final class NcclWindows {
       if (version >= 22900) {
         requirements.set(JAVA_LONG, 0, version >= 23000 ? 96 : version >= 22907 ? 88 : 72);
         requirements.set(JAVA_INT, 8, MAGIC);
-        requirements.set(JAVA_INT, 12, Math.min(version, NEWEST_KNOWN));
+        requirements.set(JAVA_INT, 12, version);
       }
       fields.set(JAVA_INT, 44, queuePairs);
       fields.set(JAVA_INT, 56, !networked ? 0 : alongRails ? CONNECT_RAILS : CONNECT_FULLY);

@@ -35,7 +35,10 @@ final class CudaAccelerator extends Gpu {
   public DeviceTransport transport(String name, Map<String, String> options) {
     return switch (name) {
       case IPC -> ipc;
-      case NCCL -> nccl(Nccl.load(options));
+      case NCCL -> {
+        NcclTransport.checkLaunchesReturn(System.getenv());
+        yield nccl(Nccl.load(options));
+      }
       default ->
           throw new IllegalArgumentException(
               "CUDA has no transport '" + name + "': use " + IPC + " or " + NCCL);

@@ -1,6 +1,7 @@
 package io.tensorrelay.nccl.provider;
 
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.nccl.ffi.Capabilities;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.nccl.ffi.Inventory;
 import io.tensorrelay.spi.Accelerator;
@@ -9,6 +10,7 @@ import io.tensorrelay.spi.Finding;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.stream.IntStream;
 
 /// NVIDIA GPUs, with the `cuda-ipc` and `nccl` transports.
 public final class CudaBackend implements Backend {
@@ -35,9 +37,18 @@ public final class CudaBackend implements Backend {
 
   @Override
   public int deviceCount(Map<String, String> options) {
-    int count = Driver.load(options).deviceCount();
+    return usableCount(Driver.load(options));
+  }
+
+  /// One usable GPU is enough. Opening one of the others says what it lacks.
+  static int usableCount(Driver driver) {
+    int count = driver.deviceCount();
     if (count == 0) {
       throw new NativeFailureException("no usable GPU: the CUDA driver reports none");
+    }
+    if (IntStream.range(0, count)
+        .noneMatch(index -> Capabilities.of(driver, index).obstacle().isEmpty())) {
+      Capabilities.of(driver, 0).require(0);
     }
     return count;
   }

@@ -125,12 +125,16 @@ final class Arbiter {
     }
   }
 
-  void skip(int rank, long id) {
+  void skip(int rank, long id, String refusal) {
     Entry entry =
         new Entry(new Key(rank, id), new Notice.Announce(id, "nothing", List.of(), List.of()));
     entries.put(entry.key, entry);
     var _ = seat(entry);
-    withdraw(rank, id);
+    if (refusal.isEmpty()) {
+      withdraw(rank, id);
+    } else {
+      refuse(entry, Ground.CANCELLED, "rank " + rank + "'s part was refused: " + refusal);
+    }
   }
 
   void withdraw(int rank, long id) {

@@ -71,7 +71,7 @@ public final class Channel {
               : flight.together.stream().map(call -> call.with(otherSide)).toList();
       issued = target.post(flight.toLaunch(calls, ownStream));
       flight.ticket = issued;
-    } catch (RuntimeException e) {
+    } catch (RuntimeException | Error e) {
       ended = true;
       flight.error = e;
     }

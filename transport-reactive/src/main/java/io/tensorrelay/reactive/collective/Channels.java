@@ -8,10 +8,12 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.IntFunction;
 import org.jspecify.annotations.Nullable;
+import reactor.core.Exceptions;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.util.Logger;
@@ -130,9 +132,9 @@ public final class Channels {
 
   private static void notePosted(Channel channel) {
     for (Flight flight : channel.flights) {
-      RuntimeException error = flight.error;
+      Throwable error = flight.error;
       if (error != null) {
-        throw error;
+        throw Exceptions.propagate(error);
       }
       if (flight.ticket == 0) {
         return;
@@ -172,10 +174,11 @@ public final class Channels {
         try {
           channel.end(how);
           works.forEach(Work::release);
-        } catch (RuntimeException e) {
+        } catch (RuntimeException | Error e) {
           LOG.warn("A group's communicator did not end cleanly", e);
+        } finally {
+          ended.tryEmitEmpty();
         }
-        ended.tryEmitEmpty();
       });
     }
     return Mono.when(endings);

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.collective;
 
+import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.error.Arrival;
@@ -10,8 +11,8 @@ import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Communicator;
-import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
@@ -23,9 +24,9 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.function.Consumer;
 import java.util.function.Function;
-import java.util.function.IntConsumer;
 import java.util.function.LongFunction;
 import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.Exceptions;
@@ -38,16 +39,22 @@ public final class Engine {
   public interface Steps {
     void run(List<? extends Operation> operations);
 
+    /// Prepares the next step on this rank alone. If that throws, the step fails on the others.
+    <T> T prepare(Supplier<T> preparation);
+
     /// Runs `task` on the thread that posts, with the communicator connected and idle.
     <T> T onCommunicator(Function<Communicator, T> task);
   }
+
+  /// For [#refuse], in place of a collective that has no [Operation] of its own.
+  public static final List<Operation> ANY_COLLECTIVE = List.of(new Operation.Barrier());
 
   private final Seat seat;
   private final Loop loop;
   private final Channels channels;
   private final Membership membership;
   private final Sequencer sequencer;
-  private final Function<DeviceOrder, Fence> fences;
+  private final @Nullable Accelerator gpu;
 
   /// Starts a group's engine on the loop of its relay, which links the ranks if they are ours.
   public Engine(
@@ -55,12 +62,12 @@ public final class Engine {
       ReactiveRelay members,
       Channels channels,
       LongFunction<Mono<Tensor>> scratch,
-      Function<DeviceOrder, Fence> fences,
+      @Nullable Accelerator gpu,
       Duration timeout) {
     this.seat = seat;
     this.loop = members.host().loop();
     this.channels = channels;
-    this.fences = fences;
+    this.gpu = gpu;
     Membership standing = new Membership(seat, loop, channels, scratch, Timer.nanos(timeout));
     this.membership = standing;
     this.sequencer = standing.sequencer();
@@ -85,7 +92,37 @@ public final class Engine {
             () -> Planner.plan(seat, operations, batch),
             terms,
             Work.Role.PLAIN,
-            outcome(sink::success, sink::error)));
+            Work.Outcome.of(sink::success, sink::error)));
+  }
+
+  /// Says that this rank has refused these operations, so that their counterparts fail too.
+  public void refuse(List<? extends Operation> operations, Terms terms, Throwable why) {
+    refuse(operations, terms, Work.Role.PLAIN, why);
+  }
+
+  private void refuse(
+      List<? extends Operation> operations, Terms terms, Work.Role role, Throwable why) {
+    Plan plan = Planner.standIn(seat, operations, why);
+    if (plan != null) {
+      Work standIn = Work.standIn(sequencer, plan, terms, role);
+      loop.execute(standIn);
+    }
+  }
+
+  /// Waits for every rank to come to a split, and then runs `onMet` on the loop. Disposing the
+  /// result, or the timeout, withdraws this rank. If that comes too late, `onMet` still runs.
+  public Disposable attend(Duration timeout, Runnable onMet, Consumer<Throwable> onFailure) {
+    RollCall rollCall = membership.rollCall();
+    RollCall.Attendance attendance = rollCall.new Attendance(onMet, onFailure);
+    loop.execute(() -> {
+      Cause refusal = membership.refusal(false);
+      if (refusal != null) {
+        onFailure.accept(refusal.toError(Arrival.NO));
+      } else {
+        rollCall.attend(attendance, Timer.nanos(timeout));
+      }
+    });
+    return () -> loop.execute(() -> rollCall.withdraw(attendance));
   }
 
   /// On subscription, takes a place in the order for `body`, which runs on a thread of its own
@@ -98,38 +135,47 @@ public final class Engine {
       Terms terms,
       Function<Steps, T> body,
       Consumer<T> abandon) {
-    return Mono.create(sink -> {
-      CompletableFuture<Integer> begun = new CompletableFuture<>();
-      Disposable.Composite onCancel = Disposables.composite();
-      Work turn =
-          enqueue(
-              () -> Planner.holding(seat, title, borrowed),
-              terms,
-              Work.Role.TURN,
-              outcome(begun::complete, begun::completeExceptionally));
-      sink.onCancel(onCancel);
-      var _ =
-          begun
-              .thenApplyAsync(
-                  _ -> {
-                    try {
-                      return body.apply(
-                          steps(new Terms(terms.timeoutNs(), terms.stream(), null, false)));
-                    } finally {
-                      sequencer.endTurn(turn);
-                    }
-                  },
-                  Workers.THREADS)
-              .whenComplete((result, error) -> {
-                if (error != null) {
-                  if (!onCancel.isDisposed()) {
-                    sink.error(unwrap(error));
-                  }
-                } else if (onCancel.add(() -> abandon.accept(result))) {
-                  sink.success(result);
+    return Mono.create(sink -> startAlone(title, borrowed, terms, body, abandon, sink));
+  }
+
+  /// As [#alone], within a subscription. It throws if it refuses the tensors.
+  public <T> void startAlone(
+      String title,
+      List<Tensor> borrowed,
+      Terms terms,
+      Function<Steps, T> body,
+      Consumer<T> abandon,
+      MonoSink<T> sink) {
+    CompletableFuture<Integer> begun = new CompletableFuture<>();
+    Disposable.Composite onCancel = Disposables.composite();
+    Work turn =
+        enqueue(
+            () -> Planner.holding(seat, title, borrowed),
+            terms,
+            Work.Role.TURN,
+            Work.Outcome.of(begun::complete, begun::completeExceptionally));
+    sink.onCancel(onCancel);
+    Steps steps = steps(new Terms(terms.timeoutNs(), terms.stream(), null, false));
+    var _ =
+        begun
+            .thenApplyAsync(_ -> body.apply(steps), Workers.THREADS)
+            .whenComplete((result, wrapped) -> {
+              Throwable error = wrapped == null ? null : unwrap(wrapped);
+              if (error instanceof Error) {
+                // As with a full heap. The other ranks would wait for steps that never come.
+                fail(error);
+              }
+              if (!begun.isCompletedExceptionally()) {
+                sequencer.endTurn(turn);
+              }
+              if (error != null) {
+                if (!onCancel.isDisposed()) {
+                  sink.error(error);
                 }
-              });
-    });
+              } else if (onCancel.add(() -> abandon.accept(result))) {
+                sink.success(result);
+              }
+            });
   }
 
   private Steps steps(Terms terms) {
@@ -138,12 +184,23 @@ public final class Engine {
       public void run(List<? extends Operation> operations) {
         CompletableFuture<Integer> done = new CompletableFuture<>();
         var _ =
-            enqueue(
-                () -> Planner.plan(seat, operations, true),
-                terms,
-                Work.Role.STEP,
-                outcome(done::complete, done::completeExceptionally));
+            prepare(() ->
+                enqueue(
+                    () -> Planner.plan(seat, operations, true),
+                    terms,
+                    Work.Role.STEP,
+                    Work.Outcome.of(done::complete, done::completeExceptionally)));
         var _ = join(done);
+      }
+
+      @Override
+      public <T> T prepare(Supplier<T> preparation) {
+        try {
+          return preparation.get();
+        } catch (RuntimeException e) {
+          refuse(ANY_COLLECTIVE, terms, Work.Role.STEP, e);
+          throw e;
+        }
       }
 
       @Override
@@ -161,9 +218,9 @@ public final class Engine {
                           + seat.label()
                           + " did not come within "
                           + Timer.describe(terms.timeoutNs()),
-                      Arrival.NO)
+                      Arrival.NO).afterProgress()
                   : unwrap(e);
-          loop.execute(() -> membership.fail(error));
+          fail(error);
           throw Exceptions.propagate(error);
         } finally {
           watching.dispose();
@@ -174,11 +231,14 @@ public final class Engine {
 
   /// Leases are taken under the lock, so that their order is the queue's.
   private Work enqueue(Supplier<Plan> planning, Terms terms, Work.Role role, Work.Outcome outcome) {
-    Fence fence = terms.order() == null ? null : fences.apply(terms.order());
+    if (terms.stream() != null) {
+      requireNonNull(gpu).checkStream(terms.stream());
+    }
+    Fence fence = terms.order() == null ? null : requireNonNull(gpu).fence(terms.order());
     try {
       synchronized (this) {
         Work work = new Work(sequencer, planning.get(), terms, role, fence, outcome);
-        loop.execute(() -> sequencer.admit(work));
+        loop.execute(work);
         return work;
       }
     } catch (RuntimeException e) {
@@ -187,20 +247,6 @@ public final class Engine {
       }
       throw e;
     }
-  }
-
-  private static Work.Outcome outcome(IntConsumer onSuccess, Consumer<Throwable> onFailure) {
-    return new Work.Outcome() {
-      @Override
-      public void success(int source) {
-        onSuccess.accept(source);
-      }
-
-      @Override
-      public void failure(Throwable error) {
-        onFailure.accept(error);
-      }
-    };
   }
 
   private static <T> T join(CompletableFuture<T> future) {
@@ -242,6 +288,11 @@ public final class Engine {
   /// Completes when the communicators have ended, which may be never.
   public Mono<Void> freed() {
     return membership.freed();
+  }
+
+  /// Ends the group over an error, whose kind its operations get.
+  public void fail(Throwable error) {
+    loop.execute(() -> membership.fail(error));
   }
 
   public void abort(String reason) {

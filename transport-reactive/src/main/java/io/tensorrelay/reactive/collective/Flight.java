@@ -18,7 +18,7 @@ final class Flight {
   /// 0 until it is posted.
   volatile long ticket;
 
-  volatile @Nullable RuntimeException error;
+  volatile @Nullable Throwable error;
 
   /// Whether the loop has seen the ticket.
   boolean seen;

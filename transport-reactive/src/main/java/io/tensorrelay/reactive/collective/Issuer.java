@@ -66,4 +66,6 @@ final class Issuer implements Executor {
       }
     }
   }
+
+  
 }

@@ -31,6 +31,8 @@ final class Membership implements Control.Listener {
   private static final int ARBITER = 0;
   private static final long ECHO_LIMIT_NS = 1_000_000_000;
 
+  
+
   private final Seat seat;
   private final Loop loop;
   private final Channels channels;
@@ -38,6 +40,7 @@ final class Membership implements Control.Listener {
   private final Sequencer sequencer;
   private final Control control = new Control(this);
   private final Arbiter arbiter;
+  private final RollCall rollCall;
 
   /// The ranks that have left, failed or fallen silent.
   private final BitSet gone = new BitSet();
@@ -66,6 +69,7 @@ final class Membership implements Control.Listener {
     this.patienceNs = patienceNs;
     this.sequencer = new Sequencer(seat, loop, channels, this, scratch);
     this.arbiter = new Arbiter(seat.rank() == ARBITER ? seat.size() : 0, this::tell);
+    this.rollCall = new RollCall(seat, loop, this::tell);
   }
 
   void start(Relay members) {
@@ -75,6 +79,10 @@ final class Membership implements Control.Listener {
     } catch (RuntimeException e) {
       fail(e);
     }
+  }
+
+  RollCall rollCall() {
+    return rollCall;
   }
 
   /// Any thread may ask, as for the next four.
@@ -153,7 +161,9 @@ final class Membership implements Control.Listener {
     boolean arbitrating = seat.rank() == ARBITER;
     switch (notice) {
       case Notice.Announce announce when arbitrating -> arbiter.announce(rank, announce);
-      case Notice.Skip(long id) when arbitrating -> arbiter.skip(rank, id);
+      case Notice.Skip(long id, String refusal) when arbitrating -> arbiter.skip(rank, id, refusal);
+      case Notice.Meet meet when arbitrating -> rollCall.onMeet(rank, meet);
+      case Notice.Met met when rank == ARBITER -> rollCall.onMet(met);
       case Notice.Withdraw(long id) when arbitrating -> arbiter.withdraw(rank, id);
       case Notice.Ask(long id) when arbitrating -> arbiter.ask(rank, id);
       case Notice.Go go when rank == ARBITER -> sequencer.onGo(go);
@@ -164,6 +174,7 @@ final class Membership implements Control.Listener {
   }
 
   private void onLeave(int rank, long collectives) {
+    rollCall.end(Cause.closed("rank " + rank + " has closed the group"));
     if (collectives < collectivesOfLeaver) {
       collectivesOfLeaver = collectives;
       firstLeaver = rank;
@@ -210,8 +221,7 @@ final class Membership implements Control.Listener {
           fail(arrival -> new PeerLostException(words, lost.peer(), arrival), lost.peer(), text);
       case MismatchException _ -> fail(_ -> new MismatchException(words), -1, text);
       case RelayClosedException _ -> fail(Cause.closed(words), -1, text);
-      case RelayTimeoutException _ ->
-          fail(arrival -> new RelayTimeoutException(words, arrival), -1, text);
+      case RelayTimeoutException _ -> fail(arrival -> new RelayTimeoutException(words, arrival), -1, text);
       default -> fail(arrival -> new NativeFailureException(words, arrival, error), -1, text);
     }
   }
@@ -220,10 +230,18 @@ final class Membership implements Control.Listener {
     fail(Cause.closed(seat.label() + " was aborted: " + reason), -1, reason);
   }
 
-  private void fail(Cause cause, int lost, String text) {
+  /// Whatever was cut off, nothing stays pending.
+  void onFault(Throwable fault) {
+    fail(fault);
+    sequencer.failAll(requireNonNull(over));
+  }
+
+  private void fail(Cause why, int lost, String text) {
     if (over != null) {
       return;
     }
+    // No retry on a failed group can help, whatever kind of error it has failed of.
+    Cause cause = why.afterProgress();
     LOG.debug("Rank {} of {} gives up: {}", seat.rank(), seat.label(), text);
     stop(cause);
     tellAll(new Notice.Abort(lost, text));
@@ -286,6 +304,7 @@ final class Membership implements Control.Listener {
     over = cause;
     loop.cancel(closeTimer);
     channels.stop();
+    rollCall.end(cause);
     Loop.guarded(() -> stopped.tryEmitValue(cause));
   }
 
@@ -293,7 +312,16 @@ final class Membership implements Control.Listener {
     if (!ending) {
       ending = true;
       loop.cancel(echoTimer);
-      var _ = channels.end(how).subscribe(null, null, freed::tryEmitEmpty);
+      var _ =
+          channels
+              .end(how)
+              .subscribe(
+                  null,
+                  null,
+                  () -> {
+                    loop.execute(sequencer::dropUnclaimed);
+                    var _ = freed.tryEmitEmpty();
+                  });
     }
   }
 

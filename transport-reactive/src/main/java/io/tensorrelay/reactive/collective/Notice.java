@@ -38,11 +38,13 @@ sealed interface Notice {
     }
   }
 
-  /// To the arbiter: this rank's next collective was cancelled before it was ready.
-  record Skip(long id) implements Notice {
+  /// To the arbiter: this rank's next collective was cancelled before it was ready, or refused.
+  ///
+  /// @param refusal why it was refused, or empty
+  record Skip(long id, String refusal) implements Notice {
     @Override
     public String encode() {
-      return "skip\n" + id;
+      return "skip\n" + id + "\n" + Limits.printable(refusal);
     }
   }
 
@@ -114,6 +116,22 @@ sealed interface Notice {
     CLOSED
   }
 
+  /// To rank 0: this rank has come to a split, or leaves it again.
+  record Meet(long id, boolean coming) implements Notice {
+    @Override
+    public String encode() {
+      return "meet\n" + id + "\n" + coming;
+    }
+  }
+
+  /// From rank 0: all ranks have come to this split, or else this one has left it in time.
+  record Met(long id, boolean all) implements Notice {
+    @Override
+    public String encode() {
+      return "met\n" + id + "\n" + all;
+    }
+  }
+
   /// To all: this rank has finished, after so many collectives that it posted unannounced.
   record Leave(long collectives) implements Notice {
     @Override
@@ -142,7 +160,10 @@ sealed interface Notice {
               fields[2],
               split(fields[3], Leg::parse),
               split(fields[4], Leg::parse));
-      case "skip" -> new Skip(Long.parseLong(fields[1]));
+      case "skip" ->
+          new Skip(Long.parseLong(fields[1]), fields.length > 2 ? Limits.printable(fields[2]) : "");
+      case "meet" -> new Meet(Long.parseLong(fields[1]), Boolean.parseBoolean(fields[2]));
+      case "met" -> new Met(Long.parseLong(fields[1]), Boolean.parseBoolean(fields[2]));
       case "withdraw" -> new Withdraw(Long.parseLong(fields[1]));
       case "ask" -> new Ask(Long.parseLong(fields[1]));
       case "missing" -> new Missing(Long.parseLong(fields[1]), Limits.printable(fields[2]));

@@ -31,7 +31,14 @@ final class Plan {
   /// The sends and receives that the arbiter pairs. Otherwise they are among `together`.
   final List<Call> transfers = new ArrayList<>(0);
 
+  /// What the arbiter hears of each of the `transfers`.
+  final List<Leg> tagged = new ArrayList<>(0);
+
   String title = "";
+
+  /// If it stands in for refused operations, why they were refused.
+  @Nullable String refusal;
+
   boolean hasCollective;
 
   /// The peer of a send or receive that stands alone, or -1.
@@ -39,7 +46,7 @@ final class Plan {
 
   private final StringJoiner signature = new StringJoiner(" + ");
   private final List<Leg> legs = new ArrayList<>(0);
-  private final List<Leg> tagged = new ArrayList<>(0);
+
   private long scratchBytes;
 
   Plan(Borrowing borrowing, boolean arbitrated) {
@@ -127,11 +134,30 @@ final class Plan {
     return new Notice.Announce(id, words, legs, tagged);
   }
 
+  /// Whether it has a receive that the arbiter pairs.
+  boolean receives() {
+    for (int i = 0; i < transfers.size(); i++) {
+      if (transfers.get(i).kind() == Call.Kind.RECEIVE) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  /// Whether it has nothing but such receives.
+  boolean onlyReceives() {
+    return arbitrated && !hasCollective && tagged.stream().noneMatch(Leg::sends);
+  }
+
+  boolean isAnnounceable() {
+    return legs.size() + tagged.size() <= Notice.MAX_CHARS / Leg.MAX_CHARS
+        || announcement(0).encode().length() <= Notice.MAX_CHARS;
+  }
+
   /// Refuses a plan whose announcement would not fit in a message.
   void checkAnnounceable() {
-    int count = legs.size() + tagged.size();
-    if (count > Notice.MAX_CHARS / Leg.MAX_CHARS
-        && announcement(0).encode().length() > Notice.MAX_CHARS) {
+    if (!isAnnounceable()) {
+      int count = legs.size() + tagged.size();
       throw new IllegalArgumentException(
           count + " sends and receives are too many for one batch: split it");
     }

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.collective;
 
+import static java.util.Objects.requireNonNullElse;
+
 import io.tensorrelay.group.Operation;
 import io.tensorrelay.group.Operations;
 import io.tensorrelay.spi.Call;
@@ -9,6 +11,7 @@ import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Function;
 import java.util.stream.IntStream;
@@ -30,11 +33,7 @@ final class Planner {
 
   /// Plans operations that start together, and leases their tensors unless it throws.
   static Plan plan(Seat seat, List<? extends Operation> operations, boolean batch) {
-    int transfers = 0;
-    for (Operation operation : operations) {
-      transfers +=
-          operation instanceof Operation.Send || operation instanceof Operation.Receive ? 1 : 0;
-    }
+    int transfers = countTransfers(operations);
     boolean hasCollective = transfers < operations.size();
     Planner planner = new Planner(seat, seat.arbitrates(hasCollective, transfers > 0));
     Plan plan = planner.plan;
@@ -45,7 +44,7 @@ final class Planner {
       if (!plan.arbitrated && transfers > 0) {
         planner.checkTransfersToSelf();
       }
-    } catch (RuntimeException e) {
+    } catch (RuntimeException | Error e) {
       planner.borrowing.release();
       throw e;
     }
@@ -56,6 +55,41 @@ final class Planner {
       plan.lonePeer = plan.together.getFirst().peer();
     }
     return plan;
+  }
+
+  private static int countTransfers(List<? extends Operation> operations) {
+    int transfers = 0;
+    for (Operation operation : operations) {
+      transfers +=
+          operation instanceof Operation.Send || operation instanceof Operation.Receive ? 1 : 0;
+    }
+    return transfers;
+  }
+
+  /// What takes the place of operations that this rank has refused, if anything can. It fails their
+  /// counterparts, which would otherwise be paired with this rank's next operations.
+  static @Nullable Plan standIn(Seat seat, List<? extends Operation> operations, Throwable why) {
+    if (!seat.ours() || !seat.checked() || seat.size() == 1) {
+      return null;
+    }
+    Plan plan = new Plan(new Borrowing(seat.device()), true);
+    plan.refusal = requireNonNullElse(why.getMessage(), why.toString());
+    plan.hasCollective = countTransfers(operations) < operations.size();
+    if (plan.hasCollective) {
+      return plan;
+    }
+    // The two texts differ from each other and from any tensor's, so a pairing is a mismatch.
+    List<Leg> legs = new ArrayList<>();
+    for (Operation operation : operations) {
+      if (operation instanceof Operation.Send(var _, int peer, int tag)) {
+        legs.add(new Leg(true, peer, tag, "nothing (its send was refused)"));
+      } else if (operation instanceof Operation.Receive(var _, int peer, int tag)) {
+        legs.add(new Leg(false, peer, tag, "nothing (its receive was refused)"));
+      }
+    }
+    legs.removeIf(leg -> leg.peer() < 0 || leg.peer() >= seat.size() || leg.peer() == seat.rank());
+    plan.tagged.addAll(legs);
+    return legs.isEmpty() || !plan.isAnnounceable() ? null : plan;
   }
 
   /// A plan without calls, that only holds tensors for reading.
@@ -277,6 +311,7 @@ final class Planner {
   }
 
   private void addReduction(Kind kind, Span from, @Nullable Span to, Reduction how, int root) {
+    seat.checkReduction().accept(how);
     if ((from.address() | (to == null ? 0 : to.address())) % how.dtype().byteSize(1) != 0) {
       throw new IllegalArgumentException("a tensor's address is not aligned for " + how.dtype());
     }

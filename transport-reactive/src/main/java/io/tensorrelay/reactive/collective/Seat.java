@@ -1,7 +1,9 @@
 package io.tensorrelay.reactive.collective;
 
+import io.tensorrelay.spi.Call;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Span;
+import java.util.function.Consumer;
 
 /// This rank's place in a group, and the rules that the group plays by.
 ///
@@ -9,6 +11,7 @@ import io.tensorrelay.tensor.Span;
 /// @param checked whether they compare each collective before they start it
 /// @param barrierWord four zero bytes on the device, which a barrier sums
 /// @param headStart for operations that the ranks agree on
+/// @param checkReduction refuses a reduction that the back end cannot do right
 public record Seat(
     String group,
     int rank,
@@ -17,7 +20,8 @@ public record Seat(
     boolean ours,
     boolean checked,
     Span barrierWord,
-    HeadStart headStart) {
+    HeadStart headStart,
+    Consumer<Call.Reduction> checkReduction) {
 
   /// Whether operations that start together go through the [Arbiter].
   boolean arbitrates(boolean hasCollective, boolean hasTransfer) {

@@ -1,9 +1,12 @@
 package io.tensorrelay.reactive.collective;
 
 import static java.util.Objects.requireNonNull;
+import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Poller;
@@ -16,6 +19,7 @@ import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Deque;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
@@ -38,6 +42,10 @@ final class Sequencer implements Poller {
   /// collective, and all of them would wait for a rank that had dozed off.
   private static final long ANSWER_NS = 30_000_000;
 
+  /// How long past its deadline a send or receive waits to hear whether it was paired, and to
+  /// finish if it was. Its subscriber then gets the same outcome as the peer's.
+  private static final long GRACE_NS = 1_000_000_000;
+
   private final Seat seat;
   private final Loop loop;
   private final Channels channels;
@@ -48,6 +56,14 @@ final class Sequencer implements Poller {
   private final Deque<Work> steps = new ArrayDeque<>();
   private final Map<Long, Work> announced = new HashMap<>();
   private final Consumer<Work> onFinished = this::onFinished;
+  private final Unclaimed unclaimed;
+
+  /// Withdrawn receives that may get a message all the same. Later receives wait to see.
+  private final Set<Work> doubtful = new HashSet<>();
+
+  /// They are not `pending`, since closing does not wait for them.
+  private int standIns;
+
   private @Nullable Work turn;
   private long lastId;
   private long announcedNs;
@@ -64,17 +80,22 @@ final class Sequencer implements Poller {
     this.channels = channels;
     this.membership = membership;
     this.scratch = scratch;
+    this.unclaimed = new Unclaimed(seat.rank());
   }
 
   void admit(Work work) {
     Cause refusal = membership.refusal(work.role == Work.Role.STEP);
-    if (refusal != null || pending.size() >= MAX_PENDING) {
+    if (refusal != null) {
       work.release();
-      work.fail(
-          refusal != null
-              ? refusal.toError(Arrival.NO)
-              : new RejectedException(
-                  seat.label() + " has " + MAX_PENDING + " operations pending", true));
+      work.fail(refusal.toError(Arrival.NO));
+      return;
+    }
+    if (work.plan.refusal != null) {
+      admitStandIn(work);
+      return;
+    }
+    if (pending.size() >= MAX_PENDING && work.role == Work.Role.PLAIN) {
+      reject(work);
       return;
     }
     work.id = ++lastId;
@@ -91,6 +112,28 @@ final class Sequencer implements Poller {
     }
   }
 
+  /// A collective of a checked group loses its round, so trying it again would join the next.
+  private void reject(Work work) {
+    boolean losesRound = work.plan.arbitrated && work.plan.hasCollective;
+    RejectedException error =
+        new RejectedException(
+            seat.label() + " has " + MAX_PENDING + " operations pending", !losesRound);
+    Plan standIn = losesRound ? Planner.standIn(seat, Engine.ANY_COLLECTIVE, error) : null;
+    if (standIn != null) {
+      admitStandIn(Work.standIn(this, standIn, work.terms, work.role));
+    }
+    work.release();
+    work.fail(error);
+  }
+
+  private void admitStandIn(Work work) {
+    work.id = ++lastId;
+    (work.role == Work.Role.STEP ? steps : waiting).add(work);
+    if (++standIns > MAX_PENDING) {
+      membership.abort(MAX_PENDING + " refused operations wait for their counterparts");
+    }
+  }
+
   /// The end of an operation's time, in which the arbiter is asked whom it waits for.
   private static long lastPartNs(Work work) {
     return Math.min(work.terms.timeoutNs() / 4, 500_000_000);
@@ -98,15 +141,20 @@ final class Sequencer implements Poller {
 
   @Override
   public int poll() {
-    if (pending.isEmpty()) {
+    if (pending.isEmpty() && queue().isEmpty()) {
       return 0;
     }
     try {
       return advance() + channels.poll(loop.nowNs(), onFinished);
-    } catch (RuntimeException e) {
+    } catch (RuntimeException | Error e) {
       membership.fail(e);
       return 1;
     }
+  }
+
+  @Override
+  public void onFault(Throwable fault) {
+    membership.onFault(fault);
   }
 
   private int advance() {
@@ -124,7 +172,7 @@ final class Sequencer implements Poller {
 
   private boolean mayStart(Work work) {
     if (work.plan.arbitrated) {
-      return work.withdrawn || work.isReady();
+      return work.withdrawn || (work.isReady() && (doubtful.isEmpty() || !work.plan.receives()));
     }
     // What is posted unannounced must not overtake a transfer that the arbiter has yet to place.
     return (seat.checked() || announced.isEmpty()) && work.isReady();
@@ -146,13 +194,36 @@ final class Sequencer implements Poller {
   }
 
   private void announce(Work work) {
+    if (!work.withdrawn && work.plan.receives()) {
+      try {
+        unclaimed.claim(work);
+      } catch (MismatchException e) {
+        refuseUnannounced(work, e);
+        return;
+      }
+      if (work.plan.transfers.isEmpty() && !work.plan.hasCollective) {
+        post(List.of(work), List.of(), 0);
+        return;
+      }
+    }
     work.state = Work.State.ANNOUNCED;
     announced.put(work.id, work);
     announcedNs = loop.nowNs();
     // A withdrawn collective still takes its round, but its tensors may not be ready: it must not
     // go.
     membership.tellArbiter(
-        work.withdrawn ? new Notice.Skip(work.id) : work.plan.announcement(work.id));
+        work.withdrawn
+            ? new Notice.Skip(work.id, requireNonNullElse(work.plan.refusal, ""))
+            : work.plan.announcement(work.id));
+  }
+
+  private void refuseUnannounced(Work work, RelayException error) {
+    if (work.plan.hasCollective) {
+      membership.tellArbiter(new Notice.Skip(work.id, String.valueOf(error.getMessage())));
+    }
+    end(work);
+    work.fail(error);
+    onEnded();
   }
 
   void onGo(Notice.Go go) {
@@ -162,7 +233,9 @@ final class Sequencer implements Poller {
     for (Notice.Pairing pairing : go.transfers()) {
       Work work = requireNonNull(announced.get(pairing.id()));
       work.source = seat.checkRank("peer", pairing.peer());
-      calls.add(work.plan.transfers.get(pairing.index()).with(pairing.peer()));
+      Call paired = work.plan.transfers.get(pairing.index()).with(pairing.peer());
+      work.plan.transfers.set(pairing.index(), paired);
+      calls.add(paired);
     }
     go.ids().forEach(announced::remove);
     post(works, calls, seat.headStart().beforeNs(calls));
@@ -177,7 +250,10 @@ final class Sequencer implements Poller {
     Work work = announced.remove(refusal.id());
     if (work != null) {
       end(work);
-      work.fail(refusal.toError());
+      work.fail(
+          work.overdue != null && refusal.ground() == Notice.Ground.CANCELLED
+              ? new RelayTimeoutException(work.overdue, Arrival.NO)
+              : refusal.toError());
       onEnded();
     }
   }
@@ -196,15 +272,52 @@ final class Sequencer implements Poller {
   }
 
   private void onFinished(Work work) {
+    boolean taken = work.isWanted() || !work.plan.onlyReceives();
+    if (!taken && !work.plan.transfers.isEmpty()) {
+      keepMessages(work);
+      return;
+    }
+    unclaimed.settle(work, taken);
     end(work);
     work.succeed();
     onEnded();
   }
 
+  /// The receive holds its tensors until their bytes have been copied out.
+  private void keepMessages(Work work) {
+    work.state = Work.State.WAITING;
+    work.withdrawn = true;
+    doubtful.add(work);
+    var _ =
+        scratch
+            .apply(Unclaimed.bytesToKeep(work))
+            .subscribe(
+                memory ->
+                    loop.execute(() -> {
+                      try (memory) {
+                        if (pending.contains(work)) {
+                          unclaimed.keep(work, memory);
+                          post(List.of(work), List.of(), 0);
+                        }
+                      }
+                    }),
+                error -> loop.execute(() -> membership.fail(error)));
+  }
+
+  void dropUnclaimed() {
+    unclaimed.clear();
+  }
+
   /// Lets the operations behind a turn go. Any thread may call it.
   void endTurn(Work work) {
+    // At once, so that the subscriber finds its tensors free.
+    work.plan.borrowing.release();
     loop.execute(() -> {
       turn = null;
+      // A stand-in for its last step may not have been announced yet.
+      while (!steps.isEmpty()) {
+        waiting.addFirst(steps.removeLast());
+      }
       end(work);
       onEnded();
     });
@@ -212,6 +325,9 @@ final class Sequencer implements Poller {
 
   private void end(Work work) {
     pending.remove(work);
+    doubtful.remove(work);
+    standIns -= work.plan.refusal == null ? 0 : 1;
+    unclaimed.settle(work, false);
     loop.cancel(work);
     work.release();
   }
@@ -233,15 +349,22 @@ final class Sequencer implements Poller {
       return;
     }
     work.withdrawn = true;
+    if (work.state != Work.State.WAITING && work.plan.onlyReceives()) {
+      doubtful.add(work);
+    }
     if (work.state == Work.State.ANNOUNCED) {
       membership.tellArbiter(new Notice.Withdraw(work.id));
     } else if (work.state == Work.State.WAITING && work.plan.hasCollective) {
       // It keeps its place, to skip its round. Those ahead of it have deadlines of their own.
       loop.cancel(work);
+      work.plan.borrowing.release();
     } else if (work.state == Work.State.WAITING) {
       waiting.remove(work);
       steps.remove(work);
       end(work);
+      if (work.overdue != null) {
+        work.fail(new RelayTimeoutException(work.overdue, Arrival.NO));
+      }
       onEnded();
     }
   }
@@ -265,23 +388,29 @@ final class Sequencer implements Poller {
             + Timer.describe(work.terms.timeoutNs())
             + ", waiting for "
             + work.waitingFor();
-    work.fail(
-        new RelayTimeoutException(
-            text, work.state == Work.State.WAITING ? Arrival.NO : Arrival.MAYBE));
-    if (work.plan.arbitrated && !work.plan.hasCollective && !work.overdue) {
-      // It may have been paired at the last moment, and then gets the group's time to finish.
-      work.overdue = true;
-      loop.schedule(work, Math.max(work.terms.timeoutNs(), membership.patienceNs()));
+    if (!work.plan.arbitrated || work.plan.hasCollective || work.givenUp) {
+      Arrival arrival = work.state == Work.State.WAITING ? Arrival.NO : Arrival.MAYBE;
+      if (work.state != Work.State.RUNNING) {
+        work.release();
+      }
+      work.fail(new RelayTimeoutException(text, arrival).afterProgress());
+      membership.abort(text);
+    } else if (work.overdue == null) {
+      work.overdue = text;
+      loop.schedule(work, GRACE_NS);
       withdraw(work);
     } else {
-      membership.abort(text);
+      // It may be paired, and then gets the group's time to finish.
+      work.givenUp = true;
+      loop.schedule(work, Math.max(work.terms.timeoutNs(), membership.patienceNs()));
+      work.fail(new RelayTimeoutException(work.overdue, Arrival.MAYBE));
     }
   }
 
   /// Fails every operation. Those that were posted keep their memory until the abort has ended.
   void failAll(Cause cause) {
     List<Work> works = List.copyOf(pending);
-    Stream.of(pending, waiting, steps).forEach(Collection::clear);
+    Stream.of(pending, waiting, steps, doubtful).forEach(Collection::clear);
     announced.clear();
     for (Work work : works) {
       loop.cancel(work);

@@ -1,11 +1,15 @@
 package io.tensorrelay.reactive.collective;
 
+import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Operation;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.tensor.Fence;
 import io.tensorrelay.tensor.Tensor;
+import java.util.function.Consumer;
+import java.util.function.IntConsumer;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 
@@ -13,7 +17,7 @@ import reactor.core.Disposable;
 ///
 /// It has two ends: its subscriber hears the outcome at once, and its memory goes back when the
 /// device has let go.
-final class Work extends Timer implements Disposable {
+final class Work extends Timer implements Disposable, Operation {
   /// How far it has come.
   enum State {
     WAITING,
@@ -28,6 +32,20 @@ final class Work extends Timer implements Disposable {
     void success(int source);
 
     void failure(Throwable error);
+
+    static Outcome of(IntConsumer onSuccess, Consumer<Throwable> onFailure) {
+      return new Outcome() {
+        @Override
+        public void success(int source) {
+          onSuccess.accept(source);
+        }
+
+        @Override
+        public void failure(Throwable error) {
+          onFailure.accept(error);
+        }
+      };
+    }
   }
 
   /// Whether it is one operation, several steps that let nothing come between, or one such step.
@@ -50,8 +68,11 @@ final class Work extends Timer implements Disposable {
   /// Whether the first part of its time has passed.
   boolean late;
 
-  /// Whether all of it has.
-  boolean overdue;
+  /// Once all of it has, the text of its timeout.
+  @Nullable String overdue;
+
+  /// Whether it has also outlasted the time that it then had to learn its true outcome.
+  boolean givenUp;
 
   boolean withdrawn;
 
@@ -60,6 +81,7 @@ final class Work extends Timer implements Disposable {
   private @Nullable Fence fence;
   private @Nullable Tensor scratch;
   private boolean answered;
+  private boolean succeeded;
   private volatile boolean cancelled;
 
   Work(
@@ -75,6 +97,18 @@ final class Work extends Timer implements Disposable {
     this.role = role;
     this.fence = fence;
     this.outcome = outcome;
+  }
+
+  /// One that takes the place of refused operations, and that nobody listens to.
+  static Work standIn(Sequencer sequencer, Plan plan, Terms terms, Role role) {
+    Work work = new Work(sequencer, plan, terms, role, null, Outcome.of(_ -> {}, _ -> {}));
+    work.withdrawn = plan.hasCollective;
+    return work;
+  }
+
+  /// Whether its subscriber has heard of a success, or still waits for the outcome.
+  boolean isWanted() {
+    return succeeded || !(answered || cancelled);
   }
 
   void takeScratch(Tensor memory) {
@@ -114,6 +148,7 @@ final class Work extends Timer implements Disposable {
 
   void succeed() {
     if (answer()) {
+      succeeded = true;
       Loop.guarded(() -> outcome.success(source));
     }
   }
@@ -141,6 +176,21 @@ final class Work extends Timer implements Disposable {
       scratch.close();
     }
     plan.borrowing.release();
+  }
+
+  /// Its first command on the loop.
+  @Override
+  public void run() {
+    sequencer.admit(this);
+  }
+
+  @Override
+  public void abort(RelayException error) {
+    sequencer.onFault(error);
+    if (state != State.RUNNING) {
+      release();
+    }
+    fail(error);
   }
 
   @Override

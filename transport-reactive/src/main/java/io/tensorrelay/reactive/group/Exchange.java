@@ -1,10 +1,17 @@
 package io.tensorrelay.reactive.group;
 
+import io.tensorrelay.error.RelayException;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Message;
 import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.collective.Engine;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.IntStream;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
@@ -26,6 +33,20 @@ public final class Exchange {
         .collectList();
   }
 
+  /// As [#among], for all ranks of a group and a topic that they number. After a timeout their
+  /// numbers may differ, so it ends the group.
+  public static Mono<List<String>> inStep(Engine engine, Relay relay, String topic, String value) {
+    return among(relay, IntStream.range(0, relay.worldSize()).boxed().toList(), topic, value)
+        .onErrorMap(
+            RelayException.class,
+            error -> {
+              if (error instanceof RelayTimeoutException) {
+                engine.fail(error);
+              }
+              return error.afterProgress();
+            });
+  }
+
   private static Mono<String> with(TensorStream stream, String value) {
     Mono<Void> telling =
         stream.sendMessages(Mono.just(Message.of(List.of(), Map.of(VALUE, value)))).then();
@@ -38,7 +59,11 @@ public final class Exchange {
               }
             })
             .single();
-    // An error ends both, and the second would be logged as dropped.
-    return Mono.zip(hearing, telling.onErrorComplete().thenReturn(true), (heard, _) -> heard);
+    // An error ends both. The telling's is the cause, such as a timeout that has failed the stream.
+    return Mono.zip(hearing.materialize(), telling.materialize())
+        .flatMap(both ->
+            both.getT1().isOnError() && both.getT2().isOnError()
+                ? Mono.error(requireNonNull(both.getT2().getThrowable()))
+                : Mono.just(both.getT1()).dematerialize());
   }
 }

@@ -12,6 +12,9 @@ public interface Family {
   /// A subgroup of these ranks, which are in range, distinct and rising.
   Mono<Group> subgroup(ReactiveGroup parent, @Nullable String name, List<Integer> ranks);
 
+  /// Says that this rank has refused a split or a subgroup, so that the others' can fail too.
+  default void refuse(ReactiveGroup parent) {}
+
   /// A group of these ranks, this one among them, without the others' help.
   default Mono<Group> shrink(ReactiveGroup parent, List<Integer> survivors) {
     throw new IllegalStateException("only a group of TensorRelay ranks can shrink");

@@ -16,6 +16,8 @@ final class Greetings {
   private static final int TERMS = 0;
   private static final int LIBRARY_ID = 1;
   private static final int DEVICE = 2;
+  private static final int FEATURES = 3;
+  private static final String ROLL_CALL = "meet";
 
   private final int ownRank;
   private final List<String> said;
@@ -35,7 +37,8 @@ final class Greetings {
             "\n",
             rig.equipment().version() + (settings.checked() ? ", checked" : ", unchecked"),
             Base64.getEncoder().encodeToString(id),
-            library == null ? "" : library.deviceId());
+            library == null ? "" : library.deviceId(),
+            ROLL_CALL);
     List<Integer> everyone = IntStream.range(0, settings.size()).boxed().toList();
     Greetings greetings =
         new Greetings(
@@ -73,6 +76,12 @@ final class Greetings {
         .filter(rank -> rank != ownRank && isSame(rank, DEVICE))
         .boxed()
         .collect(toUnmodifiableSet());
+  }
+
+  /// Whether every rank knows the notices `meet` and `met`.
+  boolean allAnswerRollCalls() {
+    return IntStream.range(0, said.size())
+        .allMatch(rank -> List.of(line(rank, FEATURES).split(" ", -1)).contains(ROLL_CALL));
   }
 
   private boolean isSame(int rank, int index) {

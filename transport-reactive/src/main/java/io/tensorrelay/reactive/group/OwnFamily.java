@@ -1,8 +1,11 @@
 package io.tensorrelay.reactive.group;
 
+import io.tensorrelay.error.RelayException;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.internal.GroupSettings;
 import java.time.Duration;
@@ -11,14 +14,30 @@ import java.util.Comparator;
 import java.util.List;
 import java.util.UUID;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
 import reactor.core.publisher.Mono;
 
 /// Makes new groups of TensorRelay ranks. They meet over the parent's links, which need neither its
 /// store nor its communicator, and have links and a communicator of their own.
 final class OwnFamily implements Family {
+  private static final String REFUSED = "refused";
+
   private final AtomicInteger meetings = new AtomicInteger();
+  private final boolean rollCalls;
+
+  /// Without `rollCalls`, which some rank does not know, a split cannot be withdrawn.
+  OwnFamily(boolean rollCalls) {
+    this.rollCalls = rollCalls;
+  }
+
+  /// Makes this rank's new group, if it has one, of what all ranks have said at a meeting.
+  private interface Forming {
+    Mono<Group> apply(int number, List<Candidate> all);
+  }
 
   /// A rank of the parent that wants to be in a new group.
   private record Candidate(int rank, int color, int key) {}
@@ -29,10 +48,10 @@ final class OwnFamily implements Family {
   }
 
   private Mono<Group> split(ReactiveGroup parent, @Nullable String name, int color, int key) {
-    int number = meetings.incrementAndGet();
-    String topic = "meet/" + number;
-    return canvass(parent, topic, color, key)
-        .flatMap(all -> {
+    return meet(
+        parent,
+        color + " " + key,
+        (number, all) -> {
           List<Integer> ranks =
               all.stream()
                   .filter(candidate -> candidate.color() == color)
@@ -43,7 +62,7 @@ final class OwnFamily implements Family {
               ? Mono.empty()
               : form(
                   parent,
-                  topic,
+                  topic(number),
                   ranks,
                   name != null ? name : childName(parent, number + "." + color));
         });
@@ -75,9 +94,10 @@ final class OwnFamily implements Family {
 
   /// Joins a group with other settings that has all of the parent's ranks.
   Mono<Group> adopt(ReactiveGroup parent, GroupSettings settings) {
-    String topic = "meet/" + meetings.incrementAndGet();
-    return canvass(parent, topic, settings.size(), settings.rank())
-        .flatMap(all -> {
+    return meet(
+        parent,
+        settings.size() + " " + settings.rank(),
+        (number, all) -> {
           List<Candidate> sorted =
               all.stream().sorted(Comparator.comparingInt(Candidate::key)).toList();
           if (!IntStream.range(0, all.size())
@@ -95,29 +115,80 @@ final class OwnFamily implements Family {
           }
           return form(
               parent,
-              topic,
+              topic(number),
               sorted.stream().map(Candidate::rank).toList(),
               settings,
               settings.name());
         });
   }
 
-  private static Mono<List<Candidate>> canvass(
-      ReactiveGroup parent, String topic, int color, int key) {
+  @Override
+  public void refuse(ReactiveGroup parent) {
+    var _ = meet(parent, REFUSED, (_, _) -> Mono.empty()).onErrorComplete().subscribe();
+  }
+
+  private static String topic(int number) {
+    return "meet/" + number;
+  }
+
+  /// A meeting that has its number runs to its end on every rank, or fails the parent. A new group
+  /// that nobody takes is shut down, which its other ranks hear of at once.
+  private Mono<Group> meet(ReactiveGroup parent, String own, Forming forming) {
+    return Mono.create(sink -> {
+      Disposable.Composite onCancel = Disposables.composite();
+      sink.onCancel(onCancel);
+      Consumer<Throwable> fail =
+          error -> {
+            if (!onCancel.isDisposed()) {
+              onCancel.dispose();
+              sink.error(error instanceof RelayException known ? known.afterProgress() : error);
+            }
+          };
+      Disposable.Swap unmet = Disposables.swap();
+      Runnable proceed =
+          () -> {
+            int number = meetings.incrementAndGet();
+            var _ =
+                canvass(parent, number, own)
+                    .doOnTerminate(() -> unmet.replace(null))
+                    .flatMap(all -> forming.apply(number, all))
+                    .singleOptional()
+                    .subscribe(
+                        made -> {
+                          if (onCancel.add(() -> made.ifPresent(Rig::abandon))) {
+                            sink.success(made.orElse(null));
+                          }
+                        },
+                        fail);
+          };
+      if (rollCalls) {
+        Duration timeout = parent.rig().settings().timing().connect();
+        onCancel.add(parent.engine().attend(timeout, proceed, fail));
+      } else {
+        unmet.replace(() -> parent.engine().abort("rank " + parent.rank() + " cancelled a split"));
+        onCancel.add(unmet);
+        proceed.run();
+      }
+    });
+  }
+
+  private static Mono<List<Candidate>> canvass(ReactiveGroup parent, int number, String own) {
     List<Integer> everyone = IntStream.range(0, parent.size()).boxed().toList();
     return parent
         .engine()
         .checkOpen()
-        .then(Exchange.among(parent.rig().relay(), everyone, topic, color + " " + key))
+        .then(Exchange.inStep(parent.engine(), parent.rig().relay(), topic(number), own))
         .or(parent.engine().failWhenEnded())
-        .map(said ->
-            everyone.stream()
-                .map(rank -> {
-                  String[] numbers = said.get(rank).split(" ", -1);
-                  return new Candidate(
-                      rank, Integer.parseInt(numbers[0]), Integer.parseInt(numbers[1]));
-                })
-                .toList());
+        .map(said -> everyone.stream().map(rank -> candidate(rank, said.get(rank))).toList());
+  }
+
+  private static Candidate candidate(int rank, String said) {
+    if (said.equals(REFUSED)) {
+      String text = "rank " + rank + "'s part in making the new group was refused";
+      throw new PeerCancelledException(text, text, true, Arrival.NO);
+    }
+    String[] numbers = said.split(" ", -1);
+    return new Candidate(rank, Integer.parseInt(numbers[0]), Integer.parseInt(numbers[1]));
   }
 
   private static Mono<Group> form(

@@ -53,9 +53,10 @@ public final class OwnRanks {
         id.retire();
       }
     }
+    Family family = new OwnFamily(greetings.allAnswerRollCalls());
     if (library == null) {
       Channel channel = Channel.of(new HostCommunicator(rig.relay()), _ -> {});
-      return rig.start(Channels.direct(channel), new OwnFamily());
+      return rig.start(Channels.direct(channel), family);
     }
     Channel channel =
         Channel.of(
@@ -64,7 +65,7 @@ public final class OwnRanks {
     ReactiveGroup group =
         rig.start(
             rig.threaded(channel, null),
-            new OwnFamily(),
+            family,
             new HeadStart(greetings.sharers(), library.headStart().toNanos()));
     group.awaitConnected(attempt);
     return group;

@@ -7,48 +7,47 @@ import io.tensorrelay.reactive.collective.Engine;
 import io.tensorrelay.reactive.collective.Terms;
 import io.tensorrelay.reactive.join.Attempt;
 import io.tensorrelay.reactive.loop.Timer;
-import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.spi.Communicator;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
+import java.lang.ref.Cleaner;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.TimeoutException;
-import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.stream.IntStream;
 import reactor.core.publisher.Mono;
-import reactor.core.scheduler.Schedulers;
-import reactor.util.Logger;
-import reactor.util.Loggers;
 import reactor.util.context.Context;
 import reactor.util.context.ContextView;
 
 /// The application's view of a group.
 public final class ReactiveGroup extends View implements Group {
-  private static final Logger LOG = Loggers.getLogger(ReactiveGroup.class);
-
-  /// Ending a communicator may wait for another rank, or hang.
-  private static final Duration FREE_LIMIT = Duration.ofSeconds(5);
-
-  private static final Duration TEARDOWN_LIMIT = Duration.ofSeconds(15);
+  private static final Cleaner CLEANER = Cleaner.create();
 
   private final Family family;
-  private final AtomicBoolean closing = new AtomicBoolean();
-  private final CompletableFuture<Void> closed = new CompletableFuture<>();
+  private final Teardown teardown;
 
-  ReactiveGroup(Rig rig, Engine engine, Family family) {
+  ReactiveGroup(Rig rig, Engine engine, Family family, Teardown teardown) {
     super(
         rig,
         engine,
-        new Terms(Timer.nanos(rig.settings().timing().operation()), null, null, false));
+        new Terms(Timer.nanos(rig.settings().timing().operation()), null, null, false),
+        anchorOf(teardown));
     this.family = family;
+    this.teardown = teardown;
+  }
+
+  private static Object anchorOf(Teardown teardown) {
+    Object anchor = new Object();
+    CLEANER.register(anchor, teardown::onLost);
+    return anchor;
+  }
+
+  /// Runs `action`, which must not block, once the application has lost `handle`.
+  public static void whenLost(Object handle, Runnable action) {
+    CLEANER.register(handle, action);
   }
 
   Family family() {
@@ -139,6 +138,7 @@ public final class ReactiveGroup extends View implements Group {
   public Mono<Group> split(int color, int key) {
     return Mono.defer(() -> {
       if (color < NO_COLOR) {
+        family.refuse(this);
         throw new IllegalArgumentException("a colour is NO_COLOR or at least 0, not " + color);
       }
       return family.split(this, color, key);
@@ -158,10 +158,15 @@ public final class ReactiveGroup extends View implements Group {
   }
 
   private List<Integer> members(int[] ranks) {
-    if (ranks.length == 0) {
-      throw new IllegalArgumentException("a subgroup needs at least one rank");
+    try {
+      if (ranks.length == 0) {
+        throw new IllegalArgumentException("a subgroup needs at least one rank");
+      }
+      return checked(ranks);
+    } catch (IllegalArgumentException e) {
+      family.refuse(this);
+      throw e;
     }
-    return checked(ranks);
   }
 
   @Override
@@ -209,59 +214,17 @@ public final class ReactiveGroup extends View implements Group {
 
   @Override
   public void shutdown(String reason) {
-    engine().abort(requireNonNull(reason));
-    freeWhenEnded();
+    teardown.shutdown(requireNonNull(reason));
   }
 
   @Override
   public Mono<Void> closeGracefully(Duration deadline) {
-    return Mono.defer(() -> {
-      engine().close(deadline);
-      freeWhenEnded();
-      return Mono.fromFuture(closed, true);
-    });
-  }
-
-  private void freeWhenEnded() {
-    if (closing.compareAndSet(false, true)) {
-      var _ =
-          ended()
-              .onErrorComplete()
-              .subscribe(null, null, () -> Workers.THREADS.execute(this::free));
-    }
-  }
-
-  private void free() {
-    if (!await(engine().freed().toFuture(), FREE_LIMIT)) {
-      LOG.warn(
-          "Rank {} closes group '{}' although its communicator has not ended. The memory in question stays allocated.",
-          rank(),
-          name());
-    }
-    rig().close();
-    closed.complete(null);
+    return Mono.defer(() -> Mono.fromFuture(teardown.close(deadline), true));
   }
 
   @Override
   public void close() {
-    Duration deadline = rig().settings().timing().close();
-    engine().close(deadline);
-    freeWhenEnded();
-    if (!Schedulers.isInNonBlockingThread() && !await(closed, deadline.plus(TEARDOWN_LIMIT))) {
-      LOG.warn("Rank {} did not close group '{}' cleanly", rank(), name());
-    }
-  }
-
-  private static boolean await(CompletableFuture<?> future, Duration limit) {
-    try {
-      future.get(Timer.nanos(limit), TimeUnit.NANOSECONDS);
-      return true;
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-      return false;
-    } catch (ExecutionException | TimeoutException e) {
-      return false;
-    }
+    teardown.closeAndWait(rig().settings().timing().close());
   }
 
   @Override

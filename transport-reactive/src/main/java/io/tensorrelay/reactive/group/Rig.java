@@ -28,6 +28,7 @@ import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.store.FileStore;
 import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.tensor.DType;
@@ -63,7 +64,7 @@ public final class Rig {
   private Connector.@Nullable Members members;
   private @Nullable Allocations allocations;
   private @Nullable CopyQueue copyQueue;
-  private volatile @Nullable ReactiveGroup group;
+  private volatile @Nullable Teardown teardown;
   private volatile boolean closed;
 
   private Rig(GroupSettings settings, Equipment equipment) {
@@ -93,8 +94,8 @@ public final class Rig {
     try {
       return steps.apply(rig);
     } catch (RuntimeException | Error e) {
-      if (rig.group != null) {
-        rig.group.shutdown("rank " + settings.rank() + " could not join: " + e.getMessage());
+      if (rig.teardown != null) {
+        rig.teardown.shutdown("rank " + settings.rank() + " could not join: " + e.getMessage());
       } else {
         rig.close();
       }
@@ -254,6 +255,7 @@ public final class Rig {
       channels.discard();
       throw e;
     }
+    CollectiveLibrary library = equipment.library();
     Seat seat =
         new Seat(
             settings.name(),
@@ -263,19 +265,24 @@ public final class Rig {
             settings.peers() == Peers.TENSOR_RELAY,
             settings.checked(),
             word.span(),
-            headStart);
+            headStart,
+            how -> {
+              if (library != null) {
+                library.checkReduction(how, settings.size());
+              }
+            });
     Engine engine =
         new Engine(
             seat,
             relay(),
             channels,
             bytes -> allocations().allocateAsync(DType.UINT8, Shape.of(bytes), device),
-            order -> requireNonNull(equipment.gpu()).fence(order),
+            equipment.gpu(),
             settings.timing().operation());
     var _ = engine.freed().subscribe(null, null, word::close);
-    ReactiveGroup started = new ReactiveGroup(this, engine, family);
-    group = started;
-    return started;
+    Teardown ending = new Teardown(this, engine);
+    teardown = ending;
+    return new ReactiveGroup(this, engine, family, ending);
   }
 
   /// The relay that links the members, if they run TensorRelay.
@@ -306,7 +313,7 @@ public final class Rig {
 
   /// Completes when the group has ended, for whatever reason.
   public Mono<Void> ended() {
-    return requireNonNull(group).ended().onErrorComplete();
+    return requireNonNull(teardown).ended().onErrorComplete();
   }
 
   private void checkOpen() {

@@ -28,7 +28,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.LongStream;
-import reactor.core.publisher.Mono;
+import reactor.core.publisher.MonoSink;
 
 /// A sparse all-reduce: the ranks gather their indices, and all-reduce only the rows in the union.
 final class SparseSum {
@@ -45,8 +45,9 @@ final class SparseSum {
     this.steps = steps;
   }
 
-  static Mono<SparseRows> run(Rig rig, Engine engine, Terms terms, SparseRows rows) {
-    var _ = Reducible.of(rows.values().dtype(), ReduceOp.SUM);
+  static void start(
+      Rig rig, Engine engine, Terms terms, SparseRows rows, MonoSink<SparseRows> sink) {
+    engine.seat().checkReduction().accept(Reducible.of(rows.values().dtype(), ReduceOp.SUM));
     // The host reads the indices, so it must wait for the stream as the device would.
     Terms waiting =
         terms.order() != null || !engine.seat().device().isGpu()
@@ -59,15 +60,14 @@ final class SparseSum {
     // The turn holds the bytes, so the caller may close its handles.
     Span indices = spanOf(rows.indices());
     Span values = spanOf(rows.values());
-    return engine
-        .alone(
-            "sparse all-reduce",
-            List.of(rows.indices(), rows.values()),
-            waiting,
-            steps ->
-                new SparseSum(rig, engine.seat(), steps).sum(indices, values, rows.values().spec()),
-            SparseRows::close)
-        .doOnDiscard(SparseRows.class, SparseRows::close);
+    engine.startAlone(
+        "sparse all-reduce",
+        List.of(rows.indices(), rows.values()),
+        waiting,
+        steps ->
+            new SparseSum(rig, engine.seat(), steps).sum(indices, values, rows.values().spec()),
+        SparseRows::close,
+        sink);
   }
 
   private static Span spanOf(Tensor tensor) {
@@ -77,28 +77,36 @@ final class SparseSum {
   }
 
   private SparseRows sum(Span indices, Span values, TensorSpec spec) {
-    long[] own;
-    try (Tensor tensor =
-        Tensors.in(indices, TensorSpec.of(DType.INT64, Shape.of(spec.shape().dim(0))), () -> {})) {
-      own = tensor.toLongArray();
-    }
+    long[] own = steps.prepare(() -> read(indices, spec.shape().dim(0)));
     long[] dims = spec.shape().toArray();
     long[] union = union(gather(own, spec));
     dims[0] = union.length;
-    Tensor sums = allocate(spec.dtype(), Shape.of(dims));
-    try {
-      if (sums.byteSize() > 0) {
-        clear(sums);
-        place(
-            values,
-            LongStream.of(own).mapToInt(index -> Arrays.binarySearch(union, index)).toArray(),
-            sums);
-      }
-      steps.run(List.of(new Operation.AllReduce(sums, sums, ReduceOp.SUM)));
-      return new SparseRows(allocate(DType.INT64, Shape.of(union.length)).copyFrom(union), sums);
-    } catch (RuntimeException e) {
-      sums.close();
-      throw e;
+    int[] positions =
+        LongStream.of(own).mapToInt(index -> Arrays.binarySearch(union, index)).toArray();
+    try (Tensor rows = steps.prepare(() -> longs(union));
+        Tensor sums = steps.prepare(() -> allocate(spec.dtype(), Shape.of(dims)))) {
+      steps.run(
+          steps.prepare(() -> {
+            if (sums.byteSize() > 0) {
+              clear(sums);
+              place(values, positions, sums);
+            }
+            return List.of(new Operation.AllReduce(sums, sums, ReduceOp.SUM));
+          }));
+      return new SparseRows(rows.retain(), sums.retain());
+    }
+  }
+
+  private static long[] read(Span indices, long count) {
+    try (Tensor tensor =
+        Tensors.in(indices, TensorSpec.of(DType.INT64, Shape.of(count)), () -> {})) {
+      return tensor.toLongArray();
+    }
+  }
+
+  private Tensor longs(long[] values) {
+    try (Tensor tensor = allocate(DType.INT64, Shape.of(values.length))) {
+      return tensor.copyFrom(values).retain();
     }
   }
 
@@ -135,9 +143,9 @@ final class SparseSum {
   }
 
   private long[] allGather(long[] own, List<Long> counts) {
-    try (Tensor input = allocate(DType.INT64, Shape.of(own.length)).copyFrom(own);
-        Tensor output =
-            allocate(DType.INT64, Shape.of(counts.stream().mapToLong(Long::longValue).sum()))) {
+    Shape all = Shape.of(counts.stream().mapToLong(Long::longValue).sum());
+    try (Tensor input = steps.prepare(() -> longs(own));
+        Tensor output = steps.prepare(() -> allocate(DType.INT64, all))) {
       steps.run(List.of(new Operation.AllGather(input, new Operation.Rows(output, counts))));
       return output.toLongArray();
     }

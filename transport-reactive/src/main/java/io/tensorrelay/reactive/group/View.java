@@ -2,17 +2,25 @@ package io.tensorrelay.reactive.group;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.group.Batch;
 import io.tensorrelay.group.Collectives;
 import io.tensorrelay.group.Operation;
 import io.tensorrelay.group.SparseRows;
 import io.tensorrelay.reactive.collective.Engine;
+import io.tensorrelay.reactive.collective.Seat;
 import io.tensorrelay.reactive.collective.Terms;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Tensor;
+import java.lang.ref.Reference;
 import java.time.Duration;
 import java.util.List;
+import java.util.function.BiConsumer;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
 import reactor.core.publisher.Mono;
+import reactor.core.publisher.MonoSink;
 import reactor.util.context.ContextView;
 
 /// A group's operations under one set of terms.
@@ -26,7 +34,11 @@ class View implements Collectives {
   private final Engine engine;
   private final Terms terms;
 
-  View(Rig rig, Engine engine, Terms terms) {
+  /// What all views of a group share. Once it is collected, the application has lost the group.
+  private final Object anchor;
+
+  View(Rig rig, Engine engine, Terms terms, Object anchor) {
+    this.anchor = anchor;
     this.rig = rig;
     this.engine = engine;
     this.terms = terms;
@@ -71,7 +83,7 @@ class View implements Collectives {
   }
 
   private Collectives with(Terms other) {
-    return new View(rig, engine, other);
+    return new View(rig, engine, other, anchor);
   }
 
   final void checkOnGpu() {
@@ -98,11 +110,68 @@ class View implements Collectives {
 
   @Override
   public final Mono<SparseRows> allReduceSparse(SparseRows rows) {
-    return Mono.deferContextual(scope -> SparseSum.run(rig, engine, termsIn(scope), rows));
+    return this.<SparseRows>start(
+            Engine.ANY_COLLECTIVE, (given, sink) -> SparseSum.start(rig, engine, given, rows, sink))
+        .doOnDiscard(SparseRows.class, SparseRows::close);
+  }
+
+  @Override
+  public final Mono<Void> allGatherCoalesced(List<Tensor> inputs, List<Tensor> outputs) {
+    return orRefusal(() -> Collectives.super.allGatherCoalesced(inputs, outputs));
+  }
+
+  @Override
+  public final Mono<Void> reduceScatterCoalesced(
+      List<Tensor> inputs, List<Tensor> outputs, ReduceOp op) {
+    return orRefusal(() -> Collectives.super.reduceScatterCoalesced(inputs, outputs, op));
+  }
+
+  /// Puts off the error of a collective that cannot be built until it would take its place.
+  private Mono<Void> orRefusal(Supplier<Mono<Void>> collective) {
+    try {
+      return collective.get();
+    } catch (IllegalArgumentException e) {
+      return start(
+          Engine.ANY_COLLECTIVE,
+          (_, _) -> {
+            throw e;
+          });
+    }
+  }
+
+  @Override
+  public final Mono<Void> batch(Consumer<? super Batch> fill) {
+    return Collectives.super.batch(batch -> {
+      try {
+        fill.accept(batch);
+      } catch (RuntimeException e) {
+        // Nobody knows what the batch would have held, so nothing can stand in for it.
+        Seat seat = engine.seat();
+        if (seat.ours() && seat.checked() && seat.size() > 1) {
+          engine.abort("rank " + seat.rank() + " could not fill a batch: " + e);
+        }
+        throw e;
+      }
+    });
   }
 
   private Mono<Integer> run(List<? extends Operation> operations, boolean batch) {
-    return Mono.create(sink -> engine.submit(operations, batch, termsIn(sink.contextView()), sink));
+    return start(operations, (given, sink) -> engine.submit(operations, batch, given, sink));
+  }
+
+  /// Every operation starts here, so that whatever refuses it also fails its counterparts.
+  private <T> Mono<T> start(
+      List<? extends Operation> operations, BiConsumer<Terms, MonoSink<T>> submit) {
+    return Mono.create(sink -> {
+      try {
+        submit.accept(termsIn(sink.contextView()), sink);
+      } catch (RuntimeException | Error e) {
+        engine.refuse(operations, terms, e);
+        sink.error(e);
+      } finally {
+        Reference.reachabilityFence(anchor);
+      }
+    });
   }
 
   private Terms termsIn(ContextView scope) {

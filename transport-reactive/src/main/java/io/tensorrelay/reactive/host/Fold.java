@@ -24,15 +24,20 @@ final class Fold {
   static void run(List<MemorySegment> inputs, MemorySegment output, Call.Reduction how) {
     long count = output.byteSize() / how.dtype().byteSize(1);
     switch (how.dtype()) {
-      case INT8, UINT8, INT32, UINT32, INT64, UINT64 ->
+      case INT8, UINT8, INT32, UINT32, INT64, UINT64 -> {
+        if (how.op() == ReduceOp.AVERAGE) {
+          averageIntegers(inputs, output, count, how.dtype());
+        } else {
           integers(inputs, output, count, how.dtype(), how.op());
+        }
+      }
       default -> floats(inputs, output, count, how.dtype(), how.op());
     }
   }
 
   private static void integers(
       List<MemorySegment> inputs, MemorySegment output, long count, DType dtype, ReduceOp op) {
-    boolean unsigned = dtype == DType.UINT8 || dtype == DType.UINT32 || dtype == DType.UINT64;
+    boolean unsigned = isUnsigned(dtype);
     int spare = Long.SIZE - dtype.bits();
     for (long i = 0; i < count; i++) {
       // Kept in the high bits, where a long wraps and compares as the narrower type does.
@@ -50,11 +55,35 @@ final class Fold {
             };
       }
       total = unsigned ? total >>> spare : total >> spare;
-      if (op == ReduceOp.AVERAGE) {
-        total = unsigned ? Long.divideUnsigned(total, inputs.size()) : total / inputs.size();
-      }
+
       store(output, i, spare, total);
     }
+  }
+
+  /// Rounds toward zero. The quotients and the remainders are summed apart, so nothing overflows.
+  private static void averageIntegers(
+      List<MemorySegment> inputs, MemorySegment output, long count, DType dtype) {
+    boolean unsigned = isUnsigned(dtype);
+    int spare = Long.SIZE - dtype.bits();
+    int ranks = inputs.size();
+    for (long i = 0; i < count; i++) {
+      long quotients = 0;
+      long remainders = 0;
+      for (int rank = 0; rank < ranks; rank++) {
+        long loaded = load(inputs.get(rank), i, spare);
+        long value = unsigned ? (loaded << spare) >>> spare : loaded;
+        long quotient = unsigned ? Long.divideUnsigned(value, ranks) : Math.floorDiv(value, ranks);
+        quotients += quotient;
+        remainders += value - quotient * ranks;
+      }
+      long floor = quotients + remainders / ranks;
+      store(
+          output, i, spare, !unsigned && floor < 0 && remainders % ranks != 0 ? floor + 1 : floor);
+    }
+  }
+
+  private static boolean isUnsigned(DType dtype) {
+    return dtype == DType.UINT8 || dtype == DType.UINT32 || dtype == DType.UINT64;
   }
 
   private static long load(MemorySegment memory, long index, int spare) {

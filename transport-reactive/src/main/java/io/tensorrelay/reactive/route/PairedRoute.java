@@ -40,6 +40,9 @@ public final class PairedRoute extends Route {
   // A group may have more if they are so small that the channel packs them into one operation.
   private static final int SMALL_GROUP_CHUNKS = 64;
   private static final long SMALL_GROUP_BYTES = 384 << 10;
+  // Far more than a peer's window and what NCCL buffers. Through the chunks it bounds the orders.
+  private static final int MAX_UNPOSTED_CHUNKS = 1 << 16;
+
   private static final long HEALTH_CHECK_NS = 10_000_000;
 
   private final PairChannel channel;
@@ -115,6 +118,9 @@ public final class PairedRoute extends Route {
 
   @Override
   public void receive(Span destination, FrameReader frame, CopyListener listener) {
+    ProtocolException.check(
+        announced.size() + receives.size() < MAX_UNPOSTED_CHUNKS,
+        "the peer announces chunks far beyond its window");
     announced.add(new Chunk(destination, listener, 0));
   }
 

@@ -1,8 +1,11 @@
 package io.tensorrelay.reactive.symmetric;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Completion;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
@@ -11,20 +14,25 @@ import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.loop.Deadlines;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.spi.Signaller.Step;
 import io.tensorrelay.spi.Signaller.Word;
 import io.tensorrelay.symmetric.OneSided;
 import io.tensorrelay.symmetric.Signal;
+import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
+import java.lang.ref.Reference;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicIntegerArray;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -42,7 +50,8 @@ class Access implements OneSided {
       Space space,
       Dispatcher dispatcher,
       Transport transport,
-      AtomicIntegerArray barriers) {}
+      AtomicIntegerArray barriers,
+      @Nullable Accelerator gpu) {}
 
   private final Shared shared;
   private final Space space;
@@ -101,12 +110,13 @@ class Access implements OneSided {
 
   private Mono<Completion> copy(
       Tensor tensor, boolean into, int rank, long offset, Supplier<List<Word>> signals) {
-    return Mono.<Void>create(
+    return create(
             sink -> {
               Span there = space.locate(rank, offset, tensor.byteSize());
               List<Word> writes = signals.get();
               synchronized (shared) {
                 Lease lease = borrow(tensor, into, there);
+                List<Lease> leases = withOtherSide(lease, rank, offset, !into);
                 Call copy =
                     there.bytes() == 0
                         ? null
@@ -115,11 +125,35 @@ class Access implements OneSided {
                     into ? "a get" : "a put",
                     new Step(copy, writes, List.of()),
                     rank != self,
-                    lease,
+                    leases,
                     sink);
               }
             })
         .thenReturn(new Completion(rank, tensor.byteSize(), shared.transport(), false));
+  }
+
+  /// Views of the other side wait for the copy, or refuse, as they do for any transfer.
+  private List<Lease> withOtherSide(Lease own, int rank, long offset, boolean write) {
+    try (Tensor view = space.view(rank, DType.UINT8, Shape.of(own.span().bytes()), offset)) {
+      return List.of(own, Tensors.lease(view, write));
+    } catch (IllegalStateException e) {
+      own.close();
+      throw new RelayClosedException("the symmetric memory is closed", Arrival.NO);
+    }
+  }
+
+  private Mono<Void> create(Consumer<MonoSink<Void>> submit) {
+    return Mono.create(sink -> {
+      try {
+        if (terms.stream() != null) {
+          requireNonNull(shared.gpu()).checkStream(terms.stream());
+        }
+        submit.accept(sink);
+      } finally {
+        // The memory closes once this is collected, which must come behind the operation.
+        Reference.reachabilityFence(shared);
+      }
+    });
   }
 
   private Lease borrow(Tensor tensor, boolean write, Span there) {
@@ -148,7 +182,7 @@ class Access implements OneSided {
   public final Mono<Void> writeThenAwait(List<Signal> writes, List<Signal> waits, int value) {
     List<Signal> toWrite = List.copyOf(writes);
     List<Signal> toAwait = List.copyOf(waits);
-    return Mono.create(sink -> {
+    return create(sink -> {
       boolean remote = !toAwait.isEmpty();
       List<Word> written = new ArrayList<>(toWrite.size());
       List<Word> awaited = new ArrayList<>(toAwait.size());
@@ -169,7 +203,7 @@ class Access implements OneSided {
           toAwait.isEmpty() ? "a signal's write" : "a wait for a signal",
           new Step(null, written, awaited),
           remote,
-          null,
+          List.of(),
           sink);
     });
   }
@@ -189,7 +223,7 @@ class Access implements OneSided {
                 + Arrays.toString(listed));
       }
       if (space.connects(listed)) {
-        return Mono.create(sink -> signalBarrier(listed, sink));
+        return create(sink -> signalBarrier(listed, sink));
       }
       if (listed.length < space.seat().size()) {
         throw new IllegalStateException(
@@ -213,8 +247,8 @@ class Access implements OneSided {
       Dispatcher dispatcher = shared.dispatcher();
       Step step = new Step(null, writes, waits);
       Errand errand =
-          new Errand(dispatcher, "a barrier", step, terms, ranks.length > 1, null, sink);
-      dispatcher.later(() -> dispatcher.admitBarrier(errand));
+          new Errand(dispatcher, "a barrier", step, terms, ranks.length > 1, List.of(), sink);
+      dispatcher.submit(errand, dispatcher::admitBarrier);
       sink.onCancel(errand);
     }
   }
@@ -248,10 +282,10 @@ class Access implements OneSided {
   }
 
   private void start(
-      String title, Step step, boolean remote, @Nullable Lease lease, MonoSink<Void> sink) {
+      String title, Step step, boolean remote, List<Lease> leases, MonoSink<Void> sink) {
     Dispatcher dispatcher = shared.dispatcher();
-    Errand errand = new Errand(dispatcher, title, step, terms, remote, lease, sink);
-    dispatcher.later(() -> dispatcher.admit(errand));
+    Errand errand = new Errand(dispatcher, title, step, terms, remote, leases, sink);
+    dispatcher.submit(errand, dispatcher::admit);
     sink.onCancel(errand);
   }
 }

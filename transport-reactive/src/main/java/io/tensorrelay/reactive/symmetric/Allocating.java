@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.symmetric;
 
+import io.tensorrelay.reactive.loop.Workers;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -10,7 +11,6 @@ import io.tensorrelay.reactive.group.Equipment;
 import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.group.Rig;
 import io.tensorrelay.reactive.loop.Loop;
-import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.MappingTransport;
@@ -76,13 +76,14 @@ final class Allocating {
     } catch (RuntimeException e) {
       Signaller made = signaller;
       if (!areas.isEmpty()) {
-        Workers.THREADS.execute(() ->
-            Loop.guarded(() ->
-                Closing.release(
-                    rig,
-                    team.topic(),
-                    areas,
-                    () -> Optional.ofNullable(made).ifPresent(Signaller::close))));
+        Workers.THREADS.execute(
+            () ->
+                Loop.guarded(() ->
+                    Closing.release(
+                        rig,
+                        team.topic(),
+                        areas,
+                        () -> Optional.ofNullable(made).ifPresent(Signaller::close))));
       }
       throw e;
     }
@@ -215,8 +216,8 @@ final class Allocating {
 
   private SymmetricMemory start(Space space, Topology topology, Signaller device) {
     Loop loop = rig.relay().host().loop();
-    Dispatcher dispatcher = new Dispatcher(loop, device);
-    Closing closing = new Closing(rig, team.topic(), space.areas(), dispatcher, device);
+    Dispatcher dispatcher = new Dispatcher(loop, device, new Forcing(space, device)::force);
+    Closing closing = new Closing(group, team.topic(), space.areas(), dispatcher, device);
     loop.execute(() -> loop.add(dispatcher));
     closing.tie(
         group
@@ -230,7 +231,11 @@ final class Allocating {
             space,
             dispatcher,
             new Transport(provider, "symmetric memory"),
-            new AtomicIntegerArray(team.size()));
+            new AtomicIntegerArray(team.size()),
+            gpu);
+    // These libraries free in an order that all ranks share, which collections do not have.
+    boolean ordered = provider.equals(NCCL) || provider.equals(NVSHMEM);
+    ReactiveGroup.whenLost(shared, () -> closing.onLost(!ordered));
     return new ReactiveSymmetricMemory(shared, topology, device.stream(), closing);
   }
 }

@@ -2,6 +2,7 @@ package io.tensorrelay.reactive.symmetric;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.SymmetricHeap;
@@ -12,9 +13,12 @@ import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.lang.foreign.MemorySegment;
+import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
@@ -28,6 +32,11 @@ final class Area {
   private final Map<Integer, Span> spans = new HashMap<>();
   private final Map<Integer, Tensor> roots = new HashMap<>();
 
+  /// The same bytes under leases of their own, for reading signals whatever else is going on.
+  private final Map<Integer, Tensor> probes = new HashMap<>();
+
+  private final List<CompletableFuture<Void>> unused = new ArrayList<>();
+
   /// Wraps a segment that is on `gpu`, unless it is of shared files.
   Area(SymmetricHeap.Segment segment, long bytes, int size, @Nullable Accelerator gpu) {
     this.segment = segment;
@@ -40,7 +49,11 @@ final class Area {
                 : new Region(requireNonNull(gpu).device(), segment.address(rank), bytes, gpu);
         Span whole = new Span(region, 0, bytes);
         spans.put(rank, whole);
-        roots.put(rank, Tensors.in(whole, TensorSpec.of(DType.UINT8, Shape.of(bytes)), () -> {}));
+        TensorSpec spec = TensorSpec.of(DType.UINT8, Shape.of(bytes));
+        CompletableFuture<Void> released = new CompletableFuture<>();
+        unused.add(released);
+        roots.put(rank, Tensors.in(whole, spec, () -> released.complete(null)));
+        probes.put(rank, Tensors.in(whole, spec, () -> {}));
       }
     }
   }
@@ -77,6 +90,21 @@ final class Area {
     return requireNonNull(roots.get(rank)).view(dtype, shape, offset);
   }
 
+  /// A signal's value now. Blocks.
+  int readWord(int rank, long offset) {
+    var _ = whole(rank);
+    try (Tensor word = requireNonNull(probes.get(rank)).view(DType.INT32, Shape.of(1), offset);
+        Lease lease = Tensors.lease(word, false)) {
+      return lease.span().isOnGpu() ? word.toIntArray()[0] : HostSignaller.read(lease.span());
+    }
+  }
+
+  /// Makes no more views. The result completes when those so far are closed or lost.
+  CompletableFuture<Void> disown() {
+    roots.values().forEach(Tensor::close);
+    return CompletableFuture.allOf(unused.toArray(CompletableFuture<?>[]::new));
+  }
+
   /// Zeroes a rank's part if it is on a GPU. Blocks.
   void clear(int rank) {
     if (!whole(rank).isOnGpu()) {
@@ -94,8 +122,9 @@ final class Area {
   /// Makes every view fail from now on. The result completes when no copy or transfer still uses
   /// one.
   Mono<Void> revoke() {
-    roots.values().forEach(root -> Tensors.revoke(root, "its symmetric memory is closed"));
-    List<Mono<Void>> released = roots.values().stream().map(Tensor::released).toList();
-    return Mono.when(released).doFinally(_ -> roots.values().forEach(Tensor::close));
+    List<Tensor> all = Stream.concat(roots.values().stream(), probes.values().stream()).toList();
+    all.forEach(root -> Tensors.revoke(root, "its symmetric memory is closed"));
+    List<Mono<Void>> released = all.stream().map(Tensor::released).toList();
+    return Mono.when(released).doFinally(_ -> all.forEach(Tensor::close));
   }
 }

@@ -1,22 +1,26 @@
 package io.tensorrelay.reactive.symmetric;
 
+import io.tensorrelay.reactive.loop.Workers;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.group.Exchange;
+import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.group.Rig;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.loop.Deadlines;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
-import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.spi.Signaller;
 import java.time.Duration;
+import java.time.temporal.ChronoUnit;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicReference;
+import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
@@ -41,8 +45,19 @@ final class Closing {
   private final AtomicBoolean begun = new AtomicBoolean();
   private final CompletableFuture<Void> freed = new CompletableFuture<>();
 
-  Closing(Rig rig, String topic, List<Area> areas, Dispatcher dispatcher, Signaller signaller) {
-    this.rig = rig;
+  /// Keeps the group from counting as lost while the memory is in use.
+  private final AtomicReference<@Nullable ReactiveGroup> group;
+
+  private volatile boolean addressTaken;
+
+  Closing(
+      ReactiveGroup group,
+      String topic,
+      List<Area> areas,
+      Dispatcher dispatcher,
+      Signaller signaller) {
+    this.group = new AtomicReference<>(group);
+    this.rig = group.rig();
     this.topic = topic;
     this.areas = areas;
     this.dispatcher = dispatcher;
@@ -54,6 +69,35 @@ final class Closing {
     ties.add(hold);
   }
 
+  /// Says that kernels may use the memory with no handle, so losing the handles frees nothing.
+  void markAddressTaken() {
+    addressTaken = true;
+  }
+
+  /// The application has lost the memory's handle. Once its views have gone too, the memory closes
+  /// if it may do so `alone`, and otherwise with its group.
+  void onLost(boolean alone) {
+    if (hasBegun()) {
+      return;
+    }
+    LOG.warn(
+        "A symmetric memory was never closed. {}",
+        addressTaken
+            ? "Its addresses were taken, so it stays until its group is closed."
+            : "It is reclaimed once no view of it is left.");
+    if (!addressTaken) {
+      var _ =
+          CompletableFuture.allOf(
+                  areas.stream().map(Area::disown).toArray(CompletableFuture<?>[]::new))
+              .thenRun(() -> {
+                if (alone) {
+                  var _ = start(ChronoUnit.FOREVER.getDuration());
+                }
+                var _ = dispatcher.idle().thenRun(() -> group.set(null));
+              });
+    }
+  }
+
   boolean hasBegun() {
     return begun.get();
   }
@@ -61,7 +105,10 @@ final class Closing {
   Mono<Void> start(Duration deadline) {
     dispatcher.later(() -> dispatcher.close(Math.max(0, Timer.nanos(deadline))));
     if (begun.compareAndSet(false, true)) {
-      var _ = dispatcher.drained().thenRunAsync(this::finish, Workers.THREADS);
+      var _ =
+          dispatcher
+              .drained()
+              .thenRunAsync(this::finish, Workers.THREADS);
     }
     Duration limit =
         Duration.ofNanos(Math.max(0, Timer.nanos(deadline)))
@@ -93,9 +140,10 @@ final class Closing {
     try {
       release(rig, topic, areas, signaller::close);
       freed.complete(null);
-    } catch (RuntimeException e) {
+    } catch (RuntimeException | Error e) {
       freed.completeExceptionally(e);
     } finally {
+      group.set(null);
       ties.dispose();
     }
   }

@@ -7,6 +7,7 @@ import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Operation;
 import io.tensorrelay.reactive.loop.Poller;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.wire.Cause;
@@ -20,6 +21,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
 
@@ -32,6 +34,7 @@ final class Dispatcher implements Poller {
 
   private final Loop loop;
   private final Signaller signaller;
+  private final Consumer<Word> force;
   private final List<Track> tracks = new ArrayList<>();
 
   /// By address, with the reason.
@@ -40,6 +43,10 @@ final class Dispatcher implements Poller {
   /// By the address that it waits on.
   private final Map<Long, Errand> lastBarriers = new HashMap<>();
 
+  /// By address, the stream of a wait that failed after it had completed as queued. The application
+  /// does not know of that, so the stream takes nothing more until it has asked.
+  private final Map<Long, Long> untold = new HashMap<>();
+
   /// Failed waits that are on their streams.
   private final Set<Errand> stuck = new LinkedHashSet<>();
 
@@ -47,12 +54,14 @@ final class Dispatcher implements Poller {
   private final CompletableFuture<Void> drained = new CompletableFuture<>();
   private @Nullable Cause refusal;
   private @Nullable Cause peersLost;
+  private @Nullable CompletableFuture<Void> idle;
   private boolean closing;
   private int pending;
   private long forcedNs;
   private long checkedNs;
 
-  Dispatcher(Loop loop, Signaller signaller) {
+  Dispatcher(Loop loop, Signaller signaller, Consumer<Word> force) {
+    this.force = force;
     this.loop = loop;
     this.signaller = signaller;
   }
@@ -90,11 +99,24 @@ final class Dispatcher implements Poller {
     }
     if (cause != null) {
       errand.release();
-      errand.fail(cause);
+      tell(errand, cause);
       return;
     }
     pending++;
     loop.schedule(errand, errand.terms.timeoutNs());
+  }
+
+  /// A wait that fails in the application's hearing frees the streams that its signals had stopped.
+  private void tell(Errand errand, Cause cause) {
+    if (!errand.terms.earlyReply() && !errand.isCancelled()) {
+      for (Word word : errand.step.waits()) {
+        Long stream = untold.get(word.at().address());
+        if (stream != null) {
+          untold.values().removeIf(stream::equals);
+        }
+      }
+    }
+    errand.fail(cause);
   }
 
   private @Nullable Cause objection(Errand errand) {
@@ -105,12 +127,19 @@ final class Dispatcher implements Poller {
       return peersLost;
     }
     if (pending >= MAX_PENDING) {
+      
       return _ ->
           new RejectedException(
               "the symmetric memory has " + MAX_PENDING + " operations pending", true);
     }
     String poison = poisonIn(errand.step.waits());
-    return poison == null ? null : poisonedBy(poison);
+    if (poison != null) {
+      return poisonedBy(poison);
+    }
+    return !untold.isEmpty() && untold.containsValue(streamOf(errand))
+        ? Cause.closed(
+            "an earlier wait on its stream has failed after it was queued: to learn why and go on, wait for the same signal without whenQueued()")
+        : null;
   }
 
   /// Why one of these words is poisoned, if one is.
@@ -169,6 +198,28 @@ final class Dispatcher implements Poller {
     return work;
   }
 
+  @Override
+  public void onFault(Throwable fault) {
+    Cause cause =
+        arrival -> new NativeFailureException("the group's thread met " + fault, arrival, fault);
+    refusal = cause;
+    failAll(_ -> true, cause);
+  }
+
+  /// Queues an operation's first command. Any thread may call it.
+  void submit(Errand errand, Consumer<Errand> admit) {
+    later(
+        Operation.of(
+            () -> admit.accept(errand),
+            error -> {
+              if (errand.ticket == 0) {
+                errand.releaseTensors();
+              }
+              errand.fail(_ -> error);
+              onFault(error);
+            }));
+  }
+
   private int post(Track track) {
     int count = 0;
     for (Errand errand; (errand = track.due()) != null; count++) {
@@ -176,8 +227,8 @@ final class Dispatcher implements Poller {
         track.postDue();
       } catch (RuntimeException e) {
         // Such as a stream that is no stream. Part of a long wait may be on it all the same.
-        errand.step.waits().forEach(signaller::force);
         giveUp(errand, failure(e));
+        errand.step.waits().forEach(force);
         return 1;
       }
       if (errand.terms.earlyReply()) {
@@ -204,11 +255,12 @@ final class Dispatcher implements Poller {
       forcedNs = nowNs;
       Map<Long, Word> highest = new HashMap<>();
       stuck.stream()
+          .filter(errand -> errand.needsForce)
           .flatMap(errand -> errand.step.waits().stream())
           .forEach(word ->
               highest.merge(
                   word.at().address(), word, (a, b) -> a.value() - b.value() >= 0 ? a : b));
-      highest.values().forEach(signaller::force);
+      highest.values().forEach(force);
     }
     if (Math.abs(nowNs - checkedNs) > HEALTH_NS) {
       checkedNs = nowNs;
@@ -222,14 +274,16 @@ final class Dispatcher implements Poller {
     errand.release();
   }
 
-  /// Fails an operation. With a wait go those behind it, and every other wait on its signals.
+  /// Fails an operation. With a wait go those behind it, and every other wait on its signals. Those
+  /// behind also go with any other that failed unposted, since they may signal that it has run.
   void giveUp(Errand first, Cause cause) {
     if (first.ended || stuck.contains(first)) {
       return;
     }
     String why = String.valueOf(cause.toError(Arrival.NO).getMessage());
+    int known = poisoned.size();
     failFrom(first, cause, why);
-    for (Errand next; first.waits() && (next = waitOnPoison()) != null; ) {
+    for (Errand next; poisoned.size() > known && (next = waitOnPoison()) != null; ) {
       failFrom(next, poisonedBy(why), why);
     }
     checkDrained();
@@ -237,19 +291,28 @@ final class Dispatcher implements Poller {
 
   private void failFrom(Errand first, Cause cause, String why) {
     Track track = trackOf(first);
-    Cause behind = Cause.closed("an earlier wait on its stream has failed: " + why);
-    List<Errand> errands = first.waits() ? track.errands() : List.of(first);
+    Cause behind =
+        Cause.closed(
+            "an earlier "
+                + (first.waits() ? "wait" : "operation")
+                + " on its stream has failed: "
+                + why);
+    boolean breaksOrder = first.waits() || (first.ticket == 0 && !first.isCancelled());
+    List<Errand> errands = breaksOrder ? track.errands() : List.of(first);
     for (Errand errand : errands.subList(errands.indexOf(first), errands.size())) {
       errand.step.waits().forEach(word -> poisoned.putIfAbsent(word.at().address(), why));
       loop.cancel(errand);
       if (errand.ticket == 0) {
         track.dropHeld(errand);
         end(errand);
-      } else if (errand.waits()) {
-        stuck.add(errand);
+      } else if (errand.waits() && stuck.add(errand)) {
+        errand.needsForce = !track.skipWaits(errand);
         forcedNs = loop.nowNs() - 2 * FORCE_NS;
+        if (errand.hasSucceeded()) {
+          errand.step.waits().forEach(word -> untold.put(word.at().address(), track.stream));
+        }
       }
-      errand.fail(errand.equals(first) ? cause : behind);
+      tell(errand, errand.equals(first) ? cause : behind);
     }
   }
 
@@ -294,6 +357,8 @@ final class Dispatcher implements Poller {
   private void failAll(Predicate<Errand> which, Cause cause) {
     List<Errand> errands =
         tracks.stream().flatMap(track -> track.errands().stream()).filter(which).toList();
+    // Those that never ran let go of their tensors before anybody hears.
+    errands.stream().filter(errand -> errand.ticket == 0).forEach(Errand::releaseTensors);
     errands.forEach(errand -> errand.fail(cause));
     errands.forEach(errand -> giveUp(errand, cause));
   }
@@ -312,7 +377,20 @@ final class Dispatcher implements Poller {
     failAll(_ -> true, requireNonNull(refusal));
   }
 
+  /// Completes when nothing is pending. Any thread may ask, once.
+  CompletableFuture<Void> idle() {
+    CompletableFuture<Void> result = new CompletableFuture<>();
+    later(() -> {
+      idle = result;
+      checkDrained();
+    });
+    return result;
+  }
+
   private void checkDrained() {
+    if (idle != null && pending == 0) {
+      idle.complete(null);
+    }
     if (closing && pending == 0 && !drained.isDone()) {
       loop.cancel(closeTimer);
       loop.remove(this);

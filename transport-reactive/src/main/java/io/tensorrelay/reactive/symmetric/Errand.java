@@ -10,7 +10,6 @@ import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.spi.Signaller;
 import java.util.ArrayList;
 import java.util.List;
-import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.publisher.MonoSink;
 
@@ -26,11 +25,15 @@ final class Errand extends Timer implements Disposable {
   long ticket;
   boolean ended;
 
+  /// Whether it has failed on its stream, and only forcing its words lets that go on.
+  boolean needsForce;
+
   private final Dispatcher dispatcher;
-  private final @Nullable Lease lease;
+  private final List<Lease> leases;
   private final MonoSink<Void> sink;
   private List<Errand> earlier = List.of();
   private boolean answered;
+  private boolean succeeded;
   private volatile boolean cancelled;
 
   Errand(
@@ -39,19 +42,32 @@ final class Errand extends Timer implements Disposable {
       Signaller.Step step,
       Terms terms,
       boolean remote,
-      @Nullable Lease lease,
+      List<Lease> leases,
       MonoSink<Void> sink) {
     this.dispatcher = dispatcher;
     this.title = title;
     this.step = step;
     this.terms = terms;
     this.remote = remote;
-    this.lease = lease;
+    this.leases = leases;
     this.sink = sink;
   }
 
   boolean waits() {
     return !step.waits().isEmpty();
+  }
+
+  boolean onlyWaits() {
+    return step.copy() == null && step.writes().isEmpty();
+  }
+
+  /// Whether its subscriber was told of a success when it was queued.
+  boolean hasSucceeded() {
+    return succeeded;
+  }
+
+  boolean isCancelled() {
+    return cancelled;
   }
 
   /// Holds this one back until that has ended.
@@ -68,18 +84,26 @@ final class Errand extends Timer implements Disposable {
         return false;
       }
     }
-    return lease == null || lease.isGranted();
+    for (int i = 0; i < leases.size(); i++) {
+      if (!leases.get(i).isGranted()) {
+        return false;
+      }
+    }
+    return true;
   }
 
   void succeed() {
     if (answer()) {
+      succeeded = true;
       Loop.guarded(sink::success);
     }
   }
 
   void fail(Cause cause) {
     if (answer()) {
-      Loop.guarded(() -> sink.error(cause.toError(ticket == 0 ? Arrival.NO : Arrival.MAYBE)));
+      // A failed wait poisons its signals, so trying it again is never safe.
+      Cause told = waits() ? cause.afterProgress() : cause;
+      Loop.guarded(() -> sink.error(told.toError(ticket == 0 ? Arrival.NO : Arrival.MAYBE)));
     }
   }
 
@@ -92,9 +116,11 @@ final class Errand extends Timer implements Disposable {
   void release() {
     ended = true;
     earlier = List.of();
-    if (lease != null) {
-      lease.close();
-    }
+    releaseTensors();
+  }
+
+  void releaseTensors() {
+    leases.forEach(Lease::close);
   }
 
   @Override

@@ -13,7 +13,6 @@ import io.tensorrelay.spi.SymmetricHeap;
 import java.util.List;
 import java.util.function.Function;
 import java.util.function.Supplier;
-import java.util.stream.IntStream;
 
 /// A group's ranks during one allocation, which has the group's turn. It blocks.
 final class GroupTeam implements SymmetricHeap.Team {
@@ -21,12 +20,14 @@ final class GroupTeam implements SymmetricHeap.Team {
   private static final String NO_ROOM = "?";
   private static final String FAILED = "-";
 
+  private final Engine engine;
   private final Relay relay;
   private final Engine.Steps steps;
   private final String topic;
   private int rounds;
 
-  GroupTeam(Relay relay, Engine.Steps steps, String topic) {
+  GroupTeam(Engine engine, Relay relay, Engine.Steps steps, String topic) {
+    this.engine = engine;
     this.relay = relay;
     this.steps = steps;
     this.topic = topic;
@@ -60,10 +61,7 @@ final class GroupTeam implements SymmetricHeap.Team {
               + Limits.printable(String.valueOf(e.getMessage()));
     }
     List<String> said =
-        requireNonNull(
-            Exchange.among(
-                    relay, IntStream.range(0, size()).boxed().toList(), topic + "/" + rounds++, own)
-                .block());
+        requireNonNull(Exchange.inStep(engine, relay, topic + "/" + rounds++, own).block());
     if (failure != null) {
       throw failure;
     }

@@ -8,7 +8,9 @@ import io.tensorrelay.tensor.Span;
 import java.lang.invoke.VarHandle;
 import java.util.ArrayDeque;
 import java.util.Deque;
+import java.util.HashSet;
 import java.util.List;
+import java.util.Set;
 
 /// Gives host memory the order of a stream. A queue advances while it is polled.
 final class HostSignaller implements Signaller {
@@ -33,14 +35,24 @@ final class HostSignaller implements Signaller {
 
   @Override
   public void force(Word word) {
+    Span at = word.at();
+    for (int seen; (seen = read(at)) - word.value() < 0; ) {
+      if (WORD.compareAndSet(at.region().segment(), at.offset(), seen, word.value())) {
+        return;
+      }
+    }
+  }
+
+  private static void write(Word word) {
     WORD.setVolatile(word.at().region().segment(), word.at().offset(), word.value());
   }
 
   @Override
   public void close() {}
 
-  private final class Emulation implements Signaller.Queue {
+  private static final class Emulation implements Signaller.Queue {
     private final Deque<Step> steps = new ArrayDeque<>();
+    private final Set<Long> skipped = new HashSet<>();
     private long finished;
 
     // Of the first step.
@@ -52,6 +64,14 @@ final class HostSignaller implements Signaller {
     public long post(Step step) {
       steps.add(step);
       return finished + steps.size();
+    }
+
+    @Override
+    public boolean skipWaits(long ticket) {
+      if (ticket > finished) {
+        skipped.add(ticket);
+      }
+      return true;
     }
 
     @Override
@@ -80,8 +100,11 @@ final class HostSignaller implements Signaller {
       if (!written) {
         // A large copy may use stores that an ordinary release does not order.
         VarHandle.fullFence();
-        step.writes().forEach(HostSignaller.this::force);
+        step.writes().forEach(HostSignaller::write);
         written = true;
+      }
+      if (!skipped.isEmpty() && skipped.remove(finished + 1)) {
+        return true;
       }
       List<Word> waits = step.waits();
       while (passed < waits.size()

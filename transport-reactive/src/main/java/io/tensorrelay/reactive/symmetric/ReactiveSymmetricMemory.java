@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.symmetric;
 
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.spi.NativeHandles;
 import io.tensorrelay.symmetric.Signal;
 import io.tensorrelay.symmetric.SymmetricMemory;
@@ -9,6 +10,7 @@ import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
+import java.lang.ref.Reference;
 import java.time.Duration;
 import java.util.Optional;
 import java.util.stream.IntStream;
@@ -75,6 +77,7 @@ final class ReactiveSymmetricMemory extends Access implements SymmetricMemory {
   @Override
   public NativeHandles handles() {
     checkOpen();
+    closing.markAddressTaken();
     return space.buffer().segment().handles();
   }
 
@@ -88,12 +91,17 @@ final class ReactiveSymmetricMemory extends Access implements SymmetricMemory {
   @Override
   public Tensor view(int rank, DType dtype, Shape shape, long offset) {
     checkOpen();
-    return space.view(rank, dtype, shape, offset);
+    try {
+      return space.view(rank, dtype, shape, offset);
+    } finally {
+      Reference.reachabilityFence(shared);
+    }
   }
 
   @Override
   public long peerAddress(long localAddress, int rank) {
     checkOpen();
+    closing.markAddressTaken();
     return space.peerAddress(localAddress, rank);
   }
 
@@ -118,7 +126,7 @@ final class ReactiveSymmetricMemory extends Access implements SymmetricMemory {
               .call(() -> Optional.ofNullable(shared.dispatcher().doubt(word)))
               .flatMap(doubt ->
                   doubt.isPresent() ? Mono.error(doubt.get().toError(Arrival.NO)) : Mono.empty());
-      return Mono.fromCallable(() -> read(signal, word))
+      return Mono.fromCallable(() -> read(signal))
           .subscribeOn(Schedulers.boundedElastic())
           .delayUntil(_ -> unpoisoned)
           .repeatWhen(rounds -> rounds.delayElements(POLL))
@@ -128,10 +136,15 @@ final class ReactiveSymmetricMemory extends Access implements SymmetricMemory {
     });
   }
 
-  private int read(Signal signal, Span word) {
-    try (Tensor view = view(signal.rank(), DType.INT32, Shape.of(1), signal.offset())) {
-      return word.isOnGpu() ? view.toIntArray()[0] : HostSignaller.read(word);
+  private int read(Signal signal) {
+    checkOpen();
+    int value = space.buffer().readWord(signal.rank(), signal.offset());
+    if (signal.rank() != rank() && Forcing.isSuspect(space, signal)) {
+      throw new RejectedException(
+          "a signal is poisoned, since rank " + signal.rank() + " has ended a wait by force",
+          false);
     }
+    return value;
   }
 
   @Override

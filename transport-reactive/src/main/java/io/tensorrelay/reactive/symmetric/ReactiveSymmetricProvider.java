@@ -32,7 +32,11 @@ public final class ReactiveSymmetricProvider implements SymmetricMemoryProvider 
                 steps ->
                     new Allocating(
                             group,
-                            new GroupTeam(rig.relay(), steps, "symmetric/" + rig.nextNumber()),
+                            new GroupTeam(
+                                group.engine(),
+                                rig.relay(),
+                                steps,
+                                "symmetric/" + rig.nextNumber()),
                             settings)
                         .run(),
                 ReactiveSymmetricProvider::abandon);

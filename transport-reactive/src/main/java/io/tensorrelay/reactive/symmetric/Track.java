@@ -10,8 +10,8 @@ import org.jspecify.annotations.Nullable;
 /// One stream's operations, oldest first: those that are posted, and then those held back. For the
 /// loop.
 ///
-/// What follows a wait is held back until that has passed, unless it asked to be queued. So a
-/// forced wait never lets this rank signal data that it does not have.
+/// What follows a wait is held back until that has passed, so a failed wait never lets this rank
+/// copy or signal data that it does not have. Only another wait may be queued behind it.
 final class Track {
   /// Well within CUDA's launch queue, which would block the loop behind a wait.
   private static final int MAX_POSTED = 128;
@@ -40,7 +40,7 @@ final class Track {
     Errand next = held.peek();
     return next != null
             && posted.size() < MAX_POSTED
-            && (postedWaits == 0 || next.terms.earlyReply())
+            && (postedWaits == 0 || (next.terms.earlyReply() && next.onlyWaits()))
             && next.isReady()
         ? next
         : null;
@@ -62,6 +62,10 @@ final class Track {
     }
     postedWaits -= oldest.waits() ? 1 : 0;
     return posted.remove();
+  }
+
+  boolean skipWaits(Errand errand) {
+    return queue.skipWaits(errand.ticket);
   }
 
   void checkHealth() {

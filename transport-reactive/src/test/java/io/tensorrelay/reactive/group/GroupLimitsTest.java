@@ -84,16 +84,15 @@ class GroupLimitsTest {
   }
 
   @Test
-  void aReceiveThatIsPairedJustBeforeItsDeadlineDoesNotEndTheGroup() {
+  void aReceiveThatIsPairedJustBeforeItsDeadlineSucceedsAsItsSendDoes() {
     join(2);
     Tensor source = allocate(1, DType.UINT8, 16 << 20);
     Tensor slot = allocate(0, DType.UINT8, 16 << 20);
     CompletableFuture<Void> sending = groups.get(1).send(source, 0).toFuture();
     meet();
-    StepVerifier.create(groups.get(0).within(Duration.ofNanos(1)).receive(slot, 1))
-        .verifyError(RelayTimeoutException.class);
+    groups.get(0).within(Duration.ofNanos(1)).receive(slot, 1).block();
     sending.join();
-    slot.released().block();
+    assertThat(slot.toByteArray()).isEqualTo(source.toByteArray());
     meet();
   }
 

@@ -6,7 +6,10 @@ import io.tensorrelay.spi.Call;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.ReduceOp;
 import java.lang.foreign.MemorySegment;
+import java.math.BigInteger;
+import java.util.ArrayList;
 import java.util.List;
+import java.util.Random;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
@@ -46,5 +49,31 @@ class FoldTest {
         inPlace,
         new Call.Reduction(dtype, op));
     assertThat(first).containsExactly(expected);
+  }
+
+  @ParameterizedTest
+  @EnumSource(names = {"INT8", "UINT8", "INT32", "UINT32", "INT64", "UINT64"})
+  void anIntegerAverageIsExactAndRoundsTowardZero(DType dtype) {
+    Random random = new Random(dtype.code());
+    int bytes = (int) dtype.byteSize(1);
+    boolean unsigned = dtype.toString().startsWith("u");
+    for (int round = 0; round < 500; round++) {
+      List<MemorySegment> inputs = new ArrayList<>();
+      BigInteger sum = BigInteger.ZERO;
+      for (int rank = 0; rank <= round % 7; rank++) {
+        byte[] bigEndian = new byte[bytes];
+        random.nextBytes(bigEndian);
+        BigInteger value = unsigned ? new BigInteger(1, bigEndian) : new BigInteger(bigEndian);
+        sum = sum.add(value);
+        inputs.add(bytesOf(value, bytes));
+      }
+      Fold.run(inputs, inputs.getFirst(), new Call.Reduction(dtype, ReduceOp.AVERAGE));
+      BigInteger expected = sum.divide(BigInteger.valueOf(inputs.size()));
+      assertThat(inputs.getFirst().mismatch(bytesOf(expected, bytes))).as("%s", sum).isEqualTo(-1);
+    }
+  }
+
+  private static MemorySegment bytesOf(BigInteger value, int bytes) {
+    return MemorySegment.ofArray(new long[] {value.longValue()}).asSlice(0, bytes);
   }
 }

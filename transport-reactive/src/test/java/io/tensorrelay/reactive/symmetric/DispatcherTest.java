@@ -25,7 +25,8 @@ class DispatcherTest {
 
   private final MemorySegment words = Arena.ofAuto().allocate(JAVA_INT, 5);
   private final Loop loop = new Loop(() -> 0, () -> {});
-  private final Dispatcher dispatcher = new Dispatcher(loop, new HostSignaller());
+  private final HostSignaller signaller = new HostSignaller();
+  private final Dispatcher dispatcher = new Dispatcher(loop, signaller, signaller::force);
 
   @BeforeEach
   void start() {
@@ -40,7 +41,7 @@ class DispatcherTest {
     Terms terms = new Terms(1000, stream, null, false);
     return Mono.<Void>create(
             sink -> {
-              Errand errand = new Errand(dispatcher, "it", step, terms, true, null, sink);
+              Errand errand = new Errand(dispatcher, "it", step, terms, true, List.of(), sink);
               if (barrier) {
                 dispatcher.admitBarrier(errand);
               } else {

@@ -1,0 +1,55 @@
+package io.tensorrelay.reactive.collective;
+
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import java.util.concurrent.CompletableFuture;
+import io.tensorrelay.reactive.group.ReactiveGroup;
+import io.tensorrelay.symmetric.Signal;
+import io.tensorrelay.symmetric.SymmetricMemory;
+import io.tensorrelay.tensor.Tensor;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.tensorrelay.reactive.group.Ranks;
+import io.tensorrelay.reactive.loop.Loop;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicLong;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+
+/// A group's threads on a JVM whose heap is full for a moment.
+@Timeout(30)
+class ThreadFailureTest {
+  @Test
+  void anErrorOnTheLoopFailsEverythingAtOnceWithItsCause() {
+    // A lone rank has no link whose loss would end the group.
+    try (Ranks ranks = Ranks.onHost(1);
+        Tensor slot = ranks.ints(0, 0);
+        SymmetricMemory memory = SymmetricMemory.builder(ranks.get(0), 64).allocate().block()) {
+      List<CompletableFuture<Void>> pending =
+          List.of(
+              ranks.get(0).receive(slot, 0).toFuture(),
+              memory.await(List.of(new Signal(0, 0)), 1).toFuture());
+      Loop loop = ((ReactiveGroup) ranks.get(0)).rig().relay().host().loop();
+      loop.execute(() -> {
+        throw new OutOfMemoryError("Java heap space");
+      });
+      pending.forEach(each -> assertThatThrownBy(each::join).hasMessageContaining("heap space"));
+      slot.released().block();
+    }
+  }
+
+  @Test
+  void anErrorOnTheIssuerBecomesTheFlightsError() {
+    Error full = new OutOfMemoryError("Java heap space");
+    Channel channel =
+        new Channel(
+            () -> {
+              throw full;
+            },
+            _ -> {},
+            -1);
+    Flight flight = new Flight(List.of(), List.of(), 0);
+    channel.post(flight, true);
+    assertThat(flight.error).isSameAs(full);
+  }
+}
