@@ -1,22 +1,22 @@
 package io.tensorrelay;
 
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.internal.ThreadHop;
 import io.tensorrelay.tensor.Tensor;
+import java.util.Arrays;
 import java.util.Collection;
+import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.function.Function;
 import org.reactivestreams.Publisher;
+import reactor.core.Fuseable;
 import reactor.core.publisher.Flux;
-import reactor.core.scheduler.Scheduler;
-import reactor.util.concurrent.Queues;
-import io.tensorrelay.internal.Tensors;
-import java.util.Map;
-import java.util.Optional;
-import java.util.Arrays;
-import reactor.util.function.Tuple2;
 import reactor.core.publisher.Signal;
 import reactor.core.publisher.Timed;
-import reactor.core.Fuseable;
+import reactor.core.scheduler.Scheduler;
+import reactor.util.concurrent.Queues;
+import reactor.util.function.Tuple2;
 
 /// Closes the tensors and messages that Reactor's operators drop.
 public final class Discards {

@@ -4,6 +4,7 @@ import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorFactory;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
@@ -12,7 +13,6 @@ import org.reactivestreams.Publisher;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import io.tensorrelay.tensor.TensorFactory;
 
 /// One rank's links to its peers. Thread-safe.
 ///
@@ -156,8 +156,8 @@ public interface Relay extends TensorSink, TensorSource, TensorFactory, AutoClos
   }
 
   /// Ends the streams of this name, and the prepared puts and gets of this request, with every peer
-  /// and with an error on both sides. An unknown id is harmless, and the id can be used again.
-  /// Once this returns, the sources of its puts may be overwritten.
+  /// and with an error on both sides. An unknown id is harmless, and the id can be used again. Once
+  /// this returns, the sources of its puts may be overwritten.
   void cleanup(String requestId);
 
   /// On subscription, counts what the relay holds, and emits that. Cancelling drops the answer.

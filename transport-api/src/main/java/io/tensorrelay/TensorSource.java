@@ -1,10 +1,10 @@
 package io.tensorrelay;
 
-import io.tensorrelay.tensor.Tensor;
-import reactor.core.publisher.Flux;
-import java.time.Duration;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.internal.OneWithin;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 
 /// The receiving side of a stream. It has one subscriber at a time, whose demand lets the sender
 /// go.

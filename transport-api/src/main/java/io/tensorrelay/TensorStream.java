@@ -33,17 +33,17 @@ public interface TensorStream extends TensorSink, TensorSource, AutoCloseable {
     return end(Map.of());
   }
 
-  /// Ends both directions now. Unfinished puts are withdrawn, and their sources may be
-  /// overwritten once this returns. The peer gets what has arrived, then a `PeerCancelledException`
-  /// with this reason.
+  /// Ends both directions now. Unfinished puts are withdrawn, and their sources may be overwritten
+  /// once this returns. The peer gets what has arrived, then a `PeerCancelledException` with this
+  /// reason.
   void cancel(String reason);
 
   /// As [#cancel(String)], but tells the peer that it was a failure, with the error's message.
   void fail(Throwable error);
 
   /// Lets go of the stream, and never blocks. If this direction has ended, or this side only
-  /// received, it stops receiving. Otherwise it cancels the stream, so that a truncated stream never
-  /// looks complete.
+  /// received, it stops receiving. Otherwise it cancels the stream, so that a truncated stream
+  /// never looks complete.
   @Override
   void close();
 }

@@ -2,24 +2,24 @@ package io.tensorrelay.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
+import java.lang.foreign.MemorySegment;
 import java.lang.ref.Cleaner;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.MonoSink;
 import reactor.util.Logger;
 import reactor.util.Loggers;
-import java.lang.foreign.MemorySegment;
-import java.util.concurrent.atomic.AtomicLong;
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.error.Arrival;
 
 /// The memory behind a set of handles. It is released when no handle is open and no lease is held.
 ///
@@ -41,8 +41,8 @@ public final class Storage {
   private @Nullable Lease newest;
   private @Nullable Map<Lease, List<Waiter>> waiters;
 
-  /// Waits for a lease to be granted or, without one, for all leases on a span to end. It is
-  /// looked at again only when the lease in its way changes.
+  /// Waits for a lease to be granted or, without one, for all leases on a span to end. It is looked
+  /// at again only when the lease in its way changes.
   private static final class Waiter {
     final Span span;
     final @Nullable Lease lease;
@@ -203,7 +203,9 @@ public final class Storage {
     } else {
       waiter.sink.error(
           new NativeFailureException(
-              "the GPU cannot say whether it still uses " + spec + ": " + cause, Arrival.NO, cause));
+              "the GPU cannot say whether it still uses " + spec + ": " + cause,
+              Arrival.NO,
+              cause));
     }
   }
 

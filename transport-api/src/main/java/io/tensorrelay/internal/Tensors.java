@@ -7,9 +7,9 @@ import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.lang.invoke.MethodHandles;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
-import java.util.function.Consumer;
 
 /// What the engine may do with a [Tensor], and an application may not.
 public final class Tensors {
@@ -26,7 +26,10 @@ public final class Tensors {
   }
 
   private record Parts(
-      Making making, Leasing leasing, Function<Tensor, Storage> storage, Consumer<Tensor> discard) {}
+      Making making,
+      Leasing leasing,
+      Function<Tensor, Storage> storage,
+      Consumer<Tensor> discard) {}
 
   /// A record in a constant, so that the JIT compiles each call as a direct one.
   private static final class Constant {
@@ -36,7 +39,8 @@ public final class Tensors {
   private Tensors() {}
 
   /// [Tensor] hands its private methods over with this, as it is initialised.
-  public static void open(Making making, Leasing leasing, Function<Tensor, Storage> storage, Consumer<Tensor> discard) {
+  public static void open(
+      Making making, Leasing leasing, Function<Tensor, Storage> storage, Consumer<Tensor> discard) {
     opened = new Parts(making, leasing, storage, discard);
   }
 

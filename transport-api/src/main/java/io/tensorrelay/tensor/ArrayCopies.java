@@ -30,8 +30,8 @@ public abstract sealed class ArrayCopies permits Tensor {
   /// while a transfer or another copy uses these bytes, unless that is a put which has ended.
   public abstract Tensor copyFrom(MemorySegment source);
 
-  /// Copies the tensor into a segment of the same size. It blocks as `copyFrom` does, and is refused
-  /// while something is writing into the tensor.
+  /// Copies the tensor into a segment of the same size. It blocks as `copyFrom` does, and is
+  /// refused while something is writing into the tensor.
   public abstract void copyTo(MemorySegment destination);
 
   public final Tensor copyFrom(byte[] values) {

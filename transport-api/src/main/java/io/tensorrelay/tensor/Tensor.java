@@ -1,5 +1,6 @@
 package io.tensorrelay.tensor;
 
+import io.tensorrelay.internal.Anchor;
 import io.tensorrelay.internal.FenceWatcher;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Storage;
@@ -12,7 +13,6 @@ import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
-import io.tensorrelay.internal.Anchor;
 
 /// A handle on memory that is shared and counted. It is contiguous and row-major, unless it comes
 /// from [#strided] or a [PagePool]; such a handle can be sent, fetched into, copied and retained.
@@ -277,7 +277,9 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     if (!lease.isGranted()) {
       lease.close();
       throw new IllegalStateException(
-          (write ? "a transfer is still writing into or reading " : "a transfer is still writing into ")
+          (write
+                  ? "a transfer is still writing into or reading "
+                  : "a transfer is still writing into ")
               + spec
               + ": wait for released(), or use "
               + (write ? "copyFromAsync" : "copyToAsync"));

@@ -44,7 +44,6 @@ public abstract class GraphCaptureSuite {
     }
   }
 
-
   protected GraphCaptureSuite(Subject subject) {
     this.world = new World(subject);
   }
@@ -74,9 +73,9 @@ public abstract class GraphCaptureSuite {
               }
             }
             assertThat(cuda.captureMode()).as("the caller's capture mode").isZero();
- closeUnlessOnNccl(r);
- }
- r.meet();
+            closeUnlessOnNccl(r);
+          }
+          r.meet();
         },
         r -> {
           try (Capturer _ = new Capturer()) {
@@ -87,10 +86,10 @@ public abstract class GraphCaptureSuite {
               Tensor slot = r.relay().allocate(DType.UINT8, Shape.of(sizeOf(put)), device);
               r.await(r.relay().get(offers.next(), slot));
               consume(slot, sizeOf(put), put);
-}
- closeUnlessOnNccl(r);
- }
- r.meet();
+            }
+            closeUnlessOnNccl(r);
+          }
+          r.meet();
         });
   }
 

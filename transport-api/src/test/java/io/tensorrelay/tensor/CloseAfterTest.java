@@ -1,5 +1,8 @@
 package io.tensorrelay.tensor;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.internal.Tensors;
 import java.lang.foreign.MemorySegment;
@@ -8,8 +11,6 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.BooleanSupplier;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /// Only a fence that says it has passed frees memory, and no fence harms another.
 class CloseAfterTest {
@@ -46,15 +47,17 @@ class CloseAfterTest {
     AtomicInteger queries = new AtomicInteger();
     CompletableFuture<Integer> queriesAtRelease = new CompletableFuture<>();
 
-    closeAfter(
-        () -> {
-          if (queries.incrementAndGet() < 10) {
-            throw new NativeFailureException("a stream is capturing");
-          }
-          return true;
-        },
-        () -> queriesAtRelease.complete(queries.get()));
+    var released =
+        closeAfter(
+            () -> {
+              if (queries.incrementAndGet() < 10) {
+                throw new NativeFailureException("a stream is capturing");
+              }
+              return true;
+            },
+            () -> queriesAtRelease.complete(queries.get()));
 
+    released.join();
     assertThat(queriesAtRelease.join()).isEqualTo(10);
   }
 

@@ -51,7 +51,10 @@ final class DoctorCommand implements Callable<Integer> {
     found.forEach(DoctorCommand::print);
     print(sharedMemory(new File("/dev/shm")));
 
-    long gpus = found.stream().filter(finding -> finding.subject().startsWith("cuda:") && finding.advice().isEmpty()).count();
+    long gpus =
+        found.stream()
+            .filter(finding -> finding.subject().startsWith("cuda:") && finding.advice().isEmpty())
+            .count();
     boolean anyWorks = false;
     for (String transport : List.of("shm", "tcp", "cuda-ipc", "nccl")) {
       Finding trial = attempt(transport, gpus);
@@ -77,7 +80,8 @@ final class DoctorCommand implements Callable<Integer> {
 
   private Finding attempt(String transport, long gpus) throws IOException, InterruptedException {
     if (gpus == 0 && !RelayOptions.ON_HOST.contains(transport)) {
-      return new Finding(transport, "not tried", "It needs a usable GPU: see the driver and the GPUs, above.");
+      return new Finding(
+          transport, "not tried", "It needs a usable GPU: see the driver and the GPUs, above.");
     }
     RelayOptions options = new RelayOptions();
     options.transport = transport;

@@ -1,7 +1,7 @@
 package io.tensorrelay.samples.gpu;
 
-import io.tensorrelay.kit.Subject;
 import io.tensorrelay.kit.GraphCaptureSuite;
+import io.tensorrelay.kit.Subject;
 
 class NcclCaptureTest extends GraphCaptureSuite {
   NcclCaptureTest() {

@@ -129,7 +129,6 @@ abstract class StreamSuite {
                       .allReduce(tensor, ReduceOp.SUM));
               assertThat(tensor.toFloatArray()).containsExactly(2f * round);
             }
-            
           }
         });
   }

@@ -214,11 +214,12 @@ public final class Engine {
           Throwable error =
               e.getCause() instanceof TimeoutException
                   ? new RelayTimeoutException(
-                      "the other ranks of "
-                          + seat.label()
-                          + " did not come within "
-                          + Timer.describe(terms.timeoutNs()),
-                      Arrival.NO).afterProgress()
+                          "the other ranks of "
+                              + seat.label()
+                              + " did not come within "
+                              + Timer.describe(terms.timeoutNs()),
+                          Arrival.NO)
+                      .afterProgress()
                   : unwrap(e);
           fail(error);
           throw Exceptions.propagate(error);

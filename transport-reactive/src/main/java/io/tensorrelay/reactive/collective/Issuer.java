@@ -66,6 +66,4 @@ final class Issuer implements Executor {
       }
     }
   }
-
-  
 }

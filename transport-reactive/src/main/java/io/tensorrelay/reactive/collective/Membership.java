@@ -31,8 +31,6 @@ final class Membership implements Control.Listener {
   private static final int ARBITER = 0;
   private static final long ECHO_LIMIT_NS = 1_000_000_000;
 
-  
-
   private final Seat seat;
   private final Loop loop;
   private final Channels channels;
@@ -221,7 +219,8 @@ final class Membership implements Control.Listener {
           fail(arrival -> new PeerLostException(words, lost.peer(), arrival), lost.peer(), text);
       case MismatchException _ -> fail(_ -> new MismatchException(words), -1, text);
       case RelayClosedException _ -> fail(Cause.closed(words), -1, text);
-      case RelayTimeoutException _ -> fail(arrival -> new RelayTimeoutException(words, arrival), -1, text);
+      case RelayTimeoutException _ ->
+          fail(arrival -> new RelayTimeoutException(words, arrival), -1, text);
       default -> fail(arrival -> new NativeFailureException(words, arrival, error), -1, text);
     }
   }

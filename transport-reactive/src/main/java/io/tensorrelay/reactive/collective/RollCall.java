@@ -38,11 +38,12 @@ final class RollCall {
       withdraw(this);
       onFailure.accept(
           new RelayTimeoutException(
-              "not every rank of "
-                  + seat.label()
-                  + " came to make the new group within "
-                  + Timer.describe(timeoutNs),
-              Arrival.NO).afterProgress());
+                  "not every rank of "
+                      + seat.label()
+                      + " came to make the new group within "
+                      + Timer.describe(timeoutNs),
+                  Arrival.NO)
+              .afterProgress());
     }
   }
 

@@ -1,12 +1,11 @@
 package io.tensorrelay.reactive.group;
 
-import io.tensorrelay.error.RelayException;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Message;
 import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
-import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.collective.Engine;
 import java.util.List;

@@ -1,11 +1,11 @@
 package io.tensorrelay.reactive.group;
 
-import io.tensorrelay.error.RelayException;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.PeerCancelledException;
+import io.tensorrelay.error.RelayException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.internal.GroupSettings;
 import java.time.Duration;

@@ -1,9 +1,8 @@
 package io.tensorrelay.reactive.group;
 
-import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.collective.Engine;
-import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.loop.Workers;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import java.util.concurrent.CompletableFuture;
@@ -72,9 +71,11 @@ final class Teardown {
 
   private void freeWhenEnded() {
     if (closing.compareAndSet(false, true)) {
-      
+
       var _ =
-          ended().onErrorComplete().subscribe(null, null, () -> Workers.THREADS.execute(this::free));
+          ended()
+              .onErrorComplete()
+              .subscribe(null, null, () -> Workers.THREADS.execute(this::free));
     }
   }
 

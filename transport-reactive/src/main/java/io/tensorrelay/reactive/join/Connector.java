@@ -12,6 +12,7 @@ import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.memory.Memories;
 import io.tensorrelay.reactive.net.SocketPipe;
 import io.tensorrelay.reactive.net.Sockets;
+import io.tensorrelay.reactive.relay.Callbacks;
 import io.tensorrelay.reactive.relay.Edges;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.transfer.Host;
@@ -25,11 +26,10 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
-import reactor.util.Logger;
-import reactor.util.Loggers;
-import io.tensorrelay.reactive.relay.Callbacks;
 import reactor.core.scheduler.Scheduler;
 import reactor.netty.DisposableServer;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Builds one relay from its settings, step by step on a thread of its own.
 public final class Connector {
@@ -202,12 +202,10 @@ public final class Connector {
           workers.execute(freeMemory);
           workers.awaitIdle(FREE_LIMIT);
         };
-    return Mono.create(
-        sink ->
-            Workers.THREADS.execute(
-                () -> {
-                  Loop.guarded(work);
-                  sink.success();
-                }));
+    return Mono.create(sink ->
+        Workers.THREADS.execute(() -> {
+          Loop.guarded(work);
+          sink.success();
+        }));
   }
 }

@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.link;
 
 import io.tensorrelay.Transport;
+import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.reactive.loop.Poller;
@@ -17,6 +18,7 @@ import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.transfer.Inbox;
 import io.tensorrelay.reactive.transfer.Peer;
 import io.tensorrelay.reactive.transfer.Receiver;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 import io.tensorrelay.reactive.transfer.Sender;
 import io.tensorrelay.reactive.transfer.Wiring;
 import io.tensorrelay.reactive.wire.Cause;
@@ -29,6 +31,7 @@ import io.tensorrelay.reactive.wire.NoPipe;
 import io.tensorrelay.reactive.wire.Pipe;
 import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.reactive.wire.Reason;
+import io.tensorrelay.tensor.Device;
 import java.util.Map;
 import java.util.Objects;
 import java.util.function.LongFunction;
@@ -38,9 +41,6 @@ import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.util.Logger;
 import reactor.util.Loggers;
-import io.tensorrelay.tensor.Device;
-import io.tensorrelay.error.Arrival;
-import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// Everything between this rank and one peer, as one of the loop's pollers.
 ///
@@ -49,7 +49,6 @@ import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 /// the peer has let go or exited. Silence says nothing.
 public final class Link implements Poller {
   private static final Logger LOG = Loggers.getLogger(Link.class);
-
 
   // A turn that took all there is would have each side wait while the other works on all of it.
   private static final int BATCH_FRAMES = 32;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.loop;
 
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
 import java.util.Queue;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -11,8 +13,6 @@ import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.util.Logger;
 import reactor.util.Loggers;
-import io.tensorrelay.error.Arrival;
-import io.tensorrelay.error.NativeFailureException;
 
 /// Owns all of a relay's transfer state. It has no thread of its own: a driver calls [#turn()].
 ///
@@ -59,18 +59,17 @@ public final class Loop implements Executor {
 
   /// On subscription, computes a value on the loop.
   public <T> Mono<T> call(Supplier<T> supplier) {
-    return Mono.create(
-        sink ->
-            execute(
-                Operation.of(
-                    () -> {
-                      try {
-                        sink.success(supplier.get());
-                      } catch (RuntimeException e) {
-                        sink.error(e);
-                      }
-                    },
-                    sink::error)));
+    return Mono.create(sink ->
+        execute(
+            Operation.of(
+                () -> {
+                  try {
+                    sink.success(supplier.get());
+                  } catch (RuntimeException e) {
+                    sink.error(e);
+                  }
+                },
+                sink::error)));
   }
 
   /// Runs commands, due timers and pollers once, and returns how much work that was.

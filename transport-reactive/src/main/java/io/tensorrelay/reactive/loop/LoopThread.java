@@ -63,11 +63,10 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
 
   /// Has the thread sleep from now on, for the little that a closed relay still waits for.
   public void rest() {
-    loop.execute(
-        () -> {
-          strategy = IdleStrategy.PARK;
-          busyParkNs = MAX_PARK_NS / 10;
-        });
+    loop.execute(() -> {
+      strategy = IdleStrategy.PARK;
+      busyParkNs = MAX_PARK_NS / 10;
+    });
   }
 
   /// Without this promise Netty recycles nothing on this thread, and each write makes garbage.

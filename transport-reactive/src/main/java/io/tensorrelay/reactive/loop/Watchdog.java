@@ -1,8 +1,5 @@
 package io.tensorrelay.reactive.loop;
 
-import java.util.concurrent.ScheduledExecutorService;
-import java.util.concurrent.ScheduledThreadPoolExecutor;
-import java.util.concurrent.TimeUnit;
 import java.util.function.LongSupplier;
 import reactor.util.Logger;
 import reactor.util.Loggers;

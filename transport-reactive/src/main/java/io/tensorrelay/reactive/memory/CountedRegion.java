@@ -1,15 +1,14 @@
 package io.tensorrelay.reactive.memory;
 
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.Region;
-import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.jspecify.annotations.Nullable;
 import reactor.util.Logger;
 import reactor.util.Loggers;
-import io.tensorrelay.reactive.loop.Workers;
 
 /// A slab, or a mapping of a peer's, that is freed off the loop when its last holder lets go.
 public class CountedRegion extends Region {

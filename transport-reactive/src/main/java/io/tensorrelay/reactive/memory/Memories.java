@@ -7,9 +7,9 @@ import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Region;
 import java.lang.foreign.Arena;
+import java.util.List;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
-import java.util.List;
 
 /// The memory that one relay can use: the host's, and that of at most one GPU.
 public final class Memories {

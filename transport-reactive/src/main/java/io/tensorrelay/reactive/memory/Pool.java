@@ -5,6 +5,8 @@ import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
+import io.tensorrelay.tensor.TensorSpec;
+import java.lang.foreign.MemorySegment;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Iterator;
@@ -12,10 +14,8 @@ import java.util.List;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Consumer;
-import org.jspecify.annotations.Nullable;
 import java.util.function.Predicate;
-import java.lang.foreign.MemorySegment;
-import io.tensorrelay.tensor.TensorSpec;
+import org.jspecify.annotations.Nullable;
 import reactor.core.scheduler.Schedulers;
 
 /// Caches the memory of one device. Thread-safe.

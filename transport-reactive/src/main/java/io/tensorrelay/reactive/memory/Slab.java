@@ -1,11 +1,10 @@
 package io.tensorrelay.reactive.memory;
 
+import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.tensor.Span;
 import java.util.Arrays;
-import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
-import io.tensorrelay.reactive.loop.Workers;
 
 /// One allocation of a [Pool], cut into equal blocks. Slabs are the only memory that is exported.
 public final class Slab extends CountedRegion {

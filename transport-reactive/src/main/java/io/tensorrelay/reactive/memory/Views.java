@@ -53,7 +53,8 @@ final class Views {
   }
 
   /// A segment of a block, which keeps `owner` reachable.
-  @SuppressWarnings({"restricted", "MustBeClosedChecker"}) // The scope closes the arena.
+  // The scope closes the arena. The fence only makes the cleanup action refer to its argument.
+  @SuppressWarnings({"restricted", "MustBeClosedChecker", "ReachabilityFenceUsage"})
   MemorySegment open(Block block, Object owner) {
     Scope full = null;
     Arena arena;

@@ -15,15 +15,15 @@ import io.tensorrelay.reactive.observe.Transfer;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.tensor.Device;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.Map;
 import java.util.Set;
+import java.util.WeakHashMap;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import reactor.core.Disposable;
-import java.util.WeakHashMap;
-import java.util.HashSet;
 
 /// A relay's meters in a Micrometer registry. Only this class needs `micrometer-core`.
 public final class RelayMeters implements AutoCloseable {

@@ -1,12 +1,12 @@
 package io.tensorrelay.reactive.relay;
 
+import io.tensorrelay.reactive.loop.Loop;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
 import java.util.function.Function;
 import reactor.core.Disposable;
 import reactor.core.scheduler.Scheduler;
-import io.tensorrelay.reactive.loop.Loop;
 
 /// The application's callback scheduler, which loses no signal when it is disposed.
 ///

@@ -27,8 +27,12 @@ import io.tensorrelay.reactive.transfer.Get;
 import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.transfer.Parcel;
 import io.tensorrelay.reactive.transfer.Receiver;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 import io.tensorrelay.reactive.transfer.Wiring;
+import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.Pipe;
+import io.tensorrelay.reactive.wire.Reason;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
@@ -50,10 +54,6 @@ import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 import reactor.util.Logger;
 import reactor.util.Loggers;
-import io.tensorrelay.reactive.transfer.Revocations.Revocation;
-import io.tensorrelay.reactive.wire.Reason;
-import io.tensorrelay.reactive.wire.Cause;
-import io.tensorrelay.reactive.wire.Limits;
 
 /// The application's view of a relay. It checks arguments, finds the link, and passes work to the
 /// loop.

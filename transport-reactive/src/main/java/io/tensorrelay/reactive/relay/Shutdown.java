@@ -8,11 +8,11 @@ import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.wire.Cause;
 import java.time.Duration;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 import reactor.util.Logger;
 import reactor.util.Loggers;
-import org.jspecify.annotations.Nullable;
 
 /// Closes a relay: it drains the links, says goodbye, waits briefly for the peers to let go, and
 /// frees the rest.

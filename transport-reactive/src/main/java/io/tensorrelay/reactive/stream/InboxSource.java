@@ -3,6 +3,7 @@ package io.tensorrelay.reactive.stream;
 import io.tensorrelay.Message;
 import io.tensorrelay.Offer;
 import io.tensorrelay.TensorSource;
+import io.tensorrelay.reactive.loop.Operation;
 import io.tensorrelay.reactive.transfer.Delivery;
 import io.tensorrelay.reactive.transfer.Form;
 import io.tensorrelay.reactive.transfer.Host;
@@ -11,7 +12,6 @@ import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
-import io.tensorrelay.reactive.loop.Operation;
 
 /// The publishers of the receiving side of one stream, or of several merged.
 public final class InboxSource implements TensorSource {

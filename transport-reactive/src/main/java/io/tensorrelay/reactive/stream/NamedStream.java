@@ -10,6 +10,8 @@ import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.transfer.Inbox;
 import io.tensorrelay.reactive.transfer.Outbox;
 import io.tensorrelay.reactive.transfer.Receiver;
+import io.tensorrelay.reactive.transfer.Revocations;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 import io.tensorrelay.reactive.transfer.Sender;
 import io.tensorrelay.reactive.transfer.Wiring;
 import io.tensorrelay.reactive.wire.Cause;
@@ -19,8 +21,6 @@ import io.tensorrelay.reactive.wire.Reason;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Sinks;
-import io.tensorrelay.reactive.transfer.Revocations;
-import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// One side's state of a named stream: who holds it, and how each direction ends. For the loop.
 final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {

@@ -11,6 +11,7 @@ import io.tensorrelay.reactive.transfer.Put;
 import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
@@ -18,7 +19,6 @@ import org.reactivestreams.Publisher;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import java.util.function.Consumer;
 
 /// The publishers of a stream's sending side.
 public final class OutboxSink implements TensorSink {

@@ -7,15 +7,19 @@ import io.tensorrelay.Discards;
 import io.tensorrelay.Message;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Operation;
 import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.transfer.Outbox;
 import io.tensorrelay.reactive.transfer.Parcel;
 import io.tensorrelay.reactive.transfer.Put;
 import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.wire.Limits;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
@@ -24,10 +28,6 @@ import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Operators;
 import reactor.util.context.Context;
-import java.util.function.Consumer;
-import io.tensorrelay.reactive.loop.Operation;
-import io.tensorrelay.error.RelayException;
-import io.tensorrelay.reactive.wire.Limits;
 
 /// One subscription to `send`: it turns elements into puts, and emits their completions in order.
 ///

@@ -10,6 +10,8 @@ import io.tensorrelay.TensorSource;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.reactive.transfer.Host;
+import io.tensorrelay.reactive.transfer.Revocations;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 import io.tensorrelay.reactive.transfer.Wiring;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.tensor.Device;
@@ -21,8 +23,6 @@ import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import io.tensorrelay.reactive.transfer.Revocations;
-import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// The application's view of a [NamedStream]. Every call passes its work to the loop.
 final class StreamHandle implements TensorStream {
@@ -79,11 +79,13 @@ final class StreamHandle implements TensorStream {
   @Override
   public Mono<Void> end(Map<String, String> closingAttributes) {
     Map<String, String> copy = Map.copyOf(closingAttributes);
-    return onLoop(state -> {
-      Limits.checkAttributes(copy);
-      state.end(copy);
-      return state.endSent.asMono();
-    }).doFirst(this::markEnded);
+    return onLoop(
+            state -> {
+              Limits.checkAttributes(copy);
+              state.end(copy);
+              return state.endSent.asMono();
+            })
+        .doFirst(this::markEnded);
   }
 
   @Override

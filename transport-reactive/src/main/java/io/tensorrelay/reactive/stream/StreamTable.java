@@ -175,7 +175,8 @@ public final class StreamTable {
         ? null
         : _ ->
             new RejectedException(
-                wiring.peer().label() + " has yet to read the streams that were opened before", true);
+                wiring.peer().label() + " has yet to read the streams that were opened before",
+                true);
   }
 
   private void onOpen(long number, String name, Map<String, String> attributes) {

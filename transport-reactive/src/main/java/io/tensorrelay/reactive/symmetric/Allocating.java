@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.symmetric;
 
-import io.tensorrelay.reactive.loop.Workers;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -11,6 +10,7 @@ import io.tensorrelay.reactive.group.Equipment;
 import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.group.Rig;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.MappingTransport;
@@ -76,14 +76,13 @@ final class Allocating {
     } catch (RuntimeException e) {
       Signaller made = signaller;
       if (!areas.isEmpty()) {
-        Workers.THREADS.execute(
-            () ->
-                Loop.guarded(() ->
-                    Closing.release(
-                        rig,
-                        team.topic(),
-                        areas,
-                        () -> Optional.ofNullable(made).ifPresent(Signaller::close))));
+        Workers.THREADS.execute(() ->
+            Loop.guarded(() ->
+                Closing.release(
+                    rig,
+                    team.topic(),
+                    areas,
+                    () -> Optional.ofNullable(made).ifPresent(Signaller::close))));
       }
       throw e;
     }

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.symmetric;
 
-import io.tensorrelay.reactive.loop.Workers;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.Arrival;
@@ -12,6 +11,7 @@ import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.loop.Deadlines;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.spi.Signaller;
 import java.time.Duration;
@@ -105,10 +105,7 @@ final class Closing {
   Mono<Void> start(Duration deadline) {
     dispatcher.later(() -> dispatcher.close(Math.max(0, Timer.nanos(deadline))));
     if (begun.compareAndSet(false, true)) {
-      var _ =
-          dispatcher
-              .drained()
-              .thenRunAsync(this::finish, Workers.THREADS);
+      var _ = dispatcher.drained().thenRunAsync(this::finish, Workers.THREADS);
     }
     Duration limit =
         Duration.ofNanos(Math.max(0, Timer.nanos(deadline)))

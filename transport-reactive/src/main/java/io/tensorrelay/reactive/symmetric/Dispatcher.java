@@ -127,7 +127,7 @@ final class Dispatcher implements Poller {
       return peersLost;
     }
     if (pending >= MAX_PENDING) {
-      
+
       return _ ->
           new RejectedException(
               "the symmetric memory has " + MAX_PENDING + " operations pending", true);

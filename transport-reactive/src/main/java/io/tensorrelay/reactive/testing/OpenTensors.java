@@ -1,15 +1,15 @@
 package io.tensorrelay.reactive.testing;
 
+import io.tensorrelay.Relay;
 import io.tensorrelay.reactive.memory.Block;
 import io.tensorrelay.reactive.memory.Pool;
 import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.tensor.TensorFactory;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.LinkedHashMap;
 import java.util.Map;
-import java.util.stream.Collectors;
 import java.util.Objects;
-import io.tensorrelay.Relay;
-import io.tensorrelay.tensor.TensorFactory;
+import java.util.stream.Collectors;
 
 /// The tensors of one rank that are open, and where each was made. Thread-safe.
 final class OpenTensors implements Pool.Tracker {
@@ -41,19 +41,18 @@ final class OpenTensors implements Pool.Tracker {
   /// Work runs on the thread that causes it, so the application's call is somewhere on the stack.
   private static String place() {
     return StackWalker.getInstance(StackWalker.Option.RETAIN_CLASS_REFERENCE)
-        .walk(
-            frames -> {
-              var callers = frames.dropWhile(OpenTensors::isMemory).iterator();
-              boolean received = callers.next().getClassName().startsWith(ENGINE + "transfer.");
-              while (callers.hasNext()) {
-                StackWalker.StackFrame frame = callers.next();
-                if (!isLibrary(frame.getDeclaringClass())) {
-                  return (received ? "received during " : "allocated at ")
-                      + frame.toStackTraceElement();
-                }
-              }
-              return received ? "received" : "allocated";
-            });
+        .walk(frames -> {
+          var callers = frames.dropWhile(OpenTensors::isMemory).iterator();
+          boolean received = callers.next().getClassName().startsWith(ENGINE + "transfer.");
+          while (callers.hasNext()) {
+            StackWalker.StackFrame frame = callers.next();
+            if (!isLibrary(frame.getDeclaringClass())) {
+              return (received ? "received during " : "allocated at ")
+                  + frame.toStackTraceElement();
+            }
+          }
+          return received ? "received" : "allocated";
+        });
   }
 
   private static boolean isMemory(StackWalker.StackFrame frame) {

@@ -117,7 +117,12 @@ public final class TestRelays implements AutoCloseable {
     for (ReactiveRelay relay : relays) {
       while (!stats(relay).equals(RelayStats.IDLE)) {
         if (System.nanoTime() - startNs > TimeUnit.SECONDS.toNanos(1)) {
-          throw new AssertionError("rank " + relay.rank() + " still holds " + stats(relay) + tensors.get(relay.rank()).describe());
+          throw new AssertionError(
+              "rank "
+                  + relay.rank()
+                  + " still holds "
+                  + stats(relay)
+                  + tensors.get(relay.rank()).describe());
         }
         LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(1));
       }

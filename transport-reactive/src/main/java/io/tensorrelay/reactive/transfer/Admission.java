@@ -1,16 +1,16 @@
 package io.tensorrelay.reactive.transfer;
 
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.credit.Budget;
+import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.memory.Block;
+import io.tensorrelay.reactive.memory.Collector;
 import io.tensorrelay.reactive.memory.Pool;
 import io.tensorrelay.tensor.Device;
 import java.util.Arrays;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
-import io.tensorrelay.reactive.loop.Timer;
-import io.tensorrelay.reactive.memory.Collector;
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.error.Arrival;
 
 /// Finds budget and memory for the message at the head of one inbox. For the loop.
 final class Admission extends Timer {

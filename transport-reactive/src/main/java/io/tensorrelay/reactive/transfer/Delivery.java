@@ -1,8 +1,13 @@
 package io.tensorrelay.reactive.transfer;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.OneWithin;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.wire.Cause;
 import java.util.ArrayList;
@@ -18,10 +23,6 @@ import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.publisher.Operators;
 import reactor.core.scheduler.Scheduler;
-import io.tensorrelay.internal.OneWithin;
-import io.tensorrelay.reactive.loop.Timer;
-import io.tensorrelay.error.RelayTimeoutException;
-import static java.util.Objects.requireNonNull;
 
 /// One subscriber's demand, shared by the inboxes that feed it.
 ///

@@ -4,8 +4,10 @@ import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Operation;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.wire.Cause;
@@ -13,8 +15,6 @@ import io.tensorrelay.reactive.wire.Reason;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.publisher.MonoSink;
-import io.tensorrelay.reactive.loop.Operation;
-import io.tensorrelay.error.RelayException;
 
 /// A fetch of one offer into the caller's tensors. It belongs to the loop, except for [#dispose()].
 public final class Get extends Timer implements Operation, Disposable {

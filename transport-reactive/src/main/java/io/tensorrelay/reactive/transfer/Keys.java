@@ -81,7 +81,8 @@ final class Keys {
     if (difference != null) {
       return _ -> new MismatchException(key + " was used for " + difference);
     }
-    if (!entry.arrived && (entry.peerRestarted || traffic.offered - entry.answeredBefore > window)) {
+    if (!entry.arrived
+        && (entry.peerRestarted || traffic.offered - entry.answeredBefore > window)) {
       String message =
           "lost "
               + peer.label()
@@ -113,7 +114,10 @@ final class Keys {
     entry.arrived = arrived;
     if (!arrived && !entry.answerLost) {
       forget(entry);
-    } else if (arrived && !failed.contains(entry) && succeeded.add(entry) && succeeded.size() > window) {
+    } else if (arrived
+        && !failed.contains(entry)
+        && succeeded.add(entry)
+        && succeeded.size() > window) {
       forget(succeeded.getFirst());
     }
   }

@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.credit.CreditPool;
 import io.tensorrelay.reactive.observe.Survey;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.Reason;
@@ -12,7 +13,6 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
-import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// The sending half of one stream: its puts in order, and the receiver's demand. For the loop.
 public final class Outbox {

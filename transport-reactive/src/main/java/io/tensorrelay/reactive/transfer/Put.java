@@ -12,11 +12,12 @@ import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.credit.CreditPool;
 import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.loop.Operation;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.memory.CopyListener;
-import io.tensorrelay.reactive.observe.Observers;
 import io.tensorrelay.reactive.observe.Survey;
 import io.tensorrelay.reactive.observe.Transfer;
+import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 import io.tensorrelay.reactive.wire.Cause;
 import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.reactive.wire.Reason;
@@ -25,8 +26,6 @@ import java.util.Map;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
-import io.tensorrelay.reactive.loop.Operation;
-import io.tensorrelay.reactive.transfer.Revocations.Revocation;
 
 /// One message on its way out. It is made on the subscriber's thread, and belongs to the loop after
 /// that, except for [#dispose()] and [#revoke].
@@ -154,12 +153,11 @@ public final class Put extends Timer implements Operation, Disposable, CopyListe
   public void dispose() {
     cancelled = true;
     takeBack();
-    loop.execute(
-        () -> {
-          if (outbox != null) {
-            abandon();
-          }
-        });
+    loop.execute(() -> {
+      if (outbox != null) {
+        abandon();
+      }
+    });
   }
 
   /// As [#dispose()], but the put fails, and the caller sends the loop the command that ends it.

@@ -17,10 +17,10 @@ import io.tensorrelay.reactive.wire.ProtocolException;
 import io.tensorrelay.reactive.wire.Reason;
 import io.tensorrelay.tensor.Span;
 import java.util.ArrayDeque;
+import java.util.function.Consumer;
 import java.util.function.LongFunction;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
-import java.util.function.Consumer;
 
 /// The receiving side of one link. It answers each offer exactly once, with DONE or DROPPED, and
 /// only when it has let go of the sender's memory. For the loop.

@@ -8,9 +8,9 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.IntBuffer;
 import java.nio.charset.StandardCharsets;
+import java.util.ArrayDeque;
 import java.util.Arrays;
 import java.util.Map;
-import java.util.ArrayDeque;
 
 /// Gathers the frames of one turn, so that they leave in one write. Not thread-safe.
 public final class FrameWriter {
@@ -130,7 +130,8 @@ public final class FrameWriter {
   /// Gives the pipe as much as it will take. No frame may be open.
   public void drainTo(Pipe pipe) {
     for (ByteBuffer piece; (piece = pieces.peek()) != null; pieces.remove()) {
-      int taken = pipe.write(piece.array(), piece.position(), piece.remaining());
+      int taken =
+          pipe.write(piece.array(), piece.arrayOffset() + piece.position(), piece.remaining());
       pieceBytes -= taken;
       if (piece.position(piece.position() + taken).hasRemaining()) {
         return;

@@ -1,18 +1,16 @@
 package io.tensorrelay.reactive.collective;
 
+import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
-import java.util.concurrent.CompletableFuture;
+
+import io.tensorrelay.reactive.group.Ranks;
 import io.tensorrelay.reactive.group.ReactiveGroup;
+import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.symmetric.Signal;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.tensor.Tensor;
-import static org.assertj.core.api.Assertions.assertThat;
-
-import io.tensorrelay.reactive.group.Ranks;
-import io.tensorrelay.reactive.loop.Loop;
 import java.util.List;
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 

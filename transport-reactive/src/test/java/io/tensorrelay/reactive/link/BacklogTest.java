@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.link;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.testing.TestRelays;
@@ -8,7 +10,6 @@ import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import static org.assertj.core.api.Assertions.assertThat;
 
 class BacklogTest {
   @Test

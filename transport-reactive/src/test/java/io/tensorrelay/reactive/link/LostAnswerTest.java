@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.link;
 
-import org.junit.jupiter.api.AutoClose;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.Completion;
 import io.tensorrelay.Relay;
@@ -18,10 +19,9 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.stream.IntStream;
+import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /// A keyed put whose answer went down with its link is delivered once, or its retry fails.
 class LostAnswerTest {
@@ -51,25 +51,24 @@ class LostAnswerTest {
     Link link = engine.neighbours().find(1);
     Loop loop = engine.host().loop();
     // A poller runs behind the link's, which has then made the offer and read no answer.
-    loop.execute(
-        () ->
-            loop.add(
-                new Poller() {
-                  @Override
-                  public int poll() {
-                    if (link.sender().credits().inUse() > 0) {
-                      Pair.await(() -> arrived.contains(7), () -> arrived);
-                      loop.remove(this);
-                      link.lose("it was cut off");
-                    }
-                    return 0;
-                  }
+    loop.execute(() ->
+        loop.add(
+            new Poller() {
+              @Override
+              public int poll() {
+                if (link.sender().credits().inUse() > 0) {
+                  Pair.await(() -> arrived.contains(7), () -> arrived);
+                  loop.remove(this);
+                  link.lose("it was cut off");
+                }
+                return 0;
+              }
 
-                  @Override
-                  public boolean isBusy() {
-                    return false;
-                  }
-                }));
+              @Override
+              public boolean isBusy() {
+                return false;
+              }
+            }));
     assertThatThrownBy(() -> Numbered.put(sender, sender, 7, KEYED).block(Meeting.LIMIT))
         .isInstanceOfSatisfying(
             PeerLostException.class, error -> assertThat(error.isSafeToRetry()).isTrue());

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.loop;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.tensorrelay.RelayRetry;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.TransferOptions;
@@ -28,8 +31,6 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /// A relay outlives what the application does to its JVM, and leaves no operation without a signal.
 class SurvivalTest {
@@ -157,11 +158,10 @@ class SurvivalTest {
     AtomicLong clock = new AtomicLong();
     AtomicBoolean rang = new AtomicBoolean();
     Loop loop = new Loop(clock::get, () -> {});
-    loop.execute(
-        () -> {
-          clock.addAndGet(300);
-          loop.execute(() -> loop.schedule(Timer.of(() -> rang.set(true)), 200));
-        });
+    loop.execute(() -> {
+      clock.addAndGet(300);
+      loop.execute(() -> loop.schedule(Timer.of(() -> rang.set(true)), 200));
+    });
     loop.turn();
 
     clock.addAndGet(199);
@@ -178,14 +178,13 @@ class SurvivalTest {
     try (Pair pair = Pair.connect(builder -> builder.callbacksOn(callbacks))) {
       ReactiveRelay relay = (ReactiveRelay) pair.a();
       CountDownLatch never = new CountDownLatch(1);
-      callbacks.schedule(
-          () -> {
-            try {
-              never.await();
-            } catch (InterruptedException disposed) {
-              Thread.currentThread().interrupt();
-            }
-          });
+      callbacks.schedule(() -> {
+        try {
+          never.await();
+        } catch (InterruptedException disposed) {
+          Thread.currentThread().interrupt();
+        }
+      });
       var stats = relay.stats().toFuture();
       relay.statsOnLoop().block(LIMIT);
 

@@ -1,12 +1,13 @@
 package io.tensorrelay.reactive.memory;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.tensor.Device;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
 
 class IdleCacheTest {
   private static final long SLAB = 2 << 20;

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.memory;
 
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import io.tensorrelay.Relay;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.support.Logs;
@@ -24,8 +27,6 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /// A handle that the application loses costs nothing lasting, and a segment outlives none.
 class LostHandleTest {

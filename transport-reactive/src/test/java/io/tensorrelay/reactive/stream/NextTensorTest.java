@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.stream;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.IdleStrategy;
 import io.tensorrelay.TensorSink;
 import io.tensorrelay.TensorSource;
@@ -17,7 +19,6 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import reactor.core.scheduler.Schedulers;
 import reactor.test.StepVerifier;
-import static org.assertj.core.api.Assertions.assertThat;
 
 /// Waiting for one tensor with a deadline loses none.
 class NextTensorTest {
@@ -27,13 +28,12 @@ class NextTensorTest {
   @CsvSource({"false,false", "true,false", "true,true"})
   void deadlinesThatRaceWithArrivalsLoseNothing(boolean named, boolean onScheduler) {
     try (Pair pair =
-        Pair.connect(
-            builder -> {
-              builder.idleStrategy(IdleStrategy.PARK);
-              if (onScheduler) {
-                builder.callbacksOn(Schedulers.boundedElastic());
-              }
-            })) {
+        Pair.connect(builder -> {
+          builder.idleStrategy(IdleStrategy.PARK);
+          if (onScheduler) {
+            builder.callbacksOn(Schedulers.boundedElastic());
+          }
+        })) {
       TensorSink sink = named ? pair.a().stream(1, "s") : pair.a();
       TensorSource source = named ? pair.b().stream(0, "s") : pair.b();
       var sent = sink.send(Numbered.range(pair.a(), 500)).then().toFuture();

@@ -1,12 +1,13 @@
 package io.tensorrelay.reactive.support;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
-import static org.assertj.core.api.Assertions.assertThat;
 
 /// Runs a test's scene in a JVM of its own, for what would harm the other tests.
 public final class Jvm {

@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.testing;
 
-import org.junit.jupiter.api.AutoClose;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.Message;
 import io.tensorrelay.Offer;
@@ -17,14 +18,13 @@ import java.io.IOException;
 import java.lang.foreign.MemorySegment;
 import java.time.Duration;
 import java.util.Arrays;
+import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /// Copies and transfers reach a tensor's bytes in the order of their subscriptions.
 class LeaseOrderTest {
@@ -73,8 +73,7 @@ class LeaseOrderTest {
         Tensor slot = tensor(pair.b(), 0)) {
       for (int number = 1; number <= 20; number++) {
         byte[] out = new byte[BYTES];
-        Offer offer =
-            Mono.using(() -> tensor(pair.a(), 0), pair.a()::prepare).block(LIMIT).offer();
+        Offer offer = Mono.using(() -> tensor(pair.a(), 0), pair.a()::prepare).block(LIMIT).offer();
         slot.copyFrom(bytes(number));
 
         Mono.when(slot.copyToAsync(MemorySegment.ofArray(out)), pair.b().get(offer, slot))
@@ -159,12 +158,11 @@ class LeaseOrderTest {
         receiver
             .messages()
             .take(3)
-            .concatMapIterable(
-                message -> {
-                  try (message) {
-                    return message.tensors().stream().map(Tensor::name).toList();
-                  }
-                })
+            .concatMapIterable(message -> {
+              try (message) {
+                return message.tensors().stream().map(Tensor::name).toList();
+              }
+            })
             .collectList()
             .toFuture();
     try (Tensor x = Numbered.tensor(sender, 1)) {

@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.testing;
 
-import org.junit.jupiter.api.AutoClose;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.Discards;
 import io.tensorrelay.Relay;
@@ -16,6 +17,7 @@ import java.util.Deque;
 import java.util.List;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
+import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.Arguments;
@@ -23,8 +25,6 @@ import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import static org.assertj.core.api.Assertions.assertThat;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 /// What the relay and its discard hook close, and what they leave to its owner.
 class OwnershipTest {
@@ -40,10 +40,9 @@ class OwnershipTest {
 
   static Stream<Arguments> sourcesAndEnds() {
     return Stream.of("just", "iterable", "stream", "concat", "concatWith")
-        .flatMap(
-            source ->
-                Stream.of("cancel", "peer cancels", "failed before")
-                    .map(end -> Arguments.of(source, end)));
+        .flatMap(source ->
+            Stream.of("cancel", "peer cancels", "failed before")
+                .map(end -> Arguments.of(source, end)));
   }
 
   @ParameterizedTest
@@ -90,11 +89,9 @@ class OwnershipTest {
   @Test
   void aHandlersOwnBufferSurvivesTheCopyIntoIt() {
     try (Tensor kept = Numbered.tensor(receiver, 0)) {
-      receiver.serve(
-          in ->
-              kept.copyFromAsync(
-                      MemorySegment.ofArray(Numbered.bytes(Integer.parseInt(in.name()), 64)))
-                  .then(in.put(kept.named(in.name()))));
+      receiver.serve(in ->
+          kept.copyFromAsync(MemorySegment.ofArray(Numbered.bytes(Integer.parseInt(in.name()), 64)))
+              .then(in.put(kept.named(in.name()))));
       for (int number = 1; number <= 3; number++) {
         try (TensorStream call = sender.stream(1, "" + number)) {
           assertThat(call.receive().map(Numbered::take).single().block(LIMIT)).isEqualTo(number);
