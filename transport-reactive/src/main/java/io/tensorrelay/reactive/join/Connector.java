@@ -104,7 +104,7 @@ public final class Connector {
     linker = links;
     thread.start();
     try {
-      Sockets sockets = new Sockets(thread.sockets(), settings.access().tls());
+      Sockets sockets = new Sockets(thread, settings.access().tls());
       if (settings.identity().worldSize() > 1) {
         meetPeers(host.loop(), sockets, links);
       }

@@ -12,6 +12,12 @@ final class Headroom {
   private static final long RETRY_NS = 50_000_000;
   private static volatile SoftReference<byte[]> reserve = newReserve();
 
+  static {
+    // The first call of a method can load classes, for which a full heap has no room.
+    LockSupport.parkNanos(0);
+    var _ = OutOfMemoryError.class;
+  }
+
   private Headroom() {}
 
   /// Returns once the heap has room.

@@ -1,5 +1,11 @@
 package io.tensorrelay.reactive.loop;
 
+import io.netty.buffer.AdaptiveByteBufAllocator;
+import io.netty.buffer.ByteBufAllocator;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.Objects;
+import java.util.Queue;
+
 import io.netty.channel.EventLoopGroup;
 import io.netty.channel.ManualIoEventLoop;
 import io.netty.channel.epoll.Epoll;
@@ -29,6 +35,11 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
   private static final long MAX_PARK_NS = 1_000_000_000;
   private static final int TURNS_PER_SOCKET_POLL = 512;
 
+  /// Netty frees an allocator's memory only in a finalizer, so an ended thread leaves it to the next.
+  private static final Queue<ByteBufAllocator> SPARE_BUFFERS = new ConcurrentLinkedQueue<>();
+
+  private final ByteBufAllocator buffers =
+      Objects.requireNonNullElseGet(SPARE_BUFFERS.poll(), AdaptiveByteBufAllocator::new);
   private final Loop loop = new Loop(System::nanoTime, this::wake);
   private final ManualIoEventLoop io =
       new ManualIoEventLoop(
@@ -54,6 +65,11 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
   /// The event loop for this relay's sockets.
   public EventLoopGroup sockets() {
     return io;
+  }
+
+  /// The allocator for its sockets. The shared one would make threads wait for each other.
+  public ByteBufAllocator buffers() {
+    return buffers;
   }
 
   /// On subscription, closes the sockets and ends the thread.
@@ -111,6 +127,7 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
       }
       loop.stop();
       FastThreadLocal.removeAll();
+      SPARE_BUFFERS.add(buffers);
       ended.tryEmitEmpty();
     }
   }

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.net;
 
+import io.tensorrelay.reactive.loop.LoopThread;
+
 import static java.util.Objects.requireNonNull;
 
 import io.netty.buffer.AdaptiveByteBufAllocator;
@@ -48,15 +50,15 @@ public final class Sockets {
         }
       };
 
-  // Its own, since the shared one makes threads wait for each other.
-  private final ByteBufAllocator buffers = new AdaptiveByteBufAllocator();
+  private final ByteBufAllocator buffers;
   private final EventLoopGroup events;
   private final @Nullable SSLContext tls;
 
   /// Makes sockets that speak TLS, with certificates on both sides, if `tls` is given.
-  public Sockets(EventLoopGroup events, @Nullable SSLContext tls) {
+  public Sockets(LoopThread thread, @Nullable SSLContext tls) {
     this.tls = tls;
-    this.events = events;
+    this.events = thread.sockets();
+    this.buffers = thread.buffers();
   }
 
   /// Binds a free port on `host`, and gives `onAccept` each connection, on the loop.

@@ -28,8 +28,9 @@ final class Leftovers {
 
   private static boolean isOneOf(Set<String> names, Object subscription) {
     Class<?> type = subscription.getClass();
+    Class<?> outer = type.getEnclosingClass();
     return type.getPackageName().equals("reactor.core.publisher")
         && (names.contains(type.getSimpleName())
-            || names.contains(type.getNestHost().getSimpleName()));
+            || (outer != null && names.contains(outer.getSimpleName())));
   }
 }

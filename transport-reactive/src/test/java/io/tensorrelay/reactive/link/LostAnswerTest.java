@@ -1,4 +1,5 @@
 package io.tensorrelay.reactive.link;
+import reactor.util.retry.Retry;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -38,7 +39,7 @@ class LostAnswerTest {
 
   private void receive(Relay relay) {
     receiver = relay;
-    relay.receive().map(Numbered::take).retry(5).onErrorComplete().subscribe(arrived::add);
+    relay.receive().map(Numbered::take).retryWhen(Retry.fixedDelay(500, Duration.ofMillis(10)).filter(PeerLostException.class::isInstance)).onErrorComplete().subscribe(arrived::add);
   }
 
   @BeforeEach

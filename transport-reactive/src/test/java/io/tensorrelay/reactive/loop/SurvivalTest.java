@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.loop;
 
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.Relay;
+import reactor.util.retry.Retry;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -42,7 +46,7 @@ class SurvivalTest {
 
     public static void main(String[] args) throws Exception {
       try (Pair pair = Pair.connect(builder -> builder.transport(args[0]))) {
-        pair.b().receive().map(Numbered::take).retry().subscribe();
+        pair.b().receive().map(Numbered::take).retryWhen(Retry.fixedDelay(1000, Duration.ofMillis(20))).onErrorComplete().subscribe();
         var unheard =
             Numbered.put(pair.b(), pair.b(), 0, TransferOptions.within(Duration.ofSeconds(1)))
                 .materialize()
@@ -130,6 +134,8 @@ class SurvivalTest {
 
       assertThatThrownBy(waiting::join).hasMessageContaining("Java heap space");
       assertThatThrownBy(cutOff::join).hasMessageContaining("Java heap space");
+      Pair.await(() -> isLinked(pair.a(), 1), () -> pair.a().transport(1, Device.cpu()));
+      Pair.await(() -> isLinked(pair.b(), 0), () -> pair.b().transport(0, Device.cpu()));
       assertThat(Meeting.deliver(pair.a(), pair.b(), 64).bytes()).isEqualTo(64);
     }
   }
@@ -192,5 +198,9 @@ class SurvivalTest {
 
       assertThat(stats.join()).isEqualTo(RelayStats.IDLE);
     }
+  }
+
+  private static boolean isLinked(Relay relay, int peer) {
+    return !relay.transport(peer, Device.cpu()).name().equals("none");
   }
 }

@@ -1,4 +1,5 @@
 package io.tensorrelay.reactive.memory;
+import reactor.util.retry.Retry;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -51,9 +52,9 @@ class LostHandleTest {
         bytes -> slabs.getAndIncrement() > 0 ? null : Allocator.privateHost(null).allocate(bytes);
     Pool pool = new Memories(one, null, 0, new Workers(Runnable::run)).pool(Device.cpu());
     TensorSpec spec = TensorSpec.of(DType.UINT8, Shape.of(2 << 20));
-    var _ = pool.take(spec.byteSize()).toTensor(spec);
+    lose(pool.take(spec.byteSize()).toTensor(spec));
 
-    Mono.fromRunnable(() -> pool.take(spec.byteSize()).run()).retry().block(LIMIT);
+    Mono.fromRunnable(() -> pool.take(spec.byteSize()).run()).retryWhen(Retry.fixedDelay(1000, Duration.ofMillis(20))).block(LIMIT);
 
     assertThat(pool.usedBytes()).isZero();
   }
@@ -89,7 +90,7 @@ class LostHandleTest {
     try (TestRelays relays = TestRelays.pair()) {
       Relay relay = relays.rank(0);
       MemorySegment segment = Numbered.tensor(relay, 1).segment();
-      var _ = Numbered.tensor(relay, 2);
+      lose(Numbered.tensor(relay, 2));
 
       awaitHeld(relay, 64);
       Numbered.tensor(relay, 3).close();
@@ -107,5 +108,10 @@ class LostHandleTest {
           return Pair.stats(relay).tensorBytes() == bytes;
         },
         () -> Pair.stats(relay));
+  }
+
+  /// A local variable would keep it reachable.
+  private static void lose(Tensor tensor) {
+    assertThat(tensor.isClosed()).isFalse();
   }
 }

@@ -50,8 +50,12 @@ class RetrySafetyTest {
     worker.receive().map(Numbered::take).subscribe(arrived::add);
     relays.pause(1);
     Disposable first = Numbered.put(client, client, 7, KEYED).subscribe();
-    relays.pause(0);
-    relays.resume(1);
+    while (arrived.isEmpty()) {
+      relays.pause(1);
+      relays.resume(0);
+      relays.pause(0);
+      relays.resume(1);
+    }
     first.dispose();
     relays.resume(0);
     for (int number = 100; number < 120; number++) {
