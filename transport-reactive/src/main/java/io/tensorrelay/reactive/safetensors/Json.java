@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.safetensors;
 
+import java.util.regex.Pattern;
+import java.util.function.Supplier;
+import tools.jackson.core.TokenStreamLocation;
+
 import java.io.OutputStream;
 import java.nio.ByteBuffer;
 import java.nio.CharBuffer;
@@ -29,6 +33,10 @@ final class Json {
                   .build())
           .build();
 
+  /// Where Jackson's message turns from the fault to its own settings and sources.
+  private static final Pattern ADVICE =
+      Pattern.compile(" \\((start marker|for |not recognized|consider)|[:;,] (enable|consider) |, from `|\n");
+
   private final Object file;
   private final String document;
   private final JsonParser parser;
@@ -52,8 +60,16 @@ final class Json {
     } catch (CharacterCodingException e) {
       throw new SafetensorsException(file, "malformed " + document + ": it is not UTF-8");
     }
-    try (JsonParser parser =
-        FACTORY.createParser(ObjectReadContext.empty(), text.array(), 0, text.limit())) {
+    read(file, document, () -> FACTORY.createParser(ObjectReadContext.empty(), text.array(), 0, text.limit()), reader);
+  }
+
+  /// The same for a file that an editor may have saved, with a byte order mark.
+  static void readFile(Object file, String document, byte[] bytes, Consumer<Json> reader) {
+    read(file, document, () -> FACTORY.createParser(ObjectReadContext.empty(), bytes), reader);
+  }
+
+  private static void read(Object file, String document, Supplier<JsonParser> opener, Consumer<Json> reader) {
+    try (JsonParser parser = opener.get()) {
       Json json = new Json(file, document, parser);
       json.advance();
       reader.accept(json);
@@ -61,8 +77,10 @@ final class Json {
         throw json.malformed("more follows the JSON object");
       }
     } catch (JacksonException e) {
-      String cause = e.getOriginalMessage().split(" \\((start marker|for )|\n", 2)[0];
-      throw new SafetensorsException(file, "malformed " + document + ": invalid JSON: " + cause);
+      TokenStreamLocation at = e.getLocation();
+      String where = at == null ? "" : " at line " + at.getLineNr() + ", column " + at.getColumnNr();
+      String fault = ADVICE.split(e.getOriginalMessage(), 2)[0];
+      throw new SafetensorsException(file, "malformed " + document + ": invalid JSON" + where + ": " + fault);
     }
   }
 

@@ -20,11 +20,42 @@ record ModelFiles(Path source, List<Path> shards, Map<String, Path> weightMap) {
   private static final String INDEX_SUFFIX = ".safetensors.index.json";
 
   static ModelFiles find(Path model) {
-    Path source = Files.isDirectory(model) ? choose(model) : model;
+    boolean folder = Files.isDirectory(model);
+    Path source = folder ? choose(model) : model;
     String start = Shard.start(source);
     // A header's length has zeros in its upper bytes, and JSON has none.
-    boolean index = source.toString().endsWith(".json") && start.indexOf(0) < 0;
-    return index ? readIndex(source) : new ModelFiles(source, List.of(source), Map.of());
+    if (!source.toString().endsWith(".json") || start.indexOf(0) >= 0) {
+      return single(source);
+    }
+    ModelFiles indexed = readIndex(source);
+    ModelFiles files = folder ? indexed.orUnsharded(model) : indexed;
+    for (Path shard : files.shards) {
+      if (Files.notExists(shard)) {
+        throw new SafetensorsException(shard, "missing, but " + source + " lists it as a shard");
+      }
+    }
+    return files;
+  }
+
+  private static ModelFiles single(Path file) {
+    return new ModelFiles(file, List.of(file), Map.of());
+  }
+
+  /// Saving a model in one file leaves the index of an earlier save, and often its shards.
+  private ModelFiles orUnsharded(Path folder) {
+    String index = String.valueOf(source.getFileName());
+    String name = index.substring(0, index.length() - INDEX_SUFFIX.length()) + FILE_SUFFIX;
+    Path unsharded = folder.resolve(name);
+    if (Files.notExists(unsharded) || shards.contains(source.resolveSibling(name))) {
+      return this;
+    }
+    if (shards.stream().allMatch(Files::notExists)) {
+      return single(unsharded);
+    }
+    throw new SafetensorsException(
+        folder,
+        "it holds both %s and the shards of %s: name the one you mean"
+            .formatted(quote(name), quote(index)));
   }
 
   private static Path choose(Path folder) {
@@ -77,7 +108,7 @@ record ModelFiles(Path source, List<Path> shards, Map<String, Path> weightMap) {
       throw new SafetensorsException(index, e);
     }
     Map<String, Path> weightMap = new LinkedHashMap<>();
-    Json.read(
+    Json.readFile(
         index,
         "index",
         bytes,
@@ -100,11 +131,6 @@ record ModelFiles(Path source, List<Path> shards, Map<String, Path> weightMap) {
           }
         });
     List<Path> shards = weightMap.values().stream().distinct().sorted().toList();
-    for (Path shard : shards) {
-      if (Files.notExists(shard)) {
-        throw new SafetensorsException(shard, "missing, but " + index + " lists it as a shard");
-      }
-    }
     return new ModelFiles(index, shards, weightMap);
   }
 

@@ -24,22 +24,31 @@ final class PendingFile implements AutoCloseable {
 
   private final Path target;
   private final Path temporary;
+  private final Renamer renamer;
   private final Thread hook = new Thread(this::close, "tensor-relay-cleanup");
   private @Nullable UnnamedFile unnamed;
   private @Nullable FileChannel channel;
 
-  private PendingFile(Path target) {
+  interface Renamer {
+    Renamer ATOMIC = (from, to) -> Files.move(from, to, StandardCopyOption.ATOMIC_MOVE);
+
+    void rename(Path from, Path to) throws IOException;
+  }
+
+  private PendingFile(Path target, Renamer renamer) {
+    this.renamer = renamer;
     this.target = target;
     this.temporary = target.resolveSibling(".tensor-relay-" + UUID.randomUUID() + ".part");
   }
 
   static PendingFile create(Path path) throws IOException {
-    return create(path, true);
+    return create(path, true, Renamer.ATOMIC);
   }
 
-  static PendingFile create(Path path, boolean tryUnnamed) throws IOException {
-    PendingFile file = new PendingFile(target(path));
+  static PendingFile create(Path path, boolean tryUnnamed, Renamer renamer) throws IOException {
+    PendingFile file = new PendingFile(target(path), renamer);
     try {
+      file.tryRenaming();
       file.open(tryUnnamed);
       return file;
     } catch (IOException | RuntimeException e) {
@@ -61,6 +70,20 @@ final class PendingFile implements AutoCloseable {
         throw new IOException("a link that leads to no file", e);
       }
       return path.toAbsolutePath();
+    }
+  }
+
+  /// Some mounts of object stores cannot rename, which must not show only after the transfer.
+  private void tryRenaming() throws IOException {
+    Path renamed = temporary.resolveSibling(temporary.getFileName() + "2");
+    Files.createFile(temporary);
+    try {
+      renamer.rename(temporary, renamed);
+    } catch (IOException e) {
+      throw new IOException("its folder cannot rename files: write to a local disk, and copy from there", e);
+    } finally {
+      Files.deleteIfExists(temporary);
+      Files.deleteIfExists(renamed);
     }
   }
 
@@ -96,8 +119,16 @@ final class PendingFile implements AutoCloseable {
       if (unnamed != null) {
         unnamed.link(temporary);
       }
-      Files.move(temporary, target, StandardCopyOption.ATOMIC_MOVE);
-      close();
+      // The data is whole, so closing no longer removes it.
+      channel = null;
+      try {
+        renamer.rename(temporary, target);
+      } catch (IOException e) {
+        throw new IOException(
+            "it cannot be replaced (" + SafetensorsException.describe(e) + "), so the whole model is in " + temporary, e);
+      } finally {
+        close();
+      }
     }
     try (FileChannel folder = FileChannel.open(folder())) {
       folder.force(true);

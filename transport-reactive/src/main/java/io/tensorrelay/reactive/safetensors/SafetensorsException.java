@@ -28,7 +28,7 @@ public final class SafetensorsException extends RuntimeException {
     return text.replaceAll("[\\p{Cc}\\p{Zl}\\p{Zp}]", "?");
   }
 
-  private static String describe(IOException error) {
+  static String describe(IOException error) {
     return switch (error) {
       case NoSuchFileException _ -> "no such file or folder";
       case AccessDeniedException _ -> "permission denied";

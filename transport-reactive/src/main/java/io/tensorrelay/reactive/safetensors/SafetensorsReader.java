@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.safetensors;
 
+import org.jspecify.annotations.Nullable;
+
 import static io.tensorrelay.reactive.safetensors.SafetensorsException.quote;
 
 import io.tensorrelay.tensor.Tensor;
@@ -13,7 +15,8 @@ import java.util.Objects;
 
 /// Reads a model's tensors straight into the caller's memory. Thread-safe.
 ///
-/// A problem with the files is a [SafetensorsException].
+/// A problem with the files is a [SafetensorsException], as is one that is overwritten meanwhile.
+/// An interrupt ends only the read that it hits.
 public final class SafetensorsReader implements AutoCloseable {
   private final List<Shard> shards;
   private final Map<String, Place> places = new LinkedHashMap<>();
@@ -23,15 +26,8 @@ public final class SafetensorsReader implements AutoCloseable {
 
   private SafetensorsReader(ModelFiles files, List<Shard> shards) {
     this.shards = shards;
-    Map<String, String> metadata = null;
-    for (Shard shard : shards) {
-      shard.header().entries().forEach(entry -> add(files, new Place(shard, entry)));
-      Map<String, String> more = shard.header().metadata();
-      if (more != null) {
-        metadata = metadata == null ? new LinkedHashMap<>() : metadata;
-        more.forEach(metadata::putIfAbsent);
-      }
-    }
+    shards.forEach(shard ->
+        shard.header().entries().forEach(entry -> add(files, new Place(shard, entry))));
     files
         .weightMap()
         .forEach((name, shard) -> {
@@ -41,7 +37,7 @@ public final class SafetensorsReader implements AutoCloseable {
           }
         });
     this.manifest =
-        new Manifest(places.values().stream().map(place -> place.entry.spec()).toList(), metadata);
+        new Manifest(places.values().stream().map(place -> place.entry.spec()).toList(), metadata(shards));
   }
 
   /// Opens a safetensors file, a sharded model's index, or a folder that holds either, and checks
@@ -71,8 +67,28 @@ public final class SafetensorsReader implements AutoCloseable {
     }
   }
 
-  /// The tensors in the order of their data, and the metadata of all shards. Where shards disagree
-  /// on a key, the first wins.
+  private static @Nullable Map<String, String> metadata(List<Shard> shards) {
+    Map<String, String> all = null;
+    for (Shard shard : shards) {
+      Map<String, String> own = shard.header().metadata();
+      if (own == null) {
+        continue;
+      }
+      all = all == null ? new LinkedHashMap<>() : all;
+      for (Map.Entry<String, String> entry : own.entrySet()) {
+        String earlier = all.putIfAbsent(entry.getKey(), entry.getValue());
+        if (earlier != null && !earlier.equals(entry.getValue())) {
+          throw new SafetensorsException(
+              shard.path(),
+              "its metadata %s is %s, but %s in an earlier shard: they may be of different checkpoints"
+                  .formatted(quote(entry.getKey()), quote(entry.getValue()), quote(earlier)));
+        }
+      }
+    }
+    return all;
+  }
+
+  /// The tensors in the order of their data, and the metadata of all shards.
   public Manifest manifest() {
     return manifest;
   }

@@ -117,7 +117,7 @@ public final class SafetensorsWriter implements AutoCloseable {
   private void writeFully(long position, MemorySegment bytes) {
     try {
       for (long done = 0; done < bytes.byteSize(); ) {
-        long length = Math.min(Shard.MAX_IO_BYTES, bytes.byteSize() - done);
+        long length = Math.min(StableFile.MAX_IO_BYTES, bytes.byteSize() - done);
         done += file.channel().write(bytes.asSlice(done, length).asByteBuffer(), position + done);
       }
     } catch (IOException e) {
@@ -125,7 +125,8 @@ public final class SafetensorsWriter implements AutoCloseable {
     }
   }
 
-  /// Forces the file to disk, and gives it its name in one step.
+  /// Forces the file to disk, and gives it its name in one step. If only that step fails, the error
+  /// says under which name the file was kept.
   ///
   /// @throws IllegalStateException if a tensor has not been written to its end
   public void commit() {

@@ -12,20 +12,19 @@ import java.nio.file.Path;
 import java.nio.file.attribute.BasicFileAttributes;
 
 /// One open safetensors file, whose header has been checked against its length.
-record Shard(Path path, FileChannel channel, Header header, long dataStart) {
-  /// A `ByteBuffer` cannot span more than 2 GiB.
-  static final int MAX_IO_BYTES = 16 << 20;
-
+record Shard(Path path, StableFile file, Header header, long dataStart) {
   private static final String LFS_POINTER = "version https://git-lfs";
 
   static Shard open(Path path) {
-    String start = start(path);
+    // First, since opening a pipe would wait for its writer.
+    var _ = start(path);
     try {
-      FileChannel channel = FileChannel.open(path);
+      StableFile file = new StableFile(path);
       try {
-        return read(path, channel, start);
+        Shard shard = read(path, file);
+        return file.settle() ? read(path, file) : shard;
       } catch (IOException | RuntimeException e) {
-        channel.close();
+        file.close();
         throw e;
       }
     } catch (IOException e) {
@@ -52,18 +51,17 @@ record Shard(Path path, FileChannel channel, Header header, long dataStart) {
     }
   }
 
-  private static Shard read(Path path, FileChannel channel, String start) throws IOException {
-    long size = channel.size();
-    if (start.length() < Long.BYTES) {
+  private static Shard read(Path path, StableFile file) throws IOException {
+    long size = file.size();
+    if (size < Long.BYTES) {
       throw new SafetensorsException(
           path, "truncated: " + size + " bytes are too few for a safetensors header");
     }
-    long length =
-        ByteBuffer.wrap(start.getBytes(StandardCharsets.ISO_8859_1))
-            .order(ByteOrder.LITTLE_ENDIAN)
-            .getLong();
+    byte[] start = new byte[Long.BYTES];
+    file.read(0, MemorySegment.ofArray(start));
+    long length = ByteBuffer.wrap(start).order(ByteOrder.LITTLE_ENDIAN).getLong();
     if (length < 0 || length > Header.MAX_BYTES) {
-      throw new SafetensorsException(path, "not a safetensors file: " + guess(start, length));
+      throw new SafetensorsException(path, "not a safetensors file: " + guess(new String(start, StandardCharsets.ISO_8859_1), length));
     }
     long dataStart = Long.BYTES + length;
     if (dataStart > size) {
@@ -71,7 +69,7 @@ record Shard(Path path, FileChannel channel, Header header, long dataStart) {
           path, "truncated: its header ends at byte " + dataStart + ", but the file has " + size);
     }
     byte[] json = new byte[(int) length];
-    readFully(channel, Long.BYTES, MemorySegment.ofArray(json));
+    file.read(Long.BYTES, MemorySegment.ofArray(json));
     Header header = HeaderParser.parse(path, json);
     long present = size - dataStart;
     if (present != header.dataBytes()) {
@@ -83,7 +81,7 @@ record Shard(Path path, FileChannel channel, Header header, long dataStart) {
                   header.dataBytes(),
                   present));
     }
-    return new Shard(path, channel, header, dataStart);
+    return new Shard(path, file, header, dataStart);
   }
 
   private static String guess(String start, long length) {
@@ -98,27 +96,16 @@ record Shard(Path path, FileChannel channel, Header header, long dataStart) {
 
   void read(long dataOffset, MemorySegment into) {
     try {
-      readFully(channel, dataStart + dataOffset, into);
+      file.read(dataStart + dataOffset, into);
     } catch (IOException e) {
       throw new SafetensorsException(path, e);
     }
   }
 
-  private static void readFully(FileChannel channel, long position, MemorySegment into)
-      throws IOException {
-    for (long done = 0; done < into.byteSize(); ) {
-      long length = Math.min(MAX_IO_BYTES, into.byteSize() - done);
-      int read = channel.read(into.asSlice(done, length).asByteBuffer(), position + done);
-      if (read < 0) {
-        throw new EOFException("truncated while it was being read");
-      }
-      done += read;
-    }
-  }
 
   void close() {
     try {
-      channel.close();
+      file.close();
     } catch (IOException e) {
       throw new SafetensorsException(path, e);
     }

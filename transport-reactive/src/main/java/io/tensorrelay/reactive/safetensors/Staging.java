@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.safetensors;
 
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
+
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
@@ -26,11 +29,17 @@ final class Staging {
   private static void visit(Tensor tensor, Io io, boolean filling) {
     try (Tensor held = tensor.retain()) {
       if (!held.device().isGpu()) {
-        io.run(0, held.segment());
+        try (Lease lease = Tensors.lease(held, filling)) {
+          if (!lease.isGranted()) {
+            throw new IllegalStateException(
+                "a transfer is still using " + held.spec() + ": wait for released()");
+          }
+          io.run(0, held.segment());
+        }
         return;
       }
       try (Arena arena = Arena.ofConfined()) {
-        MemorySegment buffer = arena.allocate(Math.min(held.byteSize(), Shard.MAX_IO_BYTES));
+        MemorySegment buffer = arena.allocate(Math.min(held.byteSize(), StableFile.MAX_IO_BYTES));
         for (long at = 0; at < held.byteSize(); at += buffer.byteSize()) {
           MemorySegment bytes =
               buffer.asSlice(0, Math.min(buffer.byteSize(), held.byteSize() - at));

@@ -1,5 +1,15 @@
 package io.tensorrelay.reactive.safetensors;
 
+import io.tensorrelay.tensor.DType;
+import reactor.core.Disposable;
+import java.nio.file.attribute.FileTime;
+import io.tensorrelay.tensor.Shape;
+import java.nio.file.StandardCopyOption;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.reactive.testing.TestRelays;
+import org.junit.jupiter.params.provider.ValueSource;
+import static org.assertj.core.api.Assertions.catchThrowable;
+
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -148,7 +158,7 @@ class SafetensorsReaderTest {
         snapshot.resolve("1.safetensors"), file("x", "{'a':@,'__metadata__':{'k':'1'}}", "x"));
     Files.createSymbolicLink(
         snapshot.resolve("2.safetensors"),
-        file("y", "{'b':@,'__metadata__':{'k':'2','l':'2'}}", "y"));
+        file("y", "{'b':@,'__metadata__':{'k':'1','l':'2'}}", "y"));
     assertThat(contents(snapshot)).isEqualTo("a=x b=y");
     try (var reader = SafetensorsReader.open(snapshot.resolve(index.getFileName()))) {
       assertThat(reader.manifest().metadata()).isEqualTo(Map.of("k", "1", "l", "2"));
@@ -219,5 +229,88 @@ class SafetensorsReaderTest {
       Files.delete(model);
     }
     assertThat(accepted).isBetween(10, 2500);
+  }
+
+  @Test
+  void refusesShardsWhoseMetadataDisagree() throws IOException {
+    file("1.safetensors", "{'a':@,'__metadata__':{'step':'100'}}", "x");
+    Path second = file("2.safetensors", "{'b':@,'__metadata__':{'step':'200'}}", "y");
+
+    assertRefused(index("{'a':'1.safetensors','b':'2.safetensors'}"), second, "'step' is '200', but '100'");
+  }
+
+  @Test
+  void aFolderWithTwoSavesIsRefusedUnlessOnlyTheIndexOfOneIsLeft() throws IOException {
+    Path shard = file("1.safetensors", "{'a':@}", "o");
+    Path index = index("{'a':'1.safetensors'}");
+    file("model.safetensors", "{'a':@}", "n");
+
+    assertRefused(folder, folder, "'model.safetensors' and the shards of 'model.safetensors.index.json'");
+    assertThat(contents(index)).isEqualTo("a=o");
+    Files.delete(shard);
+    assertThat(contents(folder)).isEqualTo("a=n");
+    index("{'a':'model.safetensors'}");
+    assertThat(contents(folder)).isEqualTo("a=n");
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"// saved by hand", "\"x\": NaN", "\"x\": +1", "'x': 1", "\"x\": 01", "\"x\": 1,}", "\"x\": [1}"})
+  void anIndexThatIsNotJsonIsRefusedWithItsLine(String second) throws IOException {
+    Path index = Files.writeString(folder.resolve("model.safetensors.index.json"), "{\n" + second + "\n}");
+
+    assertRefused(folder, index, "invalid JSON at line 2");
+    assertThat(catchThrowable(() -> contents(folder)).getMessage()).doesNotContain("Feature", "enable", "Source");
+  }
+
+  @Test
+  void readsAnIndexWithAByteOrderMark() throws IOException {
+    file("1.safetensors", "{'a':@}", "x");
+    Path index = index("{'a':'1.safetensors'}");
+    Files.writeString(index, "\uFEFF" + Files.readString(index));
+
+    assertThat(contents(folder)).isEqualTo("a=x");
+  }
+
+  @Test
+  void aFileThatIsOverwrittenInPlaceFailsAndOneThatIsReplacedStaysWhole() throws IOException {
+    byte[] data = new byte[1];
+    Path model = file("m", "{'a':@}", "1");
+    try (SafetensorsReader reader = SafetensorsReader.open(model)) {
+      FileTime saved = Files.getLastModifiedTime(model);
+      Files.setLastModifiedTime(file("m", "{'a':@}", "2"), saved);
+      assertThatThrownBy(() -> reader.read("a", 0, MemorySegment.ofArray(data)))
+          .hasMessage(model + ": it changed while it was being read");
+    }
+    try (SafetensorsReader reader = SafetensorsReader.open(model)) {
+      Files.move(file("n", "{'a':@}", "3"), model, StandardCopyOption.ATOMIC_MOVE);
+      reader.read("a", 0, MemorySegment.ofArray(data));
+      assertThat(data).containsExactly('2');
+    }
+  }
+
+  @Test
+  void anInterruptEndsOnlyTheReadThatItHits() throws IOException {
+    byte[] data = new byte[1];
+    try (SafetensorsReader reader = SafetensorsReader.open(file("m", "{'a':@}", "x"))) {
+      Thread.currentThread().interrupt();
+      assertThatThrownBy(() -> reader.read("a", 0, MemorySegment.ofArray(data))).hasMessageContaining("interrupted");
+      assertThat(Thread.interrupted()).isTrue();
+
+      reader.read("a", 0, MemorySegment.ofArray(data));
+      assertThat(data).containsExactly('x');
+    }
+  }
+
+  @Test
+  void doesNotFillATensorThatAPutHolds() throws IOException {
+    try (TestRelays relays = TestRelays.pair();
+        Tensor tensor = relays.rank(0).allocate(DType.UINT8, Shape.of(1));
+        SafetensorsReader reader = SafetensorsReader.open(file("m", "{'a':@}", "x"))) {
+      Disposable put = relays.rank(0).put(tensor).subscribe();
+      assertThatThrownBy(() -> reader.read("a", 0, tensor)).hasMessageContaining("still using");
+      put.dispose();
+      reader.read("a", 0, tensor);
+      assertThat(tensor.toByteArray()).containsExactly('x');
+    }
   }
 }

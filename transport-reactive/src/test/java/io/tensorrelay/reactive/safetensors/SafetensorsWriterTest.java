@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.safetensors;
 
+import static org.assertj.core.api.Assertions.catchThrowable;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -86,8 +88,8 @@ class SafetensorsWriterTest {
     Path real = Files.writeString(folder.resolve("real"), "old");
     Files.setPosixFilePermissions(real, PosixFilePermissions.fromString("rw-------"));
     Path link = Files.createSymbolicLink(folder.resolve("link"), real);
-    PendingFile.create(link, unnamed).close();
-    try (PendingFile file = PendingFile.create(link, unnamed)) {
+    PendingFile.create(link, unnamed, PendingFile.Renamer.ATOMIC).close();
+    try (PendingFile file = PendingFile.create(link, unnamed, PendingFile.Renamer.ATOMIC)) {
       file.channel().write(ByteBuffer.wrap(new byte[] {'n'}));
       assertThat(real).hasContent("old");
       file.publish();
@@ -104,5 +106,30 @@ class SafetensorsWriterTest {
         .hasMessage(folder + ": it is a folder");
     assertThatThrownBy(() -> SafetensorsWriter.checkWritable(folder.resolve("absent/m")))
         .hasMessageEndingWith("absent/m: no such file or folder");
+  }
+
+  @Test
+  void refusesAFolderThatCannotRenameBeforeAnythingIsWritten() {
+    PendingFile.Renamer objectStore = (_, _) -> { throw new IOException("Function not implemented"); };
+
+    assertThatThrownBy(() -> PendingFile.create(folder.resolve("m"), true, objectStore))
+        .hasMessageContaining("cannot rename files");
+    assertThat(folder).isEmptyDirectory();
+  }
+
+  @Test
+  void keepsAWholeFileThatCannotTakeItsName() throws IOException {
+    Path path = folder.resolve("m");
+    String message;
+    try (SafetensorsWriter writer = SafetensorsWriter.create(path, ONE)) {
+      writer.write("a", MemorySegment.ofArray(new byte[2]));
+      Files.createDirectory(path);
+      message = catchThrowable(writer::commit).getMessage();
+    }
+
+    Path kept = Path.of(message.split("the whole model is in ", 2)[1]);
+    try (SafetensorsReader reader = SafetensorsReader.open(kept)) {
+      assertThat(reader.manifest()).isEqualTo(ONE);
+    }
   }
 }
