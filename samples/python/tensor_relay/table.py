@@ -14,6 +14,7 @@ from .wire import Frame, Kind, Reader, Reason
 if TYPE_CHECKING:
     from .link import Link
 
+_SUPERSEDED = "both sides opened it"
 _TOO_MANY = f"a link holds at most {wire.STREAMS} open streams"
 
 
@@ -27,6 +28,8 @@ class NamedStream:
     def __init__(self, link: "Link", number: int, name: str) -> None:
         self.link = link
         self.number = number
+        # The number under which the peer opened it at the same time.
+        self.crossed_number = 0
         self.name = name
         self.subject = f"stream '{wire.printable(name)}'"
         self.changed = Signal()
@@ -165,6 +168,8 @@ class StreamTable:
         self.by_name: dict[str, NamedStream] = {}
         self.closed: Cause | None = None
         self._by_number: dict[int, NamedStream] = {}
+        # This side's unjoined streams that the peer has opened too, by the peer's number.
+        self._crossed: dict[int, NamedStream] = {}
         self._link = link
         self._offer = offer
         self._higher = link.settings.rank > link.peer
@@ -207,6 +212,7 @@ class StreamTable:
     def remove(self, stream: NamedStream) -> None:
         if self._by_number.pop(stream.number, None) is not None:
             del self.by_name[stream.name]
+            self._crossed.pop(stream.crossed_number, None)
             self._link.receiver.keys.close(stream.number)
 
     def stop(self, cause: Cause) -> None:
@@ -221,6 +227,11 @@ class StreamTable:
             self._link.sender.default.on_limit(frame)
         elif kind == Frame.OPEN:
             self._on_open(number, frame.string(), frame.attributes())
+        elif kind == Frame.RESET and number in self._crossed:
+            # The peer gives up its number to join this side's, or has ended the stream first.
+            own, reason = self._crossed.pop(number), frame.reason()
+            if reason != Reason(Kind.CANCELLED, _SUPERSEDED):
+                own.reset(reason, reason.cause(self._link.label, own.subject))
         elif stream is None:
             return  # The frame crossed this side's end of the stream.
         elif kind == Frame.LIMIT:
@@ -245,10 +256,14 @@ class StreamTable:
         if rival is not None and rival.opening is not None:
             # Both sides opened it, and the lower rank's number stands.
             if self._higher:
-                self._refuse(rival.number, Kind.CANCELLED, "both sides opened it")
+                self._refuse(rival.number, Kind.CANCELLED, _SUPERSEDED)
                 self._by_number[number] = self._by_number.pop(rival.number)
                 rival.number, rival.attributes = number, attributes
                 self.take_up(rival, rival.opening)
+            else:
+                self._crossed.pop(rival.crossed_number, None)
+                rival.crossed_number = number
+                self._crossed[number] = rival
         elif rival is not None:
             self._refuse(number, Kind.BUSY, "a stream of that name is still open")
         elif self.closed is not None:

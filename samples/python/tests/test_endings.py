@@ -212,3 +212,12 @@ async def test_a_peer_that_has_closed_has_no_transport_and_may_come_back():
         with pytest.raises(RelayClosedError) as caught:
             client.stream(1, "a")
         assert caught.value.safe_to_retry
+
+
+@pytest.mark.parametrize("quitter", [0, 1])
+async def test_a_cancel_is_heard_when_both_sides_open_the_stream_at_once(quitter):
+    async with pair() as ranks:
+        waiting = ranks[1 - quitter].stream(quitter, "a")
+        ranks[quitter].stream(1 - quitter, "a").cancel("no")
+        with pytest.raises(PeerCancelledError, match="no$"):
+            await asyncio.wait_for(waiting.receive(), 10)

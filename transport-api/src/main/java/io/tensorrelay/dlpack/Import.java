@@ -91,7 +91,8 @@ final class Import {
     if (type == Struct.CPU || type == Struct.PINNED_HOST) {
       MemorySegment bytes =
           MemorySegment.ofAddress(address).reinterpret(dtype.byteSize(flat.elements()));
-      return Tensor.wrap(readOnly ? bytes.asReadOnly() : bytes, dtype, flat, this::delete);
+      MemorySegment usable = readOnly ? bytes.asReadOnly() : bytes;
+      return Tensor.wrap(usable, dtype, flat, new ForeignMemory(usable, this::delete));
     }
     require(type == Struct.CUDA, "is on a device of type " + type + ", not on the host or CUDA");
     require(

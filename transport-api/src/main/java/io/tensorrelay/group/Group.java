@@ -1,5 +1,7 @@
 package io.tensorrelay.group;
 
+import io.tensorrelay.tensor.TensorFactory;
+
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
@@ -13,7 +15,7 @@ import reactor.util.context.ContextView;
 /// Operations run in the order of their subscriptions. A group that has lost a member, or met a
 /// timeout or a native error, fails every operation from then on. [#shrink] makes a new one. One
 /// that the application loses is closed after a garbage collection.
-public interface Group extends Collectives, AutoCloseable {
+public interface Group extends Collectives, TensorFactory, AutoCloseable {
   /// The colour of a rank that joins no group in a [#split].
   int NO_COLOR = -1;
 
@@ -50,6 +52,7 @@ public interface Group extends Collectives, AutoCloseable {
   ContextView enabled(boolean enabled);
 
   /// Takes uninitialised memory on the group's device, as [io.tensorrelay.Relay#allocate] does.
+  @Override
   Tensor allocate(DType dtype, Shape shape);
 
   /// As [io.tensorrelay.Relay#allocateAsync], on the group's device.

@@ -164,4 +164,17 @@ class DLPackTest {
     DLPack.VERSIONED.adopt(managed).close();
     assertThat(releases).hasValue(1);
   }
+
+  @Test
+  void aSegmentOfAnAdoptedTensorEndsWithIt() {
+    MemorySegment segment;
+    try (Tensor original = tensor(DType.INT32, 1).copyFrom(new int[] {7});
+        Tensor adopted = DLPack.VERSIONED.adopt(DLPack.VERSIONED.export(original))) {
+      segment = adopted.segment();
+      assertThat(segment.get(JAVA_INT, 0)).isEqualTo(7);
+    }
+
+    assertThat(releases).hasValue(1);
+    assertThatThrownBy(() -> segment.get(JAVA_INT, 0)).isInstanceOf(IllegalStateException.class);
+  }
 }

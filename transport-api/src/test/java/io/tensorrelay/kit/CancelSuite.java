@@ -204,4 +204,32 @@ abstract class CancelSuite extends Suite {
           }
         });
   }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"cancel", "fail", "close", "cleanup"})
+  void aSourceOverwrittenStraightAfterItsStreamWasEndedIsNeverDelivered(String how) {
+    int rounds = 20;
+    world.shared(
+        r -> {
+          for (int round = 0; round < rounds; round++) {
+            TensorStream stream = r.stream("torn-" + round);
+            Tensor source = r.tensor(1 << 20, 1);
+            r.await(stream.put(source));
+            r.start(stream.put(source).onErrorComplete());
+            switch (how) {
+              case "cancel" -> stream.cancel("enough");
+              case "fail" -> stream.fail(new IllegalStateException("enough"));
+              case "close" -> stream.close();
+              default -> r.relay().cleanup(stream.name());
+            }
+            fill(source, 2);
+          }
+        },
+        r -> {
+          for (int round = 0; round < rounds; round++) {
+            r.start(r.stream("torn-" + round).receive())
+                .errorAfterElements(PeerCancelledException.class, tensor -> consume(tensor, 1 << 20, 1));
+          }
+        });
+  }
 }

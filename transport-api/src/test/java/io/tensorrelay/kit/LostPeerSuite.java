@@ -1,5 +1,7 @@
 package io.tensorrelay.kit;
 
+import io.tensorrelay.error.RelayClosedException;
+
 import static io.tensorrelay.kit.Patterns.consume;
 import static org.assertj.core.api.Assertions.assertThat;
 
@@ -109,5 +111,23 @@ abstract class LostPeerSuite extends Suite {
           r.await(r.relay().put(r.tensor(LARGE, 1)));
         },
         r -> r.start(r.relay().put(r.tensor(SMALL, 2))));
+  }
+
+  @Test
+  void whatAStoppedPeerHeldPastTheCloseIsFreedWhenItDies() {
+    world.fatal(
+        (builder, _) -> builder.closeTimeout(Duration.ofMillis(100)),
+        r -> {
+          Tensor tensor = r.tensor(LARGE, 1);
+          r.await(r.relay().put(tensor));
+          r.process().pause(1);
+          Probe<Completion> moving = r.start(r.relay().put(tensor));
+          r.awaitStats(stats -> assertThat(stats.creditsInUse()).isEqualTo(1));
+          r.relay().close();
+          moving.error(RelayClosedException.class);
+          r.process().kill(1);
+          r.await(tensor.released());
+        },
+        r -> r.start(r.relay().receive()));
   }
 }

@@ -78,12 +78,13 @@ abstract class StreamSuite extends Suite {
   }
 
   @Test
-  void closeEndsTheDirectionBehindThePutsMadeSoFar() {
+  void closingAfterAnEndKeepsThePutsMadeSoFar() {
     world.shared(
         r -> {
           TensorStream stream = r.stream("closed");
           Probe<Completion> puts =
               r.start(Flux.fromIterable(r.tensors(4, SMALL)).flatMap(stream::put));
+          r.start(stream.end());
           stream.close();
           r.tell("closed");
           puts.next(4);
@@ -182,5 +183,20 @@ abstract class StreamSuite extends Suite {
           }
         };
     world.shared(part, part);
+  }
+
+  @Test
+  void closingInTheMiddleOfSendingIsAnErrorForTheReceiver() {
+    world.shared(
+        r -> {
+          try (TensorStream stream = r.stream("truncated")) {
+            r.await(stream.put(r.tensor(SMALL, 1)));
+          }
+        },
+        r -> {
+          Probe<Tensor> arriving = r.start(r.stream("truncated").receive());
+          consume(arriving.next(), SMALL, 1);
+          assertThat(arriving.error(PeerCancelledException.class)).hasMessageContaining("closed without an end");
+        });
   }
 }

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.group;
 
+import io.tensorrelay.reactive.relay.Housekeeping;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
@@ -233,7 +235,9 @@ public final class Rig {
       workers.execute(memories::close);
       workers.awaitIdle(FREE_LIMIT);
     });
-    return Host.of(host.loop(), workers, memories, host.settings(), gpu.device());
+    Host own = Host.of(host.loop(), workers, memories, host.settings(), gpu.device());
+    Housekeeping.start(own);
+    return own;
   }
 
   /// Channels with a thread of their own. See [Channels#threaded].

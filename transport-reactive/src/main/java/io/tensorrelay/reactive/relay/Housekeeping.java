@@ -4,7 +4,7 @@ import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.transfer.Host;
 
 /// What a relay looks after once a second: idle memory, and signals that a scheduler has dropped.
-final class Housekeeping extends Timer {
+public final class Housekeeping extends Timer {
   private static final long PERIOD_NS = 1_000_000_000;
 
   private final Host host;
@@ -13,7 +13,7 @@ final class Housekeeping extends Timer {
     this.host = host;
   }
 
-  static void start(Host host) {
+  public static void start(Host host) {
     host.loop().execute(new Housekeeping(host)::onDeadline);
   }
 

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.stream;
 
+import org.jspecify.annotations.Nullable;
+
 import java.util.Set;
 import org.reactivestreams.Subscription;
 import reactor.core.Scannable;
@@ -16,14 +18,21 @@ final class Leftovers {
 
   /// Whether a request would now be served from such a source.
   static boolean areHeldBy(Subscription subscription) {
+    Object source = innermost(subscription);
+    return source != null && isOneOf(HOLDERS, source);
+  }
+
+  /// Also true of a `concat` that has yet to subscribe to its first source.
+  static boolean mayBeHeldBy(Subscription subscription) {
+    return innermost(subscription) == null || areHeldBy(subscription);
+  }
+
+  private static @Nullable Object innermost(Subscription subscription) {
     Object current = subscription;
-    while (isOneOf(CHAINS, current)) {
+    while (current != null && isOneOf(CHAINS, current)) {
       current = Scannable.from(current).scanUnsafe(Scannable.Attr.PARENT);
-      if (current == null) {
-        return false;
-      }
     }
-    return isOneOf(HOLDERS, current);
+    return current;
   }
 
   private static boolean isOneOf(Set<String> names, Object subscription) {

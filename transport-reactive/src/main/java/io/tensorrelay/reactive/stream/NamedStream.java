@@ -43,6 +43,9 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
 
   long number;
 
+  /// The number under which the peer opened it at the same time, or 0.
+  long crossedNumber;
+
   /// Whether this side's application holds the stream, and whether the peer's does too.
   boolean held;
 

@@ -114,7 +114,9 @@ public final class OutboxSink implements TensorSink {
         new Flux<>() {
           @Override
           public void subscribe(CoreSubscriber<? super Completion> subscriber) {
-            source.subscribe(new Sending<>(host, target, onPut, asMessage, options, subscriber));
+            Sending<T> sending = new Sending<>(host, target, onPut, asMessage, options, subscriber);
+ source.subscribe(sending);
+ sending.onSubscribed();
           }
         });
   }

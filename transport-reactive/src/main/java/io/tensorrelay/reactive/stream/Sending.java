@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.stream;
 
+import java.util.concurrent.atomic.AtomicReference;
+import io.tensorrelay.reactive.loop.Timer;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -41,6 +44,8 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   /// A turn is for a run of small elements, which spreads the cost of reaching a stream's state.
   private static final long RUN_BYTES = 64 << 10;
 
+  private static final long SUBSCRIBE_LIMIT_NS = 1_000_000_000;
+
   private final Host host;
   private final Supplier<Outbox> lookup;
   private final Supplier<Outbox> target = this::outbox;
@@ -57,6 +62,8 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   private volatile boolean stopped;
   private volatile boolean cancelled;
   private volatile boolean exhausted;
+  private volatile boolean subscribed;
+  private volatile boolean awaitsSubscribe;
 
   private @Nullable Outbox outbox;
   private long demand;
@@ -100,6 +107,14 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
       upstream = subscription;
       downstream.onSubscribe(this);
       host.loop().execute(Operation.of(this::start, this::abort));
+    }
+  }
+
+  /// Says that the source's `subscribe` has returned.
+  void onSubscribed() {
+    subscribed = true;
+    if (awaitsSubscribe) {
+      host.loop().execute(this::closeLeftovers);
     }
   }
 
@@ -318,19 +333,33 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
     }
     stopped = true;
     Subscription source = requireNonNull(upstream);
-    if (Leftovers.areHeldBy(source)) {
+    if (Leftovers.mayBeHeldBy(source)) {
       // On the loop, where no other request is under way and each is so answered at once.
-      host.loop().execute(() -> closeLeftovers(source));
+      host.loop().execute(this::closeLeftoversWhenSubscribed);
     } else {
       Loop.guarded(source::cancel);
     }
   }
 
-  private void closeLeftovers(Subscription source) {
-    for (int n = 0; n < Limits.QUEUED_PUTS && !exhausted && Leftovers.areHeldBy(source); n++) {
-      source.request(1);
+  /// A `concat` moves on only once its `subscribe` has returned, unless a source blocks in that.
+  private void closeLeftoversWhenSubscribed() {
+    awaitsSubscribe = true;
+    if (subscribed) {
+      closeLeftovers();
+    } else {
+      host.loop().schedule(Timer.of(this::closeLeftovers), SUBSCRIBE_LIMIT_NS);
     }
-    source.cancel();
+  }
+
+  private void closeLeftovers() {
+    Subscription source = requireNonNull(upstream);
+    if (awaitsSubscribe) {
+      awaitsSubscribe = false;
+      for (int n = 0; n < Limits.QUEUED_PUTS && !exhausted && Leftovers.areHeldBy(source); n++) {
+        source.request(1);
+      }
+      source.cancel();
+    }
   }
 
   private void abort(RelayException failure) {

@@ -40,6 +40,9 @@ public final class StreamTable {
   /// What this side opened each stream with, until the peer has joined it.
   private final Map<NamedStream, Map<String, String>> unjoined = new HashMap<>();
 
+  /// Those of them that the peer has opened too, by the peer's number.
+  private final LongObjectHashMap<NamedStream> crossed = new LongObjectHashMap<>();
+
   private final boolean higher;
   private final boolean alone;
   private long nextNumber;
@@ -99,6 +102,8 @@ public final class StreamTable {
       onOpen(number, frame.name(), frame.attributes());
     } else if (type == FrameType.LIMIT && number == Outbox.DEFAULT_STREAM) {
       sender.defaultOutbox().onLimit(limit(frame), frame.flag());
+    } else if (type == FrameType.RESET && crossed.containsKey(number)) {
+      onCrossedReset(crossed.remove(number), frame.reason());
     } else if (stream != null) {
       // Without one, the frame crossed this side's end of the stream.
       switch (type) {
@@ -142,6 +147,7 @@ public final class StreamTable {
     byNumber.remove(stream.number);
     byName.remove(stream.name, stream);
     unjoined.remove(stream);
+    crossed.remove(stream.crossedNumber);
   }
 
   private NamedStream claim(String name, Map<String, String> attributes, long takeUpNs) {
@@ -198,6 +204,10 @@ public final class StreamTable {
     if (rival != null && unjoined.containsKey(rival)) {
       if (higher) {
         yieldTo(number, rival, attributes);
+      } else {
+        crossed.remove(rival.crossedNumber);
+        rival.crossedNumber = number;
+        crossed.put(number, rival);
       }
     } else if (rival != null) {
       refuse(number, new Reason(Reason.Kind.BUSY, "a stream of that name is still open"));
@@ -217,6 +227,13 @@ public final class StreamTable {
               offer(stream);
             }
           });
+    }
+  }
+
+  /// The peer gives up its number to join this side's, or has ended the stream before it could.
+  private void onCrossedReset(NamedStream own, Reason reason) {
+    if (!reason.equals(SUPERSEDED)) {
+      own.reset(reason, reason.from(wiring.peer().label(), own.subject()));
     }
   }
 

@@ -1,5 +1,14 @@
 package io.tensorrelay.reactive.model;
 
+import java.util.LinkedHashSet;
+import java.lang.foreign.MemorySegment;
+import io.tensorrelay.reactive.support.Pair;
+import reactor.core.scheduler.Scheduler;
+import reactor.core.scheduler.Schedulers;
+import io.tensorrelay.tensor.TensorSpec;
+import java.util.concurrent.ThreadFactory;
+import static org.assertj.core.api.Assertions.catchThrowable;
+
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.Offer;
@@ -43,6 +52,9 @@ final class Interleaving {
   final Set<Integer> delivered = new HashSet<>();
   int cancelled;
   int timedOut;
+  int retries;
+  int overwrites;
+  int dropped;
 
   private final SplittableRandom random;
   private final SteppedPair pair;
@@ -54,7 +66,16 @@ final class Interleaving {
   private final Map<Integer, Offer> offered = new HashMap<>();
   private final Set<Integer> mustArrive = new HashSet<>();
   private final Set<Integer> mustNotArrive = new HashSet<>();
+  private final Set<Integer> retried = new HashSet<>();
+
+  /// The sources of puts that have not ended.
+  private final Set<Tensor> sources = new LinkedHashSet<>();
+
+  /// A collection takes long, so few runs drop handles.
+  private final boolean dropsHandles;
+
   private int numbers;
+  private boolean finishing;
 
   /// A subscriber that allows one terminal signal, and only errors of the expected kinds.
   private final class Probe<T> implements CoreSubscriber<T> {
@@ -128,6 +149,7 @@ final class Interleaving {
 
   Interleaving(SteppedPair.Kind kind, long seed) {
     random = new SplittableRandom(seed);
+    dropsHandles = seed % 30 == 0;
     int credits = 1 + random.nextInt(4);
     long budget = random.nextBoolean() ? 100 : 1 << 30;
     pair =
@@ -143,10 +165,23 @@ final class Interleaving {
   }
 
   void run(int steps) {
-    for (int step = 0; step < steps; step++) {
-      act(random.nextInt(2));
+    // Asynchronous copies run as chores, and so at a moment that the seed chooses.
+    Schedulers.Snapshot schedulers =
+        Schedulers.setFactoryWithSnapshot(
+            new Schedulers.Factory() {
+              @Override
+              public Scheduler newBoundedElastic(int threads, int tasks, ThreadFactory factory, int ttl) {
+                return Schedulers.fromExecutor(chores::add);
+              }
+            });
+    try {
+      for (int step = 0; step < steps; step++) {
+        act(random.nextInt(2));
+      }
+      finish();
+    } finally {
+      Schedulers.resetFrom(schedulers);
     }
-    finish();
     if (!problems.isEmpty()) {
       throw new AssertionError(problems.size() + " problems", problems.getFirst());
     }
@@ -178,10 +213,12 @@ final class Interleaving {
       pair.advance(Duration.ofSeconds(random.nextInt(6)));
     } else if (roll < 992) {
       pair.rank(rank).cleanup(name());
+      spoilWhateverAllowsIt();
     } else if (roll < 999) {
       pick(streams, false)
           .ifPresent(
               random.nextBoolean() ? TensorStream::close : stream -> stream.cancel("at random"));
+      spoilWhateverAllowsIt();
     } else {
       pair.lose(rank);
     }
@@ -191,28 +228,78 @@ final class Interleaving {
   private void put(int rank) {
     String name = name();
     Tensor tensor = tensor(rank);
-    int number = numbers - 1;
     TensorSink sink = name.isEmpty() ? pair.rank(rank) : stream(rank, name);
-    TransferOptions options =
-        ordered(
-            random.nextInt(5) == 0
-                ? TransferOptions.keyed("key" + number)
-                : TransferOptions.DEFAULT);
+    boolean keyed = random.nextInt(3) == 0;
+    if (random.nextInt(6) == 0) {
+      putBetweenCopies(sink, tensor);
+    } else {
+      attempt(rank, sink, tensor, keyed, 0);
+    }
+  }
+
+  /// Tries again whenever that is said to be safe, and a keyed put also after a cancel.
+  private void attempt(int rank, TensorSink sink, Tensor tensor, boolean keyed, int earlier) {
+    int number = Integer.parseInt(tensor.name());
+    TransferOptions options = keyed ? TransferOptions.keyed("key" + number) : TransferOptions.DEFAULT;
+    boolean[] arrived = {false};
+    sources.add(tensor);
     new Probe<>(
-        sink.put(tensor, options),
+        sink.put(tensor, ordered(options)),
         1,
         true,
         _ -> {
-          if (name.isEmpty()) {
+          arrived[0] = true;
+          if (sink instanceof Relay) {
             mustArrive.add(number);
           }
         },
         error -> {
-          if (error instanceof RelayException failure && !failure.mayHaveArrived()) {
+          sources.remove(tensor);
+          spoil(tensor);
+          boolean safe = error instanceof RelayException failure ? failure.isSafeToRetry() : keyed;
+          if (safe && !arrived[0] && earlier < 2 && !finishing) {
+            retries++;
+            retried.add(number);
+            TensorSpec spec = tensor.spec();
+            chores.add(() -> {
+              if (!finishing) {
+                attempt(rank, sink, again(rank, spec, tensor.device()), keyed, earlier + 1);
+              }
+            });
+          } else if (error instanceof RelayException failure && !failure.mayHaveArrived()) {
             mustNotArrive.add(number);
           }
-          spoil(tensor);
         });
+  }
+
+  private Tensor again(int rank, TensorSpec spec, Device device) {
+    return pair.rank(rank)
+        .allocate(spec.dtype(), spec.shape(), device)
+        .named(spec.name())
+        .copyFrom(Numbered.bytes(Integer.parseInt(spec.name()), (int) spec.byteSize()));
+  }
+
+  /// The put must see the copy that was subscribed before it, and not the one after it.
+  private void putBetweenCopies(TensorSink sink, Tensor tensor) {
+    try (tensor) {
+      MemorySegment right = MemorySegment.ofArray(tensor.toByteArray());
+      byte[] zeros = new byte[(int) tensor.byteSize()];
+      tensor.copyFrom(zeros).copyFromAsync(right).subscribe(null, problems::add);
+      new Probe<>(sink.put(tensor), 1, true, _ -> {}, _ -> {});
+      new Probe<>(tensor.copyFromAsync(MemorySegment.ofArray(zeros)), 1, true, _ -> {}, _ -> {});
+    }
+  }
+
+  /// Overwrites sources before the loop has heard of a cancel. What is still held must refuse.
+  private void spoilWhateverAllowsIt() {
+    for (Tensor source : List.copyOf(sources)) {
+      Throwable refusal = catchThrowable(() -> source.copyFrom(new byte[(int) source.byteSize()]));
+      if (refusal == null) {
+        overwrites++;
+      } else {
+        assertThat(refusal).hasMessageContaining("a transfer is still");
+      }
+    }
   }
 
   private void send(int rank) {
@@ -268,10 +355,16 @@ final class Interleaving {
         false,
         tensor -> {
           Tensor held = tensor.retain();
-          chores.add(held::close);
+          if (dropsHandles && random.nextInt(3) == 0) {
+            dropped++;
+          } else {
+            chores.add(held::close);
+          }
           int number = arrive(tensor);
-          assertThat(number).as("order within a stream").isGreaterThan(last[0]);
-          last[0] = number;
+          if (!retried.contains(number)) {
+            assertThat(number).as("order within a stream").isGreaterThan(last[0]);
+            last[0] = number;
+          }
         },
         _ -> {});
   }
@@ -303,6 +396,7 @@ final class Interleaving {
 
   /// Lets every deadline pass, and checks that all has ended and nothing is left.
   private void finish() {
+    finishing = true;
     drainChores();
     pair.advance(Duration.ofMinutes(1));
     drainChores();
@@ -317,6 +411,9 @@ final class Interleaving {
     }
     pair.advance(Duration.ofMinutes(1));
     drainChores();
+    if (dropped > 0) {
+      Pair.await(this::isReclaimed, () -> pair.stats(0) + " and " + pair.stats(1));
+    }
     // A get that was cancelled as it landed has its bytes, but nobody looked at them.
     mustArrive.removeAll(offered.keySet());
     assertThat(mustArrive).as("completed puts").allMatch(delivered::contains);
@@ -330,6 +427,12 @@ final class Interleaving {
     pair.settle();
     assertThat(pair.gpu.violations()).isEmpty();
     assertThat(pair.gpu.allocatedBytes()).as("device memory after closing").isZero();
+  }
+
+  private boolean isReclaimed() {
+    System.gc();
+    drainChores();
+    return pair.stats(0).tensorBytes() + pair.stats(1).tensorBytes() == 0;
   }
 
   private void drainChores() {

@@ -19,6 +19,9 @@ class InterleavingTest {
     int delivered = 0;
     int cancelled = 0;
     int timedOut = 0;
+    int retries = 0;
+    int overwrites = 0;
+    int dropped = 0;
     for (long seed = 0; seed < SEEDS; seed++) {
       Interleaving run = new Interleaving(kind, seed);
       try {
@@ -29,10 +32,14 @@ class InterleavingTest {
       delivered += run.delivered.size();
       cancelled += run.cancelled;
       timedOut += run.timedOut;
+      retries += run.retries;
+      overwrites += run.overwrites;
+      dropped += run.dropped;
     }
 
-    assertThat(List.of(delivered, cancelled, timedOut))
+    assertThat(List.of(delivered, cancelled, timedOut, retries, overwrites))
         .as("the runs exercise each outcome")
         .allMatch(count -> count > 3 * SEEDS);
+    assertThat(dropped).isPositive();
   }
 }

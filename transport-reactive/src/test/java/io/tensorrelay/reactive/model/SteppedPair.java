@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.model;
 
+import java.util.Collections;
+
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
@@ -46,7 +48,7 @@ final class SteppedPair {
   }
 
   final ModelGpu gpu;
-  private final List<Runnable> tasks = new ArrayList<>();
+  private final List<Runnable> tasks = Collections.synchronizedList(new ArrayList<>());
   private final List<End> ends = new ArrayList<>();
   private long nowNs;
 

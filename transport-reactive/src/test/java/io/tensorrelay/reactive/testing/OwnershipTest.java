@@ -42,9 +42,7 @@ class OwnershipTest {
     return Stream.of("just", "iterable", "stream", "concat", "concatWith")
         .flatMap(source ->
             Stream.of("cancel", "peer cancels", "failed before")
-                // A concat that never began holds only publishers.
- .filter(end -> !(source.startsWith("concat") && end.equals("failed before")))
-.map(end -> Arguments.of(source, end)));
+                .map(end -> Arguments.of(source, end)));
   }
 
   @ParameterizedTest

@@ -146,4 +146,18 @@ class StreamEndTest {
       assertThat(put.completion().toFuture()).isCompletedExceptionally();
     }
   }
+
+  @ParameterizedTest
+  @ValueSource(ints = {0, 1})
+  void aCancelIsHeardWhenBothSidesOpenTheStreamAtOnce(int quitter) {
+    relays.pause(0);
+    relays.pause(1);
+    var heard = relays.rank(1 - quitter).stream(quitter, "s").receive().then().toFuture();
+    relays.rank(quitter).stream(1 - quitter, "s").cancel("no");
+    relays.resume(quitter);
+    relays.resume(1 - quitter);
+
+    assertThat(heard).isCompletedExceptionally();
+    assertThatThrownBy(heard::join).hasMessageEndingWith("cancelled stream 's': no");
+  }
 }
