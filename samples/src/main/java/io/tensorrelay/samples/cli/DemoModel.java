@@ -39,7 +39,7 @@ final class DemoModel {
   static List<Tensor> generate(Relay relay) {
     return specs().stream()
         .map(spec ->
-            relay.allocate(spec.dtype(), spec.shape()).named(spec.name()).copyFrom(contents(spec)))
+            relay.copyOf(spec.dtype(), spec.shape(), contents(spec)).named(spec.name()))
         .toList();
   }
 

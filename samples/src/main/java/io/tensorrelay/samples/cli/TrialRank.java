@@ -100,7 +100,7 @@ final class TrialRank implements Callable<Integer> {
     try (Relay relay = Relays.connect(options.builder(rank, rendezvous).hostStore(false));
         Tensor tensor =
             rank == RelayOptions.SENDER
-                ? relay.allocate(DType.INT32, Shape.of(COUNT)).copyFrom(values)
+                ? relay.copyOf(DType.INT32, Shape.of(COUNT), values)
                 : requireNonNull(relay.receive().blockFirst())) {
       if (rank == RelayOptions.SENDER) {
         relay.put(tensor).block();

@@ -1,5 +1,12 @@
 package io.tensorrelay.reactive.join;
 
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import java.util.function.IntFunction;
+import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
@@ -85,6 +92,33 @@ class SmallSharedMemoryTest {
     try (Pair pair =
         Pair.connect(builder -> builder.transport("shm").sharedMemoryDirectory(folder))) {
       assertThat(Meeting.deliver(pair.a(), pair.b(), 40 << 20).transport().name()).isEqualTo("shm");
+    }
+  }
+
+  @Test
+  void transfersGoOnAfterTheRelaysFoldersWereDeleted() throws Exception {
+    try (Pair pair = Pair.connect(builder -> builder.transport("shm").sharedMemoryDirectory(folder));
+        Tensor earlier = Numbered.tensor(pair.a(), 1, 3 << 20, Device.cpu())) {
+      assertThat(run("find", folder.toString(), "-mindepth", "1", "-delete")).isTrue();
+
+      var arrived = pair.b().nextTensor(Meeting.LIMIT).map(Numbered::take).toFuture();
+      pair.a().put(earlier).block(Meeting.LIMIT);
+      assertThat(arrived.join()).isEqualTo(1);
+      assertThat(Meeting.deliver(pair.a(), pair.b(), 9 << 20).transport().name()).isEqualTo("shm");
+    }
+  }
+
+  @Test
+  void cachedSlabsYieldToALateRank() throws Exception {
+    mount("64m");
+    try (Meeting meeting = new Meeting()) {
+      IntFunction<RelayBuilder> rank =
+          n -> meeting.builder(n, 2).transport("shm").sharedMemoryDirectory(folder);
+      Relay early = meeting.connect(rank.apply(0).waitFor());
+      Stream.generate(() -> early.allocate(DType.UINT8, Shape.of(2 << 20))).limit(40).toList().forEach(Tensor::close);
+
+      Relay late = meeting.connect(rank.apply(1));
+      assertThat(Meeting.deliver(late, early, 100_000).transport().name()).isEqualTo("shm");
     }
   }
 

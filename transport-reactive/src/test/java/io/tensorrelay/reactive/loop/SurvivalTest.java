@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.loop;
 
+import reactor.core.publisher.Flux;
+import io.tensorrelay.group.Group;
+import java.util.Map;
+
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.Relay;
 import reactor.util.retry.Retry;
@@ -85,14 +89,30 @@ class SurvivalTest {
     public static void main(String[] args) {
       long early = 0;
       for (int n = 0; n < Integer.parseInt(args[0]); n++) {
-        try (Pair pair = Pair.connect(builder -> builder.transport("tcp"))) {
-          Meeting.deliver(pair.a(), pair.b(), 64);
+        if (args[1].equals("relays")) {
+          useRelays();
+        } else {
+          useGroup();
         }
         early = n == 10 ? used() : early;
       }
       long baseline = early;
       Pair.await(() -> used() - baseline < 8 << 20, () -> used() - baseline + " bytes more");
       System.out.println("grew by " + (used() - baseline));
+    }
+
+    private static void useRelays() {
+      try (Pair pair = Pair.connect(builder -> builder.transport("tcp"))) {
+        Meeting.deliver(pair.a(), pair.b(), 64);
+      }
+    }
+
+    private static void useGroup() {
+      byte[] id = Group.builder().environment(Map.of()).newUniqueId("127.0.0.1").block(LIMIT);
+      Flux.range(0, 2)
+          .flatMap(rank -> Group.builder().environment(Map.of()).uniqueId(id).rank(rank).worldSize(2).backend("host").links(links -> links.transport("tcp")).join())
+          .flatMap(group -> group.barrier().then(group.closeGracefully(LIMIT)))
+          .blockLast(LIMIT);
     }
 
     private static long used() {
@@ -111,12 +131,13 @@ class SurvivalTest {
     assertThat(Jvm.run(FullHeap.class, "64m", transport)).contains("it went on");
   }
 
-  @Test
+  @ParameterizedTest
+  @ValueSource(strings = {"relays", "group"})
   @Tag("slow")
   @Timeout(600)
-  void relaysThatHaveClosedLeaveNoMemoryBehind() throws Exception {
+  void whatHasClosedLeavesNoMemoryBehind(String kind) throws Exception {
     String pairs = System.getProperty("tensorrelay.pairs", "100");
-    assertThat(Jvm.run(ManyPairs.class, "64m", pairs)).contains("grew by");
+    assertThat(Jvm.run(ManyPairs.class, "64m", pairs, kind)).contains("grew by");
   }
 
   @Test

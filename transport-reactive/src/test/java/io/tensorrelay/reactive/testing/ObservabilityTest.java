@@ -1,4 +1,5 @@
 package io.tensorrelay.reactive.testing;
+import io.micrometer.core.instrument.Gauge;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
@@ -267,5 +268,17 @@ class ObservabilityTest {
     assertThat(seen)
         .containsExactlyInAnyOrder("source client", "handler server", "completion client");
     receiver.serve(_ -> Mono.empty()).dispose();
+  }
+
+  @Test
+  void twoRelaysOfOneNameAndRankHaveSeparateMeters() {
+    MeterRegistry registry = new SimpleMeterRegistry();
+    try (TestRelays others = TestRelays.pair();
+        RelayMeters _ = RelayMeters.bind(sender, registry)) {
+      try (RelayMeters _ = RelayMeters.bind(others.rank(0), registry)) {
+        assertThat(registry.get("tensorrelay.pool.used").gauges()).extracting(Gauge::value).containsExactlyInAnyOrder(12.0, 0.0);
+      }
+      assertThat(registry.get("tensorrelay.pool.used").gauges()).extracting(Gauge::value).containsExactly(12.0);
+    }
   }
 }

@@ -25,7 +25,7 @@ class ReadmeExampleTest {
       relays.rank(1).serve(stream -> stream.send(stream.receive()));
       TensorStream request = client.stream(1, "request-42");
       Supplier<Tensor> tokens =
-          () -> client.allocate(DType.INT32, Shape.of(3)).copyFrom(new int[] {1, 2, 3});
+          () -> client.copyOf(DType.INT32, Shape.of(3), new int[] {1, 2, 3});
 
       StepVerifier.create(
               request
