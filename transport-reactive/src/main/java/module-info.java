@@ -14,7 +14,6 @@ module io.tensorrelay.reactive {
   requires io.netty.resolver.dns;
   requires io.netty.transport;
   requires io.netty.transport.classes.epoll;
-  requires java.net.http;
   requires org.jctools.core;
   requires static jdk.jfr;
   requires static micrometer.core;

@@ -68,6 +68,11 @@ final class PushWeightsCommand implements Callable<Integer> {
   boolean joinBarrier;
 
   @Option(
+      names = "--keep-embeddings",
+      description = "SGLang: its cache of image and audio embeddings is off, or stays right.")
+  boolean keepEmbeddings;
+
+  @Option(
       names = "--pause",
       paramLabel = "MODE",
       description = "vLLM: abort (the default), wait for or keep the running requests.")
@@ -124,6 +129,7 @@ final class PushWeightsCommand implements Callable<Integer> {
         WeightPush.of(model, engine).flatten(flatten).joinBarrier(joinBarrier).pauseMode(pause);
     servers.forEach(push::server);
     Optional.ofNullable(bucket).map(Arguments::size).ifPresent(push::bucketBytes);
+    push.keepEmbeddings(keepEmbeddings);
     Optional.ofNullable(version).ifPresent(push::version);
     Optional.ofNullable(rendezvous).ifPresent(push::rendezvous);
     Optional.ofNullable(timeout).ifPresent(push::timeout);

@@ -38,7 +38,7 @@ class PushWeightsTest {
                   + SECOND
                   + "/init_weight_transfer_engine {\"init_info\":{\"master_address\":\"THIS_HOST\","
                   + "\"master_port\":0,\"rank_offset\":2,\"world_size\":3}}",
-              "POST " + SECOND + "/pause?mode=abort {}",
+              "POST " + SECOND + "/pause?mode=abort&clear_cache=true {}",
               "POST "
                   + FIRST
                   + "/update_weights {\"update_info\":{\"names\":[\"t2\"],"

@@ -19,22 +19,25 @@ public record Load(List<Part> parts, boolean flat) {
     }
   }
 
-  /// Fills buckets of at most `limit` bytes, in order. A larger tensor has a bucket to itself.
-  public static List<Load> pack(List<TensorSpec> tensors, long limit, boolean flat) {
+  /// Fills buckets of at most `limit` bytes, in order. The tensors of a bundle stay together, and a
+  /// larger bundle has a bucket to itself.
+  public static List<Load> pack(List<List<TensorSpec>> bundles, long limit, boolean flat) {
     List<Load> loads = new ArrayList<>();
-    int first = 0;
+    List<TensorSpec> bucket = new ArrayList<>();
     long used = 0;
-    for (int i = 0; i < tensors.size(); i++) {
-      long bytes = tensors.get(i).byteSize();
-      if (i > first && bytes > limit - used) {
-        loads.add(of(tensors.subList(first, i), flat));
-        first = i;
+    for (List<TensorSpec> bundle : bundles) {
+      long room = bundle.stream().mapToLong(spec -> room(spec.byteSize(), flat)).sum();
+      long last = bundle.getLast().byteSize();
+      if (!bucket.isEmpty() && room - room(last, flat) + last > limit - used) {
+        loads.add(of(bucket, flat));
+        bucket.clear();
         used = 0;
       }
-      used += room(bytes, flat);
+      bucket.addAll(bundle);
+      used += room;
     }
-    if (first < tensors.size()) {
-      loads.add(of(tensors.subList(first, tensors.size()), flat));
+    if (!bucket.isEmpty()) {
+      loads.add(of(bucket, flat));
     }
     return List.copyOf(loads);
   }

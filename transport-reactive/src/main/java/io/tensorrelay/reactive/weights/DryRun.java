@@ -30,6 +30,7 @@ final class DryRun {
     int world = settings.servers().size() + 1;
     DryRun run = new DryRun(settings.servers());
     run.all(protocol.describe().getFirst());
+    protocol.describeModel(Reply.of(200, "")).stream().findFirst().ifPresent(run::all);
     run.each(i ->
         protocol.join(new Protocol.Seats(store.getHostString(), store.getPort(), i + 1, world)));
     run.all(protocol.pause());

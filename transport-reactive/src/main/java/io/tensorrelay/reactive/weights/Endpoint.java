@@ -1,82 +1,104 @@
 package io.tensorrelay.reactive.weights;
-
 import static java.util.Objects.requireNonNullElse;
 
-import io.tensorrelay.reactive.loop.Timer;
-import java.io.IOException;
-import java.net.ConnectException;
-import java.net.URI;
-import java.net.http.HttpClient;
-import java.net.http.HttpConnectTimeoutException;
-import java.net.http.HttpRequest;
-import java.net.http.HttpRequest.BodyPublishers;
-import java.net.http.HttpResponse;
-import java.net.http.HttpResponse.BodyHandler;
-import java.net.http.HttpResponse.BodyHandlers;
-import java.nio.channels.UnresolvedAddressException;
-import java.time.Duration;
-import java.util.concurrent.TimeoutException;
-import org.jspecify.annotations.Nullable;
-import reactor.core.publisher.Mono;
+import java.io.InputStream;
+import java.io.OutputStream;
+import java.net.HttpRetryException;
+import java.net.HttpURLConnection;
+import java.net.MalformedURLException;
+import java.net.NoRouteToHostException;
+import java.net.SocketTimeoutException;
+import java.net.URL;
+import java.net.UnknownHostException;
 
-/// HTTP to one server.
-record Endpoint(HttpClient client, URI base, @Nullable String apiKey, Duration timeout) {
-  private static final Duration CONNECT_LIMIT = Duration.ofSeconds(10);
-  private static final long MAX_REPLY_BYTES = 16 << 20;
-
-  static HttpClient newClient() {
-    // An offer to upgrade to HTTP/2 makes some Python servers drop the body.
-    return HttpClient.newBuilder()
-        .version(HttpClient.Version.HTTP_1_1)
-        .connectTimeout(CONNECT_LIMIT)
-        .build();
-  }
+/// HTTP to one server. Each request has its own connection, since a server may close an idle one
+/// just as a POST, which cannot be repeated, is written to it.
+///
+/// `HttpClient` can do neither that, nor reach a host with an underscore in its name.
+///
+/// @param threads virtual ones, whose sockets an interrupt closes
+record Endpoint(ExecutorService threads, URI base, @Nullable String apiKey, Duration timeout) {
+  private static final int CONNECT_LIMIT_MS = 10_000;
+  private static final int MAX_REPLY_BYTES = 16 << 20;
 
   static URI resolve(URI base, Call call) {
     return URI.create(base + call.path());
   }
 
+  static URL url(URI uri) {
+    try {
+      return uri.toURL();
+    } catch (MalformedURLException e) {
+      throw new IllegalArgumentException("'" + uri + "' is not a URL: " + e.getMessage(), e);
+    }
+  }
+
   /// Emits any reply, or fails with an [IOException] that says why none came.
   Mono<Reply> send(Call call) {
-    HttpRequest.Builder request = HttpRequest.newBuilder(resolve(base, call));
-    if (call.body().isEmpty()) {
-      request.method(call.method(), BodyPublishers.noBody());
-    } else {
-      request.method(call.method(), BodyPublishers.ofString(call.body()));
-      request.header("Content-Type", "application/json");
-    }
-    if (apiKey != null) {
-      request.header("Authorization", "Bearer " + apiKey);
-    }
-    BodyHandler<String> text = BodyHandlers.limiting(BodyHandlers.ofString(), MAX_REPLY_BYTES);
-    // Unlike fromFuture, this logs no failure that comes after a cancel.
-    return Mono.<HttpResponse<String>>create(
-            sink -> {
-              var _ =
-                  client
-                      .sendAsync(request.build(), text)
-                      .whenComplete((response, error) -> {
-                        if (error == null) {
-                          sink.success(response);
-                        } else {
-                          sink.error(requireNonNullElse(error.getCause(), error));
-                        }
-                      });
-            })
+    return Mono.<Reply>create(sink -> threads.execute(() -> answer(call, sink)))
         .timeout(timeout)
-        .onErrorMap(error -> new IOException(describe(error), error))
-        .map(response -> Reply.of(response.statusCode(), response.body()));
+        .onErrorMap(error -> new IOException(describe(error), error));
+  }
+
+  private void answer(Call call, MonoSink<Reply> sink) {
+    AtomicBoolean cancelled = new AtomicBoolean();
+    sink.onCancel(() -> cancelled.set(true));
+    try {
+      sink.success(exchange(call));
+    } catch (IOException | RuntimeException | Error e) {
+      if (!cancelled.get()) {
+        sink.error(e);
+      }
+    }
+  }
+
+  private Reply exchange(Call call) throws IOException {
+    HttpURLConnection http = (HttpURLConnection) url(resolve(base, call)).openConnection();
+    try {
+      http.setRequestMethod(call.method());
+      http.setConnectTimeout(CONNECT_LIMIT_MS);
+      http.setInstanceFollowRedirects(false);
+      http.setRequestProperty("Connection", "close");
+      if (apiKey != null) {
+        http.setRequestProperty("Authorization", "Bearer " + apiKey);
+      }
+      if (!call.body().isEmpty()) {
+        write(http, call.body().getBytes(UTF_8));
+      }
+      return read(http);
+    } catch (HttpRetryException unauthorised) {
+      return Reply.of(unauthorised.responseCode(), "");
+    } finally {
+      http.disconnect();
+    }
+  }
+
+  private static void write(HttpURLConnection http, byte[] body) throws IOException {
+    http.setRequestProperty("Content-Type", "application/json");
+    http.setDoOutput(true);
+    // Without it, the JDK sends a POST again if no reply comes.
+    http.setFixedLengthStreamingMode(body.length);
+    try (OutputStream out = http.getOutputStream()) {
+      out.write(body);
+    }
+  }
+
+  private static Reply read(HttpURLConnection http) throws IOException {
+    int status = http.getResponseCode();
+    try (InputStream in = status < 400 ? http.getInputStream() : http.getErrorStream()) {
+      byte[] body = in == null ? new byte[0] : in.readNBytes(MAX_REPLY_BYTES + 1);
+      if (body.length > MAX_REPLY_BYTES || body.length < http.getContentLengthLong()) {
+        throw new IOException(body.length > MAX_REPLY_BYTES ? "its reply is too long" : "its reply was cut off");
+      }
+      return Reply.of(status, new String(body, UTF_8));
+    }
   }
 
   private String describe(Throwable error) {
-    for (Throwable cause = error; cause != null; cause = cause.getCause()) {
-      if (cause instanceof UnresolvedAddressException) {
-        return "its host name is unknown";
-      }
-    }
     return switch (error) {
+      case UnknownHostException _ -> "its host name is unknown";
       case TimeoutException _ -> "no reply within " + Timer.describe(Timer.nanos(timeout));
-      case ConnectException _, HttpConnectTimeoutException _ -> "could not connect";
+      case ConnectException _, NoRouteToHostException _, SocketTimeoutException _ -> "could not connect";
       default ->
           "the connection failed (" + requireNonNullElse(error.getMessage(), "no reason") + ")";
     };

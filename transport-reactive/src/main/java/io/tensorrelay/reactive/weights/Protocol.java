@@ -32,6 +32,19 @@ sealed interface Protocol permits Sglang, Vllm {
   /// @throws IllegalArgumentException if the reply does not say, or the server cannot be updated
   int ranks(Reply description);
 
+  /// Asks whether the server's model fills a cache that [#flush] leaves alone. Each later call is for
+  /// releases that lack those before it.
+  ///
+  /// @param description the reply to [#describe]
+  default List<Call> describeModel(Reply description) {
+    return List.of();
+  }
+
+  /// Takes the reply to that.
+  ///
+  /// @throws IllegalArgumentException if the server would go on using what the old weights made
+  default void checkModel(Reply model) {}
+
   Call join(Seats seats);
 
   Call pause();

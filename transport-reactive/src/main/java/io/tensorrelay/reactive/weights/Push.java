@@ -20,7 +20,6 @@ import java.net.DatagramSocket;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.URI;
-import java.net.http.HttpClient;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CancellationException;
@@ -117,10 +116,10 @@ final class Push {
   }
 
   private void deliver(Pipeline pipeline, GroupBuilder builder) {
-    HttpClient client = Endpoint.newClient();
+    ExecutorService requests = Executors.newVirtualThreadPerTaskExecutor();
     servers =
         settings.servers().stream()
-            .map(uri -> new Endpoint(client, uri, settings.apiKey(), settings.timeout()))
+            .map(uri -> new Endpoint(requests, uri, settings.apiKey(), settings.timeout()))
             .map(endpoint -> new Server(endpoint, protocol))
             .toList();
     try {
@@ -143,7 +142,7 @@ final class Push {
       tidy(this::abandon);
       throw new PushFailedException(e, servers.stream().map(Server::report).toList());
     } finally {
-      tidy(client::shutdownNow);
+      tidy(requests::shutdownNow);
       tidy(this::closeStore);
     }
   }
@@ -214,7 +213,7 @@ final class Push {
   /// A free port on the interface that leads to a server. Connecting UDP sends nothing.
   private static InetSocketAddress facing(URI server) {
     try (DatagramSocket probe = new DatagramSocket()) {
-      probe.connect(new InetSocketAddress(InetAddress.getByName(server.getHost()), 9));
+      probe.connect(new InetSocketAddress(InetAddress.getByName(Endpoint.url(server).getHost()), 9));
       return new InetSocketAddress(probe.getLocalAddress().getHostAddress(), 0);
     } catch (IOException e) {
       throw new UncheckedIOException("no route to " + server + ": give a rendezvous address", e);

@@ -42,6 +42,10 @@ record Reply(int status, String body, Map<String, String> fields) {
     return status == 404;
   }
 
+  boolean isSet(String name) {
+    return !Set.of("", "false").contains(fields.getOrDefault(name, ""));
+  }
+
   /// A field that counts GPUs.
   int count(String name) {
     String value = fields.getOrDefault(name, "");

@@ -40,26 +40,24 @@ final class Server {
   }
 
   Mono<Void> describe() {
-    return Flux.fromIterable(protocol.describe())
-        .concatMap(
-            call -> send(call).filter(reply -> !reply.isAbsent()).map(r -> count(call, r)), 0)
-        .next()
-        .switchIfEmpty(
-            Mono.error(() ->
-                failure(
-                    protocol.describe().getFirst(),
-                    "HTTP 404: "
-                        + (protocol instanceof Vllm
-                            ? "is it vLLM, with VLLM_SERVER_DEV_MODE=1?"
-                            : "is it SGLang?"))))
-        .doOnNext(count -> ranks = count)
+    String hint = protocol instanceof Vllm ? "is it vLLM, with VLLM_SERVER_DEV_MODE=1?" : "is it SGLang?";
+    return ask(protocol.describe(), description -> ranks = protocol.ranks(description))
+        .switchIfEmpty(Mono.error(() -> failure(protocol.describe().getFirst(), "HTTP 404: " + hint)))
+        .flatMap(description -> ask(protocol.describeModel(description), protocol::checkModel))
         .then();
   }
 
-  private int count(Call call, Reply reply) {
+  /// Makes the first of these calls that the server knows, and gives `reader` its reply.
+  private Mono<Reply> ask(List<Call> calls, Consumer<Reply> reader) {
+    return Flux.fromIterable(calls)
+        .concatMap(call -> send(call).filter(reply -> !reply.isAbsent()).doOnNext(reply -> read(call, reply, reader)), 0)
+        .next();
+  }
+
+  private void read(Call call, Reply reply, Consumer<Reply> reader) {
     check(call, reply);
     try {
-      return protocol.ranks(reply);
+      reader.accept(reply);
     } catch (IllegalArgumentException e) {
       throw failure(call, e.getMessage());
     }

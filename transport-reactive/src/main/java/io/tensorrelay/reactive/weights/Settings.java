@@ -25,6 +25,7 @@ record Settings(
     long bucketBytes,
     boolean flatten,
     boolean joinBarrier,
+    boolean keepEmbeddings,
     PauseMode pauseMode,
     @Nullable String version,
     @Nullable String apiKey,
@@ -56,6 +57,9 @@ record Settings(
       throw new IllegalArgumentException(
           (flatten ? "flattened buckets are" : "the barrier on joining is") + " only for SGLang");
     }
+    if (engine != InferenceEngine.SGLANG && keepEmbeddings) {
+      throw new IllegalArgumentException("keeping embeddings is only for SGLang");
+    }
     if (engine != InferenceEngine.VLLM && pauseMode != PauseMode.ABORT) {
       throw new IllegalArgumentException("pause mode " + pauseMode + " is only for vLLM");
     }
@@ -68,7 +72,7 @@ record Settings(
 
   Protocol protocol(String groupName) {
     return switch (engine) {
-      case SGLANG -> new Sglang(groupName, flatten, version);
+      case SGLANG -> new Sglang(groupName, flatten, keepEmbeddings, version);
       case VLLM -> new Vllm(pauseMode, version);
     };
   }
@@ -96,7 +100,12 @@ record Settings(
                 + (engine == InferenceEngine.SGLANG ? ", except in a flattened bucket" : ""));
       }
     }
-    return Load.pack(manifest.tensors(), bucketBytes, flatten);
+    String gap = Fusions.gapIn(manifest.tensors(), engine);
+    if (gap != null) {
+      throw new IllegalArgumentException(
+          model + " holds " + gap + ", and the servers can load those only together: add it to the model");
+    }
+    return Load.pack(Fusions.bundle(manifest.tensors()), bucketBytes, flatten);
   }
 
   @Override

@@ -8,7 +8,11 @@ import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /// SGLang's requests. Its workers join a custom group of `torch.distributed`.
-record Sglang(String group, boolean flat, @Nullable String version) implements Protocol {
+record Sglang(String group, boolean flat, boolean keepEmbeddings, @Nullable String version) implements Protocol {
+  /// The settings that keep results outside the server, where other deployments may share them.
+  private static final List<String> OUTSIDE_CACHES =
+      List.of("hicache_storage_backend", "enable_lmcache", "enable_mm_global_cache", "enable_prefix_mm_cache");
+
   @Override
   public Peers peers() {
     return Peers.PYTORCH_CUSTOM;
@@ -36,7 +40,29 @@ record Sglang(String group, boolean flat, @Nullable String version) implements P
               + (replicas ? "dp_size" : "pp_size")
               + " above 1 they cannot join one group");
     }
+    for (String setting : OUTSIDE_CACHES) {
+      if (description.isSet(setting)) {
+        throw new IllegalArgumentException(
+            "it would go on reading what the old weights put into a cache that /flush_cache does not empty: start it without --" + setting.replace('_', '-'));
+      }
+    }
     return description.count("tp_size");
+  }
+
+  /// `rl_on_policy_target` turns the cache of embeddings off.
+  @Override
+  public List<Call> describeModel(Reply description) {
+    return keepEmbeddings || description.isSet("rl_on_policy_target")
+        ? List.of()
+        : List.of(Call.get("/model_info"), Call.get("/get_model_info"));
+  }
+
+  @Override
+  public void checkModel(Reply model) {
+    if (model.isSet("has_image_understanding") || model.isSet("has_audio_understanding")) {
+      throw new IllegalArgumentException(
+          "its model takes images or audio, and /flush_cache keeps the embeddings that the old weights made of them. Start it with SGLANG_VLM_CACHE_SIZE_MB=0, or leave its encoder unchanged, and then give --keep-embeddings or keepEmbeddings(true)");
+    }
   }
 
   private static boolean isSeveral(Reply description, String field) {

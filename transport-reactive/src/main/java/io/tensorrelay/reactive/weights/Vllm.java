@@ -44,7 +44,7 @@ record Vllm(PauseMode mode, @Nullable String version) implements Protocol {
 
   @Override
   public Call pause() {
-    return Call.post("/pause?mode=" + mode.name().toLowerCase(Locale.ROOT));
+    return Call.post("/pause?mode=" + mode.name().toLowerCase(Locale.ROOT) + "&clear_cache=true");
   }
 
   @Override

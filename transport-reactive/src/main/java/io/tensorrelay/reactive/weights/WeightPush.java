@@ -32,12 +32,16 @@ import reactor.util.Loggers;
 public final class WeightPush {
   private static final Logger LOG = Loggers.getLogger(WeightPush.class);
 
+  /// `URI` finds no host in a name with an underscore, as Docker Compose gives.
+  private static final Pattern AUTHORITY = Pattern.compile("([\\w.-]+|\\[.+])(:[0-9]{0,5})?");
+
   private final Path model;
   private final InferenceEngine engine;
   private final List<URI> servers = new ArrayList<>();
   private long bucketBytes = 512 << 20;
   private boolean flatten;
   private boolean joinBarrier;
+  private boolean keepEmbeddings;
   private PauseMode pauseMode = PauseMode.ABORT;
   private @Nullable String version;
   private @Nullable String apiKey;
@@ -57,12 +61,13 @@ public final class WeightPush {
 
   /// Adds a server, by the URL that its endpoints are under, such as `http://host:30000`.
   public WeightPush server(URI url) {
-    if (url.getRawUserInfo() != null) {
+    String authority = Objects.requireNonNullElse(url.getRawAuthority(), "");
+    if (authority.contains("@")) {
       throw new IllegalArgumentException("a server's URL cannot hold a user: give an API key");
     }
     if (!("http".equals(url.getScheme()) || "https".equals(url.getScheme()))
-        || url.getHost() == null
-        || url.getPort() > 65_535
+        || !AUTHORITY.matcher(authority).matches()
+        || Endpoint.url(url).getPort() > 65_535
         || url.getRawQuery() != null
         || url.getRawFragment() != null) {
       throw new IllegalArgumentException(
@@ -76,7 +81,7 @@ public final class WeightPush {
     return this;
   }
 
-  /// The size of a bucket, 512 MiB by default. Tensors go whole, so a larger one is a bucket alone.
+  /// The size of a bucket, 512 MiB by default. Tensors go whole, and with those that a server fuses them with, so some make a larger bucket.
   public WeightPush bucketBytes(long bytes) {
     if (bytes < 1) {
       throw new IllegalArgumentException("a bucket's size must be positive, not " + bytes);
@@ -98,13 +103,21 @@ public final class WeightPush {
     return this;
   }
 
+  /// Whether SGLang may keep its cached embeddings of images and audio, which no request empties. A
+  /// push to such a model needs this. It is right if the cache is off, or the encoder unchanged.
+  public WeightPush keepEmbeddings(boolean keep) {
+    this.keepEmbeddings = keep;
+    return this;
+  }
+
   /// By default, [PauseMode#ABORT].
   public WeightPush pauseMode(PauseMode mode) {
     this.pauseMode = requireNonNull(mode);
     return this;
   }
 
-  /// The `weight_version` that the servers report once they have all the weights.
+  /// The `weight_version` that the servers report once they have all the weights. A vLLM that
+  /// does not know the field ignores it.
   public WeightPush version(String version) {
     this.version = requireNonNull(version);
     return this;
@@ -229,6 +242,7 @@ public final class WeightPush {
         bucketBytes,
         flatten,
         joinBarrier,
+        keepEmbeddings,
         pauseMode,
         version,
         apiKey,

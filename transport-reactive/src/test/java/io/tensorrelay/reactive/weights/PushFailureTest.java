@@ -52,7 +52,7 @@ class PushFailureTest extends PushFixture {
     assertThat(reports).extracting(ServerReport::answering).containsExactly(true, true, false);
     assertThat(reports.get(1).problem()).contains("pp_size");
     assertThat(reports.get(2).problem()).isEqualTo("GET /server_info: could not connect");
-    assertThat(servers.getFirst().paths()).containsExactly("/server_info");
+    assertThat(servers.getFirst().paths()).startsWith("/server_info").isSubsetOf("/server_info", "/model_info");
   }
 
   @ParameterizedTest

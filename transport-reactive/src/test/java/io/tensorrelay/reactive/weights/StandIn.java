@@ -45,6 +45,8 @@ final class StandIn implements AutoCloseable {
   /// What each worker has received.
   final List<Map<TensorSpec, byte[]>> weights = new ArrayList<>();
 
+  final Set<Integer> clientPorts = ConcurrentHashMap.newKeySet();
+
   volatile boolean paused;
   volatile boolean updating;
   volatile boolean barrierOnJoining;
@@ -81,6 +83,7 @@ final class StandIn implements AutoCloseable {
     String body = new String(exchange.getRequestBody().readAllBytes(), UTF_8);
     URI target = exchange.getRequestURI();
     requests.add(new PushPlan.Request(exchange.getRequestMethod(), url().resolve(target), body));
+    clientPorts.add(exchange.getRemoteAddress().getPort());
     authorization = exchange.getRequestHeaders().getFirst("Authorization");
     Answer answer = overrides.getOrDefault(target.getPath(), () -> null).get();
     try {
@@ -99,6 +102,9 @@ final class StandIn implements AutoCloseable {
     switch (path) {
       case "/server_info", "/get_server_info" -> {
         return new Answer(200, "{\"x\":{\"tp_size\":9},\"tp_size\":" + weights.size() + "}");
+      }
+      case "/model_info" -> {
+        return new Answer(200, "{\"has_image_understanding\":false}");
       }
       case "/get_world_size" -> {
         return new Answer(200, "{\"world_size\":" + weights.size() + "}");

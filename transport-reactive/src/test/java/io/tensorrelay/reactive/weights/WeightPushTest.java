@@ -174,4 +174,32 @@ class WeightPushTest extends PushFixture {
         .hasMessageContaining("twice");
     assertThatThrownBy(push.flatten(true)::plan).hasMessageContaining("only for SGLang");
   }
+
+  @Test
+  void noRequestGoesOnAConnectionThatTheServerCouldBeClosing() {
+    push(VLLM, 1).push().blockLast();
+
+    assertThat(servers.getFirst().clientPorts).hasSameSizeAs(servers.getFirst().requests);
+  }
+
+  /// Pushes to a stand-in by a name that only this JVM's hosts file has.
+  static final class ByName extends PushFixture {
+    public static void main(String[] args) {
+      ByName fixture = new ByName();
+      fixture.folder = Path.of(args[0]);
+      WeightPush push = fixture.push(VLLM);
+      fixture.servers.add(new StandIn(1));
+      push.server(URI.create("http://stack_vllm:" + fixture.servers.getFirst().url().getPort())).push().blockLast();
+      fixture.assertUpdated();
+      fixture.nothingIsLeft();
+      System.out.println("pushed");
+    }
+  }
+
+  @Test
+  void aServersNameMayHaveAnUnderscore(@TempDir Path etc) throws Exception {
+    Path hosts = Files.writeString(etc.resolve("hosts"), "127.0.0.1 stack_vllm localhost\n");
+
+    assertThat(Jvm.run(ByName.class, List.of("-Djdk.net.hosts.file=" + hosts), folder.toString())).contains("pushed");
+  }
 }
