@@ -19,9 +19,10 @@ Fields = Mapping[str, str]
 class DeclinedError(Exception):
     """A dial that the listener did not welcome."""
 
-    def __init__(self, verdict: str, why: str) -> None:
+    def __init__(self, verdict: str, why: str, peer: int = -1) -> None:
         super().__init__(wire.printable(why))
         self.verdict = verdict
+        self.peer = peer  # The rank that an UNPROVEN peer claims.
 
 
 class Card(NamedTuple):
@@ -30,18 +31,20 @@ class Card(NamedTuple):
     address: str
     port: int
     nonce: str
+    # It listens on every interface of the store's host, and knows only the loopback address.
+    beside_store: bool = False
 
     @staticmethod
     def parse(text: str) -> "Card":
         try:
-            address, port, nonce = text.split(" ")[:3]
+            address, port, nonce, *more = text.split(" ")
             check(0 < int(port) < 65536, "its port is out of range")
-            return Card(str(ipaddress.ip_address(address)), int(port), nonce)
+            return Card(str(ipaddress.ip_address(address)), int(port), nonce, more[:1] == ["*"])
         except ValueError:
             raise ProtocolError("its address is malformed") from None
 
     def __str__(self) -> str:
-        return f"{self.address} {self.port} {self.nonce}"
+        return f"{self.address} {self.port} {self.nonce}" + (" *" if self.beside_store else "")
 
 
 class Conversation:
@@ -83,13 +86,16 @@ class Hello:
     send_to: frozenset[int] | None
     receive_from: frozenset[int] | None
     salt: int
+    run: str = ""  # Only this rank's own is known.
 
     @staticmethod
     def of(settings: Settings, card: Card) -> "Hello":
         engine = settings.engine_id or f"rank-{settings.rank}"
         salt = secrets.randbits(64) - (1 << 63)
         rank, world, transport = settings.rank, settings.world_size, settings.transport
-        return Hello(rank, world, engine, card, transport, *settings.topology(), salt)
+        return Hello(
+            rank, world, engine, card, transport, *settings.topology(), salt, settings.run_id
+        )
 
     @staticmethod
     def read(fields: Fields) -> "Hello":
@@ -181,7 +187,7 @@ def _proves(answer: Fields, expected: str) -> bool:
 
 def _unproven(own: Hello, peer: Hello) -> DeclinedError:
     why = f"rank {own.rank} and rank {peer.rank} do not have the same secret"
-    return DeclinedError("UNPROVEN", why)
+    return DeclinedError("UNPROVEN", why, peer.rank)
 
 
 def _check_verdict(fields: Fields) -> None:
@@ -189,10 +195,31 @@ def _check_verdict(fields: Fields) -> None:
         raise DeclinedError(fields["verdict"], fields.get("why", ""))
 
 
+def _call(own: Hello, target: Card, lost: int) -> dict[str, str]:
+    run = {"run": own.run} if own.run else {}
+    return own.fields() | {"target": target.nonce, "lost": str(lost)} | run
+
+
+def _why_stale(own: Hello, heard: Fields) -> str | None:
+    if heard.get("target") != own.card.nonce:
+        return "another relay listens at its address"
+    if own.run and heard.get("run", own.run) != own.run:
+        return "it belongs to another run, by its run id (TORCHELASTIC_RUN_ID)"
+    return None
+
+
+async def probe(conversation: Conversation, own: Hello, target: Card) -> Hello:
+    """Goes only as far as the HELLO of whoever has the card `target`."""
+    await conversation.say(_call(own, target, 0))
+    heard = await conversation.hear()
+    _check_verdict(heard)
+    return Hello.read(heard)
+
+
 async def dial(
     conversation: Conversation, own: Hello, secret: str | None, target: Card, lost: int
 ) -> Greeting:
-    said = own.fields() | {"target": target.nonce, "lost": str(lost)}
+    said = _call(own, target, lost)
     await conversation.say(said)
     heard = await conversation.hear()
     _check_verdict(heard)
@@ -215,8 +242,8 @@ async def answer(
 ) -> Greeting:
     """Acts on nothing until the dialler has proved the secret. `admit` gets the lost epoch too."""
     heard = await conversation.hear()
-    if heard.get("target") != own.card.nonce:
-        await conversation.say({"verdict": "STALE", "why": "another relay listens at its address"})
+    if stale := _why_stale(own, heard):
+        await conversation.say({"verdict": "STALE", "why": stale})
         raise ProtocolError("it was meant for another relay")
     said = own.fields()
     await conversation.say(said)

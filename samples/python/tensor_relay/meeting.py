@@ -2,25 +2,28 @@
 
 import asyncio
 import contextlib
-import ipaddress
+import itertools
 import logging
-import secrets
 import socket
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 
-from . import handshake, store
+from . import handshake, net, store
 from .errors import MismatchError, NativeError, ProtocolError, RejectedError, RelayError, check
 from .forks import PrivateSocket
 from .handshake import Card, Conversation, DeclinedError, Greeting, Hello
 from .link import Host, Link
+from .site import Site
 from .store import Store, StoreServer
 from .trials import Negotiation, warm_up
 
 _LOG = logging.getLogger("tensor_relay")
 _HELLO_LIMIT = 10.0
 _MAX_UNPROVEN = 256
-_MAX_REDIALS = 3600
+_EAGER_REDIALS = 300
+_IDLE_REDIAL = 10.0
+_PROBE_LIMIT = 2.0
+_REREAD_DELAY = 0.5
 
 
 @dataclass
@@ -30,6 +33,8 @@ class _Seat:
     rank: int
     met: bool = False
     problem: str = ""
+    # Says that a start of it had another secret, which outlasts that start's exit.
+    wrong_secret: str = ""
     card: Card | None = None
     was_here_first: bool = False
     dialler: asyncio.Task[None] | None = None
@@ -39,6 +44,10 @@ class _Seat:
     epoch: int = 0
     # Another start of the rank that called while `link` was up, and how much that had heard.
     rival: tuple[Card, int] | None = None
+
+    def describe(self) -> str:
+        obstacle = self.wrong_secret or self.problem
+        return f"rank {self.rank} has not joined" + (f": {obstacle}" if obstacle else "")
 
     def is_taken(self) -> bool:
         return self.linking or (self.link is not None and self.link.down is None)
@@ -60,30 +69,32 @@ class Meeting:
         self._card: Card | None = None
         self._has_read_cards = False
         self._unproven = 0
+        self._last_warning = ""
+        self._site = Site(settings)
 
     async def run(self) -> None:
         """Returns when every awaited rank has been met, and goes on meeting in the background."""
         host, port = self._settings.store_address()
+        await self._site.survey()
         if self._settings.hosts_store():
             server = self._resources.enter_context(contextlib.closing(StoreServer()))
             try:
-                await server.listen(host, port)
+                await server.listen(self._site.store_endpoints())
             except OSError as error:
-                raise RejectedError(f"cannot serve a store at {host}:{port}: {error}") from None
+                raise RejectedError(f"cannot serve a store at {host}:{port}: {error}") from error
         client = self._resources.enter_context(contextlib.closing(await Store.connect(host, port)))
-        self._listen(self._settings.listen_on or client.local_address)
+        self._listen(client.local)
         self._spawn(self._keep_published(client))
         await self._all_met
 
     def describe_missing(self) -> str:
         if self._card is None:
             host, port = self._settings.store_address()
-            return f"no store answers at {host}:{port}, so rank 0 may not have started"
-        seats = [self._seats[rank] for rank in self._awaited if not self._seats[rank].met]
-        return "; ".join(
-            f"rank {seat.rank} has not joined" + (f": {seat.problem}" if seat.problem else "")
-            for seat in seats[:3]
-        )
+            missing = f"no store answers at {host}:{port}, so rank 0 may not have started"
+        else:
+            seats = [self._seats[rank] for rank in self._awaited if not self._seats[rank].met]
+            missing = "; ".join(seat.describe() for seat in seats[:3])
+        return missing + self._site.obstacle()
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -97,39 +108,75 @@ class Meeting:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    def _listen(self, address: str) -> None:
+    def _listen(self, towards_store: net.Endpoint) -> None:
+        family, address = self._site.endpoint(towards_store)
         try:
-            family = socket.getaddrinfo(address, 0, type=socket.SOCK_STREAM)[0][0]
-            listener = PrivateSocket.listening((address, 0), family)
+            listener = PrivateSocket.listening(address, family)
         except OSError as error:
-            raise RejectedError(f"cannot listen on {address}: {error}") from None
+            raise RejectedError(f"cannot listen on {address[0]}:{address[1]}: {error}") from error
         self._resources.enter_context(listener)
         bound, port = listener.getsockname()[:2]
-        self._card = Card(bound.partition("%")[0], port, secrets.token_hex(16))
-        if self._settings.secret is None and not ipaddress.ip_address(bound).is_loopback:
-            _LOG.warning("Listening on %s without a secret: whoever reaches it can join", bound)
+        self._card = Site.new_card(bound, port, towards_store)
         self._spawn(self._accept(listener))
 
     async def _keep_published(self, client: Store) -> None:
         """Publishes this rank's card and reads the others', for each start of the store."""
         while True:
             with contextlib.suppress(*store.FAILURES), contextlib.closing(client):
-                await client.set(self._key(self._settings.rank), str(self._card).encode())
-                for seat in self._seats.values():
-                    self._on_card(seat, await client.get_if_present(self._key(seat.rank)))
+                holder = await self._publish(client)
+                if holder is not None and not self._has_read_cards:
+                    names = f"'{holder}' and '{self._hello().engine}'"
+                    why = f"rank {self._settings.rank} is taken twice, by {names}"
+                    return self._give_up(MismatchError(why))
+                await self._read_cards(client, self._seats.values())
                 self._has_read_cards = True
                 self._check_all_met()
-                await client.wait_until_lost()
+                while not self._all_met.done():
+                    await client.watch(_REREAD_DELAY)
+                    await self._publish(client)
+                    await self._read_cards(client, [s for s in self._seats.values() if not s.met])
+                while True:
+                    await client.watch(self._settings.peer_timeout)
+                    await self._publish(client)
             await asyncio.sleep(0.1)
             client = await Store.connect(*self._settings.store_address())
 
-    def _key(self, rank: int) -> str:
-        return f"tensorrelay/{self._settings.name}/{rank}"
+    async def _publish(self, client: Store) -> str | None:
+        """Leaves the card of a live process, which later ranks need, and returns its name."""
+        found = await self._read_card(client, self._settings.rank)
+        if found == self._card:
+            return None
+        holder = None if found is None else await self._holder_of(found)
+        if holder is None:
+            for key in self._keys(self._settings.rank):
+                await client.set(key, str(self._card).encode())
+        return holder
 
-    def _on_card(self, seat: _Seat, text: bytes | None) -> None:
-        with contextlib.suppress(ProtocolError):
-            card = Card.parse((text or b"").decode(errors="replace"))
-            if card != seat.card and not seat.is_taken():
+    async def _holder_of(self, card: Card) -> str | None:
+        """A process that is stopped or cut off does not count, and can be replaced."""
+        with contextlib.suppress(OSError, ProtocolError, DeclinedError, MismatchError):
+            async with asyncio.timeout(min(_PROBE_LIMIT, self._settings.timeout / 4)):
+                with await net.dial(self._site.route(card)) as connection:
+                    hello = await handshake.probe(Conversation(connection), self._hello(), card)
+                    return hello.engine if hello.rank == self._settings.rank else None
+        return None
+
+    def _keys(self, rank: int) -> list[str]:
+        """With a run's id there is a key under that too, which ranks of that run read first."""
+        key, run = f"tensorrelay/{self._settings.name}/{rank}", self._settings.run_id
+        return [f"{key}/{run}", key] if run else [key]
+
+    async def _read_card(self, client: Store, rank: int) -> Card | None:
+        for key in self._keys(rank):
+            if (text := await client.get_if_present(key)) is not None:
+                with contextlib.suppress(ProtocolError):
+                    return Card.parse(text.decode(errors="replace"))
+        return None
+
+    async def _read_cards(self, client: Store, seats: Iterable[_Seat]) -> None:
+        for seat in seats:
+            card = await self._read_card(client, seat.rank)
+            if card is not None and card != seat.card and not seat.is_taken():
                 seat.card, seat.was_here_first = card, not self._has_read_cards
                 self._redial(seat)
 
@@ -166,8 +213,12 @@ class Meeting:
             except MismatchError as error:
                 return self._give_up(error)
             except (OSError, ProtocolError, DeclinedError) as error:
-                refused = isinstance(error, DeclinedError) and error.verdict != "LATER"
-                _LOG.log(logging.WARNING if refused else logging.DEBUG, "Hung up: %s", error)
+                if isinstance(error, DeclinedError) and error.verdict != "LATER":
+                    if error.peer in self._seats:
+                        self._seats[error.peer].wrong_secret = str(error)
+                    self._warn(f"refused a peer: {error}")
+                else:
+                    _LOG.debug("Hung up: %s", error)
                 for seat in admitted:
                     seat.linking = False
                 return None
@@ -203,9 +254,10 @@ class Meeting:
         seat.dialler = self._spawn(self._dial(seat, pause))
 
     async def _dial(self, seat: _Seat, pause: float) -> None:
-        for attempt in range(_MAX_REDIALS):
+        for attempt in itertools.count():
             await asyncio.sleep(pause)
-            pause = min(1.0, 0.01 * 2 ** min(attempt, 10))
+            eager = attempt < _EAGER_REDIALS
+            pause = min(1.0, 0.01 * 2**attempt) if eager else _IDLE_REDIAL
             if seat.is_taken():
                 return
             try:
@@ -215,11 +267,14 @@ class Meeting:
             except (OSError, ProtocolError, DeclinedError) as error:
                 seat.problem = str(error) or "it does not answer"
                 verdict = error.verdict if isinstance(error, DeclinedError) else "LATER"
+                if verdict == "UNPROVEN":
+                    seat.wrong_secret = seat.problem
                 # A newcomer with the wrong secret fails, and does not take down those who waited.
                 if verdict == "REFUSED" or (verdict == "UNPROVEN" and seat.was_here_first):
                     self._give_up(MismatchError(seat.problem))
-                if verdict != "LATER" or isinstance(error, ConnectionRefusedError):
-                    return  # That start of the rank is over. The next one will call.
+                # A firewall refuses a connection just as an exit does, and a twin may leave.
+                if verdict in ("STALE", "UNPROVEN"):
+                    return  # That start of the rank is none of this run's. The next one will call.
             else:
                 seat.linking, seat.dialler = True, None
                 return await self._seat(seat, greeting)
@@ -228,12 +283,11 @@ class Meeting:
         card = seat.card
         assert card is not None
         with contextlib.ExitStack() as unless_greeted:
-            family = socket.AF_INET6 if ":" in card.address else socket.AF_INET
-            talk = Conversation(unless_greeted.enter_context(PrivateSocket(family)))
             seat.dialling = True
             try:
                 async with asyncio.timeout(_HELLO_LIMIT):
-                    await self._loop.sock_connect(talk.socket, (card.address, card.port))
+                    connection = await net.dial(self._site.route(card))
+                    talk = Conversation(unless_greeted.enter_context(connection))
                     secret = self._settings.secret
                     greeting = await handshake.dial(talk, self._hello(), secret, card, seat.epoch)
             finally:
@@ -244,6 +298,7 @@ class Meeting:
 
     async def _seat(self, seat: _Seat, greeting: Greeting) -> None:
         seat.card, seat.problem = greeting.peer.card, "its link is not ready"
+        seat.wrong_secret = self._last_warning = ""
         try:
             async with asyncio.timeout(self._settings.timeout):
                 link = await self._link(seat, greeting)
@@ -286,6 +341,12 @@ class Meeting:
     def _give_up(self, error: RelayError) -> None:
         """Fails the connecting. A relay that is already running only says so."""
         if self._all_met.done():
-            _LOG.warning("Rank %d cannot link to a peer: %s", self._settings.rank, error)
+            self._warn(f"cannot link to a peer: {error}")
         else:
             self._all_met.set_exception(error)
+
+    def _warn(self, text: str) -> None:
+        """Says each thing once, though a refused rank calls again and again."""
+        if text != self._last_warning:
+            self._last_warning = text
+            _LOG.warning("Rank %d %s", self._settings.rank, text)

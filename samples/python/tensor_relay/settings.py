@@ -8,6 +8,8 @@ from typing import Literal, TypedDict
 
 TRANSPORTS = ("auto", "tcp", "shm", "cuda-ipc")
 _ADDRESS = re.compile(r"tcp://(?:\[([^\]]+)]|([^:/\s]+)):([0-9]{1,5})/?")
+_HOST_AND_PORT = re.compile(r"(?:\[([^\]\s]+)]|([^:/\[\s]+))(?::([0-9]{1,5}))?")
+_BARE_IPV6 = re.compile(r"(?:[0-9A-Fa-f]*:){2,8}[0-9A-Fa-f.]*(?:%\S+)?")
 
 
 def _variable(name: str, setting: str) -> str:
@@ -24,6 +26,12 @@ def _number(name: str, setting: str) -> int:
     return int(value)
 
 
+def _run_id() -> str:
+    run = os.environ.get("TORCHELASTIC_RUN_ID", "")
+    # The default of --rdzv-id, which every run with a static rendezvous would share.
+    return "" if run == "none" else run
+
+
 class Options(TypedDict, total=False):
     """The keywords of `connect`, which are the fields of `Settings`."""
 
@@ -34,6 +42,8 @@ class Options(TypedDict, total=False):
     host_store: bool | None
     listen_on: str | None
     secret: str | None
+    trusted_network: bool
+    run_id: str
     send_to: Collection[int] | None
     receive_from: Collection[int] | None
     wait_for: Collection[int] | None
@@ -76,6 +86,10 @@ class Settings:
     close_timeout: float = 5.0
     peer_timeout: float = 15.0
     spin: float = 300e-6
+    trusted_network: bool = field(
+        default_factory=lambda: os.environ.get("TENSOR_RELAY_TRUSTED_NETWORK") == "1"
+    )
+    run_id: str = field(default_factory=_run_id)
 
     def __post_init__(self) -> None:
         ranks = [*(self.send_to or ()), *(self.receive_from or ()), *(self.wait_for or ())]
@@ -90,6 +104,8 @@ class Settings:
             or re.fullmatch(r"cpu|cuda(:[0-9]+)?", str(self.device)) is not None,
             "arrays must be torch or numpy": self.arrays in (None, "torch", "numpy"),
             "secret must not be empty": self.secret != "",
+            "trusted_network must be True or False": isinstance(self.trusted_network, bool),
+            "run_id must have at most 256 characters": len(self.run_id) <= 256,
             "prefetch must be at least 1": self.prefetch >= 1,
             "max_message_bytes must be at least 1 MiB": self.max_message_bytes >= 1 << 20,
             "timeout and peer_timeout must be positive": min(self.timeout, self.peer_timeout) > 0,
@@ -99,6 +115,19 @@ class Settings:
             if not holds:
                 raise ValueError(rule)
         self.store_address()
+        self.listen_address()
+
+    def listen_address(self) -> tuple[str, int] | None:
+        if not self.listen_on:
+            return None
+        if _BARE_IPV6.fullmatch(self.listen_on):
+            return self.listen_on, 0
+        match = _HOST_AND_PORT.fullmatch(self.listen_on)
+        if match is None or int(match[3] or 0) > 65535:
+            raise ValueError(
+                f"listen_on takes HOST, HOST:PORT or [IPV6]:PORT, not {self.listen_on!r}"
+            )
+        return match[1] or match[2], int(match[3] or 0)
 
     def store_address(self) -> tuple[str, int]:
         if self.rendezvous == "env://":

@@ -3,18 +3,20 @@
 import asyncio
 import contextlib
 import errno
-import socket
 import struct
 from collections.abc import Sequence
-from typing import Any
 
+from . import net
 from .errors import ProtocolError, check
 from .forks import PrivateSocket
+from .net import Endpoint
 
 _VALIDATE, _SET, _GET, _CHECK, _WAIT, _MULTI_GET, _PING = 0, 1, 3, 5, 6, 10, 13
 _MAGIC = struct.pack("<I", 0x3C85F7CE)
 _MAX_BLOB_BYTES = 8192
 _MAX_KEYS = 65_536
+# A meeting names one. This bounds what a client can have under way.
+_MAX_KEYS_A_REQUEST = 16
 FAILURES = (OSError, EOFError, ProtocolError)
 
 
@@ -32,24 +34,10 @@ async def _read_blob(reader: asyncio.StreamReader) -> bytes:
     return await reader.readexactly(await _read_size(reader, _MAX_BLOB_BYTES))
 
 
-async def _resolve(host: str, port: int) -> list[tuple[int, tuple[Any, ...]]]:
-    """Each of a host's addresses once, with its family."""
-    found: Sequence[tuple[int, int, int, str, tuple[Any, ...]]]
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
-    except socket.gaierror:
-        # Only a name needs a thread of the executor, which the application's work can fill.
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-    return list(dict.fromkeys((family, address) for family, _, _, _, address in found))
-
-
 async def _dial(host: str, port: int) -> PrivateSocket:
-    for family, address in await _resolve(host, port):
-        with contextlib.suppress(OSError), contextlib.ExitStack() as unless_connected:
-            connection = unless_connected.enter_context(PrivateSocket(family))
-            await asyncio.get_running_loop().sock_connect(connection, address)
-            unless_connected.pop_all()
-            return connection
+    for endpoint in await net.resolve(host, port):
+        with contextlib.suppress(OSError):
+            return await net.dial(endpoint)
     raise ConnectionError(f"nothing listens at {host}:{port}")
 
 
@@ -59,7 +47,8 @@ class Store:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader = reader
         self._writer = writer
-        self.local_address: str = writer.get_extra_info("sockname")[0]
+        family = writer.get_extra_info("socket").family
+        self.local = Endpoint(family, writer.get_extra_info("sockname"))
 
     @staticmethod
     async def connect(host: str, port: int) -> "Store":
@@ -87,8 +76,12 @@ class Store:
         self._writer.write(bytes([_GET]) + named)
         return await _read_blob(self._reader)
 
-    async def wait_until_lost(self) -> None:
-        await self._reader.read(1)
+    async def watch(self, seconds: float) -> None:
+        """Waits that long, unless the store is lost before."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._reader.read(1)
+            raise EOFError
 
     def close(self) -> None:
         self._writer.close()
@@ -107,10 +100,10 @@ class StoreServer:
         self._clients: set[asyncio.StreamWriter] = set()
         self._servers: list[asyncio.Server] = []
 
-    async def listen(self, host: str, port: int) -> None:
-        """Listens on each of the host's addresses that this machine has."""
-        problem = OSError(f"{host} has no address")
-        for family, address in await _resolve(host, port):
+    async def listen(self, endpoints: Sequence[Endpoint]) -> None:
+        """Listens on each of these addresses that this machine has."""
+        problem = OSError("it has no address")
+        for family, address in endpoints:
             try:
                 listener = PrivateSocket.listening(address, family)
             except OSError as error:
@@ -153,7 +146,7 @@ class StoreServer:
             self._values[key] = await _read_blob(reader)
             return b""
         check(opcode in (_GET, _CHECK, _WAIT, _MULTI_GET), "a meeting has no such request")
-        count = 1 if opcode == _GET else await _read_size(reader, 1024)
+        count = 1 if opcode == _GET else await _read_size(reader, _MAX_KEYS_A_REQUEST)
         keys = [await _read_blob(reader) for _ in range(count)]
         if opcode == _WAIT:
             self._waits[writer] = keys

@@ -7,6 +7,7 @@ import static io.tensorrelay.launch.Checks.rankInWorld;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.launch.Checks;
 import io.tensorrelay.launch.Launch;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.store.Store;
@@ -39,6 +40,9 @@ public final class RelayBuilder {
   /// The environment variable that holds the shared secret, unless [#secret] is called.
   public static final String SECRET_VARIABLE = "TENSOR_RELAY_SECRET";
 
+  /// The environment variable that, set to `1`, stands for [#trustedNetwork].
+  public static final String TRUSTED_NETWORK_VARIABLE = Launch.TRUSTED_NETWORK;
+
   private static final int MAX_CREDITS = 4096;
   private static final int MAX_NAME_CHARS = 256;
 
@@ -56,7 +60,9 @@ public final class RelayBuilder {
   private @Nullable String rendezvous;
   private @Nullable Store store;
   private @Nullable Boolean hostStore;
-  private @Nullable String listenHost;
+  private @Nullable InetSocketAddress listen;
+  private @Nullable String runId;
+  private @Nullable Boolean trustedNetwork;
   private @Nullable Set<Integer> awaited;
   private @Nullable String secret;
   private @Nullable SSLContext tls;
@@ -100,9 +106,24 @@ public final class RelayBuilder {
     return this;
   }
 
-  /// The address to listen on for peers. By default, the one that reaches the store.
-  public RelayBuilder listenOn(String host) {
-    this.listenHost = host;
+  /// Where to listen for peers: `HOST`, `HOST:PORT` or `[IPV6]:PORT`. By default, a free port of
+  /// the address that reaches the store.
+  public RelayBuilder listenOn(String address) {
+    this.listen = Checks.hostAndPort("listenOn", address);
+    return this;
+  }
+
+  /// Keeps this run apart from others with the same store and name. By default it is torchrun's
+  /// `TORCHELASTIC_RUN_ID`. A rank whose id is empty meets those of any run.
+  public RelayBuilder runId(String id) {
+    this.runId = requireNonNull(id);
+    return this;
+  }
+
+  /// Declares that whoever can reach this host may join. Without that, a [#secret] or [#tls], a
+  /// rank refuses to listen off loopback, with an `IllegalArgumentException`.
+  public RelayBuilder trustedNetwork(boolean trusted) {
+    this.trustedNetwork = trusted;
     return this;
   }
 
@@ -124,7 +145,8 @@ public final class RelayBuilder {
   }
 
   /// Puts TLS on the sockets between ranks. Every rank both dials and listens, so the context needs
-  /// a key, and must trust the certificates of its peers. Host names are not checked.
+  /// a key, and must trust the certificates of its peers. Host names are not checked, so whoever
+  /// has a certificate that the context trusts can join: trust only an authority of your own.
   public RelayBuilder tls(SSLContext context) {
     this.tls = context;
     return this;
@@ -313,7 +335,10 @@ public final class RelayBuilder {
     return new RelaySettings(
         identity,
         meeting(launch, identity),
-        new RelaySettings.Access(secret != null ? secret : launch.optional(SECRET_VARIABLE), tls),
+        new RelaySettings.Access(
+            secret != null ? secret : launch.optional(SECRET_VARIABLE),
+            tls,
+            trustedNetwork != null ? trustedNetwork : launch.trustsNetwork()),
         new RelaySettings.Placement(
             transport,
             device,
@@ -372,13 +397,15 @@ public final class RelayBuilder {
     }
     Set<Integer> waitingFor =
         awaited == null ? null : edges(identity.rank(), identity.worldSize(), awaited, "wait for");
+    String run = runId != null ? runId : launch.runId();
+    inRange("the length of the run's id", run.length(), 0, MAX_NAME_CHARS);
     if (store != null || (identity.worldSize() == 1 && rendezvous == null)) {
-      return new RelaySettings.Meeting(store, null, false, listenHost, waitingFor);
+      return new RelaySettings.Meeting(store, null, false, listen, waitingFor, run);
     }
     InetSocketAddress address = launch.storeAddress(rendezvous);
     boolean hosts =
         hostStore != null ? hostStore : identity.rank() == 0 && !launch.isAgentStore(address);
-    return new RelaySettings.Meeting(null, address, hosts, listenHost, waitingFor);
+    return new RelaySettings.Meeting(null, address, hosts, listen, waitingFor, run);
   }
 
   private static Set<Integer> setOf(int[] ranks) {

@@ -181,6 +181,12 @@ public final class GroupBuilder {
     return this;
   }
 
+  /// Declares that whoever can reach this host may join. Off loopback, TensorRelay ranks need this,
+  /// or a secret or TLS in [#links]. Other [#peers] know no secret, and so always need this.
+  public GroupBuilder trustedNetwork(boolean trusted) {
+    return links(relay -> relay.trustedNetwork(trusted));
+  }
+
   /// Reads torchrun's variables from this map in place of the process's environment.
   public GroupBuilder environment(Map<String, String> variables) {
     this.environment = Map.copyOf(variables);
@@ -193,13 +199,13 @@ public final class GroupBuilder {
   /// group has met, for 30 minutes at most. With other peers it is NCCL's, which picks an address.
   /// It may signal on a non-blocking thread, and cancelling does not stop a store that has started.
   public Mono<byte[]> newUniqueId(String host) {
-    Peers kind = peers;
-    return checkedFirst(
-        () -> placement(rank == null ? 0 : rank),
-        placement ->
-            kind == Peers.TENSOR_RELAY
-                ? ENGINE.get().newMeetingId(host, ID_EXPIRY)
-                : ENGINE.get().newLibraryId(placement));
+    return peers == Peers.TENSOR_RELAY
+        ? checkedFirst(
+            () -> GroupSettings.linkSettings(environment, links, timeout).access(),
+            access -> ENGINE.get().newMeetingId(host, access, ID_EXPIRY))
+        : checkedFirst(
+            () -> placement(rank == null ? 0 : rank),
+            placement -> ENGINE.get().newLibraryId(placement));
   }
 
   /// On subscription, meets the other ranks. The settings are read by this call, and a bad one is

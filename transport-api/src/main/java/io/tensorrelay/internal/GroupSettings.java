@@ -2,6 +2,7 @@ package io.tensorrelay.internal;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
@@ -76,6 +77,35 @@ public record GroupSettings(
 
   /// How long things may take.
   public record Timing(Duration operation, Duration connect, Duration close) {}
+
+  /// What `links` and the environment choose for the relay between the members.
+  public RelaySettings linkSettings() {
+    return linkSettings(environment, links, timing.connect());
+  }
+
+  public static RelaySettings linkSettings(
+      Map<String, String> environment, Consumer<RelayBuilder> links, Duration timeout) {
+    RelayBuilder builder = Relay.builder().environment(environment);
+    links.accept(builder);
+    return RelaySettings.of(
+        builder.rank(0).worldSize(1).device(Device.cpu()).timeout(timeout).connectTimeout(timeout));
+  }
+
+  /// These settings, with `more` said to the links last.
+  public GroupSettings withLinks(Consumer<RelayBuilder> more) {
+    return new GroupSettings(
+        name,
+        rank,
+        size,
+        meeting,
+        prefix,
+        peers,
+        checked,
+        placement,
+        timing,
+        environment,
+        links.andThen(more));
+  }
 
   /// The settings of another group on the same device.
   public GroupSettings child(String childName, int childRank, int childSize, Meeting where) {

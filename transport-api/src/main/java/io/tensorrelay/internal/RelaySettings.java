@@ -50,19 +50,32 @@ public record RelaySettings(
       @Nullable Set<Integer> receiveFrom) {}
 
   /// How ranks find each other: through `store` or at `address`. A world of one needs neither.
-  /// Connecting waits for the `awaited` ranks, or for all if that is null.
+  /// Connecting waits for the `awaited` ranks, or for all if that is null. Ranks that both have a
+  /// `runId` meet only if it is the same.
   public record Meeting(
       @Nullable Store store,
       @Nullable InetSocketAddress address,
       boolean hostsStore,
-      @Nullable String listenHost,
-      @Nullable Set<Integer> awaited) {}
+      @Nullable InetSocketAddress listen,
+      @Nullable Set<Integer> awaited,
+      String runId) {}
 
   /// Who may join, and how the sockets are protected.
-  public record Access(@Nullable String secret, @Nullable SSLContext tls) {
+  public record Access(@Nullable String secret, @Nullable SSLContext tls, boolean trustedNetwork) {
+    /// Whether a rank may listen where other hosts reach it.
+    public boolean allowsOtherHosts() {
+      return secret != null || tls != null || trustedNetwork;
+    }
+
     @Override
     public String toString() {
-      return "Access[secret=" + (secret == null ? "none" : "set") + ", tls=" + (tls != null) + "]";
+      return "Access[secret="
+          + (secret == null ? "none" : "set")
+          + ", tls="
+          + (tls != null)
+          + ", trustedNetwork="
+          + trustedNetwork
+          + "]";
     }
   }
 

@@ -10,5 +10,5 @@ import reactor.core.publisher.Mono;
 public interface StoreProvider {
   Mono<Store> connect(InetSocketAddress address, Duration timeout);
 
-  Mono<StoreServer> listen(InetSocketAddress address);
+  Mono<StoreServer> listen(InetSocketAddress address, boolean trustedNetwork);
 }

@@ -1,6 +1,9 @@
 package io.tensorrelay.launch;
 
+import java.net.InetSocketAddress;
 import java.time.Duration;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
 
 /// The checks that builders share. Each throws an [IllegalArgumentException] that names the
 /// setting.
@@ -9,6 +12,11 @@ public final class Checks {
 
   /// As good as endless, and a sum of a few still counts in nanoseconds, as Reactor's timers do.
   private static final Duration LONGEST_TIMEOUT = Duration.ofDays(50 * 365);
+
+  private static final Pattern HOST_AND_PORT =
+      Pattern.compile("(?:\\[([^\\]\\s]+)]|([^:/\\[\\s]+))(?::([0-9]{1,5}))?");
+  private static final Pattern BARE_IPV6 =
+      Pattern.compile("(?:\\p{XDigit}*:){2,8}[\\p{XDigit}.]*(?:%\\S+)?");
 
   private Checks() {}
 
@@ -47,5 +55,21 @@ public final class Checks {
       throw new IllegalArgumentException(
           "rank " + rank + " is out of range for world size " + worldSize);
     }
+  }
+
+  /// Reads `HOST` or `HOST:PORT`, unresolved. Without a port it has port 0.
+  public static InetSocketAddress hostAndPort(String setting, String text) {
+    Matcher match = HOST_AND_PORT.matcher(text);
+    if (match.matches()) {
+      int port = match.group(3) == null ? 0 : Integer.parseInt(match.group(3));
+      if (port <= 65_535) {
+        return InetSocketAddress.createUnresolved(
+            match.group(match.group(1) != null ? 1 : 2), port);
+      }
+    } else if (BARE_IPV6.matcher(text).matches()) {
+      return InetSocketAddress.createUnresolved(text, 0);
+    }
+    throw new IllegalArgumentException(
+        setting + " takes HOST, HOST:PORT or [IPV6]:PORT, not '" + text + "'");
   }
 }

@@ -7,6 +7,8 @@ import org.jspecify.annotations.Nullable;
 
 /// Reads what a process is told through its environment, by torchrun above all.
 public record Launch(Map<String, String> variables) {
+  public static final String TRUSTED_NETWORK = "TENSOR_RELAY_TRUSTED_NETWORK";
+
   public int number(String variable, String setting) {
     String value = text(variable, setting);
     if (!value.matches("[0-9]{1,9}")) {
@@ -18,6 +20,17 @@ public record Launch(Map<String, String> variables) {
   public @Nullable String optional(String variable) {
     String value = variables.getOrDefault(variable, "");
     return value.isEmpty() ? null : value;
+  }
+
+  public boolean trustsNetwork() {
+    return "1".equals(variables.get(TRUSTED_NETWORK));
+  }
+
+  /// The id of torchrun's run, which restarts keep, or empty.
+  public String runId() {
+    String id = variables.getOrDefault("TORCHELASTIC_RUN_ID", "");
+    // The default of --rdzv-id, which every run with a static rendezvous would share.
+    return id.equals("none") ? "" : id;
   }
 
   public int localRank(int rank) {

@@ -1,19 +1,30 @@
 package io.tensorrelay.store;
 
+import io.tensorrelay.launch.Launch;
 import java.net.InetSocketAddress;
 import reactor.core.publisher.Mono;
 
 /// Serves a [Store] from memory, to Java and PyTorch clients. The protocol has no authentication,
 /// so whoever can reach the address can read and write every key.
 public interface StoreServer extends AutoCloseable {
-  /// On subscription, binds this address and no other. Port 0 takes a free one. A port that is
-  /// taken, or an address that is not this host's, is a `RejectedException` at once. It signals on
-  /// a non-blocking thread. The subscriber closes the server, unless it has cancelled.
+  /// As [#listen(InetSocketAddress, boolean)], on a network that is trusted if
+  /// `TENSOR_RELAY_TRUSTED_NETWORK` is `1`.
   static Mono<StoreServer> listen(InetSocketAddress address) {
-    return Mono.defer(() -> StoreProviders.first().listen(address));
+    return listen(address, new Launch(System.getenv()).trustsNetwork());
   }
 
-  /// The address that is bound, with its real port.
+  /// On subscription, binds this address. Port 0 takes a free one. A port that is taken, or an
+  /// address that is not this host's, is a `RejectedException` at once. It signals on a
+  /// non-blocking thread. The subscriber closes the server, unless it has cancelled.
+  ///
+  /// Without `trustedNetwork`, an address off loopback is an `IllegalArgumentException`. With it, a
+  /// name other than `localhost` that resolves to loopback, as a Debian host's own does, stands for
+  /// every interface.
+  static Mono<StoreServer> listen(InetSocketAddress address, boolean trustedNetwork) {
+    return Mono.defer(() -> StoreProviders.first().listen(address, trustedNetwork));
+  }
+
+  /// The address that was given, resolved and with its real port.
   InetSocketAddress address();
 
   /// Completes when the server has closed, and its port can be bound again. Subscribing and

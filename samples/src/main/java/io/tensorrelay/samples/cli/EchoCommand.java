@@ -22,11 +22,14 @@ final class EchoCommand implements Runnable {
   @Option(names = "--drain", description = "Takes what comes on the default stream, and drops it.")
   boolean drain;
 
+  @Mixin ListenOption listenOn = new ListenOption();
+
   @Mixin RelayOptions options = new RelayOptions();
 
   @Override
   public void run() {
-    try (Relay relay = Relays.connect(options.builder(0, 2, rendezvous).engineId("echo"))) {
+    try (Relay relay =
+        Relays.connect(listenOn.applyTo(options.builder(0, 2, rendezvous)).engineId("echo"))) {
       var _ = relay.serve(stream -> stream.sendMessages(stream.messages()));
       (drain ? relay.messages().doOnNext(Message::close) : relay.sendMessages(relay.messages()))
           .onErrorComplete(RelayClosedException.class)

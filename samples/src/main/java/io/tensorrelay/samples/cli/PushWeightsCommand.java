@@ -22,6 +22,7 @@ import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.ExitCode;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 import picocli.CommandLine.ParentCommand;
@@ -99,6 +100,8 @@ final class PushWeightsCommand implements Callable<Integer> {
       description = "The libnccl.so.2 to load, of the servers' version.")
   @Nullable Path ncclLibrary;
 
+  @Mixin TrustOption network = new TrustOption();
+
   @Override
   public Integer call() {
     WeightPush push;
@@ -122,6 +125,7 @@ final class PushWeightsCommand implements Callable<Integer> {
     }
     WeightPush push =
         WeightPush.of(model, engine).flatten(flatten).joinBarrier(joinBarrier).pauseMode(pause);
+    push.trustedNetwork(network.isTrusted());
     servers.forEach(push::server);
     Optional.ofNullable(bucket).map(Arguments::size).ifPresent(push::bucketBytes);
     Optional.ofNullable(version).ifPresent(push::version);
@@ -177,6 +181,8 @@ final class PushWeightsCommand implements Callable<Integer> {
       progress.finish(
           "Pushed", "nccl to " + servers.size() + (servers.size() == 1 ? " server" : " servers"));
       return ExitCode.OK;
+    } catch (IllegalArgumentException e) {
+      throw new BadInputException(e);
     } catch (PushFailedException e) {
       ("tensor-relay: " + e.getMessage())
           .lines()

@@ -34,12 +34,15 @@ final class ReceiveCommand implements Runnable {
       description = "The address that the sender was given.")
   String rendezvous = "";
 
+  @Mixin ListenOption listenOn = new ListenOption();
+
   @Mixin RelayOptions options = new RelayOptions();
 
   @Override
   public void run() {
     RelayBuilder builder =
-        ModelStream.boundMemory(options.builder(RelayOptions.RECEIVER, rendezvous));
+        ModelStream.boundMemory(
+            listenOn.applyTo(options.builder(RelayOptions.RECEIVER, rendezvous)));
     try {
       SafetensorsWriter.checkWritable(out);
     } catch (SafetensorsException e) {

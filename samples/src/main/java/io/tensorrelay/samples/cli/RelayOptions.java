@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.ITypeConverter;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.TypeConversionException;
 
@@ -49,6 +50,8 @@ final class RelayOptions {
   @Option(names = "--nccl-library", paramLabel = "FILE", description = "The libnccl.so.2 to load.")
   @Nullable Path ncclLibrary;
 
+  @Mixin TrustOption network = new TrustOption();
+
   static final class TransportName implements ITypeConverter<String> {
     @Override
     public String convert(String name) {
@@ -78,6 +81,7 @@ final class RelayOptions {
             .rank(rank)
             .worldSize(worldSize)
             .transport(transport)
+            .trustedNetwork(network.isTrusted())
             .timeout(timeout);
     Device chosen = device == null && ON_HOST.contains(transport) ? Device.cpu() : device;
     if (chosen != null) {
@@ -103,6 +107,9 @@ final class RelayOptions {
     }
     if (ncclLibrary != null) {
       arguments.add("--nccl-library=" + ncclLibrary);
+    }
+    if (network.declared) {
+      arguments.add(TrustOption.NAME);
     }
     return arguments;
   }

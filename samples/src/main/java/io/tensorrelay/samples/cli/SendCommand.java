@@ -44,12 +44,14 @@ final class SendCommand implements Runnable {
       description = "Meets in a store that is already running at the rendezvous address.")
   boolean externalStore;
 
+  @Mixin ListenOption listenOn = new ListenOption();
+
   @Mixin RelayOptions options = new RelayOptions();
 
   @Override
   public void run() {
     RelayBuilder builder =
-        ModelStream.boundMemory(options.builder(RelayOptions.SENDER, rendezvous));
+        ModelStream.boundMemory(listenOn.applyTo(options.builder(RelayOptions.SENDER, rendezvous)));
     if (externalStore) {
       builder.hostStore(false);
     }

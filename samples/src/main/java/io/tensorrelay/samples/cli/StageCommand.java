@@ -29,6 +29,8 @@ final class StageCommand implements Runnable {
   @Option(names = "--supervised", hidden = true)
   boolean supervised;
 
+  @Mixin ListenOption listenOn = new ListenOption();
+
   @Mixin RelayOptions options = new RelayOptions();
 
   /// The arguments that run a stage under a [Supervisor].
@@ -48,7 +50,7 @@ final class StageCommand implements Runnable {
     if (supervised) {
       Supervisor.exitWithParent();
     }
-    var builder = options.builder(stage.rank(), Stage.WORLD_SIZE, rendezvous);
+    var builder = listenOn.applyTo(options.builder(stage.rank(), Stage.WORLD_SIZE, rendezvous));
     try (Relay relay = Relays.connect(builder.engineId(stage.toString()))) {
       var _ = stage.serve(relay);
       Mono.never().block();

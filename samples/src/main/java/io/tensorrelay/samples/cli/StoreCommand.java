@@ -6,6 +6,7 @@ import io.tensorrelay.store.StoreServer;
 import java.net.InetSocketAddress;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 @Command(
@@ -16,20 +17,25 @@ final class StoreCommand implements Runnable {
       names = "--listen",
       required = true,
       paramLabel = "HOST:PORT",
-      description = "The only address to bind. Port 0 takes a free one.")
+      description = "The address to bind. Port 0 takes a free one.")
   @Nullable InetSocketAddress listen;
+
+  @Mixin TrustOption network = new TrustOption();
 
   @Override
   public void run() {
-    try (StoreServer server = requireNonNull(StoreServer.listen(requireNonNull(listen)).block())) {
+    try (StoreServer server =
+        Relays.await(StoreServer.listen(requireNonNull(listen), network.isTrusted()))) {
       System.out.println("Store listening on " + rendezvous(server));
       server.closed().block();
     }
   }
 
   static String rendezvous(StoreServer server) {
-    String host = server.address().getAddress().getHostAddress();
-    return "tcp://%s:%s"
-        .formatted(host.contains(":") ? "[" + host + "]" : host, server.address().getPort());
+    return rendezvous(server.address().getAddress().getHostAddress(), server.address().getPort());
+  }
+
+  static String rendezvous(String host, int port) {
+    return "tcp://%s:%s".formatted(host.contains(":") ? "[" + host + "]" : host, port);
   }
 }

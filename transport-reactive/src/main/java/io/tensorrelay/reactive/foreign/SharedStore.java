@@ -3,6 +3,7 @@ package io.tensorrelay.reactive.foreign;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.internal.GroupSettings;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.group.HostedStores;
 import io.tensorrelay.reactive.group.Rig;
 import io.tensorrelay.reactive.join.Attempt;
@@ -32,7 +33,7 @@ final class SharedStore {
             Store file = FileStore.open(path, settings.size(), settings.timing().connect());
             yield new SharedStore(file, file::close);
           }
-          case GroupSettings.AtAddress at -> connect(at, attempt);
+          case GroupSettings.AtAddress at -> connect(at, settings, attempt);
           default ->
               throw new IllegalArgumentException(
                   "peers "
@@ -46,8 +47,13 @@ final class SharedStore {
     return shared;
   }
 
-  private static SharedStore connect(GroupSettings.AtAddress at, Attempt attempt) {
-    Runnable stopServing = at.hosts() ? HostedStores.serve(at.address()) : () -> {};
+  private static SharedStore connect(
+      GroupSettings.AtAddress at, GroupSettings settings, Attempt attempt) {
+    // These peers know no secret, so one must not open the store to other hosts.
+    var access =
+        new RelaySettings.Access(null, null, settings.linkSettings().access().trustedNetwork());
+    Runnable stopServing =
+        at.hosts() ? HostedStores.serve(at.address(), access, attempt) : () -> {};
     try {
       Store store =
           attempt.await(

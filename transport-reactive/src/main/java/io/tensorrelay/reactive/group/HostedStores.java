@@ -2,7 +2,11 @@ package io.tensorrelay.reactive.group;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.reactive.net.Exposure;
 import io.tensorrelay.store.StoreServer;
+import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.HashMap;
@@ -25,12 +29,21 @@ public final class HostedStores {
 
   private HostedStores() {}
 
-  /// Serves a store at this address until the result is run, once. Both block briefly.
-  public static synchronized Runnable serve(InetSocketAddress address) {
-    InetSocketAddress resolved = new InetSocketAddress(address.getHostString(), address.getPort());
+  /// Serves a store at this address until the result is run, once. Both block.
+  public static Runnable serve(
+      InetSocketAddress address, RelaySettings.Access access, Attempt attempt) {
+    InetAddress host = attempt.resolve(address).getFirst();
+    Exposure.checkRanks(host, access);
+    return serve(
+        address, new InetSocketAddress(host, address.getPort()), access.allowsOtherHosts());
+  }
+
+  private static synchronized Runnable serve(
+      InetSocketAddress address, InetSocketAddress resolved, boolean toOtherHosts) {
     Hosted hosted =
         HOSTED.computeIfAbsent(
-            resolved, _ -> new Hosted(requireNonNull(StoreServer.listen(address).block())));
+            resolved,
+            _ -> new Hosted(requireNonNull(StoreServer.listen(address, toOtherHosts).block())));
     hosted.users++;
     return () -> release(resolved, hosted);
   }

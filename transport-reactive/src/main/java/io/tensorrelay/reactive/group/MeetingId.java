@@ -1,7 +1,11 @@
 package io.tensorrelay.reactive.group;
 
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.net.Addresses;
+import io.tensorrelay.reactive.net.Exposure;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
+import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.List;
@@ -23,10 +27,21 @@ public record MeetingId(InetSocketAddress address, String nonce) {
   private static final Duration STORE_LIMIT = Duration.ofSeconds(5);
 
   /// On subscription, serves a store on `host` until its group has met, or for `expiry`.
-  public static Mono<MeetingId> create(String host, Duration expiry) {
-    return StoreServer.listen(InetSocketAddress.createUnresolved(host, 0))
+  public static Mono<MeetingId> create(String host, RelaySettings.Access access, Duration expiry) {
+    InetSocketAddress given = InetSocketAddress.createUnresolved(host, 0);
+    return Addresses.resolve(given)
+        // The server says why.
+        .onErrorComplete()
+        .doOnNext(found -> Exposure.checkRanks(found.getFirst().getAddress(), access))
+        .then(StoreServer.listen(given, access.allowsOtherHosts()))
         .map(server -> {
-          MeetingId id = new MeetingId(server.address(), UUID.randomUUID().toString());
+          InetAddress bound = server.address().getAddress();
+          MeetingId id =
+              new MeetingId(
+                  InetSocketAddress.createUnresolved(
+                      Addresses.hidesThisHost(given, bound) ? host : bound.getHostAddress(),
+                      server.address().getPort()),
+                  UUID.randomUUID().toString());
           var _ =
               id.inStore(store -> store.await(List.of("met"), expiry))
                   .doFinally(_ -> server.close())
@@ -47,12 +62,7 @@ public record MeetingId(InetSocketAddress address, String nonce) {
   }
 
   public String text() {
-    return "tensor-relay/1 "
-        + address.getAddress().getHostAddress()
-        + " "
-        + address.getPort()
-        + " "
-        + nonce;
+    return "tensor-relay/1 " + address.getHostString() + " " + address.getPort() + " " + nonce;
   }
 
   /// Lets the store go. Any one rank says so, once all have their links or the meeting has failed.

@@ -8,10 +8,12 @@ import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.internal.GroupSettings;
+import io.tensorrelay.internal.RelaySettings;
 import java.time.Duration;
 import java.util.Base64;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Optional;
 import java.util.UUID;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
@@ -93,7 +95,8 @@ final class OwnFamily implements Family {
   }
 
   /// Joins a group with other settings that has all of the parent's ranks.
-  Mono<Group> adopt(ReactiveGroup parent, GroupSettings settings) {
+  Mono<Group> adopt(ReactiveGroup parent, GroupSettings given) {
+    GroupSettings settings = protectedLike(parent.rig(), given);
     return meet(
         parent,
         settings.size() + " " + settings.rank(),
@@ -120,6 +123,21 @@ final class OwnFamily implements Family {
               settings,
               settings.name());
         });
+  }
+
+  /// A group that would be open to other hosts takes the protection of the one that it meets
+  /// through.
+  private static GroupSettings protectedLike(Rig parent, GroupSettings settings) {
+    if (parent.address().isLoopbackAddress()
+        || settings.linkSettings().access().allowsOtherHosts()) {
+      return settings;
+    }
+    RelaySettings.Access access = parent.settings().linkSettings().access();
+    return settings.withLinks(links -> {
+      links.trustedNetwork(access.trustedNetwork());
+      Optional.ofNullable(access.secret()).ifPresent(links::secret);
+      Optional.ofNullable(access.tls()).ifPresent(links::tls);
+    });
   }
 
   @Override
@@ -193,7 +211,14 @@ final class OwnFamily implements Family {
 
   private static Mono<Group> form(
       ReactiveGroup parent, String topic, List<Integer> ranks, String name) {
-    return form(parent, topic, ranks, parent.rig().settings(), name);
+    // The parent keeps any port that it was given.
+    String host = parent.rig().address().getHostAddress();
+    return form(
+        parent,
+        topic,
+        ranks,
+        parent.rig().settings().withLinks(links -> links.listenOn(host)),
+        name);
   }
 
   /// The first of `ranks` starts a store, and tells the others where.
@@ -204,7 +229,9 @@ final class OwnFamily implements Family {
     Mono<String> own =
         rank == 0 && ranks.size() > 1
             ? MeetingId.create(
-                    rig.address().getHostAddress(), like.timing().connect().multipliedBy(2))
+                    rig.hostName(),
+                    like.linkSettings().access(),
+                    like.timing().connect().multipliedBy(2))
                 .map(MeetingId::text)
             : Mono.just("");
     return own.flatMap(id -> Exchange.among(rig.relay(), ranks, topic + "/id", id))

@@ -13,6 +13,7 @@ import io.tensorrelay.reactive.join.Attempt;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.store.Store;
 import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.util.Base64;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
@@ -43,7 +44,7 @@ public final class OwnRanks {
         settings.meeting() instanceof GroupSettings.ById(String text)
             ? MeetingId.parse(new String(Base64.getDecoder().decode(text), UTF_8))
             : null;
-    rig.link(id == null ? "" : id.nonce(), meeting(rig, id, address), attempt);
+    rig.link(id == null ? "" : id.nonce(), meeting(rig, id, address, attempt), attempt);
     CollectiveLibrary library = rig.equipment().library();
     Greetings greetings;
     try {
@@ -72,15 +73,16 @@ public final class OwnRanks {
   }
 
   private static RelaySettings.Meeting meeting(
-      Rig rig, @Nullable MeetingId id, @Nullable InetAddress address) {
+      Rig rig, @Nullable MeetingId id, @Nullable InetAddress address, Attempt attempt) {
     GroupSettings settings = rig.settings();
-    String listen = address == null ? null : address.getHostAddress();
+    InetSocketAddress listen =
+        address == null ? null : InetSocketAddress.createUnresolved(address.getHostAddress(), 0);
     if (id != null) {
-      return new RelaySettings.Meeting(null, id.address(), false, listen, null);
+      return new RelaySettings.Meeting(null, id.address(), false, listen, null, "");
     }
     if (settings.meeting() instanceof GroupSettings.AtAddress at) {
-      rig.host(at);
-      return new RelaySettings.Meeting(null, at.address(), false, listen, null);
+      rig.host(at, attempt);
+      return new RelaySettings.Meeting(null, at.address(), false, listen, null, "");
     }
     Store store =
         switch (settings.meeting()) {
@@ -88,6 +90,6 @@ public final class OwnRanks {
           case GroupSettings.InFile file -> rig.open(file);
           default -> null;
         };
-    return new RelaySettings.Meeting(store, null, false, listen, null);
+    return new RelaySettings.Meeting(store, null, false, listen, null, "");
   }
 }

@@ -2,8 +2,6 @@ package io.tensorrelay.reactive.group;
 
 import static java.util.Objects.requireNonNull;
 
-import io.tensorrelay.Relay;
-import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.group.Group;
@@ -23,6 +21,8 @@ import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.memory.Allocator;
 import io.tensorrelay.reactive.memory.Memories;
+import io.tensorrelay.reactive.net.Addresses;
+import io.tensorrelay.reactive.net.Exposure;
 import io.tensorrelay.reactive.relay.Allocations;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.store.FileStore;
@@ -39,6 +39,7 @@ import io.tensorrelay.tensor.TensorSpec;
 import java.net.InetAddress;
 import java.time.Duration;
 import java.util.Deque;
+import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentLinkedDeque;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -79,12 +80,35 @@ public final class Rig {
     return Attempt.run(
         settings.rank(),
         settings.timing().connect(),
-        attempt ->
-            build(
-                settings,
-                Equipment.open(settings.placement(), needsGpu),
-                rig -> steps.apply(rig, attempt)),
+        attempt -> {
+          checkForeignNetwork(settings, attempt);
+          return build(
+              settings,
+              Equipment.open(settings.placement(), needsGpu),
+              rig -> steps.apply(rig, attempt));
+        },
         Rig::abandon);
+  }
+
+  private static void checkForeignNetwork(GroupSettings settings, Attempt attempt) {
+    if (settings.peers() == Peers.TENSOR_RELAY) {
+      return;
+    }
+    List<InetAddress> hosts =
+        switch (settings.meeting()) {
+          case GroupSettings.AtAddress at -> attempt.resolve(at.address());
+          case GroupSettings.InStore(Store store) -> List.of(store.localAddress());
+          default -> List.of();
+        };
+    if (Addresses.leadOffLoopback(hosts)
+        || (settings.meeting() instanceof GroupSettings.AtAddress at && at.hosts())) {
+      Exposure.checkUnprotected(
+          hosts.getFirst(),
+          settings.linkSettings().access().trustedNetwork(),
+          "peers "
+              + settings.peers()
+              + " know none, so whoever reaches their store can join the group");
+    }
   }
 
   /// As [#assemble], on this thread.
@@ -152,9 +176,9 @@ public final class Rig {
   }
 
   /// Serves the store at this address, if that falls to this rank.
-  public void host(GroupSettings.AtAddress at) {
+  public void host(GroupSettings.AtAddress at, Attempt attempt) {
     if (at.hosts()) {
-      onClose(HostedStores.serve(at.address()));
+      onClose(HostedStores.serve(at.address(), settings.linkSettings().access(), attempt));
     }
   }
 
@@ -166,7 +190,7 @@ public final class Rig {
 
   /// Makes a relay with no links, for its loop, where the peers run something else.
   public void standAlone(Attempt attempt) {
-    link("", 0, 1, new RelaySettings.Meeting(null, null, false, null, null), attempt);
+    link("", 0, 1, new RelaySettings.Meeting(null, null, false, null, null, ""), attempt);
   }
 
   /// Links every two members.
@@ -176,16 +200,7 @@ public final class Rig {
 
   private void link(
       String nonce, int rank, int size, RelaySettings.Meeting meeting, Attempt attempt) {
-    RelayBuilder builder = Relay.builder().environment(settings.environment());
-    settings.links().accept(builder);
-    RelaySettings chosen =
-        RelaySettings.of(
-            builder
-                .rank(0)
-                .worldSize(1)
-                .device(Device.cpu())
-                .timeout(settings.timing().connect())
-                .connectTimeout(settings.timing().connect()));
+    RelaySettings chosen = settings.linkSettings();
     String scope = nonce.isEmpty() ? settings.prefix() : nonce;
     Set<Integer> edges = size == 1 ? Set.of() : null;
     Connector.Members linked =
@@ -203,10 +218,12 @@ public final class Rig {
                     meeting.store(),
                     meeting.address(),
                     false,
-                    chosen.meeting().listenHost() != null
-                        ? chosen.meeting().listenHost()
-                        : meeting.listenHost(),
-                    null),
+                    chosen.meeting().listen() != null
+                        ? chosen.meeting().listen()
+                        : meeting.listen(),
+                    null,
+                    // A unique id already keeps its group apart.
+                    nonce.isEmpty() ? chosen.meeting().runId() : ""),
                 chosen.access(),
                 chosen.placement(),
                 chosen.flow(),
@@ -290,7 +307,12 @@ public final class Rig {
     return requireNonNull(members).relay();
   }
 
-  /// Where the other members reach this one.
+  /// What the other members call this one's host.
+  String hostName() {
+    return requireNonNull(members).host();
+  }
+
+  /// Where this one listens so that the other members reach it.
   InetAddress address() {
     return requireNonNull(members).address();
   }

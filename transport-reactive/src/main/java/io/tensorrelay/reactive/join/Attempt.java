@@ -7,7 +7,12 @@ import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.reactive.net.Addresses;
+import io.tensorrelay.reactive.net.Libraries;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
@@ -20,9 +25,12 @@ import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.Exceptions;
 import reactor.core.publisher.Mono;
+import reactor.util.retry.Retry;
 
 /// One try at connecting: its deadline, and its first failure, which ends every wait. Thread-safe.
 public final class Attempt {
+  private static final Duration LOOKUP_PAUSE = Duration.ofMillis(250);
+
   private final CompletableFuture<Void> failure = new CompletableFuture<>();
   private final int rank;
   private final long timeoutNs;
@@ -51,7 +59,7 @@ public final class Attempt {
           }
         } catch (Throwable e) {
           if (!onCancel.isDisposed()) {
-            sink.error(e);
+            sink.error(Libraries.explain(e));
           }
         }
       });
@@ -64,6 +72,15 @@ public final class Attempt {
 
   public Duration timeout() {
     return Duration.ofNanos(timeoutNs);
+  }
+
+  /// Blocks until a name resolves. A container's name may do so only after the container has begun.
+  public List<InetAddress> resolve(InetSocketAddress address) {
+    return await(
+        Addresses.resolve(address)
+            .retryWhen(Retry.fixedDelay(Long.MAX_VALUE, LOOKUP_PAUSE))
+            .map(found -> found.stream().map(InetSocketAddress::getAddress).toList()),
+        () -> "unknown host '" + address.getHostString() + "'");
   }
 
   /// Blocks for a publisher, and cancels it if the attempt ends first.

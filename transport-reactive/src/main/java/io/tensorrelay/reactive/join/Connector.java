@@ -3,13 +3,13 @@ package io.tensorrelay.reactive.join;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
-import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.LoopThread;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.memory.Memories;
+import io.tensorrelay.reactive.net.Addresses;
 import io.tensorrelay.reactive.net.SocketPipe;
 import io.tensorrelay.reactive.net.Sockets;
 import io.tensorrelay.reactive.relay.Callbacks;
@@ -18,7 +18,6 @@ import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.transfer.Host;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.net.UnknownHostException;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicReference;
@@ -28,12 +27,9 @@ import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Scheduler;
 import reactor.netty.DisposableServer;
-import reactor.util.Logger;
-import reactor.util.Loggers;
 
 /// Builds one relay from its settings, step by step on a thread of its own.
 public final class Connector {
-  private static final Logger LOG = Loggers.getLogger(Connector.class);
   private static final Duration FREE_LIMIT = Duration.ofSeconds(3);
   // Covers a card that was overwritten, and a store whose host restarts meanwhile.
   private static final Duration REREAD_DELAY = Duration.ofMillis(500);
@@ -46,9 +42,11 @@ public final class Connector {
   private volatile @Nullable Linker linker;
   private volatile @Nullable DisposableServer listening;
   private InetAddress address = InetAddress.getLoopbackAddress();
+  private String hostName = address.getHostAddress();
 
-  /// A relay whose ranks are fixed, and the address at which they reach this one.
-  public record Members(ReactiveRelay relay, InetAddress address) {}
+  /// A relay whose ranks are fixed, an address that they reach when this one listens there, and
+  /// what they call its host.
+  public record Members(ReactiveRelay relay, InetAddress address, String host) {}
 
   private Connector(RelaySettings settings, Attempt attempt, boolean fixed) {
     this.settings = settings;
@@ -68,7 +66,7 @@ public final class Connector {
   /// Builds a relay that links to each rank once: none can rejoin it. Blocks.
   public static Members connectFixed(RelaySettings settings, Attempt attempt) {
     Connector connector = new Connector(settings, attempt, true);
-    return new Members(connector.connect(), connector.address);
+    return new Members(connector.connect(), connector.address, connector.hostName);
   }
 
   private ReactiveRelay connect() {
@@ -110,15 +108,16 @@ public final class Connector {
       }
       linkToSelf(host.loop(), sockets, links);
       return relay;
-    } catch (RuntimeException e) {
+    } catch (RuntimeException | LinkageError e) {
       relay.closeGracefully(Duration.ZERO).block();
       throw e;
     }
   }
 
   private void meetPeers(Loop loop, Sockets sockets, Linker links) {
+    Site site = new Site(settings, attempt);
     InetAddress towardsStore = rendezvous.open(attempt);
-    InetAddress bound = listenAddress(towardsStore);
+    InetSocketAddress bound = site.toBind(towardsStore);
     AtomicReference<Consumer<SocketPipe>> onAccept = new AtomicReference<>(SocketPipe::close);
     var listener =
         attempt.await(
@@ -126,56 +125,56 @@ public final class Connector {
                 .listen(bound, socket -> onAccept.get().accept(socket))
                 .onErrorMap(e ->
                     new RejectedException(
-                        "cannot listen on " + bound.getHostAddress() + ": " + e.getMessage(),
-                        false)),
+                        "cannot listen on "
+                            + Addresses.describe(bound)
+                            + ": "
+                            + Addresses.describe(e),
+                        false,
+                        e)),
             () -> "the listener has not started");
     listening = listener;
-    address = bound.isAnyLocalAddress() ? towardsStore : bound;
-    Card card = new Card(new InetSocketAddress(address, listener.port()), Hello.randomName());
+    Card card = Site.newCard(bound.getAddress(), listener.port(), towardsStore);
+    address = card.besideStore() ? bound.getAddress() : card.address().getAddress();
+    hostName = site.hostOf(card);
     Matchmaker matchmaker =
-        new Matchmaker(settings, loop, sockets, new Handshake(settings, card), links, attempt);
+        new Matchmaker(
+            settings,
+            loop,
+            peer -> sockets.dial(site.route(peer)),
+            new Handshake(settings, card),
+            links,
+            attempt);
     onAccept.set(matchmaker::onAccept);
 
     Consumer<Map<Integer, Card>> onCards = cards -> loop.execute(() -> matchmaker.onCards(cards));
     Disposable reading =
         rendezvous
-            .exchange(card, matchmaker::unmet)
-            .repeatWhen(rounds -> rounds.delayElements(REREAD_DELAY))
+            .enter(card, matchmaker::holderOf)
+            .thenMany(
+                rendezvous
+                    .exchange(card, matchmaker::holderOf, matchmaker::unmet)
+                    .repeatWhen(rounds -> rounds.delayElements(REREAD_DELAY)))
             .subscribe(onCards, attempt::fail);
     try {
-      var _ = attempt.await(matchmaker.allMet().thenReturn(true), matchmaker::describeMissing);
+      var _ =
+          attempt.await(
+              matchmaker.allMet().thenReturn(true),
+              () -> matchmaker.describeMissing() + site.obstacle());
     } finally {
       reading.dispose();
     }
     if (fixed) {
       loop.execute(matchmaker::seal);
     } else {
-      rendezvous.keepPublished(card, matchmaker::others, onCards);
-    }
-  }
-
-  private InetAddress listenAddress(InetAddress towardsStore) {
-    String named = settings.meeting().listenHost();
-    try {
-      InetAddress address = named == null ? towardsStore : InetAddress.getByName(named);
-      if (!address.isLoopbackAddress() && settings.access().secret() == null) {
-        LOG.warn(
-            "Rank {} listens on {} without a secret, so whoever can reach it and its store can join. Set {} or secret(...).",
-            settings.identity().rank(),
-            address.getHostAddress(),
-            RelayBuilder.SECRET_VARIABLE);
-      }
-      return address;
-    } catch (UnknownHostException e) {
-      throw new IllegalArgumentException(
-          "cannot resolve the address to listen on: " + e.getMessage(), e);
+      rendezvous.keepPublished(card, matchmaker::holderOf, matchmaker::others, onCards);
     }
   }
 
   private void linkToSelf(Loop loop, Sockets sockets, Linker links) {
     Hello own =
         Hello.of(
-            settings, new Card(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), ""));
+            settings,
+            new Card(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), "", false));
     Edges edges = own.edgesWith(own);
     if (edges.any()) {
       var _ =

@@ -8,6 +8,7 @@ import io.tensorrelay.reactive.wire.ProtocolException;
 import java.util.Map;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
 /// The first four frames on a connection: a HELLO each way, the dialler's proof, and the listener's
@@ -30,14 +31,26 @@ final class Handshake {
 
     final Verdict verdict;
 
+    /// The rank that an `UNPROVEN` peer claims.
+    final int peer;
+
     Declined(Verdict verdict, String why) {
+      this(verdict, why, -1);
+    }
+
+    private Declined(Verdict verdict, String why, int peer) {
       super(why, null, false, false);
       this.verdict = verdict;
+      this.peer = peer;
     }
   }
 
-  /// Decides on a dialler that has proved the secret, by throwing [Declined] or returning.
+  /// Decides on diallers.
   interface Host {
+    /// Whether this start of the rank will never admit anyone again.
+    boolean isOver();
+
+    /// Judges one that has proved the secret, by throwing [Declined] or returning.
     void admit(Greeting greeting, long lostEpoch);
   }
 
@@ -57,9 +70,7 @@ final class Handshake {
   /// Greets `rank` at `target`. `lostEpoch` names a link to it that this side has dropped, or is 0.
   Mono<Greeting> dial(Conversation conversation, int rank, Card target, long lostEpoch) {
     Hello own = Hello.of(settings, card);
-    Map<String, String> said = own.fields();
-    said.put("target", target.nonce());
-    said.put("lost", Long.toString(lostEpoch));
+    Map<String, String> said = call(own, target, lostEpoch);
     conversation.say(said);
     return conversation
         .hear()
@@ -82,6 +93,37 @@ final class Handshake {
         });
   }
 
+  /// Goes only as far as the HELLO of whoever has the card `target`, and emits that.
+  Mono<Hello> probe(Conversation conversation, Card target) {
+    Hello own = Hello.of(settings, card);
+    conversation.say(call(own, target, 0));
+    return conversation
+        .hear()
+        .doOnNext(Handshake::checkVerdict)
+        .map(heard -> Hello.read(heard, own.rank()));
+  }
+
+  private Map<String, String> call(Hello own, Card target, long lostEpoch) {
+    Map<String, String> said = own.fields();
+    said.put("target", target.nonce());
+    said.put("lost", Long.toString(lostEpoch));
+    if (!settings.meeting().runId().isEmpty()) {
+      said.put("run", settings.meeting().runId());
+    }
+    return said;
+  }
+
+  /// Why a dialler has come to the wrong place, if it has.
+  private @Nullable String whyStale(Map<String, String> heard, Host host) {
+    String run = settings.meeting().runId();
+    if (!card.nonce().equals(heard.get("target"))) {
+      return "another relay listens at its address";
+    } else if (!run.isEmpty() && !run.equals(heard.getOrDefault("run", run))) {
+      return "it belongs to another run, by its run id (TORCHELASTIC_RUN_ID)";
+    }
+    return host.isOver() ? "it takes no more peers" : null;
+  }
+
   /// Answers a dialler, and emits it if `host` admits it.
   Mono<Greeting> answer(Conversation conversation, Host host) {
     Hello own = Hello.of(settings, card);
@@ -89,13 +131,9 @@ final class Handshake {
     return conversation
         .hear()
         .flatMap(heard -> {
-          if (!card.nonce().equals(heard.get("target"))) {
-            conversation.say(
-                Map.of(
-                    "verdict",
-                    Verdict.STALE.name(),
-                    "why",
-                    "another relay listens at its address"));
+          String stale = whyStale(heard, host);
+          if (stale != null) {
+            conversation.say(Map.of("verdict", Verdict.STALE.name(), "why", stale));
             throw new ProtocolException("it was meant for another relay");
           }
           conversation.say(said);
@@ -150,6 +188,8 @@ final class Handshake {
 
   private static Declined unproven(int self, int peer) {
     return new Declined(
-        Verdict.UNPROVEN, "rank " + self + " and rank " + peer + " do not have the same secret");
+        Verdict.UNPROVEN,
+        "rank " + self + " and rank " + peer + " do not have the same secret",
+        peer);
   }
 }

@@ -11,6 +11,7 @@ import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.link.Link;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.net.Addresses;
 import io.tensorrelay.reactive.net.SocketPipe;
 import io.tensorrelay.reactive.net.Sockets;
 import io.tensorrelay.reactive.wire.Limits;
@@ -24,6 +25,7 @@ import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeoutException;
+import java.util.function.Function;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -39,17 +41,19 @@ import reactor.util.Loggers;
 /// A rank dials every card that it sees, and dials again when a link is lost. If two ranks dial
 /// each other at once, the higher one's call stands. Ranks that share no edge meet too, and hang
 /// up: that is how both learn that their topologies agree.
-final class Matchmaker {
+final class Matchmaker implements Handshake.Host {
   private static final Logger LOG = Loggers.getLogger(Matchmaker.class);
   private static final Duration HELLO_LIMIT = Duration.ofSeconds(10);
   private static final long FIRST_REDIAL_NS = 10_000_000;
   private static final long LAST_REDIAL_NS = 1_000_000_000;
-  private static final int MAX_REDIALS = 3600;
+  private static final long IDLE_REDIAL_NS = 10_000_000_000L;
+  private static final int EAGER_REDIALS = 300;
+  private static final Duration PROBE_LIMIT = Duration.ofSeconds(2);
   private static final int MAX_UNPROVEN = 2048;
 
   private final RelaySettings.Identity self;
   private final Loop loop;
-  private final Sockets sockets;
+  private final Function<Card, Mono<SocketPipe>> dialler;
   private final Handshake handshake;
   private final Linker linker;
   private final Attempt connecting;
@@ -60,11 +64,15 @@ final class Matchmaker {
   private boolean hasReadCards;
   private boolean sealed;
   private int unproven;
+  private String lastWarning = "";
 
   /// What this rank knows of another.
   private final class Seat extends Timer {
     final int rank;
     volatile String problem = "";
+
+    /// Says that a start of it had another secret, which outlasts that start's exit.
+    volatile String wrongSecret = "";
 
     /// The card that is being dialled, or that the peer was last met under.
     @Nullable Card card;
@@ -86,6 +94,10 @@ final class Matchmaker {
 
     Seat(int rank) {
       this.rank = rank;
+    }
+
+    String obstacle() {
+      return wrongSecret.isEmpty() ? problem : wrongSecret;
     }
 
     boolean isTaken() {
@@ -116,13 +128,13 @@ final class Matchmaker {
   Matchmaker(
       RelaySettings settings,
       Loop loop,
-      Sockets sockets,
+      Function<Card, Mono<SocketPipe>> dialler,
       Handshake handshake,
       Linker linker,
       Attempt connecting) {
     this.self = settings.identity();
     this.loop = loop;
-    this.sockets = sockets;
+    this.dialler = dialler;
     this.handshake = handshake;
     this.linker = linker;
     this.connecting = connecting;
@@ -131,7 +143,7 @@ final class Matchmaker {
     this.awaited = Objects.requireNonNullElse(settings.meeting().awaited(), Set.copyOf(unmet));
   }
 
-  /// Completes when every awaited rank has been met. Usable from any thread, as are the next three.
+  /// Completes when every awaited rank has been met. Usable from any thread, as are the next four.
   Mono<Void> allMet() {
     return allMet.asMono();
   }
@@ -152,14 +164,29 @@ final class Matchmaker {
     String problems =
         missing.stream()
             .map(seats::get)
-            .filter(seat -> !seat.problem.isEmpty())
+            .filter(seat -> !seat.obstacle().isEmpty())
             .limit(3)
-            .map(seat -> "; rank " + seat.rank + ": " + seat.problem)
+            .map(seat -> "; rank " + seat.rank + ": " + seat.obstacle())
             .collect(Collectors.joining());
     return (missing.size() == 1
             ? "rank " + missing.getFirst() + " has not joined"
             : "ranks " + missing + " have not joined")
         + problems;
+  }
+
+  /// See [Rendezvous.Probe]. A process that is stopped or cut off does not count, and can be
+  /// replaced.
+  Mono<String> holderOf(Card card) {
+    return dialler
+        .apply(card)
+        .flatMap(socket -> {
+          Conversation conversation = new Conversation(loop, socket);
+          return handshake.probe(conversation, card).doFinally(_ -> conversation.close());
+        })
+        .filter(hello -> hello.rank() == self.rank())
+        .map(hello -> hello.identity().engineId())
+        .onErrorComplete()
+        .take(Collections.min(List.of(PROBE_LIMIT, connecting.timeout().dividedBy(4))));
   }
 
   void onCards(Map<Integer, Card> cards) {
@@ -181,6 +208,11 @@ final class Matchmaker {
     sealed = true;
   }
 
+  @Override
+  public boolean isOver() {
+    return sealed || linker.isClosed();
+  }
+
   void onAccept(SocketPipe socket) {
     if (unproven >= MAX_UNPROVEN) {
       socket.close();
@@ -192,7 +224,7 @@ final class Matchmaker {
     loop.schedule(limit, HELLO_LIMIT.toNanos());
     var _ =
         handshake
-            .answer(conversation, this::admit)
+            .answer(conversation, this)
             .doOnTerminate(() -> {
               unproven--;
               loop.cancel(limit);
@@ -205,14 +237,31 @@ final class Matchmaker {
                     giveUp(error);
                   } else if (error instanceof Handshake.Declined declined
                       && declined.verdict != Handshake.Verdict.LATER) {
-                    LOG.warn("Rank {} refused a peer: {}", self.rank(), error.getMessage());
+                    onRefused(declined);
                   } else {
                     LOG.debug("Rank {} hung up on a caller: {}", self.rank(), error.getMessage());
                   }
                 });
   }
 
-  private void admit(Greeting greeting, long lostEpoch) {
+  private void onRefused(Handshake.Declined declined) {
+    String why = String.valueOf(declined.getMessage());
+    if (declined.peer >= 0 && declined.peer < seats.size()) {
+      seats.get(declined.peer).wrongSecret = why;
+    }
+    warn("refused a peer: " + why);
+  }
+
+  /// Says each thing once, though a refused rank calls again and again.
+  private void warn(String text) {
+    if (!text.equals(lastWarning)) {
+      lastWarning = text;
+      LOG.warn("Rank {} {}", self.rank(), text);
+    }
+  }
+
+  @Override
+  public void admit(Greeting greeting, long lostEpoch) {
     int rank = greeting.peer().rank();
     String nonce = greeting.peer().card().nonce();
     ProtocolException.check(
@@ -260,7 +309,7 @@ final class Matchmaker {
 
   private void dial(Seat seat) {
     seat.stopDialling();
-    if (sealed || seat.isTaken() || linker.isClosed()) {
+    if (isOver() || seat.isTaken()) {
       return;
     }
     Card card = requireNonNull(seat.card);
@@ -269,8 +318,8 @@ final class Matchmaker {
     seat.dialling = call;
     loop.schedule(seat, HELLO_LIMIT.toNanos());
     call.update(
-        sockets
-            .dial(card.address())
+        dialler
+            .apply(card)
             .flatMap(socket -> {
               Conversation conversation = new Conversation(loop, socket);
               return handshake
@@ -300,27 +349,41 @@ final class Matchmaker {
     loop.cancel(seat);
     Handshake.Verdict verdict =
         error instanceof Handshake.Declined declined ? declined.verdict : Handshake.Verdict.LATER;
-    if (verdict == Handshake.Verdict.STALE || Sockets.isRefusal(error)) {
-      // That start of the rank is over. The next one will call.
-      seat.problem = "nothing of it answers at " + requireNonNull(seat.card).address();
-      return;
-    }
-    seat.problem = Limits.printable(String.valueOf(error.getMessage()));
+    seat.problem =
+        Sockets.isRefusal(error)
+            ? "nothing of it answers at " + Addresses.describe(requireNonNull(seat.card).address())
+            : Limits.printable(String.valueOf(error.getMessage()));
     if (error instanceof MismatchException) {
       giveUp(error);
-    } else if (verdict == Handshake.Verdict.REFUSED
-        || (verdict == Handshake.Verdict.UNPROVEN && seat.wasHereFirst)) {
-      // A newcomer with the wrong secret fails, and does not take down those who were waiting.
-      giveUp(new MismatchException(seat.problem));
-    } else if (verdict != Handshake.Verdict.UNPROVEN) {
-      redial(seat);
+      return;
+    }
+    switch (verdict) {
+      // That start of the rank is over, or is none of this run's. The next one will call.
+      case STALE -> {}
+      case UNPROVEN -> {
+        seat.wrongSecret = seat.problem;
+        // A newcomer with the wrong secret fails, and does not take down those who were waiting.
+        if (seat.wasHereFirst) {
+          giveUp(new MismatchException(seat.problem));
+        }
+      }
+      case REFUSED -> {
+        giveUp(new MismatchException(seat.problem));
+        // The process that has this rank may leave.
+        redial(seat);
+      }
+      // Also after a refused connection, which a firewall gives just as an exit does.
+      default -> redial(seat);
     }
   }
 
   private void redial(Seat seat) {
-    if (seat.redials < MAX_REDIALS && seat.dialling == null) {
+    if (seat.dialling == null) {
       loop.schedule(
-          seat, Math.min(LAST_REDIAL_NS, FIRST_REDIAL_NS << Math.min(seat.redials++, 10)));
+          seat,
+          seat.redials >= EAGER_REDIALS
+              ? IDLE_REDIAL_NS
+              : Math.min(LAST_REDIAL_NS, FIRST_REDIAL_NS << Math.min(seat.redials++, 10)));
     }
   }
 
@@ -328,6 +391,8 @@ final class Matchmaker {
     Seat seat = seats.get(greeting.peer().rank());
     seat.stopDialling();
     seat.card = greeting.peer().card();
+    seat.wrongSecret = "";
+    lastWarning = "";
     if (!greeting.edges().any()) {
       greeting.conversation().close();
       linker.exclude(seat.rank);
@@ -392,7 +457,7 @@ final class Matchmaker {
     if (!Collections.disjoint(unmet, awaited)) {
       connecting.fail(error);
     } else if (!linker.isClosed()) {
-      LOG.warn("Rank {} cannot link to a peer: {}", self.rank(), error.getMessage());
+      warn("cannot link to a peer: " + error.getMessage());
     }
   }
 }

@@ -4,6 +4,7 @@ import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
 import io.tensorrelay.internal.RelayProvider;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.net.Libraries;
 import io.tensorrelay.reactive.relay.OfferJson;
 import reactor.core.publisher.Mono;
 
@@ -13,6 +14,7 @@ public final class ReactiveRelayProvider implements RelayProvider {
 
   @Override
   public Mono<Relay> connect(RelaySettings settings) {
+    Libraries.check();
     return Connector.connect(settings);
   }
 

@@ -2,6 +2,7 @@ package io.tensorrelay.reactive.join;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.RelaySettings;
@@ -15,6 +16,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
@@ -29,6 +31,8 @@ import reactor.util.retry.Retry;
 ///
 /// Each rank publishes its card and then reads the others', so of any two, one sees the other. A
 /// store may outlive a run, so a card may be stale. Links do not depend on the store.
+///
+/// A rank with a run's id has a key under that id too, which the others of its run read first.
 final class Rendezvous {
   private static final Logger LOG = Loggers.getLogger(Rendezvous.class);
   private static final Duration TIDY_LIMIT = Duration.ofMillis(500);
@@ -41,6 +45,12 @@ final class Rendezvous {
   private @Nullable StoreServer server;
   private volatile @Nullable Store store;
 
+  /// Asks who listens where a card says.
+  interface Probe {
+    /// Emits the engine id of that start of this rank, if it still takes peers.
+    Mono<String> holderOf(Card card);
+  }
+
   Rendezvous(RelaySettings settings) {
     this.settings = settings;
   }
@@ -49,7 +59,10 @@ final class Rendezvous {
   InetAddress open(Attempt attempt) {
     RelaySettings.Meeting meeting = settings.meeting();
     if (meeting.hostsStore()) {
-      server = attempt.await(StoreServer.listen(address()), () -> "the store has not started");
+      server =
+          attempt.await(
+              StoreServer.listen(address(), settings.access().allowsOtherHosts()),
+              () -> "the store has not started");
     }
     Store reached =
         meeting.store() != null
@@ -66,18 +79,43 @@ final class Rendezvous {
     return reached.localAddress();
   }
 
-  /// Publishes `own`, and emits the cards of those `ranks` that have one.
-  ///
+  /// Publishes `own` for the first time, and fails if a live process has this rank.
+  Mono<Void> enter(Card own, Probe probe) {
+    RelaySettings.Identity self = settings.identity();
+    return inStore(current -> publish(current, own, probe))
+        .flatMap(holder ->
+            Mono.error(
+                new MismatchException(
+                    "rank %d is taken twice, by '%s' and '%s'"
+                        .formatted(self.rank(), holder, self.engineId()))));
+  }
+
+  /// Puts `own` back if it has gone, and emits the cards of those `ranks` that have one.
+  Mono<Map<Integer, Card>> exchange(Card own, Probe probe, Supplier<List<Integer>> ranks) {
+    return inStore(current ->
+        publish(current, own, probe)
+            .thenMany(Flux.fromIterable(ranks.get()))
+            .concatMap(rank -> read(current, rank).map(card -> Map.entry(rank, card)))
+            .collectMap(Map.Entry::getKey, Map.Entry::getValue));
+  }
+
+  /// Runs [#exchange] again whenever the store has been replaced, so that its host can rejoin, or
+  /// this rank's card has.
+  void keepPublished(
+      Card own, Probe probe, Supplier<List<Integer>> ranks, Consumer<Map<Integer, Card>> onCards) {
+    if (canReconnect()) {
+      keeper.update(
+          Mono.defer(() -> watch(own))
+              .flatMap(intact ->
+                  intact ? Mono.empty() : Mono.delay(TIDY_LIMIT).then(exchange(own, probe, ranks)))
+              .repeat()
+              .subscribe(onCards, error -> LOG.debug("No longer watching the store", error)));
+    }
+  }
+
   /// A store that is lost is connected to again, since its host may have restarted.
-  Mono<Map<Integer, Card>> exchange(Card own, Supplier<List<Integer>> ranks) {
-    Mono<Map<Integer, Card>> once =
-        Mono.defer(() -> {
-          Store current = requireNonNull(store);
-          return current
-              .set(key(settings.identity().rank()), own.text().getBytes(StandardCharsets.US_ASCII))
-              .thenMany(Flux.fromIterable(ranks.get()).concatMap(rank -> read(current, rank)))
-              .collectMap(Map.Entry::getKey, Map.Entry::getValue);
-        });
+  private <T> Mono<T> inStore(Function<Store, Mono<T>> requests) {
+    Mono<T> once = Mono.defer(() -> requests.apply(requireNonNull(store)));
     return !canReconnect()
         ? once
         : once.retryWhen(
@@ -86,17 +124,19 @@ final class Rendezvous {
                 .doBeforeRetryAsync(_ -> connect(RECONNECT).retry().then()));
   }
 
-  /// Runs [#exchange] again whenever the store has been replaced, so that its host can rejoin.
-  void keepPublished(
-      Card own, Supplier<List<Integer>> ranks, Consumer<Map<Integer, Card>> onCards) {
-    if (canReconnect()) {
-      keeper.update(
-          Mono.defer(this::watch)
-              .flatMap(intact ->
-                  intact ? Mono.empty() : Mono.delay(TIDY_LIMIT).then(exchange(own, ranks)))
-              .repeat()
-              .subscribe(onCards, error -> LOG.debug("No longer watching the store", error)));
-    }
+  /// Never replaces the card of a live process, which later ranks need, and emits its name instead.
+  private Mono<String> publish(Store in, Card own, Probe probe) {
+    int rank = settings.identity().rank();
+    byte[] text = own.text().getBytes(StandardCharsets.US_ASCII);
+    Mono<String> set =
+        Flux.fromIterable(keys(rank)).concatMap(key -> in.set(key, text)).then(Mono.empty());
+    return read(in, rank)
+        .map(found ->
+            found.nonce().equals(own.nonce())
+                ? Mono.<String>empty()
+                : probe.holderOf(found).switchIfEmpty(set))
+        .defaultIfEmpty(set)
+        .flatMap(step -> step);
   }
 
   /// Lets go of the store. Blocks briefly.
@@ -110,21 +150,24 @@ final class Rendezvous {
   }
 
   /// Waits a while, and emits whether the store is still there with this rank's card.
-  private Mono<Boolean> watch() {
+  private Mono<Boolean> watch(Card own) {
     Store current = requireNonNull(store);
     // Nobody sets this key. A closed store ends the wait, and a vanished one fails the check.
     return current
         .await(List.of(key(-1)), settings.timing().peer())
         .onErrorComplete(RelayTimeoutException.class)
-        .then(current.check(List.of(key(settings.identity().rank()))))
+        .then(read(current, settings.identity().rank()))
+        .map(found -> found.nonce().equals(own.nonce()))
+        .defaultIfEmpty(false)
         .onErrorReturn(Rendezvous::isStoreFailure, false);
   }
 
-  private Mono<Map.Entry<Integer, Card>> read(Store from, int rank) {
-    return from.check(List.of(key(rank)))
-        .filter(present -> present)
-        .flatMap(_ -> from.get(key(rank), RECONNECT))
-        .map(text -> Map.entry(rank, Card.parse(new String(text, StandardCharsets.US_ASCII))))
+  private Mono<Card> read(Store from, int rank) {
+    return Flux.fromIterable(keys(rank))
+        .concatMap(key -> from.check(List.of(key)).filter(present -> present).map(_ -> key))
+        .next()
+        .flatMap(key -> from.get(key, RECONNECT))
+        .map(text -> Card.parse(new String(text, StandardCharsets.US_ASCII)))
         .onErrorComplete(ProtocolException.class);
   }
 
@@ -137,7 +180,7 @@ final class Rendezvous {
   }
 
   private boolean canReconnect() {
-    return settings.meeting().address() != null && server == null;
+    return settings.meeting().address() != null;
   }
 
   private static boolean isStoreFailure(Throwable error) {
@@ -146,6 +189,11 @@ final class Rendezvous {
 
   private InetSocketAddress address() {
     return requireNonNull(settings.meeting().address());
+  }
+
+  private List<String> keys(int rank) {
+    String run = settings.meeting().runId();
+    return run.isEmpty() ? List.of(key(rank)) : List.of(key(rank) + "/" + run, key(rank));
   }
 
   private String key(int rank) {

@@ -59,13 +59,15 @@ public final class Sockets {
     this.events = events;
   }
 
-  /// Binds a free port on `host`, and gives `onAccept` each connection, on the loop.
-  public Mono<? extends DisposableServer> listen(InetAddress host, Consumer<SocketPipe> onAccept) {
+  /// Binds a resolved address, and gives `onAccept` each connection, on the loop.
+  public Mono<? extends DisposableServer> listen(
+      InetSocketAddress address, Consumer<SocketPipe> onAccept) {
     return (tls == null
             ? TcpServer.create()
             : TcpServer.create().secure(spec -> spec.sslContext(context(false))))
         .runOn(events)
-        .bindAddress(() -> new InetSocketAddress(host, 0))
+        .bindAddress(() -> address)
+        .option(ChannelOption.SO_REUSEADDR, true)
         .childOption(ChannelOption.ALLOCATOR, buffers)
         .childOption(ChannelOption.TCP_NODELAY, true)
         .childOption(ChannelOption.ALLOW_HALF_CLOSURE, true)
@@ -77,20 +79,20 @@ public final class Sockets {
 
   /// Connects to a resolved address.
   public Mono<SocketPipe> dial(InetSocketAddress address) {
-    return (tls == null
-            ? TcpClient.newConnection()
-            : TcpClient.newConnection().secure(spec -> spec.sslContext(context(true))))
-        // First, or runOn makes a resolver for this loop, and keeps both in a static cache.
-        .resolver(NO_LOOKUP)
-        .runOn(_ -> events)
-        .remoteAddress(() -> address)
-        .option(ChannelOption.ALLOCATOR, buffers)
-        .option(ChannelOption.TCP_NODELAY, true)
-        .option(ChannelOption.ALLOW_HALF_CLOSURE, true)
-        .option(ChannelOption.AUTO_CLOSE, false)
-        .option(ChannelOption.RECVBUF_ALLOCATOR, readBuffers())
-        .connect()
-        .map(connection -> new SocketPipe(connection.channel()));
+    TcpClient client =
+        (tls == null
+                ? TcpClient.newConnection()
+                : TcpClient.newConnection().secure(spec -> spec.sslContext(context(true))))
+            // First, or runOn makes a resolver for this loop, and keeps both in a static cache.
+            .resolver(NO_LOOKUP)
+            .runOn(_ -> events)
+            .remoteAddress(() -> address)
+            .option(ChannelOption.ALLOCATOR, buffers)
+            .option(ChannelOption.TCP_NODELAY, true)
+            .option(ChannelOption.ALLOW_HALF_CLOSURE, true)
+            .option(ChannelOption.AUTO_CLOSE, false)
+            .option(ChannelOption.RECVBUF_ALLOCATOR, readBuffers());
+    return Dials.connect(client).map(SocketPipe::new);
   }
 
   /// A loopback connection that reads what it writes, for a rank's link to itself.
@@ -98,7 +100,7 @@ public final class Sockets {
     return Mono.defer(() -> {
       Sinks.Many<SocketPipe> accepted = Sinks.many().unicast().onBackpressureBuffer();
       return Mono.usingWhen(
-          listen(InetAddress.getLoopbackAddress(), accepted::tryEmitNext),
+          listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), accepted::tryEmitNext),
           server ->
               dial((InetSocketAddress) server.address())
                   .flatMap(dialled ->

@@ -7,10 +7,12 @@ import io.tensorrelay.group.Group;
 import io.tensorrelay.group.Peers;
 import io.tensorrelay.internal.GroupProvider;
 import io.tensorrelay.internal.GroupSettings;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.foreign.ForeignRanks;
 import io.tensorrelay.reactive.group.Equipment;
 import io.tensorrelay.reactive.group.MeetingId;
 import io.tensorrelay.reactive.group.OwnRanks;
+import io.tensorrelay.reactive.net.Libraries;
 import java.time.Duration;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
@@ -21,14 +23,15 @@ public final class ReactiveGroupProvider implements GroupProvider {
 
   @Override
   public Mono<Group> join(GroupSettings settings) {
+    Libraries.check();
     return settings.peers() == Peers.TENSOR_RELAY
         ? OwnRanks.join(settings)
         : ForeignRanks.join(settings);
   }
 
   @Override
-  public Mono<byte[]> newMeetingId(String host, Duration expiry) {
-    return MeetingId.create(host, expiry).map(id -> id.text().getBytes(UTF_8));
+  public Mono<byte[]> newMeetingId(String host, RelaySettings.Access access, Duration expiry) {
+    return MeetingId.create(host, access, expiry).map(id -> id.text().getBytes(UTF_8));
   }
 
   @Override

@@ -7,11 +7,12 @@ import io.netty.channel.ChannelFutureListener;
 import io.netty.channel.ChannelHandlerContext;
 import io.netty.channel.ChannelOption;
 import io.netty.handler.codec.ByteToMessageDecoder;
-import io.netty.handler.codec.DecoderException;
 import io.netty.resolver.NoopAddressResolverGroup;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.reactive.net.Addresses;
+import io.tensorrelay.reactive.net.Dials;
 import java.net.InetSocketAddress;
 import java.util.ArrayDeque;
 import java.util.List;
@@ -49,15 +50,15 @@ final class ClientSocket extends ByteToMessageDecoder {
 
   /// Connects once, and checks that a store answers.
   static Mono<ClientSocket> open(InetSocketAddress resolved, String server) {
-    return TcpClient.newConnection()
-        .runOn(LOOP)
-        .resolver(NoopAddressResolverGroup.INSTANCE)
-        .remoteAddress(() -> resolved)
-        .option(ChannelOption.TCP_NODELAY, true)
-        .option(ChannelOption.SO_KEEPALIVE, true)
-        .option(ChannelOption.CONNECT_TIMEOUT_MILLIS, 5_000)
-        .connect()
-        .flatMap(connection -> new ClientSocket(connection.channel(), server).greet());
+    TcpClient client =
+        TcpClient.newConnection()
+            .runOn(LOOP)
+            .resolver(NoopAddressResolverGroup.INSTANCE)
+            .remoteAddress(() -> resolved)
+            .option(ChannelOption.TCP_NODELAY, true)
+            .option(ChannelOption.SO_KEEPALIVE, true)
+            .option(ChannelOption.CONNECT_TIMEOUT_MILLIS, 5_000);
+    return Dials.connect(client).flatMap(channel -> new ClientSocket(channel, server).greet());
   }
 
   private Mono<ClientSocket> greet() {
@@ -132,8 +133,7 @@ final class ClientSocket extends ByteToMessageDecoder {
 
   @Override
   public void exceptionCaught(ChannelHandlerContext context, Throwable error) {
-    Throwable cause = error instanceof DecoderException ? error.getCause() : null;
-    lose(Addresses.describe(cause != null ? cause : error));
+    lose(Addresses.describe(error));
   }
 
   private void lose(String why) {

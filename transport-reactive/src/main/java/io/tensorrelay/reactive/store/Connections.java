@@ -6,6 +6,7 @@ import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.loop.Deadlines;
 import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.net.Addresses;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;

@@ -7,6 +7,8 @@ import org.jspecify.annotations.Nullable;
 
 /// Reads requests from bytes that arrive in any pieces. It allocates only for what has arrived.
 final class RequestReader {
+  private static final int BLOB_OVERHEAD_BYTES = 24;
+
   private final long maxRequestBytes;
   private @Nullable Opcode opcode;
   private List<byte[]> blobs = List.of();
@@ -15,6 +17,11 @@ final class RequestReader {
 
   RequestReader(long maxRequestBytes) {
     this.maxRequestBytes = maxRequestBytes;
+  }
+
+  /// What it holds of a request that is not whole yet.
+  long heldBytes() {
+    return opcode == null ? 0 : bytes + (long) BLOB_OVERHEAD_BYTES * blobs.size();
   }
 
   /// The next request, or null if it needs more bytes.

@@ -25,6 +25,9 @@ final class ServerSession extends ChannelInboundHandlerAdapter {
   private static final int NOT_READY = 1;
   private static final int CANCELLED = 1;
 
+  /// What a client may have under way without a charge, so that a full store can still be read.
+  private static final int FREE_BYTES = 16 << 10;
+
   private final Channel channel;
   private final Table table;
   private final RequestReader reader;
@@ -34,6 +37,7 @@ final class ServerSession extends ChannelInboundHandlerAdapter {
   private final Queue<ByteBuf> replies = new ArrayDeque<>();
 
   private ByteBuf input = Unpooled.buffer();
+  private long charged;
   private boolean validated;
   private boolean serving;
 
@@ -70,9 +74,14 @@ final class ServerSession extends ChannelInboundHandlerAdapter {
         if (request == null) {
           break;
         }
+        charge(0);
         handle(request);
       }
-      input = input.isReadable() ? input.discardSomeReadBytes() : Unpooled.buffer();
+      input =
+          input.capacity() > 2L * input.readableBytes() + FREE_BYTES
+              ? Unpooled.buffer().writeBytes(input)
+              : input.discardSomeReadBytes();
+      charge(channel.isActive() ? input.readableBytes() + reader.heldBytes() : 0);
       channel.config().setAutoRead(channel.isWritable());
     } catch (ProtocolViolation e) {
       LOG.info("The store dropped its client {}: {}", channel.remoteAddress(), e.getMessage());
@@ -80,6 +89,13 @@ final class ServerSession extends ChannelInboundHandlerAdapter {
     } finally {
       serving = false;
     }
+  }
+
+  /// Has the table count this many bytes of unfinished requests, in place of the last count.
+  private void charge(long unfinished) {
+    long due = Math.max(0, unfinished - FREE_BYTES);
+    table.charge(due - charged);
+    charged = due;
   }
 
   /// Returns whether all were sent and there is room for more.
@@ -189,6 +205,7 @@ final class ServerSession extends ChannelInboundHandlerAdapter {
   @Override
   public void channelInactive(ChannelHandlerContext context) {
     cancelWaits();
+    charge(0);
     replies.clear();
     context.fireChannelInactive();
   }

@@ -179,7 +179,8 @@ final class Table {
     return count != null && count >= waiter.threshold;
   }
 
-  private void charge(long bytes) {
+  /// Counts bytes against the capacity, or gives them back if they are negative.
+  void charge(long bytes) {
     if (bytes > capacity - used) {
       throw new ProtocolViolation("the store is full, at " + capacity + " bytes");
     }

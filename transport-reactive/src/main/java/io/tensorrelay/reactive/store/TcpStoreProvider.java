@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.store;
 
 import io.tensorrelay.internal.StoreProvider;
+import io.tensorrelay.reactive.net.Libraries;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
 import java.net.InetSocketAddress;
@@ -17,11 +18,13 @@ public final class TcpStoreProvider implements StoreProvider {
     if (!timeout.isPositive()) {
       return Mono.error(new IllegalArgumentException("a timeout must be positive, not " + timeout));
     }
+    Libraries.check();
     return Connections.open(address, timeout).map(TcpStore::new);
   }
 
   @Override
-  public Mono<StoreServer> listen(InetSocketAddress address) {
-    return TcpStoreServer.listen(address);
+  public Mono<StoreServer> listen(InetSocketAddress address, boolean trustedNetwork) {
+    Libraries.check();
+    return TcpStoreServer.listen(address, trustedNetwork);
   }
 }

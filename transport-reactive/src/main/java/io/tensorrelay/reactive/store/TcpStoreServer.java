@@ -2,13 +2,15 @@ package io.tensorrelay.reactive.store;
 
 import io.netty.channel.Channel;
 import io.netty.channel.ChannelOption;
+import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.reactive.net.Addresses;
+import io.tensorrelay.reactive.net.Exposure;
 import io.tensorrelay.store.StoreServer;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.util.HashSet;
 import java.util.List;
-import java.util.Objects;
 import java.util.Set;
 import java.util.concurrent.TimeUnit;
 import reactor.core.publisher.Mono;
@@ -17,10 +19,13 @@ import reactor.netty.ChannelBindException;
 import reactor.netty.Connection;
 import reactor.netty.resources.LoopResources;
 import reactor.netty.tcp.TcpServer;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// Accepts a store's clients. All servers of a JVM share one thread, to which their state is
 /// confined, and which no client's subscriber can hold up.
 final class TcpStoreServer implements StoreServer {
+  private static final Logger LOG = Loggers.getLogger(TcpStoreServer.class);
   private static final LoopResources LOOP =
       LoopResources.create("tensor-relay-store-server", 1, true);
   private static final long CAPACITY = Math.min(1L << 30, Runtime.getRuntime().maxMemory() / 4);
@@ -62,14 +67,36 @@ final class TcpStoreServer implements StoreServer {
     this.clients = clients;
   }
 
-  static Mono<StoreServer> listen(InetSocketAddress address) {
+  static Mono<StoreServer> listen(InetSocketAddress address, boolean trustedNetwork) {
     return Addresses.resolve(address)
-        .flatMap(found -> bind(found.getFirst()))
         .onErrorMap(error -> refusal(address, error))
+        .map(found -> found.getFirst().getAddress())
+        .flatMap(host ->
+            bind(toBind(address, host, trustedNetwork), host)
+                .onErrorMap(error -> refusal(address, error)))
         .doOnDiscard(StoreServer.class, StoreServer::close);
   }
 
-  private static Mono<StoreServer> bind(InetSocketAddress address) {
+  private static InetSocketAddress toBind(
+      InetSocketAddress given, InetAddress host, boolean trustedNetwork) {
+    Exposure.checkUnprotected(
+        host,
+        trustedNetwork,
+        "a store's protocol has no authentication, so whoever reaches it can read and write every key");
+    if (Addresses.hidesThisHost(given, host)) {
+      if (trustedNetwork) {
+        return new InetSocketAddress(given.getPort());
+      }
+      LOG.warn(
+          "The store listens only on loopback, since '{}' is {} on this host. To serve other hosts, set {}=1, or give TensorRelay ranks a secret",
+          given.getHostString(),
+          host.getHostAddress(),
+          RelayBuilder.TRUSTED_NETWORK_VARIABLE);
+    }
+    return new InetSocketAddress(host, given.getPort());
+  }
+
+  private static Mono<StoreServer> bind(InetSocketAddress address, InetAddress host) {
     Clients clients = new Clients();
     return TcpServer.create()
         .runOn(LOOP)
@@ -79,17 +106,17 @@ final class TcpStoreServer implements StoreServer {
         .childOption(ChannelOption.SO_KEEPALIVE, true)
         .doOnConnection(clients::accept)
         .bind()
-        .map(bound -> new TcpStoreServer(bound.channel(), address.getAddress(), clients));
+        .map(bound -> new TcpStoreServer(bound.channel(), host, clients));
   }
 
   private static RejectedException refusal(InetSocketAddress address, Throwable error) {
     String why =
-        error instanceof ChannelBindException
-            ? Addresses.describe(Objects.requireNonNullElse(error.getCause(), error))
-                + "; is the port taken, or is the address another host's?"
-            : Addresses.describe(error);
+        Addresses.describe(error)
+            + (error instanceof ChannelBindException
+                ? "; is the port taken, or is the address another host's?"
+                : "");
     return new RejectedException(
-        "cannot serve a store on " + Addresses.describe(address) + ": " + why, false);
+        "cannot serve a store on " + Addresses.describe(address) + ": " + why, false, error);
   }
 
   @Override

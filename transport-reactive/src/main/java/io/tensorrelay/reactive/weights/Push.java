@@ -8,6 +8,7 @@ import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.group.Equipment;
 import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.reactive.net.Exposure;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.reactive.staging.Load;
 import io.tensorrelay.reactive.staging.Pipeline;
@@ -77,6 +78,7 @@ final class Push {
   /// Blocks. When it returns or throws, it has freed whatever no stalled read or driver holds,
   /// provided that the JVM can still start threads.
   void run() {
+    checkNetwork();
     SafetensorsReader model = SafetensorsReader.open(settings.model());
     try {
       loads = settings.pack(model.manifest(), protocol);
@@ -95,6 +97,32 @@ final class Push {
     } finally {
       tidy(() -> close(model));
     }
+  }
+
+  /// Refuses before the GPU or a server is touched. What does not resolve fails later, by name.
+  private void checkNetwork() {
+    InetSocketAddress address;
+    try {
+      address = storeAddress();
+    } catch (UncheckedIOException e) {
+      return;
+    }
+    InetAddress host = new InetSocketAddress(address.getHostString(), 0).getAddress();
+    if (host != null && !host.isAnyLocalAddress()) {
+      Exposure.checkUnprotected(
+          host,
+          trustsNetwork(),
+          "the servers know none, so whoever reaches the push's store can take the weights");
+    }
+  }
+
+  private boolean trustsNetwork() {
+    return GroupSettings.of(settings.groupBuilder()).linkSettings().access().trustedNetwork();
+  }
+
+  private InetSocketAddress storeAddress() {
+    InetSocketAddress given = settings.rendezvous();
+    return given != null ? given : facing(settings.servers().getFirst());
   }
 
   private static void close(SafetensorsReader model) {
@@ -167,13 +195,13 @@ final class Push {
   }
 
   private Group join(GroupBuilder builder) {
-    InetSocketAddress given = settings.rendezvous();
-    InetSocketAddress address = given != null ? given : facing(settings.servers().getFirst());
-    store = requireNonNull(StoreServer.listen(address).block());
-    if (store.address().getAddress().isAnyLocalAddress()) {
+    InetSocketAddress address = storeAddress();
+    InetAddress resolved = new InetSocketAddress(address.getHostString(), 0).getAddress();
+    if (resolved != null && resolved.isAnyLocalAddress()) {
       throw new IllegalArgumentException(
           "the servers cannot dial " + address.getHostString() + ": give an address of this host");
     }
+    store = requireNonNull(StoreServer.listen(address, trustsNetwork()).block());
     String host = address.getHostString();
     int port = store.address().getPort();
     int world = 1 + servers.stream().mapToInt(Server::ranks).sum();

@@ -126,6 +126,12 @@ public final class WeightPush {
     return this;
   }
 
+  /// Declares that whoever can reach this host may take the weights, or send the servers others.
+  /// The servers know no secret, so off loopback a push needs this.
+  public WeightPush trustedNetwork(boolean trusted) {
+    return group(builder -> builder.trustedNetwork(trusted));
+  }
+
   /// The deadline of each request and each broadcast, 5 minutes by default.
   public WeightPush timeout(Duration timeout) {
     if (!timeout.isPositive()) {

@@ -8,13 +8,12 @@ import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.group.Group;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.support.Meeting;
 import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.tensor.Device;
-import java.io.ByteArrayOutputStream;
 import java.io.IOException;
-import java.io.PrintStream;
 import java.net.ConnectException;
 import java.net.Socket;
 import java.net.SocketException;
@@ -39,6 +38,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.publisher.Mono;
 import reactor.test.StepVerifier;
 
 /// Who can reach a relay, and what they can do to it.
@@ -145,23 +145,42 @@ class AccessTest {
   }
 
   @Test
-  void aListenerOffLoopbackWarnsUnlessItHasASecret() {
-    PrintStream original = System.err;
-    ByteArrayOutputStream log = new ByteArrayOutputStream();
-    System.setErr(new PrintStream(log, true, StandardCharsets.UTF_8));
-    try {
-      meeting.connect(meeting.builder(0, 3).name("a").listenOn("0.0.0.0").waitFor()).close();
-      meeting
-          .connect(meeting.builder(1, 3).name("b").listenOn("0.0.0.0").secret("sesame").waitFor())
-          .close();
-      meeting.connect(meeting.builder(2, 3).name("c").waitFor()).close();
-    } finally {
-      System.setErr(original);
+  void aListenerOffLoopbackWithoutASecretIsRefusedAndToldWhatToSet() {
+    RelayBuilder open = meeting.builder(0, 2).listenOn("0.0.0.0").waitFor();
+    Map<String, String> trusting = Map.of(RelayBuilder.TRUSTED_NETWORK_VARIABLE, "1");
+    for (Mono<?> start :
+        List.of(
+            open.connect(),
+            open.environment(trusting).trustedNetwork(false).connect(),
+            Group.builder().environment(Map.of()).newUniqueId("0.0.0.0"))) {
+      assertThatThrownBy(start::block)
+          .isInstanceOf(IllegalArgumentException.class)
+          .hasMessageContainingAll(
+              "0.0.0.0",
+              "TENSOR_RELAY_SECRET",
+              "trustedNetwork(true)",
+              "--trusted-network",
+              "TENSOR_RELAY_TRUSTED_NETWORK=1");
     }
+  }
 
-    assertThat(log.toString(StandardCharsets.UTF_8))
-        .contains("Rank 0 listens on 0.0.0.0 without a secret")
-        .doesNotContain("Rank 1", "Rank 2");
+  @Test
+  void mutualTlsCountsAsASecret() throws Exception {
+    assertThat(
+            RelaySettings.of(meeting.builder(0, 2).tls(context("ours")))
+                .access()
+                .allowsOtherHosts())
+        .isTrue();
+  }
+
+  @Test
+  void theRankThatWaitedNamesTheSecretAfterTheOtherHasGone() {
+    CompletableFuture<Relay> first =
+        meeting.start(meeting.builder(0, 2).secret("one").connectTimeout(Duration.ofSeconds(2)));
+    meeting.card(0);
+    assertThatThrownBy(() -> meeting.connect(meeting.builder(1, 2).secret("two")))
+        .hasMessageContaining("same secret");
+    assertThatThrownBy(first::join).hasMessageContaining("same secret");
   }
 
   @Test

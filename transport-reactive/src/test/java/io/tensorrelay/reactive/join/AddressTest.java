@@ -6,6 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.support.Meeting;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;
@@ -27,6 +28,9 @@ import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
@@ -94,6 +98,48 @@ class AddressTest {
           .isInstanceOf(RejectedException.class)
           .hasMessageContaining(":" + taken.getLocalPort());
     }
+  }
+
+  @Test
+  void listenOnTakesAPortAndATakenOneIsNamedWithItsCause() throws IOException {
+    int port = Meeting.freePort();
+    try (Meeting meeting = new Meeting()) {
+      Relay first = meeting.connect(meeting.builder(0, 2).listenOn("127.0.0.2:" + port).waitFor());
+      assertThat(meeting.card(0)).startsWith("127.0.0.2", Integer.toString(port));
+      assertThatThrownBy(
+              () -> meeting.builder(1, 2).listenOn("127.0.0.2:" + port).connect().block())
+          .isInstanceOf(RejectedException.class)
+          .hasMessageContainingAll("cannot listen on 127.0.0.2:" + port, "in use")
+          .cause()
+          .isNotNull();
+      Meeting.deliver(meeting.connect(meeting.builder(1, 2)), first, 64);
+      first.close();
+      meeting.connect(meeting.builder(0, 2).listenOn("127.0.0.2:" + port));
+    }
+  }
+
+  @ParameterizedTest
+  @CsvSource({
+    "::1, ::1, 0",
+    "[::1], ::1, 0",
+    "[::1]:7, ::1, 7",
+    "a_b, a_b, 0",
+    "a:65535, a, 65535"
+  })
+  void listenOnReadsHostsAndPorts(String text, String host, int port) {
+    assertThat(
+            RelaySettings.of(Relay.builder().rank(0).worldSize(1).listenOn(text))
+                .meeting()
+                .listen())
+        .isEqualTo(InetSocketAddress.createUnresolved(host, port));
+  }
+
+  @ParameterizedTest
+  @ValueSource(strings = {"", "a:65536", "a:b", "tcp://a:1", "[::1"})
+  void listenOnRefusesAnythingElse(String text) {
+    assertThatThrownBy(() -> Relay.builder().listenOn(text))
+        .isInstanceOf(IllegalArgumentException.class)
+        .hasMessageContaining("HOST:PORT");
   }
 
   @Test

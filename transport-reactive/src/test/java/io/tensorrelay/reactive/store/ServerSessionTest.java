@@ -99,6 +99,31 @@ class ServerSessionTest {
   }
 
   @Test
+  void unfinishedRequestsCountAgainstTheCapacityUntilTheyEnd() {
+    String set = hex(Request.of(Opcode.SET, KEY, new byte[400_000]));
+    String most = set.substring(0, set.length() - 2);
+    List<EmbeddedChannel> clients = Stream.generate(this::connect).limit(12).toList();
+    clients.forEach(client -> send(client, most));
+    assertThat(clients.stream().filter(EmbeddedChannel::isOpen))
+        .containsExactlyElementsOf(clients.subList(0, 2));
+
+    send(clients.get(0), "00");
+    clients.get(1).finishAndReleaseAll();
+
+    assertThat(table.get("k")).hasSize(400_000);
+    send(connect(), hex(Request.of(Opcode.SET, new byte[] {'l'}, new byte[640_000])));
+    assertThat(table.get("l")).hasSize(640_000);
+  }
+
+  @Test
+  void theWholeValuesOfAnUnfinishedRequestCountToo() {
+    String set = hex(Request.of(Opcode.MULTI_SET, KEY, new byte[600_000], KEY, KEY));
+    List<EmbeddedChannel> clients = List.of(connect(), connect());
+    clients.forEach(client -> send(client, set.substring(0, set.length() - 2)));
+    assertThat(clients).extracting(EmbeddedChannel::isOpen).containsExactly(true, false);
+  }
+
+  @Test
   void damagedRequestsCostOnlyTheirOwnConnection() {
     Random random = new Random(20261225);
     EmbeddedChannel bystander = connect();

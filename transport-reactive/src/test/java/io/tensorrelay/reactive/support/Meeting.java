@@ -13,6 +13,7 @@ import io.tensorrelay.tensor.Tensor;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
+import java.net.ServerSocket;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -56,14 +57,24 @@ public final class Meeting implements AutoCloseable {
   /// Makes ranks that start later reach `rank` through a proxy, on their first connection.
   public Proxy divert(int rank) throws IOException {
     List<String> card = card(rank);
-    Proxy proxy = new Proxy(Integer.parseInt(card.get(1)));
+    Proxy proxy = new Proxy(0, Integer.parseInt(card.get(1)));
+    setCard(rank, card.get(0) + " " + proxy.port() + " " + card.get(2));
+    return proxy;
+  }
+
+  public void setCard(int rank, String card) {
     try (Store store = Store.connect(server.address(), LIMIT).block(LIMIT)) {
-      String diverted = card.get(0) + " " + proxy.port() + " " + card.get(2);
       store
-          .set("tensorrelay/default/" + rank, diverted.getBytes(StandardCharsets.US_ASCII))
+          .set("tensorrelay/default/" + rank, card.getBytes(StandardCharsets.US_ASCII))
           .block(LIMIT);
     }
-    return proxy;
+  }
+
+  /// A loopback port that was free a moment ago.
+  public static int freePort() throws IOException {
+    try (ServerSocket probe = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      return probe.getLocalPort();
+    }
   }
 
   /// Checks that a tensor gets from one relay to another.

@@ -12,12 +12,14 @@ import java.util.function.UnaryOperator;
 
 /// Forwards loopback connections to a port, and can spoil or swallow what it carries.
 public final class Proxy implements AutoCloseable {
-  private final ServerSocket server = new ServerSocket(0, 16, InetAddress.getLoopbackAddress());
+  private final ServerSocket server;
   private final List<Socket> sockets = new CopyOnWriteArrayList<>();
   private volatile UnaryOperator<byte[]> inbound = bytes -> bytes;
   private volatile boolean silent;
 
-  Proxy(int target) throws IOException {
+  /// Listens on `port`, or on a free one for 0.
+  public Proxy(int port, int target) throws IOException {
+    server = new ServerSocket(port, 16, InetAddress.getLoopbackAddress());
     Thread.ofPlatform().daemon().start(() -> accept(target));
   }
 
