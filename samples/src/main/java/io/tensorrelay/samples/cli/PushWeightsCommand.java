@@ -22,6 +22,7 @@ import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.ExitCode;
+import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Parameters;
 import picocli.CommandLine.ParentCommand;
@@ -104,6 +105,8 @@ final class PushWeightsCommand implements Callable<Integer> {
       description = "The libnccl.so.2 to load, of the servers' version.")
   @Nullable Path ncclLibrary;
 
+  @Mixin TrustOption network = new TrustOption();
+
   @Override
   public Integer call() {
     WeightPush push;
@@ -127,6 +130,7 @@ final class PushWeightsCommand implements Callable<Integer> {
     }
     WeightPush push =
         WeightPush.of(model, engine).flatten(flatten).joinBarrier(joinBarrier).pauseMode(pause);
+    push.trustedNetwork(network.isTrusted());
     servers.forEach(push::server);
     Optional.ofNullable(bucket).map(Arguments::size).ifPresent(push::bucketBytes);
     push.keepEmbeddings(keepEmbeddings);
@@ -183,6 +187,8 @@ final class PushWeightsCommand implements Callable<Integer> {
       progress.finish(
           "Pushed", "nccl to " + servers.size() + (servers.size() == 1 ? " server" : " servers"));
       return ExitCode.OK;
+    } catch (IllegalArgumentException e) {
+      throw new BadInputException(e);
     } catch (PushFailedException e) {
       ("tensor-relay: " + e.getMessage())
           .lines()
