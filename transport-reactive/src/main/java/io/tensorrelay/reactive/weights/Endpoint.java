@@ -1,4 +1,17 @@
 package io.tensorrelay.reactive.weights;
+
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.net.ConnectException;
+import java.time.Duration;
+import java.util.concurrent.ExecutorService;
+import java.io.IOException;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.MonoSink;
+import org.jspecify.annotations.Nullable;
+import java.util.concurrent.TimeoutException;
+import io.tensorrelay.reactive.loop.Timer;
+import java.net.URI;
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNullElse;
 
 import java.io.InputStream;
@@ -83,15 +96,18 @@ record Endpoint(ExecutorService threads, URI base, @Nullable String apiKey, Dura
     }
   }
 
+  /// Leaves the stream to `disconnect`. Closing it would keep the connection for the next request.
   private static Reply read(HttpURLConnection http) throws IOException {
     int status = http.getResponseCode();
-    try (InputStream in = status < 400 ? http.getInputStream() : http.getErrorStream()) {
-      byte[] body = in == null ? new byte[0] : in.readNBytes(MAX_REPLY_BYTES + 1);
-      if (body.length > MAX_REPLY_BYTES || body.length < http.getContentLengthLong()) {
-        throw new IOException(body.length > MAX_REPLY_BYTES ? "its reply is too long" : "its reply was cut off");
-      }
-      return Reply.of(status, new String(body, UTF_8));
+    InputStream in = status < 400 ? http.getInputStream() : http.getErrorStream();
+    byte[] body = in == null ? new byte[0] : in.readNBytes(MAX_REPLY_BYTES + 1);
+    if (body.length > MAX_REPLY_BYTES) {
+      throw new IOException("its reply is too long");
     }
+    if (body.length < http.getContentLengthLong()) {
+      throw new IOException("its reply was cut off");
+    }
+    return Reply.of(status, new String(body, UTF_8));
   }
 
   private String describe(Throwable error) {

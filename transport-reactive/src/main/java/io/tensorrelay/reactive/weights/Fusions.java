@@ -1,4 +1,18 @@
 package io.tensorrelay.reactive.weights;
+
+import java.util.ArrayList;
+import java.util.stream.Collectors;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.reactive.wire.Limits;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.regex.Matcher;
+import org.jspecify.annotations.Nullable;
+import java.util.regex.Pattern;
+import java.util.Set;
+import java.util.stream.Stream;
+import io.tensorrelay.tensor.TensorSpec;
 import static java.util.Objects.requireNonNullElse;
 
 import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.weights;
 
+import java.util.Set;
+
 import java.util.HashMap;
 import java.util.Map;
 import java.util.Objects;

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.weights;
 
+import java.util.function.Consumer;
+import java.util.List;
+
 import io.tensorrelay.reactive.weights.ServerReport.State;
 import java.io.IOException;
 import java.time.Duration;

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.weights;
 
+import java.util.Objects;
+import java.util.regex.Pattern;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.GroupBuilder;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.weights;
 
+import java.util.Set;
+
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 

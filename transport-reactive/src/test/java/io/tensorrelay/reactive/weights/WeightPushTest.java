@@ -1,5 +1,10 @@
 package io.tensorrelay.reactive.weights;
 
+import java.nio.file.Files;
+import io.tensorrelay.reactive.support.Jvm;
+import java.nio.file.Path;
+import org.junit.jupiter.api.io.TempDir;
+
 import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
 import static io.tensorrelay.reactive.weights.InferenceEngine.VLLM;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -200,6 +205,6 @@ class WeightPushTest extends PushFixture {
   void aServersNameMayHaveAnUnderscore(@TempDir Path etc) throws Exception {
     Path hosts = Files.writeString(etc.resolve("hosts"), "127.0.0.1 stack_vllm localhost\n");
 
-    assertThat(Jvm.run(ByName.class, List.of("-Djdk.net.hosts.file=" + hosts), folder.toString())).contains("pushed");
+    assertThat(Jvm.run(List.of(), List.of("-Djdk.net.hosts.file=" + hosts), ByName.class, folder.toString())).contains("pushed");
   }
 }

@@ -1,5 +1,16 @@
 package io.tensorrelay.reactive.weights;
 
+import org.junit.jupiter.params.provider.CsvSource;
+import io.tensorrelay.tensor.DType;
+import org.junit.jupiter.params.ParameterizedTest;
+import io.tensorrelay.tensor.Shape;
+import java.util.stream.Stream;
+import io.tensorrelay.tensor.TensorSpec;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.provider.ValueSource;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
 import static io.tensorrelay.reactive.weights.InferenceEngine.VLLM;
 import io.tensorrelay.reactive.weights.StandIn.Answer;
