@@ -31,25 +31,28 @@ import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
 import reactor.util.retry.Retry;
 
-/// Takes in all that is sent to one rank, and checks every byte against the tensor's id.
+/// Checks every byte that is sent to one rank against the tensor's label.
 ///
 /// Offers are fetched in batches into views of one arena, which one copy then reads back.
 final class Checker implements AutoCloseable {
   private static final int BATCH = 512;
-  private static final Duration RESUBSCRIBE = Duration.ofMillis(10);
+
+  /// One in so many batches is read back by a copy that queues behind its gets.
+  private static final int ASYNC_SHARE = 8;
 
   private final Relay relay;
   private final Plan plan;
   private final Tensor arena;
-  private final MemorySegment actual = Arena.global().allocate(Operation.ROUND_BYTES, Long.BYTES);
-  private final MemorySegment expected = Arena.global().allocate(Operation.ROUND_BYTES, Long.BYTES);
+  private final Arena host = Arena.ofShared();
+  private final MemorySegment actual = host.allocate(Operation.ROUND_BYTES, Long.BYTES);
+  private final MemorySegment expected = host.allocate(Operation.ROUND_BYTES, Long.BYTES);
   private final SplittableRandom random;
 
   /// Offers and tensors, and at last this checker itself.
   private final BlockingQueue<Object> inbox = new LinkedBlockingQueue<>();
 
   private final List<Fetch> batch = new ArrayList<>();
-  private final Disposable.Composite sources = Disposables.composite();
+  private final Disposable.Swap intake = Disposables.swap();
   private final StringBuilder arrived = new StringBuilder();
   private final Thread thread = Thread.ofPlatform().name("soak-checker").unstarted(this::run);
   private long used;
@@ -64,26 +67,10 @@ final class Checker implements AutoCloseable {
   }
 
   void start() {
-    for (int peer : relay.sources()) {
-      sources.add(
-          Flux.defer(() -> relay.from(peer).offers())
-              .retryWhen(Retry.fixedDelay(Long.MAX_VALUE, RESUBSCRIBE))
-              .subscribe(inbox::add));
-    }
-    sources.add(relay.serve(stream -> arrivalsOn(stream).map(inbox::add)));
+    intake.update(Intake.start(relay, inbox::add));
     thread.start();
   }
 
-  private static Flux<?> arrivalsOn(TensorStream stream) {
-    return switch (Way.valueOf(stream.name().substring(0, stream.name().indexOf(' ')))) {
-      case LANDED -> stream.receive();
-      case PREPARED ->
-          stream
-              .messages()
-              .map(note -> Offer.fromJson(requireNonNull(note.attributes().get(Round.OFFER))));
-      case DEFAULT, FETCHED -> stream.offers();
-    };
-  }
 
   private void run() {
     List<Object> items = new ArrayList<>();
@@ -115,19 +102,23 @@ final class Checker implements AutoCloseable {
   }
 
   /// The operation that a description claims to be, or null if it cannot be that.
-  private @Nullable Operation identify(TensorSpec spec) {
-    Operation operation = Operation.of(plan, Integer.parseInt(spec.name()));
-    if (spec.dtype() == DType.UINT8 && spec.shape().equals(Shape.of(operation.bytes()))) {
-      return operation;
+  private static @Nullable Operation identify(TensorSpec spec) {
+    try {
+      Operation operation = Operation.ofLabel(spec.name());
+      if (spec.dtype() == DType.UINT8 && spec.shape().equals(Shape.of(operation.bytes()))) {
+        return operation;
+      }
+      Line.WRONG.say(spec + " should have " + operation.bytes() + " bytes");
+    } catch (IllegalArgumentException e) {
+      Line.WRONG.say(spec + " should never have come");
     }
-    Line.WRONG.say(spec + " should have " + operation.bytes() + " bytes");
     return null;
   }
 
   private void fetch(Offer offer) throws InterruptedException {
     Operation operation = identify(offer.spec());
     if (operation == null) {
-      relay.reject(offer, "it is not what its id says");
+      relay.reject(offer, "it is not what its label says");
       return;
     }
     if (used + operation.paddedBytes() > arena.byteSize()) {
@@ -150,6 +141,8 @@ final class Checker implements AutoCloseable {
       LockSupport.parkNanos(Operation.spread(random, 1_000, 200_000));
     }
     dropped.forEach(fetch -> fetch.done().cancel(false));
+    Activity.GET_CANCELS.count(dropped.size());
+    Future<?> queuedRead = random.nextInt(ASYNC_SHARE) == 0 ? queueRead() : null;
     List<Fetch> whole = new ArrayList<>();
     for (Fetch fetch : batch) {
       if (succeeds(fetch.done(), deadlineNs, "get " + fetch.operation().id())) {
@@ -158,14 +151,24 @@ final class Checker implements AutoCloseable {
     }
     try (Tensor filled = arena.view(DType.UINT8, Shape.of(used), 0)) {
       long releaseNs = System.nanoTime() + plan.patience().toNanos();
-      if (succeeds(filled.released().toFuture(), releaseNs, "the release of a destination")
+      if ((queuedRead == null || succeeds(queuedRead, releaseNs, "a copy behind gets"))
+          && succeeds(filled.released().toFuture(), releaseNs, "the release of a destination")
           && !whole.isEmpty()) {
-        filled.copyTo(actual.asSlice(0, used));
+        if (queuedRead == null) {
+          filled.copyTo(actual.asSlice(0, used));
+        }
         whole.forEach(fetch -> compare(fetch.operation(), fetch.offset()));
       }
     }
     batch.clear();
     used = 0;
+  }
+
+  private Future<?> queueRead() {
+    Activity.ASYNC_COPIES.count();
+    try (Tensor filled = arena.view(DType.UINT8, Shape.of(used), 0)) {
+      return filled.copyToAsync(actual.asSlice(0, used)).toFuture();
+    }
   }
 
   private static boolean succeeds(Future<?> future, long deadlineNs, String what)
@@ -187,12 +190,15 @@ final class Checker implements AutoCloseable {
   }
 
   private void inspect(Tensor tensor) {
-    try (tensor) {
-      Operation operation = identify(tensor.spec());
-      if (operation != null) {
-        tensor.copyTo(actual.asSlice(0, operation.bytes()));
-        compare(operation, 0);
-      }
+    Operation operation = identify(tensor.spec());
+    if (operation != null) {
+      tensor.copyTo(actual.asSlice(0, operation.bytes()));
+      compare(operation, 0);
+    }
+    if (operation != null && operation.fate() == Fate.LOSE) {
+      Drops.drop(tensor);
+    } else {
+      tensor.close();
     }
   }
 
@@ -202,7 +208,7 @@ final class Checker implements AutoCloseable {
         MemorySegment.mismatch(
             expected, 0, operation.bytes(), actual, offset, offset + operation.bytes());
     if (at >= 0) {
-      Line.WRONG.say(operation + " differs at byte " + at);
+      Line.WRONG.say("tensor " + operation.label() + " differs at byte " + at);
     }
     arrived.append(operation.id()).append(' ');
   }
@@ -210,7 +216,7 @@ final class Checker implements AutoCloseable {
   /// Checks what is left, and stops.
   @Override
   public void close() {
-    sources.dispose();
+    intake.dispose();
     inbox.add(this);
     try {
       thread.join();
@@ -218,5 +224,6 @@ final class Checker implements AutoCloseable {
       Thread.currentThread().interrupt();
     }
     arena.close();
+    host.close();
   }
 }

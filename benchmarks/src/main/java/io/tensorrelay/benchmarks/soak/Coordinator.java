@@ -1,4 +1,6 @@
 package io.tensorrelay.benchmarks.soak;
+import io.tensorrelay.benchmarks.soak.WorkerProcess.Membership;
+import io.tensorrelay.benchmarks.soak.Crew.Stalled;
 
 import static java.util.Objects.requireNonNull;
 
@@ -24,139 +26,196 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/// Hosts the store, deals rounds to three workers, kills and replaces two of them, and counts.
+/// Hosts the store, deals out the operations, restarts every rank but one, and measures that one.
 final class Coordinator {
   private static final Duration SETTLE_LIMIT = Duration.ofSeconds(5);
 
   private final Plan plan;
   private final Class<?> main;
-  private final Consumer<String> log;
+  private final PythonRank python;
   private final Ledger ledger;
+  private final Crew crew;
+  private final Dealer dealer;
   private final SplittableRandom random;
-  private final BlockingQueue<Event> events = new LinkedBlockingQueue<>();
   private final List<String> arguments = new ArrayList<>();
-
-  /// Those that have not exited: the ranks, and a spare that waits to replace one.
-  private final List<WorkerProcess> workers = new ArrayList<>();
 
   private int started;
   private int dealt;
-  private @Nullable Usage latest;
-
-  /// No worker has said anything for so long that the run cannot go on.
-  private static final class Stalled extends Exception {
-    private static final long serialVersionUID = 1L;
-  }
 
   /// `main` runs a [Worker], and `log` gets whatever went wrong.
-  Coordinator(Plan plan, Class<?> main, Consumer<String> log) {
+  Coordinator(Plan plan, Class<?> main, PythonRank python, Consumer<String> log) {
     this.plan = plan;
     this.main = main;
-    this.log = log;
+    this.python = python;
     this.ledger = new Ledger(log);
+    this.crew = new Crew(plan, ledger, log);
+    this.dealer = new Dealer(plan);
     this.random = new SplittableRandom(plan.seed());
   }
 
   Report run() throws IOException, InterruptedException {
     long startNs = System.nanoTime();
     Path folder = Files.createTempDirectory(Path.of("/dev/shm"), "tensor-relay-soak");
+    Path scripts = Files.createTempDirectory("tensor-relay-soak");
     Usage early = null;
     try (StoreServer store =
         requireNonNull(
             StoreServer.listen(InetSocketAddress.createUnresolved("127.0.0.1", 0)).block())) {
       Collections.addAll(
           arguments, "tcp://127.0.0.1:" + store.address().getPort(), folder.toString());
-      start();
+      PythonRank.unpack(scripts);
+      start(scripts);
       int warmUpKills = Math.ceilDiv(plan.kills(), 10);
-      play(0, warmUpKills + 1);
+      play(0, warmUpKills + 1, scripts);
       early = measure();
-      play(warmUpKills + 1, plan.kills() + 2);
+      play(warmUpKills + 1, plan.kills() + 2, scripts);
       checkGrowth(early);
       finish();
       try (Stream<Path> left = Files.list(folder)) {
         left.forEach(file -> ledger.leaked("shared memory was left in " + file));
       }
     } catch (Stalled e) {
-      workers.stream()
-          .filter(worker -> worker.state != State.IDLE && worker.state != State.WARM)
-          .forEach(worker -> ledger.hung(worker + " is stuck in state " + worker.state));
+      crew.workers.stream()
+          .filter(worker -> (worker.state != State.IDLE && worker.state != State.WARM) || worker.membership != Membership.NONE)
+          .forEach(worker -> ledger.hung(worker + " is stuck in state " + worker.state + ", and " + worker.membership + " in a group"));
     } finally {
-      workers.forEach(WorkerProcess::kill);
-      workers.forEach(WorkerProcess::awaitExit);
+      crew.workers.forEach(WorkerProcess::kill);
+      crew.workers.forEach(WorkerProcess::awaitExit);
       delete(folder);
+      delete(scripts);
     }
-    return new Report(plan, ledger, Duration.ofNanos(System.nanoTime() - startNs), early, latest);
+    return new Report(plan, ledger, Duration.ofNanos(System.nanoTime() - startNs), early, crew.latest);
   }
 
-  private void start() throws IOException, InterruptedException, Stalled {
-    for (int i = 0; i <= Plan.RANKS; i++) {
-      spawn();
+  private void start(Path scripts) throws IOException, InterruptedException, Stalled {
+    for (int rank = 0; rank < plan.ranks(); rank++) {
+      spawn(rank, scripts);
     }
-    for (int rank = 0; rank < Plan.RANKS; rank++) {
-      seat(rank);
-    }
-    await(() -> in(State.IDLE).size() == Plan.RANKS);
-  }
-
-  private void spawn() throws IOException {
-    workers.add(new WorkerProcess(main, plan, arguments, started++, events));
-  }
-
-  private void seat(int rank) throws IOException, InterruptedException, Stalled {
-    await(() -> !in(State.WARM).isEmpty());
-    WorkerProcess spare = in(State.WARM).getFirst();
-    spare.rank = rank;
-    spare.order(State.JOINING, Worker.JOIN + " " + rank);
-  }
-
-  /// Plays some of the run's equal stretches. Each but the first and the last has a kill halfway.
-  private void play(int from, int to) throws IOException, InterruptedException, Stalled {
-    int stretches = plan.kills() + 2;
-    for (int stretch = from; stretch < to && ledger.hung == 0; stretch++) {
-      if (stretch > 0 && stretch <= plan.kills()) {
-        dealUpTo(plan.operations() * (2L * stretch + 1) / (2L * stretches));
-        killOne();
+    if (plan.kills() > 0) {
+      spawn(Plan.SURVIVOR, scripts);
+      if (plan.hasPython()) {
+        spawn(Plan.PYTHON, scripts);
       }
-      dealUpTo(plan.operations() * (stretch + 1L) / stretches);
-      await(() -> in(State.JOINING).isEmpty());
     }
+    for (int rank = 0; rank < plan.ranks(); rank++) {
+      crew.seat(rank);
+    }
+    crew.await(() -> crew.in(State.IDLE).size() == plan.ranks());
+  }
+
+  /// Starts a process that can take this rank.
+  private void spawn(int rank, Path scripts) throws IOException {
+    if (rank == Plan.PYTHON) {
+      crew.spawn(python.process(scripts, plan, arguments), true);
+    } else {
+      crew.spawn(WorkerProcess.java(main, plan, arguments, started++), false);
+    }
+  }
+
+  /// Plays some of the run's equal stretches. Each starts with a group. In each but the first and
+  /// the last, one rank then closes its relay and joins again, and another is killed halfway.
+  private void play(int from, int to, Path scripts) throws IOException, InterruptedException, Stalled {
+    long quarters = 4L * (plan.kills() + 2);
+    for (int stretch = from; stretch < to && ledger.hung == 0; stretch++) {
+      long end = plan.operations() * (4L * stretch + 4) / quarters;
+      startGroup(end);
+      if (stretch > 0 && stretch <= plan.kills()) {
+        dealUpTo(plan.operations() * (4L * stretch + 1) / quarters);
+        close(victim(stretch - 1), end);
+        dealUpTo(plan.operations() * (4L * stretch + 2) / quarters);
+        kill(victim(stretch), end, scripts);
+      }
+      dealUpTo(end);
+      crew.await(() -> crew.in(State.CLOSING, State.JOINING).isEmpty());
+    }
+  }
+
+  /// Every rank but the survivor has its turn, the last one at turn 1.
+  private int victim(int turn) {
+    return 1 + Math.floorMod(-turn, plan.ranks() - 1);
   }
 
   private void dealUpTo(long end) throws IOException, InterruptedException, Stalled {
     while (dealt < end && ledger.hung == 0) {
-      await(() -> !in(State.IDLE).isEmpty());
-      List<WorkerProcess> idle = in(State.IDLE);
+      crew.await(() -> !crew.in(State.IDLE).isEmpty());
+      List<WorkerProcess> idle = crew.in(State.IDLE);
       WorkerProcess sender = idle.get(random.nextInt(idle.size()));
-      String peers =
-          in(State.IDLE, State.SENDING).stream()
-              .filter(peer -> peer.rank != sender.rank)
-              .map(peer -> " " + peer.rank)
-              .collect(Collectors.joining());
-      sender.owed = (int) Math.min(plan.roundSize(), end - dealt);
-      sender.order(State.SENDING, Worker.SEND + " " + dealt + " " + sender.owed + peers);
-      dealt += sender.owed;
+      deal(sender, dealer.next(sender.isPython), end);
     }
   }
 
-  private void killOne() throws IOException, InterruptedException, Stalled {
-    int rank = random.nextInt(Plan.SURVIVOR + 1, Plan.RANKS);
-    // Somewhere within the round that was just dealt.
-    LockSupport.parkNanos(Operation.spread(random, 200_000, 10_000_000));
-    workers.stream().filter(worker -> worker.rank == rank).forEach(WorkerProcess::kill);
+  private void deal(WorkerProcess sender, Drill drill, long end) throws IOException {
+    List<Integer> peers =
+        crew.in(State.IDLE, State.SENDING).stream().map(peer -> peer.rank).filter(rank -> rank != sender.rank).toList();
+    sender.owed = (int) Math.min(dealer.size(drill, sender.isPython), end - dealt);
+    Order order = new Order(drill, dealt, sender.owed, peers);
+    String labels =
+        sender.isPython
+            ? order.operations(plan).stream().map(each -> " " + each.label()).collect(Collectors.joining())
+            : "";
+    sender.order(
+        drill == Drill.RELAY_CLOSE ? State.CLOSING : State.SENDING,
+        Worker.SEND + " " + order.toLine() + labels);
+    dealt += sender.owed;
+  }
+
+  /// Has the Java ranks form a group, once the last one has closed. Its steps count as operations.
+  private void startGroup(long end) throws IOException, InterruptedException, Stalled {
+    crew.await(() -> !crew.has(Membership.MEETING) && !crew.has(Membership.STEPPING));
+    int steps = (int) Math.min(plan.groupSize(), end - dealt);
+    if (steps == 0 || ledger.hung > 0) {
+      return;
+    }
+    crew.memberKilled = false;
+    for (int rank = 0; rank < Plan.JAVA_RANKS; rank++) {
+      crew.at(rank).membership = Membership.MEETING;
+      crew.at(rank).tell(Worker.GROUP + " " + rank + " " + dealt + " " + steps);
+    }
+    dealt += steps;
+    ledger.operations += steps;
+    ledger.add(Activity.GROUPS, 1);
+  }
+
+  private void close(int rank, long end) throws IOException, InterruptedException, Stalled {
+    crew.await(() -> crew.at(rank).state == State.IDLE);
+    if (dealt < end) {
+      deal(crew.at(rank), Drill.RELAY_CLOSE, end);
+      ledger.onRestart(rank, dealt);
+    }
+  }
+
+  private void kill(int rank, long end, Path scripts) throws IOException, InterruptedException, Stalled {
+    crew.await(() -> crew.in(State.CLOSING, State.JOINING).isEmpty());
+    if (rank != Plan.PYTHON) {
+      // The kill is to meet a group's steps. A meeting would only wait for its deadline.
+      startGroup(end);
+      crew.await(() -> !crew.has(Membership.MEETING));
+      crew.memberKilled = true;
+    }
+    for (WorkerProcess sender : crew.in(State.IDLE)) {
+      if (dealt < end) {
+        deal(sender, dealer.next(sender.isPython), end);
+      }
+    }
+    // Somewhere within the rounds that were just dealt.
+    LockSupport.parkNanos(Operation.spread(random, 200_000, 30_000_000));
+    crew.at(rank).kill();
     ledger.kills++;
-    await(() -> in(State.KILLED).isEmpty());
-    seat(rank);
-    spawn();
+    ledger.add(Activity.PYTHON_KILLS, rank == Plan.PYTHON ? 1 : 0);
+    ledger.onRestart(rank, dealt);
+    crew.await(() -> crew.in(State.KILLED).isEmpty());
+    crew.seat(rank);
+    spawn(rank, scripts);
   }
 
   /// Waits until all is quiet, has every rank check that it is idle, and measures the survivor.
   private Usage measure() throws IOException, InterruptedException, Stalled {
-    await(() -> in(State.IDLE, State.WARM).size() == workers.size());
-    for (WorkerProcess worker : in(State.IDLE)) {
+    crew.await(() -> crew.in(State.IDLE, State.WARM).size() == crew.workers.size() && !crew.has(Membership.MEETING) && !crew.has(Membership.STEPPING));
+    for (WorkerProcess worker : crew.in(State.IDLE)) {
       worker.order(State.MEASURING, Worker.MEASURE);
     }
-    await(() -> in(State.MEASURING).isEmpty());
-    return requireNonNull(latest);
+    crew.await(() -> crew.in(State.MEASURING).isEmpty());
+    return requireNonNull(crew.latest);
   }
 
   /// A lost link is freed in the background, so growth gets a moment to go away.
@@ -174,90 +233,12 @@ final class Coordinator {
   }
 
   private void finish() throws IOException, InterruptedException, Stalled {
-    in(State.WARM).forEach(WorkerProcess::kill);
-    for (WorkerProcess worker : in(State.IDLE)) {
+    crew.in(State.WARM).forEach(WorkerProcess::kill);
+    for (WorkerProcess worker : crew.in(State.IDLE)) {
       worker.order(State.FINISHING, Worker.FINISH);
     }
-    await(workers::isEmpty);
+    crew.await(crew.workers::isEmpty);
     ledger.reconcile();
-  }
-
-  private List<WorkerProcess> in(State... states) {
-    return workers.stream().filter(worker -> List.of(states).contains(worker.state)).toList();
-  }
-
-  private void await(BooleanSupplier condition) throws InterruptedException, Stalled {
-    Duration limit = Worker.JOIN_LIMIT.plus(plan.patience());
-    while (!events.isEmpty() || !condition.getAsBoolean()) {
-      Event event = events.poll(limit.toNanos(), TimeUnit.NANOSECONDS);
-      if (event == null) {
-        throw new Stalled();
-      } else if (event.line() == null) {
-        onExit(event.from());
-      } else {
-        onLine(event.from(), event.line());
-      }
-    }
-  }
-
-  private void onExit(WorkerProcess worker) {
-    workers.remove(worker);
-    int code = worker.awaitExit();
-    if (worker.state != State.KILLED && (worker.state != State.FINISHING || code != 0)) {
-      throw new IllegalStateException(
-          worker
-              + " exited with code "
-              + code
-              + " after "
-              + ledger.operations
-              + " operations and "
-              + ledger.kills
-              + " kills");
-    }
-    ledger.onLost(worker.owed);
-  }
-
-  private void onLine(WorkerProcess worker, String line) {
-    Line kind = Line.kindOf(line);
-    if (kind == null) {
-      onLog(worker, line);
-      return;
-    }
-    String text = Line.textOf(line);
-    switch (kind) {
-      case WARM -> advance(worker, State.WARM);
-      case JOINED -> advance(worker, State.IDLE);
-      case SENT -> {
-        ledger.onSent(text);
-        worker.owed = 0;
-        advance(worker, State.IDLE);
-      }
-      case MEASURED -> {
-        if (worker.rank == Plan.SURVIVOR) {
-          latest = Usage.parse(text);
-        }
-        advance(worker, State.IDLE);
-      }
-      case ARRIVED -> ledger.onArrived(text);
-      case WRONG -> ledger.wrong(worker + ": " + text);
-      case HUNG -> ledger.hung(worker + ": " + text);
-      case LEAKED -> ledger.leaked(worker + ": " + text);
-    }
-  }
-
-  private void onLog(WorkerProcess worker, String line) {
-    if (line.contains("was never closed")) {
-      ledger.leaked(worker + ": " + line);
-    } else if (!line.endsWith("its connection ended")) {
-      // Each kill causes that warning.
-      log.accept(worker + ": " + line);
-    }
-  }
-
-  private static void advance(WorkerProcess worker, State state) {
-    if (worker.state != State.KILLED) {
-      worker.state = state;
-    }
   }
 
   private static void delete(Path folder) throws IOException {

@@ -5,13 +5,21 @@ import org.jspecify.annotations.Nullable;
 /// What a worker tells the coordinator, as one line of its output. It is written at once, so that
 /// no count dies with a process.
 enum Line {
-  /// The process has started and opened its device.
+  /// The process has opened its device, and has no relay.
   WARM,
   JOINED,
   /// A round's first id, and an [Outcome] for each operation.
   SENT,
   /// The ids of tensors that arrived and were checked.
   ARRIVED,
+  /// Counts of each [Activity], as `NAME=N`.
+  COUNTED,
+  /// A tensor whose handle is about to be dropped on purpose, as the log will describe it.
+  DROPPED,
+  /// The rank has its group and its symmetric memory.
+  GROUPED,
+  /// It has closed them. The text is the error that ended its steps, if one did.
+  UNGROUPED,
   WRONG,
   HUNG,
   LEAKED,

@@ -1,10 +1,13 @@
 package io.tensorrelay.benchmarks.soak;
 
+import java.time.Duration;
+import java.util.concurrent.locks.LockSupport;
+
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
 import java.util.SplittableRandom;
 
-/// One transfer. All of it follows from the seed and its id, so that either side can work it out.
+/// One transfer. All of it follows from the seed, its id and its [Drill].
 record Operation(int id, int bytes, Way way, Fate fate, long firstWord) {
   /// The most that the tensors of one round can take.
   static final int ROUND_BYTES = 21 << 20;
@@ -19,6 +22,8 @@ record Operation(int id, int bytes, Way way, Fate fate, long firstWord) {
     FETCHED,
     /// On a named stream, through `receive`.
     LANDED,
+    /// On a named stream, through `nextTensor` with short timeouts.
+    POLLED,
     /// By `prepare`, with the offer's JSON carried on a named stream.
     PREPARED
   }
@@ -29,7 +34,9 @@ record Operation(int id, int bytes, Way way, Fate fate, long firstWord) {
     CANCEL,
     EXPIRE,
     /// The receiver cancels its `get`.
-    DROP
+    DROP,
+    /// The receiver never closes it.
+    LOSE
   }
 
   static Operation of(Plan plan, int id) {
@@ -50,6 +57,29 @@ record Operation(int id, int bytes, Way way, Fate fate, long firstWord) {
     return new Operation(id, size(id, random), way, fate, random.nextLong());
   }
 
+  /// What a tensor's name says that it is, as far as a receiver needs to know.
+  static Operation ofLabel(String label) {
+    String[] fields = label.split(":", -1);
+    if (fields.length != 4) {
+      throw new IllegalArgumentException("'" + label + "' names no operation");
+    }
+    return new Operation(
+        Integer.parseInt(fields[0]),
+        Integer.parseInt(fields[1]),
+        Way.DEFAULT,
+        Fate.valueOf(fields[2]),
+        Long.parseUnsignedLong(fields[3], 16));
+  }
+
+  /// The name of its tensor.
+  String label() {
+    return id + ":" + bytes + ":" + fate + ":" + Long.toHexString(firstWord);
+  }
+
+  Operation with(int otherBytes, Fate otherFate) {
+    return new Operation(id, otherBytes, way, otherFate, firstWord);
+  }
+
   /// The id picks the class of size, which bounds the sum over a round.
   private static int size(int id, SplittableRandom random) {
     if (id % 256 == 7) {
@@ -62,6 +92,18 @@ record Operation(int id, int bytes, Way way, Fate fate, long firstWord) {
   /// A number in a range, with every order of magnitude equally likely.
   static long spread(SplittableRandom random, long from, long to) {
     return (long) (from * Math.pow((double) to / from, random.nextDouble()));
+  }
+
+  /// Waits half the time, so that a cancel meets transfers at every stage.
+  static void dawdle(SplittableRandom random) {
+    if (random.nextBoolean()) {
+      LockSupport.parkNanos(spread(random, 1_000, 2_000_000));
+    }
+  }
+
+  /// A timeout that a transfer may or may not meet.
+  static Duration tightTimeout(SplittableRandom random) {
+    return Duration.ofNanos(spread(random, 20_000, 5_000_000));
   }
 
   /// The room that it takes in an arena.

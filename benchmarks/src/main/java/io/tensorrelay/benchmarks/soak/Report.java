@@ -26,6 +26,9 @@ record Report(
     counts.put("hung", ledger.hung);
     counts.put("leaked", ledger.leaked);
     counts.put("seconds", duration.toSeconds());
+    for (Activity activity : Activity.values()) {
+      counts.put(activity.label(), ledger.count(activity));
+    }
     return counts;
   }
 
@@ -43,9 +46,9 @@ record Report(
   String toText() {
     StringJoiner text = new StringJoiner("\n").add(plan.transport() + " on " + plan.device());
     counts()
-        .forEach((name, count) -> text.add(String.format(Locale.ROOT, "%-13s %12d", name, count)));
+        .forEach((name, count) -> text.add(String.format(Locale.ROOT, "%-24s %12d", name, count)));
     if (early != null && end != null) {
-      String row = "%-13s %12s %12s %12s";
+      String row = "%-24s %12s %12s %12s";
       text.add("")
           .add(
               String.format(

@@ -42,14 +42,15 @@ final class Round {
 
   private static final Duration NOTE_LIMIT = Duration.ofSeconds(10);
 
+  /// One in so many operations may go to the Python rank, which is slower.
+  private static final int PYTHON_SHARE = 4;
+
+  private final Sender sender;
   private final Relay relay;
-  private final Plan plan;
-  private final Tensor arena;
-  private final MemorySegment scratch;
-  private final int firstId;
+  private final Order order;
   private final SplittableRandom random;
   private final List<Flight> flights = new ArrayList<>();
-  private final Map<String, TensorStream> streams = new HashMap<>();
+  private final Map<StreamName, TensorStream> streams = new HashMap<>();
 
   /// Zones whose operations have all ended.
   private final BlockingQueue<Zone> ended = new LinkedBlockingQueue<>();
@@ -71,7 +72,7 @@ final class Round {
       this.doomed = doomed;
       for (Flight flight : members) {
         flight.offset = used;
-        flight.operation.fill(scratch, used);
+        flight.operation.fill(sender.scratch(), used);
         used += flight.operation.paddedBytes();
       }
       this.bytes = used - start;
@@ -114,14 +115,13 @@ final class Round {
     void launch() {
       TransferOptions options =
           operation.fate() == Fate.EXPIRE
-              ? TransferOptions.within(
-                  Duration.ofNanos(Operation.spread(random, 20_000, 5_000_000)))
+              ? TransferOptions.within(Operation.tightTimeout(random))
               : TransferOptions.DEFAULT;
-      try (Tensor source = arena.view(DType.UINT8, Shape.of(operation.bytes()), offset)) {
-        source.named(Integer.toString(operation.id()));
+      (operation.way() == Way.PREPARED ? Activity.PREPARED_PUTS : Activity.PUTS).count();
+      try (Tensor source = sender.source(operation, offset)) {
         switch (operation.way()) {
           case DEFAULT -> subscription.update(follow(relay.to(peer).put(source, options)));
-          case FETCHED, LANDED -> subscription.update(follow(stream().put(source, options)));
+          case FETCHED, LANDED, POLLED -> subscription.update(follow(stream().put(source, options)));
           case PREPARED -> {
             TensorStream notes = stream();
             var _ =
@@ -144,34 +144,23 @@ final class Round {
     }
 
     private TensorStream stream() {
-      String name = operation.way() + " " + firstId + " to " + peer;
-      return streams.computeIfAbsent(name, _ -> relay.stream(peer, name));
+      int elements = (order.firstId() / 8 + peer) % 2 == 0 ? StreamName.ANY : StreamName.CUT;
+      return streams.computeIfAbsent(
+          new StreamName(operation.way(), order.firstId(), peer, elements),
+          name -> relay.stream(peer, name.toString()));
     }
 
     private Disposable follow(Mono<Completion> transfer) {
-      boolean mustShow = peer == Plan.SURVIVOR && operation.fate() != Fate.DROP;
+      boolean dropped = operation.fate() == Fate.DROP;
       return transfer.subscribe(
-          _ -> outcome.complete(mustShow ? Outcome.CONFIRMED : Outcome.COMPLETED),
-          error -> outcome.complete(outcomeOf(error)));
+          _ -> outcome.complete(dropped ? Outcome.COMPLETED : Outcome.CONFIRMED),
+          error -> outcome.complete(Outcome.ofError(operation, error, dropped || subscription.isDisposed())));
     }
 
-    private Outcome outcomeOf(Throwable error) {
-      if (!(error instanceof RelayException failure)) {
-        Line.WRONG.say("put " + operation.id() + " failed with " + error);
-        return Outcome.FAILED;
-      }
-      boolean lost = failure instanceof PeerLostException;
-      if (!lost && (subscription.isDisposed() || operation.fate() == Fate.DROP)) {
-        return Outcome.CANCELLED;
-      }
-      if (failure instanceof RelayTimeoutException) {
-        return failure.mayHaveArrived() ? Outcome.TIMED_OUT : Outcome.TIMED_OUT_UNSENT;
-      }
-      return failure.mayHaveArrived() ? Outcome.FAILED : Outcome.FAILED_UNSENT;
-    }
 
     void cancel() {
       if (operation.fate() == Fate.CANCEL) {
+        Activity.PUT_CANCELS.count();
         subscription.dispose();
         if (endsAtOnce()) {
           outcome.complete(Outcome.CANCELLED);
@@ -180,27 +169,30 @@ final class Round {
     }
   }
 
-  /// `scratch` is host memory of the arena's size.
-  Round(Relay relay, Plan plan, Tensor arena, MemorySegment scratch, int firstId) {
-    this.relay = relay;
-    this.plan = plan;
-    this.arena = arena;
-    this.scratch = scratch;
-    this.firstId = firstId;
-    this.random = new SplittableRandom(plan.seed() ^ firstId);
+  Round(Sender sender, Order order) {
+    this.sender = sender;
+    this.relay = sender.relay();
+    this.order = order;
+    this.random = new SplittableRandom(sender.plan().seed() ^ order.firstId());
   }
 
-  /// Sends to random ones of `peers`, waits for every operation, and returns their outcomes.
-  String run(int count, List<Integer> peers) throws InterruptedException {
-    for (int id = firstId; id < firstId + count; id++) {
-      flights.add(new Flight(Operation.of(plan, id), peers.get(random.nextInt(peers.size()))));
+  /// Sends to random peers, waits for every operation, and returns their outcomes.
+  String run() throws InterruptedException {
+    Plan plan = sender.plan();
+    int count = order.count();
+    List<Integer> javaPeers = order.javaPeers();
+    for (Operation operation : order.operations(plan)) {
+      // The Python peer takes no prepared puts.
+      boolean anyPeer = operation.way() != Way.PREPARED && random.nextInt(PYTHON_SHARE) == 0;
+      List<Integer> peers = anyPeer ? order.peers() : javaPeers;
+      flights.add(new Flight(operation, peers.get(random.nextInt(peers.size()))));
     }
     List<Wave> waves = new ArrayList<>();
     for (int from = 0; from < count; from += WAVE) {
       waves.add(layOut(flights.subList(from, Math.min(count, from + WAVE))));
     }
-    upload(0, used);
-    scratch.asSlice(0, used).fill((byte) 0xEE);
+    sender.upload(0, used);
+    sender.scratch().asSlice(0, used).fill(Sender.POISON);
     waves.forEach(this::launch);
     long deadlineNs = System.nanoTime() + plan.patience().toNanos();
     while (openZones > 0) {
@@ -211,9 +203,9 @@ final class Round {
       close(zone);
     }
     StringBuilder outcomes = new StringBuilder();
-    flights.forEach(flight -> outcomes.append(flight.outcome.getNow(Outcome.HUNG).letter()));
+    flights.forEach(flight -> outcomes.append(flight.outcome.getNow(Outcome.HUNG).letter()).append(flight.peer));
     flights.forEach(flight -> flight.subscription.dispose());
-    streams.values().forEach(this::end);
+    streams.forEach(this::end);
     return outcomes.toString();
   }
 
@@ -233,10 +225,7 @@ final class Round {
     wave.kept().launch();
     wave.expiring().launch();
     wave.cancelled().launch();
-    if (random.nextBoolean()) {
-      // Lets the cancels meet transfers at every stage.
-      LockSupport.parkNanos(Operation.spread(random, 1_000, 2_000_000));
-    }
+    Operation.dawdle(random);
     wave.expiring().members.forEach(Flight::cancel);
     wave.cancelled().members.forEach(Flight::cancel);
     for (Zone zone = ended.poll(); zone != null; zone = ended.poll()) {
@@ -247,21 +236,19 @@ final class Round {
   private void close(Zone zone) {
     openZones--;
     if (zone.doomed) {
-      upload(zone.start, zone.bytes);
+      sender.upload(zone.start, zone.bytes);
+      Activity.OVERWRITES.count(zone.members.size());
     }
   }
 
-  private void upload(long offset, long bytes) {
-    try (Tensor part = arena.view(DType.UINT8, Shape.of(bytes), offset)) {
-      part.copyFrom(scratch.asSlice(offset, bytes));
-    }
-  }
 
-  private void end(TensorStream stream) {
-    switch (random.nextInt(4)) {
-      case 0 -> stream.cancel("the round is over");
-      case 1 -> relay.cleanup(stream.name());
-      default -> stream.close();
+  private void end(StreamName name, TensorStream stream) {
+    if (name.elements() == StreamName.ANY) {
+      Volley.end(stream);
+    } else if (random.nextBoolean()) {
+      stream.cancel("the round is over");
+    } else {
+      relay.cleanup(stream.name());
     }
   }
 }

@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks.soak;
 
+import java.nio.file.Path;
+
 import static io.tensorrelay.benchmarks.harness.Commands.require;
 import static java.util.Objects.requireNonNull;
 
@@ -24,7 +26,7 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "tensor-relay soak",
     description =
-        "Runs three processes under cancels, timeouts and kills, and fails if a tensor is wrong, an operation hangs or anything leaks.",
+        "Runs three Java ranks and a Python rank under cancels, timeouts, retries and kills, and fails if a tensor is wrong, an operation hangs or anything leaks.",
     sortOptions = false)
 public final class Soak implements Callable<Integer> {
   private static final List<String> TRANSPORTS = List.of("shm", "tcp", "cuda-ipc", "nccl");
@@ -39,7 +41,7 @@ public final class Soak implements Callable<Integer> {
   @Option(
       names = "--operations",
       paramLabel = "N",
-      description = "Transfers to start; by default 20000.")
+      description = "Transfers and steps of groups to start; by default 20000.")
   int operations = 20_000;
 
   @Option(
@@ -66,6 +68,23 @@ public final class Soak implements Callable<Integer> {
       paramLabel = "SECONDS",
       description = "When an operation counts as hung; by default 20.")
   double patience = 20;
+
+  @Option(
+      names = "--python",
+      paramLabel = "FILE",
+      defaultValue = "${env:TENSOR_RELAY_PYTHON:-python3}",
+      description = "Runs the Python rank; by default TENSOR_RELAY_PYTHON, or else python3.")
+  String python = "python3";
+
+  @Option(
+      names = "--python-peer",
+      paramLabel = "FOLDER",
+      defaultValue = "${env:TENSOR_RELAY_PYTHON_PEER}",
+      description = "Holds the package tensor_relay; by default that of the checkout or bundle.")
+  @Nullable Path pythonPeer;
+
+  @Option(names = "--no-python", description = "Leaves the Python rank out, which nccl needs.")
+  boolean noPython;
 
   @Mixin CommonOptions common = new CommonOptions();
 
@@ -95,7 +114,11 @@ public final class Soak implements Callable<Integer> {
     } catch (IllegalArgumentException e) {
       throw new ParameterException(command, e.getMessage());
     }
-    Report report = new Coordinator(plan, worker, text -> Commands.complain(command, text)).run();
+    PythonRank pythonRank = new PythonRank(python, pythonPeer);
+    if (plan.hasPython()) {
+      pythonRank.check(plan.device());
+    }
+    Report report = new Coordinator(plan, worker, pythonRank, text -> Commands.complain(command, text)).run();
     command.getOut().println(common.json ? report.toJson() : report.toText());
     command.getOut().flush();
     return report.ledger().isClean() ? ExitCode.OK : ExitCode.SOFTWARE;
@@ -110,6 +133,7 @@ public final class Soak implements Callable<Integer> {
         kills == null || (kills >= 0 && kills <= operations),
         "--kills must be from 0 to the number of operations");
     require(patience >= 0.1 && patience <= 3600, "--patience must be from 0.1 to 3600");
+    require(noPython || !transport.equals("nccl"), "the Python peer has no nccl: add --no-python");
     boolean onHost = transport.equals("shm") || transport.equals("tcp");
     int usualKills =
         operations < 2000
@@ -122,6 +146,7 @@ public final class Soak implements Callable<Integer> {
         kills != null ? kills : usualKills,
         seed,
         common.ncclLibrary,
-        Duration.ofNanos((long) (patience * 1e9)));
+        Duration.ofNanos((long) (patience * 1e9)),
+        !noPython);
   }
 }

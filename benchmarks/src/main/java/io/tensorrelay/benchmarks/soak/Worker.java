@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks.soak;
 
+import java.util.SplittableRandom;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
@@ -28,35 +30,48 @@ import java.util.function.UnaryOperator;
 public final class Worker {
   static final String JOIN = "join";
   static final String SEND = "send";
+  static final String GROUP = "group";
   static final String MEASURE = "measure";
   static final String FINISH = "finish";
   static final Duration JOIN_LIMIT = Duration.ofSeconds(60);
 
+  private static final long STREAM_BUDGET = 8 << 20;
   private static final long RECEIVE_BUDGET = 32 << 20;
+
+  /// Smaller than a drill of keyed puts.
+  private static final int RETRY_WINDOW = 16;
 
   private final BlockingQueue<List<String>> commands = new LinkedBlockingQueue<>();
   private final MemorySegment scratch = Arena.global().allocate(Operation.ROUND_BYTES, Long.BYTES);
+  private final MemorySegment outsidePool = Arena.global().allocate(Operation.ROUND_BYTES, Long.BYTES);
   private final Plan plan;
+  private final String rendezvous;
+  private final Path sharedMemory;
+  private final Adapter adapter;
 
-  private Worker(Plan plan) {
-    this.plan = plan;
+  private Worker(String[] args, Adapter adapter) {
+    this.rendezvous = args[0];
+    this.sharedMemory = Path.of(args[1]);
+    this.plan = Plan.fromArguments(List.of(args).subList(2, args.length));
+    this.adapter = adapter;
   }
 
   /// Takes the rendezvous address, the folder for shared memory, and the plan.
   public static void main(String[] args) throws InterruptedException {
-    run(args, relay -> relay);
+    run(args, Adapter.NONE);
   }
 
-  /// As `main`, with the relay that `adapter` makes of the real one.
-  static void run(String[] args, UnaryOperator<Relay> adapter) throws InterruptedException {
+  static void run(String[] args, Adapter adapter) throws InterruptedException {
     Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
       System.getLogger(thread.getName()).log(System.Logger.Level.ERROR, "The worker failed", error);
       Runtime.getRuntime().halt(1);
     });
-    Worker worker = new Worker(Plan.fromArguments(List.of(args).subList(2, args.length)));
+    Worker worker = new Worker(args, adapter);
     Thread.ofPlatform().name("soak-commands").daemon().start(worker::listen);
-    try (Relay relay = adapter.apply(worker.join(args[0], Path.of(args[1])))) {
-      worker.work(relay);
+    for (boolean again = true; again; ) {
+      try (Relay relay = adapter.adapt(worker.join())) {
+        again = worker.work(relay);
+      }
     }
     System.exit(0);
   }
@@ -65,23 +80,33 @@ public final class Worker {
   private void listen() {
     new BufferedReader(new InputStreamReader(System.in, StandardCharsets.US_ASCII))
         .lines()
-        .forEach(line -> commands.add(List.of(line.split(" ", -1))));
+        .forEach(line -> accept(List.of(line.split(" ", -1))));
     Runtime.getRuntime().halt(1);
   }
 
-  private Relay join(String rendezvous, Path sharedMemory) throws InterruptedException {
+  private void accept(List<String> command) {
+    if (!command.getFirst().equals(GROUP)) {
+      commands.add(command);
+      return;
+    }
+    int[] numbers = command.stream().skip(1).mapToInt(Integer::parseInt).toArray();
+    Member member = new Member(plan, rendezvous, sharedMemory, adapter);
+    Thread.ofPlatform().name("soak-member").start(() -> member.run(numbers[0], numbers[1], numbers[2]));
+  }
+
+  private Relay join() throws InterruptedException {
     RelayBuilder builder =
         Relay.builder()
             .rendezvous(rendezvous)
             .hostStore(false)
-            .worldSize(Plan.RANKS)
+            .worldSize(plan.ranks())
             .transport(plan.transport())
             .device(plan.device())
             .sharedMemoryDirectory(sharedMemory)
-            .receiveBudget(RECEIVE_BUDGET, RECEIVE_BUDGET)
+            .receiveBudget(STREAM_BUDGET, RECEIVE_BUDGET)
+            .retryWindow(RETRY_WINDOW)
             .connectTimeout(JOIN_LIMIT)
-            // Longer than the patience, so that no deadline hides a hang.
-            .timeout(plan.patience().multipliedBy(10));
+            .timeout(plan.timeout());
     if (!plan.ncclLibrary().isEmpty()) {
       builder.option(RelayBuilder.NCCL_LIBRARY, plan.ncclLibrary());
     }
@@ -98,7 +123,8 @@ public final class Worker {
     return requireNonNull(builder.rank(Integer.parseInt(commands.take().get(1))).connect().block());
   }
 
-  private void work(Relay relay) throws InterruptedException {
+  /// Returns whether it has closed the relay in a drill, and is to join again.
+  private boolean work(Relay relay) throws InterruptedException {
     Shape shape = Shape.of(Operation.ROUND_BYTES);
     try (Checker checker = new Checker(relay, plan);
         Tensor pooled = relay.allocate(DType.UINT8, shape);
@@ -107,33 +133,38 @@ public final class Worker {
             plan.device().isGpu()
                 ? pooled.retain()
                 : Tensor.wrap(
-                    Arena.global().allocate(Operation.ROUND_BYTES, Long.BYTES),
+                    outsidePool,
                     DType.UINT8,
                     shape)) {
       checker.start();
       Line.JOINED.say("");
-      for (int turn = 0; ; turn++) {
+      SplittableRandom random = new SplittableRandom(plan.seed() - relay.rank());
+      while (true) {
         List<String> command = commands.take();
         switch (command.getFirst()) {
-          case SEND -> send(relay, turn % 4 == 3 ? foreign : pooled, command);
+          case SEND -> {
+            Order order = Order.parse(command.subList(1, command.size()));
+            Tensor arena = random.nextInt(4) == 0 ? foreign : pooled;
+            String outcomes = new Sender(relay, plan, arena, scratch).run(order);
+            Activity.report();
+            Line.SENT.say(order.firstId() + " " + outcomes);
+            if (order.drill() == Drill.RELAY_CLOSE) {
+              return true;
+            }
+          }
           case MEASURE -> {
             awaitIdle(relay);
+            Activity.report();
             Line.MEASURED.say(Usage.measure(plan.device()).toLine());
           }
           default -> {
-            return;
+            return false;
           }
         }
       }
     }
   }
 
-  private void send(Relay relay, Tensor arena, List<String> command) throws InterruptedException {
-    List<Integer> numbers = command.stream().skip(1).map(Integer::valueOf).toList();
-    Round round = new Round(relay, plan, arena, scratch, numbers.get(0));
-    Line.SENT.say(
-        numbers.get(0) + " " + round.run(numbers.get(1), numbers.subList(2, numbers.size())));
-  }
 
   /// With no round under way, the relay holds the two arenas and nothing else.
   private void awaitIdle(Relay relay) {
@@ -146,7 +177,9 @@ public final class Worker {
         Line.LEAKED.say("it holds " + stats + ", not " + idle);
         return;
       }
-      LockSupport.parkNanos(1_000_000);
+      // For the handles that were dropped on purpose. Any other that this finds is in the log.
+      System.gc();
+      LockSupport.parkNanos(10_000_000);
     }
   }
 }

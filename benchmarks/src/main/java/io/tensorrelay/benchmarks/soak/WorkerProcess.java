@@ -12,7 +12,7 @@ import java.util.Map;
 import java.util.concurrent.BlockingQueue;
 import org.jspecify.annotations.Nullable;
 
-/// A [Worker], as the coordinator sees it.
+/// A [Worker] or the Python rank, as the coordinator sees it.
 final class WorkerProcess {
   /// A line of output, or null once the process has exited.
   record Event(WorkerProcess from, @Nullable String line) {}
@@ -23,9 +23,18 @@ final class WorkerProcess {
     JOINING,
     IDLE,
     SENDING,
+    /// Sending, after which it closes its relay and joins again.
+    CLOSING,
     MEASURING,
     FINISHING,
     KILLED
+  }
+
+  /// Its place in a group, which goes on beside its state.
+  enum Membership {
+    NONE,
+    MEETING,
+    STEPPING
   }
 
   /// In a shorter run, the optimising compiler costs more than it saves.
@@ -33,16 +42,18 @@ final class WorkerProcess {
 
   private final Process process;
 
+  final boolean isPython;
+  final DroppedHandles dropped = new DroppedHandles();
+
   State state = State.STARTING;
+  Membership membership = Membership.NONE;
   int rank = -1;
 
   /// The size of the round that it is sending.
   int owed;
 
-  /// Starts `main`, which runs a worker. `serial` tells it from every other of the run.
-  WorkerProcess(
-      Class<?> main, Plan plan, List<String> arguments, int serial, BlockingQueue<Event> events)
-      throws IOException {
+  /// The command that starts `main`, which runs a worker. `serial` tells it from every other.
+  static ProcessBuilder java(Class<?> main, Plan plan, List<String> arguments, int serial) {
     List<String> command = new ArrayList<>();
     Collections.addAll(
         command,
@@ -58,13 +69,14 @@ final class WorkerProcess {
         "-XX:CICompilerCount=2",
         "-XX:-UseDynamicNumberOfCompilerThreads",
         "-Dreactor.schedulers.defaultPoolSize=1",
+        "-Dreactor.schedulers.defaultBoundedElasticSize=4",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         "-cp",
         System.getProperty("java.class.path"),
         main.getName());
     command.addAll(arguments);
     command.addAll(plan.toArguments());
-    ProcessBuilder builder = new ProcessBuilder(command).redirectErrorStream(true);
+    ProcessBuilder builder = new ProcessBuilder(command);
     // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
     builder
         .environment()
@@ -75,7 +87,12 @@ final class WorkerProcess {
                 "NCCL_IB_DISABLE", "1",
                 "NCCL_RAS_ENABLE", "0",
                 "MALLOC_ARENA_MAX", "2"));
-    this.process = builder.start();
+    return builder;
+  }
+
+  WorkerProcess(ProcessBuilder builder, boolean isPython, BlockingQueue<Event> events) throws IOException {
+    this.isPython = isPython;
+    this.process = builder.redirectErrorStream(true).start();
     Thread.ofPlatform().daemon().start(() -> read(events));
   }
 
@@ -100,6 +117,10 @@ final class WorkerProcess {
 
   void order(State next, String command) throws IOException {
     state = next;
+    tell(command);
+  }
+
+  void tell(String command) throws IOException {
     process.getOutputStream().write((command + "\n").getBytes(StandardCharsets.US_ASCII));
     process.getOutputStream().flush();
   }
@@ -116,6 +137,6 @@ final class WorkerProcess {
 
   @Override
   public String toString() {
-    return rank < 0 ? "a spare process" : "rank " + rank;
+    return (rank < 0 ? "a spare process" : "rank " + rank) + (isPython ? " (Python)" : "");
   }
 }

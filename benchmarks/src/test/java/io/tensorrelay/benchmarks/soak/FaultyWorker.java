@@ -22,12 +22,15 @@ final class FaultyWorker {
   private FaultyWorker() {}
 
   public static void main(String[] args) throws InterruptedException {
+    Plan plan = Plan.fromArguments(List.of(args).subList(2, args.length));
     Worker.run(
         args,
-        relay ->
-            relay.rank() == Plan.SURVIVOR
-                ? spoil(relay, Plan.fromArguments(List.of(args).subList(2, args.length)))
-                : relay);
+        new Adapter() {
+          @Override
+          public Relay adapt(Relay relay) {
+            return relay.rank() == Plan.SURVIVOR ? spoil(relay, plan) : relay;
+          }
+        });
   }
 
   private static Relay spoil(Relay relay, Plan plan) {
@@ -37,7 +40,7 @@ final class FaultyWorker {
           if (method.getName().equals("get")
               && arguments[0] instanceof Offer offer
               && arguments[1] instanceof Tensor destination) {
-            Operation operation = Operation.of(plan, Integer.parseInt(offer.spec().name()));
+            Operation operation = Operation.ofLabel(offer.spec().name());
             // Only after the early measurement, so that a leak shows as growth.
             if (operation.fate() == Operation.Fate.KEEP
                 && operation.bytes() > 0
@@ -56,11 +59,11 @@ final class FaultyWorker {
       Relay relay, Mono<Completion> get, Tensor destination, int count) {
     MemorySegment last = destination.segment().asSlice(destination.byteSize() - 1);
     return switch (count) {
-      case 1 -> get.doOnNext(_ -> last.fill((byte) (last.get(ValueLayout.JAVA_BYTE, 0) ^ 1)));
       case 2 -> get.doFirst(() -> KEPT.add(relay.allocate(DType.UINT8, Shape.of(1))));
       case 3 -> get.doFirst(() -> KEPT.add(new byte[8 << 20]));
       case 4 -> get.then(Mono.never());
-      default -> get;
+      // Many, since a copy that queues behind a get may read before this writes.
+      default -> get.doOnNext(_ -> last.fill((byte) (last.get(ValueLayout.JAVA_BYTE, 0) ^ 1)));
     };
   }
 }

@@ -1,0 +1,69 @@
+package io.tensorrelay.benchmarks.soak;
+
+import java.util.ArrayList;
+import io.tensorrelay.benchmarks.harness.Child;
+import io.tensorrelay.tensor.Device;
+import java.io.File;
+import java.nio.file.Files;
+import java.io.IOException;
+import java.io.InputStream;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+import java.nio.file.Path;
+import java.util.stream.Stream;
+
+import static java.util.Objects.requireNonNull;
+
+/// How the Python rank is started.
+///
+/// @param peer the folder that holds the package `tensor_relay`, or null if it is installed
+record PythonRank(String python, @Nullable Path peer) {
+  private static final List<String> SCRIPTS = List.of("soak_rank.py", "soak_checker.py", "soak_sender.py", "soak_lines.py");
+
+  /// Throws with the cause if this Python cannot be a rank on `device`.
+  void check(Device device) throws InterruptedException {
+    String probe =
+        "import numpy, tensor_relay"
+            + (device.isGpu() ? ", torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU'" : "");
+    try {
+      Child.run(python, command(List.of("-c", probe)));
+    } catch (IOException | IllegalStateException e) {
+      String cause = String.valueOf(e.getMessage()).lines().reduce("", (_, last) -> last);
+      throw new IllegalStateException(
+          "'"
+              + python
+              + "' cannot run the Python rank: "
+              + cause
+              + "\nIt needs Python 3.11 with NumPy and tensor_relay, and PyTorch on a GPU. Name one with --python, or leave the rank out with --no-python.",
+          e);
+    }
+  }
+
+  static void unpack(Path folder) throws IOException {
+    for (String script : SCRIPTS) {
+      try (InputStream in = requireNonNull(PythonRank.class.getResourceAsStream(script))) {
+        Files.copy(in, folder.resolve(script));
+      }
+    }
+  }
+
+  /// Runs the scripts in `folder`, with the rendezvous address and the folder for shared memory.
+  ProcessBuilder process(Path folder, Plan plan, List<String> arguments) {
+    List<String> all = new ArrayList<>(List.of(folder.resolve(SCRIPTS.getFirst()).toString()));
+    all.addAll(arguments);
+    Stream.<Object>of(plan.transport(), plan.device(), plan.seed(), plan.patience().toMillis() / 1e3)
+        .forEach(each -> all.add(each.toString()));
+    return command(all);
+  }
+
+  private ProcessBuilder command(List<String> arguments) {
+    ProcessBuilder builder =
+        new ProcessBuilder(Stream.concat(Stream.of(python, "-B"), arguments.stream()).toList());
+    if (peer != null) {
+      builder
+          .environment()
+          .merge("PYTHONPATH", peer.toAbsolutePath().toString(), (old, first) -> first + File.pathSeparator + old);
+    }
+    return builder;
+  }
+}
