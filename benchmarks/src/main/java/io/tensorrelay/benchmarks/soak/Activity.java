@@ -48,6 +48,9 @@ enum Activity {
   SYMMETRIC_GETS,
   SYMMETRIC_PUT_CANCELS,
   SYMMETRIC_WAIT_TIMEOUTS,
+  /// As for puts, after a cancel in a group or on symmetric memory.
+  GROUP_OVERWRITES,
+  GROUP_OVERWRITES_REFUSED,
   PYTHON_PUTS,
   PYTHON_RECEIVES,
   PYTHON_PUT_CANCELS,

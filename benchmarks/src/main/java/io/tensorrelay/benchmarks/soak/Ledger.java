@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks.soak;
 
+import java.util.HashMap;
+
 import java.util.EnumMap;
 import java.util.List;
 import java.util.Map;
@@ -10,7 +12,8 @@ import java.util.function.Consumer;
 
 /// The counts of a run. The coordinator keeps them, so they outlive every worker.
 final class Ledger {
-  private static final int MAX_COMPLAINTS = 40;
+  /// Of one wording, so that a fault that is frequent does not hide another.
+  private static final int MAX_COMPLAINTS = 10;
 
   private final BitSet arrived = new BitSet();
 
@@ -22,6 +25,7 @@ final class Ledger {
 
   private final Map<Activity, Long> activities = new EnumMap<>(Activity.class);
   private final BitSet unsent = new BitSet();
+  private final Map<String, Integer> complaints = new HashMap<>();
   private final Consumer<String> log;
 
   long operations;
@@ -121,19 +125,24 @@ final class Ledger {
   }
 
   void wrong(String what) {
-    complain(++wrong, "wrong: " + what);
+    wrong++;
+    complain("wrong: " + what);
   }
 
   void hung(String what) {
-    complain(++hung, "hung: " + what);
+    hung++;
+    complain("hung: " + what);
   }
 
   void leaked(String what) {
-    complain(++leaked, "leaked: " + what);
+    leaked++;
+    complain("leaked: " + what);
   }
 
-  private void complain(long count, String text) {
-    if (count <= MAX_COMPLAINTS) {
+  private void complain(String text) {
+    // Without its ids, labels and counts.
+    String wording = text.replaceAll("[^ ]*[0-9][^ ]*(?<!:)", "");
+    if (complaints.merge(wording, 1, Integer::sum) <= MAX_COMPLAINTS) {
       log.accept(text);
     }
   }

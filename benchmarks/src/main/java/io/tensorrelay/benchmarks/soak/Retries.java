@@ -97,7 +97,6 @@ final class Retries {
       inDoubt.add(id);
     } else if (!put.isCompletedExceptionally()) {
       Activity.KEYED_DUPLICATES.count(put.resultNow().duplicate() ? 1 : 0);
-      shot.outcome().complete(Outcome.CONFIRMED);
     } else {
       Outcome outcome = Outcome.ofError(shot.operation(), put.exceptionNow(), false);
       if (!outcome.isUnsent()) {
@@ -135,7 +134,10 @@ final class Retries {
   private CompletableFuture<Completion> put(Shot shot, String name, TransferOptions options) {
     String key = keyed ? Integer.toString(shot.operation().id()) : "";
     try (Tensor source = volley.source(shot)) {
-      return sink.put(source.named(name), options.withKey(key)).toFuture();
+      return sink.put(source.named(name), options.withKey(key))
+          // A future drops a success that crosses its cancel, and only a failed put's key is kept.
+          .doOnNext(_ -> shot.outcome().complete(Outcome.CONFIRMED))
+          .toFuture();
     }
   }
 }

@@ -1,5 +1,8 @@
 package io.tensorrelay.benchmarks.soak;
 
+import java.util.concurrent.CompletableFuture;
+import java.util.List;
+
 import java.time.Duration;
 import io.tensorrelay.Relay;
 import io.tensorrelay.tensor.Tensor;
@@ -42,7 +45,10 @@ final class Revocations {
           }
           case RELAY_CLOSE -> {
             // A close that lets the puts finish would leave none to overwrite.
-            relay.closeGracefully(Duration.ZERO).block();
+            CompletableFuture<Void> closed = relay.closeGracefully(Duration.ZERO).toFuture();
+            if (volley.random.nextBoolean()) {
+              volley.await(List.of(closed));
+            }
             yield Activity.RELAY_CLOSES;
           }
           default -> throw new IllegalArgumentException(drill + " revokes nothing");

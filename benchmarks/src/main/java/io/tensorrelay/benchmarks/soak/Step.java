@@ -82,9 +82,9 @@ final class Step {
     started.dispose();
     try {
       source.copyFrom(poison);
-      Activity.OVERWRITES.count();
+      Activity.GROUP_OVERWRITES.count();
     } catch (IllegalStateException held) {
-      Activity.OVERWRITES_REFUSED.count();
+      Activity.GROUP_OVERWRITES_REFUSED.count();
     }
   }
 

@@ -61,6 +61,8 @@ final class WorkerProcess {
         "--enable-native-access=ALL-UNNAMED",
         // A fixed heap and fixed thread pools, so that what grows is the relay's.
         "-XX:+UseSerialGC",
+        // Or a full collection would leave some garbage in place, and count it as in use.
+        "-XX:MarkSweepDeadRatio=0",
         "-Xms128m",
         "-Xmx128m",
         "-XX:+AlwaysPreTouch",

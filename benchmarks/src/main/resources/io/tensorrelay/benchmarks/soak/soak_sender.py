@@ -78,7 +78,7 @@ class Sender:
                 if self.drill == "MIXED":
                     await self._mix()
                 elif self.drill == "SAFE_RETRY":
-                    await asyncio.gather(*map(self._retry, self._shots))
+                    await self._retry_all()
                 elif self.drill.startswith("SEND_"):
                     await self._send()
                 else:
@@ -117,10 +117,16 @@ class Sender:
             with contextlib.suppress(RelayError), stream:
                 await stream.end()
 
-    async def _retry(self, shot: _Shot) -> None:
+    async def _retry_all(self) -> None:
+        # A new stream has no demand yet, so some puts time out before they are offered.
+        with self._open(self._shots[0].peer, ANY) as stream:
+            await asyncio.gather(*(self._retry(shot, stream) for shot in self._shots))
+            await stream.end()
+
+    async def _retry(self, shot: _Shot, stream: Stream) -> None:
         for turn in range(1, _TRIES + 1):
             timeout = None if turn == _TRIES else self._short_time()
-            put = partial(self._relay.put, shot.message(), shot.peer, timeout=timeout)
+            put = partial(stream.put, shot.message(), timeout=timeout)
             if not await shot.follow(put, cancelled=False):
                 return
             counts["PYTHON_SAFE_RETRIES"] += turn < _TRIES

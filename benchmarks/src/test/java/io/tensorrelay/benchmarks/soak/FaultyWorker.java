@@ -35,9 +35,9 @@ final class FaultyWorker {
 
   private static Relay spoil(Relay relay, Plan plan) {
     AtomicInteger gets = new AtomicInteger();
-    InvocationHandler handler =
-        (_, method, arguments) -> {
-          if (method.getName().equals("get")
+    return Proxies.of(Relay.class, relay,
+        (method, arguments, real) -> {
+          if (method.equals("get")
               && arguments[0] instanceof Offer offer
               && arguments[1] instanceof Tensor destination) {
             Operation operation = Operation.ofLabel(offer.spec().name());
@@ -49,10 +49,8 @@ final class FaultyWorker {
                   relay, relay.get(offer, destination), destination, gets.incrementAndGet());
             }
           }
-          return method.invoke(relay, arguments);
-        };
-    return (Relay)
-        Proxy.newProxyInstance(Relay.class.getClassLoader(), new Class<?>[] {Relay.class}, handler);
+          return real.call();
+        });
   }
 
   private static Mono<Completion> spoil(

@@ -1,5 +1,10 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.tensor.Device;
+import java.util.EnumSet;
+import java.nio.file.Path;
+import org.junit.jupiter.api.Assumptions;
+
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.io.PrintWriter;
@@ -16,6 +21,11 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 @Tag("slow")
 class SoakTest {
+  /// What a short run may not meet, since it depends on timing or on who is chosen.
+  private static final EnumSet<Activity> BY_CHANCE =
+      EnumSet.of(Activity.OVERWRITES_REFUSED, Activity.GROUP_OVERWRITES, Activity.GROUP_OVERWRITES_REFUSED, Activity.GROUPS_BROKEN,
+          Activity.POLL_TIMEOUTS, Activity.KEYED_DUPLICATES, Activity.KEY_MISMATCHES, Activity.KEYED_RETRIES_TO_PYTHON, Activity.PYTHON_SAFE_RETRIES);
+
   private final StringWriter out = new StringWriter();
   private final StringWriter err = new StringWriter();
 
@@ -26,6 +36,19 @@ class SoakTest {
         .execute(arguments.split(" ", -1));
   }
 
+  /// The options for the Python rank. Without a Python for it, the test is skipped.
+  private static String python() throws InterruptedException {
+    Path peer = Path.of("../samples/python");
+    if (System.getenv("TENSOR_RELAY_PYTHON") == null) {
+      try {
+        new PythonRank("python3", peer).check(Device.cpu());
+      } catch (IllegalStateException e) {
+        Assumptions.abort(e.getMessage());
+      }
+    }
+    return " --python-peer " + peer;
+  }
+
   private long count(String name) {
     Matcher number = Pattern.compile("\"" + name + "\":([0-9]+)").matcher(out.toString());
     assertThat(number.find()).as("%s in %s", name, out).isTrue();
@@ -34,19 +57,19 @@ class SoakTest {
 
   @Test
   @Timeout(120)
-  void aShortSoakOnShmIsClean() {
+  void aShortSoakOnShmIsClean() throws InterruptedException {
     assertClean("shm");
   }
 
   @Test
   @Timeout(120)
-  void aShortSoakOnTcpIsClean() {
+  void aShortSoakOnTcpIsClean() throws InterruptedException {
     assertClean("tcp");
   }
 
-  private void assertClean(String transport) {
+  private void assertClean(String transport) throws InterruptedException {
     int exit =
-        soak(Worker.class, "--transport " + transport + " --operations 20000 --seed 7 --json");
+        soak(Worker.class, "--transport " + transport + " --operations 20000 --seed 7 --json" + python());
 
     assertThat(exit).as("%s%s", out, err).isZero();
     assertThat(count("operations")).isEqualTo(20_000);
@@ -54,6 +77,7 @@ class SoakTest {
     assertThat(count("cancelled")).isGreaterThanOrEqualTo(2_000);
     assertThat(count("timed_out")).isPositive();
     assertThat(count("kills")).isEqualTo(2);
+    assertThat(EnumSet.complementOf(BY_CHANCE)).allMatch(activity -> count(activity.label()) > 0);
     assertThat(count("descriptors")).isPositive();
     assertThat(count("native_bytes")).isPositive();
   }
@@ -61,7 +85,7 @@ class SoakTest {
   @Test
   @Timeout(120)
   void plantedFaultsAreReported() {
-    int exit = soak(FaultyWorker.class, "--operations 1000 --patience 2 --json");
+    int exit = soak(FaultyWorker.class, "--operations 1000 --patience 2 --no-python --json");
 
     assertThat(exit).isEqualTo(1);
     assertThat(List.of(count("wrong"), count("hung"), count("leaked")))
@@ -75,27 +99,42 @@ class SoakTest {
   }
 
   @Test
-  void theLedgerFindsDuplicatesLossesAndFalseErrors() {
-    List<String> complaints = new ArrayList<>();
-    Ledger ledger = new Ledger(complaints::add);
+  @Timeout(120)
+  void brokenPromisesAreReported() throws InterruptedException {
+    int exit = soak(UntruthfulWorker.class, "--operations 40000 --kills 0 --json" + python());
 
-    ledger.onSent(
-        "10 "
-            + Outcome.CONFIRMED.letter()
-            + Outcome.CONFIRMED.letter()
-            + Outcome.FAILED_UNSENT.letter());
-    ledger.onArrived("10 12 10 ");
-    ledger.reconcile();
+    assertThat(exit).isEqualTo(1);
+    assertThat(count("hung")).isZero();
+    assertThat(count("leaked")).as("%s", err).isEqualTo(Plan.JAVA_RANKS);
+    assertThat(count("handles_reclaimed")).isPositive();
+    assertThat(err.toString())
+        .contains(
+            "though it was cut short",
+            "arrived twice",
+            "another tensor completed under the key",
+            "should never have come",
+            "differs at byte",
+            "Tensor float64[3] on cpu was never closed",
+            "the all-reduce differs",
+            "the all-gather differs",
+            "the message differs",
+            "the cancelled broadcast differs",
+            "had to refuse",
+            "the symmetric put differs",
+            "the symmetric get differs",
+            "the cancelled symmetric put differs",
+            "a wait passed without its signal")
+        .containsPattern("Python.*looked complete");
+  }
 
-    assertThat(complaints)
-        .satisfiesExactly(
-            text -> assertThat(text).contains("10 arrived twice"),
-            text -> assertThat(text).contains("11 completed"),
-            text -> assertThat(text).contains("12 arrived, though"));
+  @Test
+  void aPythonThatCannotBeARankFailsTheRun() {
+    assertThat(soak(Worker.class, "--python /no/python")).isEqualTo(1);
+    assertThat(err.toString()).contains("'/no/python' cannot run the Python rank", "--no-python");
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"--transport udp", "--operations 0", "--kills -1", "--device moon"})
+  @ValueSource(strings = {"--transport udp", "--operations 0", "--kills -1", "--device moon", "--transport nccl"})
   void badUsageExitsWithTwo(String arguments) {
     assertThat(soak(Worker.class, arguments)).isEqualTo(2);
     assertThat(err.toString()).startsWith("tensor-relay: ");
