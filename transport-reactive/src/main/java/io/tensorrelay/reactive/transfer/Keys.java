@@ -122,6 +122,14 @@ final class Keys {
     }
   }
 
+  /// Once a retry has succeeded, its key is kept as that of any other success.
+  void onSucceeded(Put put) {
+    Entry entry = entries.get(put.key);
+    if (entry != null && failed.remove(entry) && succeeded.add(entry) && succeeded.size() > window) {
+      forget(succeeded.getFirst());
+    }
+  }
+
   /// Keeps the key of a put that ends without a `Completion`, and says what a retry of it risks.
   Arrival onFailed(Put put, long nowNs) {
     Entry entry = entries.get(put.key);

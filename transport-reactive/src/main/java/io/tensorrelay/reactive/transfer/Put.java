@@ -307,6 +307,8 @@ public final class Put extends Timer implements Operation, Disposable, CopyListe
     if (first && cancelled) {
       // Its subscriber will not hear this, and may retry.
       var _ = noteFailure();
+    } else if (first && !key.isEmpty()) {
+      outbox().keys().onSucceeded(this);
     }
     settled = true;
     loop.cancel(this);

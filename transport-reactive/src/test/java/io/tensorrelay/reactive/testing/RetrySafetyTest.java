@@ -1,4 +1,5 @@
 package io.tensorrelay.reactive.testing;
+import io.tensorrelay.reactive.wire.Limits;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
@@ -45,19 +46,25 @@ class RetrySafetyTest {
     return (RelayException) catchThrowable(operation::join).getCause();
   }
 
-  @Test
-  void aPutThatArrivedUnheardIsADuplicateHoweverManyComeBetween() {
-    worker.receive().map(Numbered::take).subscribe(arrived::add);
+  /// Cancels a put of 7 that has arrived, before its sender has heard so.
+  private void arriveUnheard(TransferOptions options) {
+    int before = arrived.size();
     relays.pause(1);
-    Disposable first = Numbered.put(client, client, 7, KEYED).subscribe();
-    while (arrived.isEmpty()) {
+    Disposable put = Numbered.put(client, client, 7, options).subscribe();
+    while (arrived.size() == before) {
       relays.pause(1);
       relays.resume(0);
       relays.pause(0);
       relays.resume(1);
     }
-    first.dispose();
+    put.dispose();
     relays.resume(0);
+  }
+
+  @Test
+  void aPutThatArrivedUnheardIsADuplicateHoweverManyComeBetween() {
+    worker.receive().map(Numbered::take).subscribe(arrived::add);
+    arriveUnheard(KEYED);
     for (int number = 100; number < 120; number++) {
       Numbered.put(client, client, number, TransferOptions.keyed("step-" + number)).block();
     }
@@ -84,6 +91,22 @@ class RetrySafetyTest {
           .hasMessageContainingAll("step-7", "'7' uint8[64]");
     }
     assertThat(arrived).containsExactly(7);
+  }
+
+  @Test
+  void retriesThatHaveSucceededLeaveRoomForLaterOnes() {
+    worker.receive().map(Numbered::take).subscribe(arrived::add);
+    for (int step = 0; step < Limits.FAILED_KEYS; step++) {
+      TransferOptions keyed = TransferOptions.keyed("retried-" + step);
+      arriveUnheard(keyed);
+      assertThat(Numbered.put(client, client, 7, keyed).block().duplicate()).isTrue();
+    }
+
+    relays.pause(1);
+    var last = Numbered.put(client, client, 7, KEYED).toFuture();
+    relays.kill(1);
+
+    assertThat(errorOf(last).isSafeToRetry()).isTrue();
   }
 
   @Test
