@@ -1,8 +1,8 @@
 package io.tensorrelay.benchmarks.soak;
 
+import java.util.List;
 import java.util.Locale;
 import java.util.concurrent.atomic.AtomicLongArray;
-import java.util.List;
 
 /// A kind of thing that a run does. The report has a count of each, to show that it happened.
 enum Activity {

@@ -1,7 +1,7 @@
 package io.tensorrelay.benchmarks.soak;
 
-import io.tensorrelay.group.Group;
 import io.tensorrelay.Relay;
+import io.tensorrelay.group.Group;
 import io.tensorrelay.symmetric.SymmetricMemory;
 
 /// Stands between a worker and the library, so that a test can plant faults.

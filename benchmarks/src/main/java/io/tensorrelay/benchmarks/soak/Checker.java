@@ -1,12 +1,8 @@
 package io.tensorrelay.benchmarks.soak;
 
-import static java.util.Objects.requireNonNull;
-
 import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
-import io.tensorrelay.TensorStream;
 import io.tensorrelay.benchmarks.soak.Operation.Fate;
-import io.tensorrelay.benchmarks.soak.Operation.Way;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
@@ -14,7 +10,6 @@ import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.SplittableRandom;
@@ -28,8 +23,6 @@ import java.util.concurrent.locks.LockSupport;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
-import reactor.core.publisher.Flux;
-import reactor.util.retry.Retry;
 
 /// Checks every byte that is sent to one rank against the tensor's label.
 ///
@@ -70,7 +63,6 @@ final class Checker implements AutoCloseable {
     intake.update(Intake.start(relay, inbox::add));
     thread.start();
   }
-
 
   private void run() {
     List<Object> items = new ArrayList<>();

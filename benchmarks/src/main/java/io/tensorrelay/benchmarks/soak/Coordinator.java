@@ -1,10 +1,9 @@
 package io.tensorrelay.benchmarks.soak;
-import io.tensorrelay.benchmarks.soak.WorkerProcess.Membership;
-import io.tensorrelay.benchmarks.soak.Crew.Stalled;
 
 import static java.util.Objects.requireNonNull;
 
-import io.tensorrelay.benchmarks.soak.WorkerProcess.Event;
+import io.tensorrelay.benchmarks.soak.Crew.Stalled;
+import io.tensorrelay.benchmarks.soak.WorkerProcess.Membership;
 import io.tensorrelay.benchmarks.soak.WorkerProcess.State;
 import io.tensorrelay.store.StoreServer;
 import java.io.IOException;
@@ -16,15 +15,10 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.SplittableRandom;
-import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.LinkedBlockingQueue;
-import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
-import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
-import org.jspecify.annotations.Nullable;
 
 /// Hosts the store, deals out the operations, restarts every rank but one, and measures that one.
 final class Coordinator {
@@ -76,15 +70,25 @@ final class Coordinator {
       }
     } catch (Stalled e) {
       crew.workers.stream()
-          .filter(worker -> (worker.state != State.IDLE && worker.state != State.WARM) || worker.membership != Membership.NONE)
-          .forEach(worker -> ledger.hung(worker + " is stuck in state " + worker.state + ", and " + worker.membership + " in a group"));
+          .filter(worker ->
+              (worker.state != State.IDLE && worker.state != State.WARM)
+                  || worker.membership != Membership.NONE)
+          .forEach(worker ->
+              ledger.hung(
+                  worker
+                      + " is stuck in state "
+                      + worker.state
+                      + ", and "
+                      + worker.membership
+                      + " in a group"));
     } finally {
       crew.workers.forEach(WorkerProcess::kill);
       crew.workers.forEach(WorkerProcess::awaitExit);
       delete(folder);
       delete(scripts);
     }
-    return new Report(plan, ledger, Duration.ofNanos(System.nanoTime() - startNs), early, crew.latest);
+    return new Report(
+        plan, ledger, Duration.ofNanos(System.nanoTime() - startNs), early, crew.latest);
   }
 
   private void start(Path scripts) throws IOException, InterruptedException, Stalled {
@@ -114,7 +118,8 @@ final class Coordinator {
 
   /// Plays some of the run's equal stretches. Each starts with a group. In each but the first and
   /// the last, one rank then closes its relay and joins again, and another is killed halfway.
-  private void play(int from, int to, Path scripts) throws IOException, InterruptedException, Stalled {
+  private void play(int from, int to, Path scripts)
+      throws IOException, InterruptedException, Stalled {
     long quarters = 4L * (plan.kills() + 2);
     for (int stretch = from; stretch < to && ledger.hung == 0; stretch++) {
       long end = plan.operations() * (4L * stretch + 4) / quarters;
@@ -146,12 +151,17 @@ final class Coordinator {
 
   private void deal(WorkerProcess sender, Drill drill, long end) throws IOException {
     List<Integer> peers =
-        crew.in(State.IDLE, State.SENDING).stream().map(peer -> peer.rank).filter(rank -> rank != sender.rank).toList();
+        crew.in(State.IDLE, State.SENDING).stream()
+            .map(peer -> peer.rank)
+            .filter(rank -> rank != sender.rank)
+            .toList();
     sender.owed = (int) Math.min(dealer.size(drill, sender.isPython), end - dealt);
     Order order = new Order(drill, dealt, sender.owed, peers);
     String labels =
         sender.isPython
-            ? order.operations(plan).stream().map(each -> " " + each.label()).collect(Collectors.joining())
+            ? order.operations(plan).stream()
+                .map(each -> " " + each.label())
+                .collect(Collectors.joining())
             : "";
     sender.order(
         drill == Drill.RELAY_CLOSE ? State.CLOSING : State.SENDING,
@@ -184,7 +194,8 @@ final class Coordinator {
     }
   }
 
-  private void kill(int rank, long end, Path scripts) throws IOException, InterruptedException, Stalled {
+  private void kill(int rank, long end, Path scripts)
+      throws IOException, InterruptedException, Stalled {
     crew.await(() -> crew.in(State.CLOSING, State.JOINING).isEmpty());
     if (rank != Plan.PYTHON) {
       // The kill is to meet a group's steps. A meeting would only wait for its deadline.
@@ -210,7 +221,10 @@ final class Coordinator {
 
   /// Waits until all is quiet, has every rank check that it is idle, and measures the survivor.
   private Usage measure() throws IOException, InterruptedException, Stalled {
-    crew.await(() -> crew.in(State.IDLE, State.WARM).size() == crew.workers.size() && !crew.has(Membership.MEETING) && !crew.has(Membership.STEPPING));
+    crew.await(() ->
+        crew.in(State.IDLE, State.WARM).size() == crew.workers.size()
+            && !crew.has(Membership.MEETING)
+            && !crew.has(Membership.STEPPING));
     for (WorkerProcess worker : crew.in(State.IDLE)) {
       worker.order(State.MEASURING, Worker.MEASURE);
     }

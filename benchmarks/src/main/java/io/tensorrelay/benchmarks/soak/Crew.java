@@ -1,21 +1,20 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.ArrayList;
-import java.util.concurrent.BlockingQueue;
-import java.util.function.BooleanSupplier;
-import java.util.function.Consumer;
-import java.time.Duration;
-import java.io.IOException;
-import java.util.concurrent.LinkedBlockingQueue;
-import java.util.List;
-import org.jspecify.annotations.Nullable;
-import java.util.Optional;
-import java.util.function.Supplier;
-import java.util.concurrent.TimeUnit;
-
+import io.tensorrelay.benchmarks.soak.WorkerProcess.Event;
 import io.tensorrelay.benchmarks.soak.WorkerProcess.Membership;
 import io.tensorrelay.benchmarks.soak.WorkerProcess.State;
-import io.tensorrelay.benchmarks.soak.WorkerProcess.Event;
+import java.io.IOException;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.function.BooleanSupplier;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
 /// The processes of a run. It follows their states, and enters what they say in the ledger.
 final class Crew {
@@ -51,7 +50,10 @@ final class Crew {
   /// Gives a rank to a spare, once there is one.
   void seat(int rank) throws IOException, InterruptedException, Stalled {
     Supplier<Optional<WorkerProcess>> spares =
-        () -> in(State.WARM).stream().filter(each -> each.isPython == (rank == Plan.PYTHON)).findFirst();
+        () ->
+            in(State.WARM).stream()
+                .filter(each -> each.isPython == (rank == Plan.PYTHON))
+                .findFirst();
     await(() -> spares.get().isPresent());
     WorkerProcess spare = spares.get().orElseThrow();
     spare.rank = rank;
@@ -164,5 +166,4 @@ final class Crew {
       worker.state = state;
     }
   }
-
 }

@@ -54,6 +54,8 @@ final class Dealer {
   }
 
   int size(Drill drill, boolean inPython) {
-    return drill != Drill.MIXED ? drill.size : inPython ? Math.min(PYTHON_ROUND, plan.roundSize()) : plan.roundSize();
+    return drill != Drill.MIXED
+        ? drill.size
+        : inPython ? Math.min(PYTHON_ROUND, plan.roundSize()) : plan.roundSize();
   }
 }

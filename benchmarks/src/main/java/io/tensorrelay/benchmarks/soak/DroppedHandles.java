@@ -18,6 +18,10 @@ final class DroppedHandles {
 
   /// Whether a report is of one of these handles, and the first of it.
   boolean excuse(String report) {
-    return expected.stream().filter(report::endsWith).findFirst().map(expected::remove).orElse(false);
+    return expected.stream()
+        .filter(report::endsWith)
+        .findFirst()
+        .map(expected::remove)
+        .orElse(false);
   }
 }

@@ -1,14 +1,13 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.benchmarks.soak.Operation.Way;
+import io.tensorrelay.benchmarks.soak.Volley.Shot;
 import io.tensorrelay.tensor.DType;
-import java.lang.ref.Reference;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
-import io.tensorrelay.TensorStream;
 import java.lang.foreign.ValueLayout;
-
-import io.tensorrelay.benchmarks.soak.Volley.Shot;
-import io.tensorrelay.benchmarks.soak.Operation.Way;
+import java.lang.ref.Reference;
 
 /// Sends tensors whose handles neither side closes. They exceed the stream's receive budget, so the
 /// last arrives only if the first have been reclaimed.
@@ -21,7 +20,11 @@ final class Drops {
       Operation operation = shot.operation();
       Shape shape = Shape.of(operation.bytes());
       byte[] contents =
-          volley.sender.scratch().asSlice(shot.offset(), operation.bytes()).toArray(ValueLayout.JAVA_BYTE);
+          volley
+              .sender
+              .scratch()
+              .asSlice(shot.offset(), operation.bytes())
+              .toArray(ValueLayout.JAVA_BYTE);
       // Nothing else is signed, so this cannot be mistaken for a real leak, nor hide one.
       Tensor tensor = volley.sender.relay().copyOf(DType.INT8, shape, contents);
       try (Tensor source = tensor.view(DType.UINT8, shape, 0)) {
@@ -36,7 +39,10 @@ final class Drops {
 
   /// Tells the coordinator, before the collector can, that this handle will stay open.
   static void drop(Tensor tensor) {
-    Line.DROPPED.say(tensor);
-    Reference.reachabilityFence(tensor);
+    try {
+      Line.DROPPED.say(tensor);
+    } finally {
+      Reference.reachabilityFence(tensor);
+    }
   }
 }

@@ -1,16 +1,16 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.Arrays;
-import io.tensorrelay.tensor.DType;
-import io.tensorrelay.group.Group;
-import java.util.stream.IntStream;
-import java.lang.foreign.MemorySegment;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.error.PeerCancelledException;
-import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.group.Group;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.lang.foreign.MemorySegment;
+import java.util.Arrays;
+import java.util.stream.IntStream;
+import reactor.core.publisher.Mono;
 
 /// One member's part in the collectives, sends and receives of a group.
 final class GroupSteps {
@@ -41,7 +41,10 @@ final class GroupSteps {
   }
 
   void allGather(Step step) {
-    int[] all = IntStream.range(0, group.size()).flatMap(member -> IntStream.of(step.values(member))).toArray();
+    int[] all =
+        IntStream.range(0, group.size())
+            .flatMap(member -> IntStream.of(step.values(member)))
+            .toArray();
     try (Tensor input = holding(step.values(rank));
         Tensor output = group.allocate(DType.INT32, Shape.of(all.length))) {
       step.await(group.allGather(input, output));

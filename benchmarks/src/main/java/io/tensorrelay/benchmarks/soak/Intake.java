@@ -1,20 +1,20 @@
 package io.tensorrelay.benchmarks.soak;
 
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Offer;
+import io.tensorrelay.Relay;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.benchmarks.soak.Operation.Way;
+import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Consumer;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
-import java.time.Duration;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import io.tensorrelay.Offer;
-import io.tensorrelay.Relay;
-import io.tensorrelay.error.RelayTimeoutException;
-import io.tensorrelay.tensor.Tensor;
-import io.tensorrelay.TensorStream;
-
-import static java.util.Objects.requireNonNull;
-import io.tensorrelay.benchmarks.soak.Operation.Way;
 
 /// Subscribes to all that is sent to one rank, and checks how each named stream ends.
 final class Intake {

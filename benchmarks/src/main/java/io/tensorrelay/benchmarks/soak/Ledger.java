@@ -1,14 +1,12 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.HashMap;
-
+import java.util.BitSet;
 import java.util.EnumMap;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.stream.Stream;
-
-import java.util.BitSet;
 import java.util.function.Consumer;
+import java.util.stream.Stream;
 
 /// The counts of a run. The coordinator keeps them, so they outlive every worker.
 final class Ledger {
@@ -18,7 +16,8 @@ final class Ledger {
   private final BitSet arrived = new BitSet();
 
   /// For each rank, what it must report.
-  private final List<BitSet> confirmed = Stream.generate(BitSet::new).limit(Plan.PYTHON + 1).toList();
+  private final List<BitSet> confirmed =
+      Stream.generate(BitSet::new).limit(Plan.PYTHON + 1).toList();
 
   /// For each rank, the first id that can only have gone to its present relay.
   private final int[] since = new int[Plan.PYTHON + 1];

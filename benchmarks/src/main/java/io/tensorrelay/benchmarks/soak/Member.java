@@ -1,15 +1,15 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.function.Consumer;
-import io.tensorrelay.group.Group;
-import io.tensorrelay.group.GroupBuilder;
-import java.util.List;
-import java.nio.file.Path;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.error.RelayException;
+import io.tensorrelay.group.Group;
+import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.symmetric.SymmetricMemory;
-
-import static java.util.Objects.requireNonNull;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.function.Consumer;
 
 /// A Java rank's life in one group, beside its relay's traffic: it joins, allocates symmetric
 /// memory, takes the steps and closes.
@@ -27,7 +27,9 @@ record Member(Plan plan, String rendezvous, Path sharedMemory, Adapter adapter) 
                     .block())) {
       Line.GROUPED.say("");
       List<Kind> kinds =
-          kinds(new GroupSteps(adapter.adapt(group)), new SymmetricSteps(adapter.adapt(memory), firstId));
+          kinds(
+              new GroupSteps(adapter.adapt(group)),
+              new SymmetricSteps(adapter.adapt(memory), firstId));
       for (int id = firstId; id < firstId + count; id++) {
         take(kinds.get(id % kinds.size()), new Step(plan, id, rank), rank);
       }
@@ -80,7 +82,9 @@ record Member(Plan plan, String rendezvous, Path sharedMemory, Adapter adapter) 
         builder.option(RelayBuilder.NCCL_LIBRARY, plan.ncclLibrary());
       }
     } else {
-      builder.backend("host").links(links -> links.transport(plan.transport().equals("tcp") ? "tcp" : "shm"));
+      builder
+          .backend("host")
+          .links(links -> links.transport(plan.transport().equals("tcp") ? "tcp" : "shm"));
     }
     return requireNonNull(builder.join().block());
   }

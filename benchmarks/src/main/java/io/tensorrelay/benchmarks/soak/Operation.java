@@ -1,11 +1,10 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.time.Duration;
-import java.util.concurrent.locks.LockSupport;
-
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
+import java.time.Duration;
 import java.util.SplittableRandom;
+import java.util.concurrent.locks.LockSupport;
 
 /// One transfer. All of it follows from the seed, its id and its [Drill].
 record Operation(int id, int bytes, Way way, Fate fate, long firstWord) {

@@ -24,7 +24,9 @@ record Order(Drill drill, int firstId, int count, List<Integer> peers) {
   }
 
   List<Operation> operations(Plan plan) {
-    return IntStream.range(firstId, firstId + count).mapToObj(id -> drill.operation(plan, id)).toList();
+    return IntStream.range(firstId, firstId + count)
+        .mapToObj(id -> drill.operation(plan, id))
+        .toList();
   }
 
   List<Integer> javaPeers() {

@@ -3,7 +3,6 @@ package io.tensorrelay.benchmarks.soak;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
-
 import java.util.List;
 
 /// How an operation ended for its sender. It is reported as a letter and the receiver's rank.

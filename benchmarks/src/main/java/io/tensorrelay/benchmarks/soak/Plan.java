@@ -42,7 +42,8 @@ record Plan(
   }
 
   List<String> toArguments() {
-    return Stream.<Object>of(transport, device, operations, kills, seed, ncclLibrary, patience, hasPython)
+    return Stream.<Object>of(
+            transport, device, operations, kills, seed, ncclLibrary, patience, hasPython)
         .map(Object::toString)
         .toList();
   }

@@ -1,30 +1,33 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.ArrayList;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.benchmarks.harness.Child;
 import io.tensorrelay.tensor.Device;
 import java.io.File;
-import java.nio.file.Files;
 import java.io.IOException;
 import java.io.InputStream;
-import java.util.List;
-import org.jspecify.annotations.Nullable;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.stream.Stream;
-
-import static java.util.Objects.requireNonNull;
+import org.jspecify.annotations.Nullable;
 
 /// How the Python rank is started.
 ///
 /// @param peer the folder that holds the package `tensor_relay`, or null if it is installed
 record PythonRank(String python, @Nullable Path peer) {
-  private static final List<String> SCRIPTS = List.of("soak_rank.py", "soak_checker.py", "soak_sender.py", "soak_lines.py");
+  private static final List<String> SCRIPTS =
+      List.of("soak_rank.py", "soak_checker.py", "soak_sender.py", "soak_lines.py");
 
   /// Throws with the cause if this Python cannot be a rank on `device`.
   void check(Device device) throws InterruptedException {
     String probe =
         "import numpy, tensor_relay"
-            + (device.isGpu() ? ", torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU'" : "");
+            + (device.isGpu()
+                ? ", torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU'"
+                : "");
     try {
       Child.run(python, command(List.of("-c", probe)));
     } catch (IOException | IllegalStateException e) {
@@ -51,7 +54,8 @@ record PythonRank(String python, @Nullable Path peer) {
   ProcessBuilder process(Path folder, Plan plan, List<String> arguments) {
     List<String> all = new ArrayList<>(List.of(folder.resolve(SCRIPTS.getFirst()).toString()));
     all.addAll(arguments);
-    Stream.<Object>of(plan.transport(), plan.device(), plan.seed(), plan.patience().toMillis() / 1e3)
+    Stream.<Object>of(
+            plan.transport(), plan.device(), plan.seed(), plan.patience().toMillis() / 1e3)
         .forEach(each -> all.add(each.toString()));
     return command(all);
   }
@@ -62,7 +66,10 @@ record PythonRank(String python, @Nullable Path peer) {
     if (peer != null) {
       builder
           .environment()
-          .merge("PYTHONPATH", peer.toAbsolutePath().toString(), (old, first) -> first + File.pathSeparator + old);
+          .merge(
+              "PYTHONPATH",
+              peer.toAbsolutePath().toString(),
+              (old, first) -> first + File.pathSeparator + old);
     }
     return builder;
   }

@@ -1,22 +1,24 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.ArrayList;
-import java.util.concurrent.CompletableFuture;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Completion;
-import java.util.HashSet;
-import java.util.List;
-import io.tensorrelay.error.MismatchException;
-import io.tensorrelay.error.RelayException;
-import java.util.Set;
-import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.TensorSink;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
-
 import io.tensorrelay.benchmarks.soak.Volley.Shot;
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.tensor.Tensor;
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import org.jspecify.annotations.Nullable;
 
-/// Interrupts puts, and tries them again whenever that is said to be safe. The ledger then finds any
-/// that arrived twice.
+/// Interrupts puts, and tries them again whenever that is said to be safe. The ledger then finds
+/// any that arrived twice.
 ///
 /// A retry comes only when all other tries have ended, which pushes its key out of the receiver's
 /// window.
@@ -62,8 +64,8 @@ final class Retries {
     List<Shot> open = shots;
     for (int turn = 1; !open.isEmpty(); turn++) {
       boolean last = turn == TRIES;
-      List<CompletableFuture<Completion>> tries = new ArrayList<>();
-      List<CompletableFuture<Completion>> doomed = new ArrayList<>();
+      List<CompletableFuture<@Nullable Completion>> tries = new ArrayList<>();
+      List<CompletableFuture<@Nullable Completion>> doomed = new ArrayList<>();
       for (Shot shot : open) {
         // A cancel says nothing about arrival, so only a key makes a retry of it safe.
         boolean cancels = keyed && !last && volley.random.nextInt(4) == 0;
@@ -91,26 +93,27 @@ final class Retries {
   }
 
   /// Gives a shot its outcome, unless it is to be tried again.
-  private void settle(Shot shot, CompletableFuture<Completion> put, boolean last) {
+  private void settle(Shot shot, CompletableFuture<@Nullable Completion> put, boolean last) {
     int id = shot.operation().id();
     if (put.isCancelled()) {
       inDoubt.add(id);
     } else if (!put.isCompletedExceptionally()) {
-      Activity.KEYED_DUPLICATES.count(put.resultNow().duplicate() ? 1 : 0);
+      Activity.KEYED_DUPLICATES.count(requireNonNull(put.resultNow()).duplicate() ? 1 : 0);
     } else {
       Outcome outcome = Outcome.ofError(shot.operation(), put.exceptionNow(), false);
       if (!outcome.isUnsent()) {
         inDoubt.add(id);
       }
       if (last || !(put.exceptionNow() instanceof RelayException e && e.isSafeToRetry())) {
-        shot.outcome().complete(outcome.isUnsent() && inDoubt.contains(id) ? Outcome.FAILED : outcome);
+        shot.outcome()
+            .complete(outcome.isUnsent() && inDoubt.contains(id) ? Outcome.FAILED : outcome);
       }
     }
   }
 
   private void repeat(Shot shot) throws InterruptedException {
     String label = shot.operation().label();
-    CompletableFuture<Completion> first = put(shot, label, TransferOptions.DEFAULT);
+    CompletableFuture<@Nullable Completion> first = put(shot, label, TransferOptions.DEFAULT);
     if (!volley.await(List.of(first))) {
       return;
     }
@@ -118,8 +121,9 @@ final class Retries {
     if (first.isCompletedExceptionally()) {
       return;
     }
-    CompletableFuture<Completion> again = put(shot, label, TransferOptions.DEFAULT);
-    CompletableFuture<Completion> other = put(shot, "another tensor", TransferOptions.DEFAULT);
+    CompletableFuture<@Nullable Completion> again = put(shot, label, TransferOptions.DEFAULT);
+    CompletableFuture<@Nullable Completion> other =
+        put(shot, "another tensor", TransferOptions.DEFAULT);
     if (!volley.await(List.of(again, other))) {
       return;
     }
@@ -131,7 +135,8 @@ final class Retries {
     }
   }
 
-  private CompletableFuture<Completion> put(Shot shot, String name, TransferOptions options) {
+  private CompletableFuture<@Nullable Completion> put(
+      Shot shot, String name, TransferOptions options) {
     String key = keyed ? Integer.toString(shot.operation().id()) : "";
     try (Tensor source = volley.source(shot)) {
       return sink.put(source.named(name), options.withKey(key))

@@ -1,14 +1,12 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.concurrent.CompletableFuture;
-import java.util.List;
-
-import java.time.Duration;
 import io.tensorrelay.Relay;
-import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.TensorStream;
-
 import io.tensorrelay.benchmarks.soak.Volley.Shot;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
 
 /// Ends a stream or the whole relay under its puts, and overwrites their sources at once.
 final class Revocations {
@@ -45,7 +43,7 @@ final class Revocations {
           }
           case RELAY_CLOSE -> {
             // A close that lets the puts finish would leave none to overwrite.
-            CompletableFuture<Void> closed = relay.closeGracefully(Duration.ZERO).toFuture();
+            CompletableFuture<?> closed = relay.closeGracefully(Duration.ZERO).toFuture();
             if (volley.random.nextBoolean()) {
               volley.await(List.of(closed));
             }

@@ -8,13 +8,7 @@ import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.benchmarks.soak.Operation.Fate;
 import io.tensorrelay.benchmarks.soak.Operation.Way;
-import io.tensorrelay.error.PeerLostException;
-import io.tensorrelay.error.RelayException;
-import io.tensorrelay.error.RelayTimeoutException;
-import io.tensorrelay.tensor.DType;
-import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
-import java.lang.foreign.MemorySegment;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -26,7 +20,6 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.locks.LockSupport;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.publisher.Mono;
@@ -121,7 +114,8 @@ final class Round {
       try (Tensor source = sender.source(operation, offset)) {
         switch (operation.way()) {
           case DEFAULT -> subscription.update(follow(relay.to(peer).put(source, options)));
-          case FETCHED, LANDED, POLLED -> subscription.update(follow(stream().put(source, options)));
+          case FETCHED, LANDED, POLLED ->
+              subscription.update(follow(stream().put(source, options)));
           case PREPARED -> {
             TensorStream notes = stream();
             var _ =
@@ -154,9 +148,10 @@ final class Round {
       boolean dropped = operation.fate() == Fate.DROP;
       return transfer.subscribe(
           _ -> outcome.complete(dropped ? Outcome.COMPLETED : Outcome.CONFIRMED),
-          error -> outcome.complete(Outcome.ofError(operation, error, dropped || subscription.isDisposed())));
+          error ->
+              outcome.complete(
+                  Outcome.ofError(operation, error, dropped || subscription.isDisposed())));
     }
-
 
     void cancel() {
       if (operation.fate() == Fate.CANCEL) {
@@ -203,7 +198,8 @@ final class Round {
       close(zone);
     }
     StringBuilder outcomes = new StringBuilder();
-    flights.forEach(flight -> outcomes.append(flight.outcome.getNow(Outcome.HUNG).letter()).append(flight.peer));
+    flights.forEach(flight ->
+        outcomes.append(flight.outcome.getNow(Outcome.HUNG).letter()).append(flight.peer));
     flights.forEach(flight -> flight.subscription.dispose());
     streams.forEach(this::end);
     return outcomes.toString();
@@ -240,7 +236,6 @@ final class Round {
       Activity.OVERWRITES.count(zone.members.size());
     }
   }
-
 
   private void end(StreamName name, TensorStream stream) {
     if (name.elements() == StreamName.ANY) {

@@ -1,16 +1,15 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.CompletableFuture;
-import reactor.core.publisher.Flux;
-import java.util.List;
-import reactor.core.publisher.Mono;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.benchmarks.soak.Operation.Way;
+import io.tensorrelay.benchmarks.soak.Volley.Shot;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.tensor.Tensor;
-import io.tensorrelay.TensorStream;
-
-import io.tensorrelay.benchmarks.soak.Volley.Shot;
-import io.tensorrelay.benchmarks.soak.Operation.Way;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 
 /// Gives `send` a publisher that completes, fails halfway, or is cancelled. Only the first may look
 /// complete to the receiver.
@@ -34,10 +33,11 @@ final class Sends {
           default -> sources;
         };
     AtomicInteger completed = new AtomicInteger();
-    CompletableFuture<Void> sending =
+    CompletableFuture<?> sending =
         stream
             .send(producer)
-            .doOnNext(_ -> shots.get(completed.getAndIncrement()).outcome().complete(Outcome.CONFIRMED))
+            .doOnNext(
+                _ -> shots.get(completed.getAndIncrement()).outcome().complete(Outcome.CONFIRMED))
             .doOnComplete(() -> {
               if (completed.get() != shots.size()) {
                 Line.WRONG.say("the send on " + stream + " completed after " + completed);
@@ -59,6 +59,9 @@ final class Sends {
       shots.forEach(shot -> shot.outcome().complete(whole ? Outcome.FAILED : Outcome.CANCELLED));
     }
     stream.close();
-    (whole ? Activity.WHOLE_SENDS : drill == Drill.SEND_FAIL ? Activity.FAILED_SENDS : Activity.CANCELLED_SENDS).count();
+    (whole
+            ? Activity.WHOLE_SENDS
+            : drill == Drill.SEND_FAIL ? Activity.FAILED_SENDS : Activity.CANCELLED_SENDS)
+        .count();
   }
 }

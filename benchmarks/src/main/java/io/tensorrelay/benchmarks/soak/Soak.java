@@ -1,7 +1,5 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.nio.file.Path;
-
 import static io.tensorrelay.benchmarks.harness.Commands.require;
 import static java.util.Objects.requireNonNull;
 
@@ -9,6 +7,7 @@ import io.tensorrelay.benchmarks.harness.Commands;
 import io.tensorrelay.benchmarks.harness.CommonOptions;
 import io.tensorrelay.tensor.Device;
 import java.io.IOException;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.Callable;
@@ -118,7 +117,8 @@ public final class Soak implements Callable<Integer> {
     if (plan.hasPython()) {
       pythonRank.check(plan.device());
     }
-    Report report = new Coordinator(plan, worker, pythonRank, text -> Commands.complain(command, text)).run();
+    Report report =
+        new Coordinator(plan, worker, pythonRank, text -> Commands.complain(command, text)).run();
     command.getOut().println(common.json ? report.toJson() : report.toText());
     command.getOut().flush();
     return report.ledger().isClean() ? ExitCode.OK : ExitCode.SOFTWARE;

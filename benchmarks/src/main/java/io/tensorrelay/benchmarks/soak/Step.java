@@ -1,13 +1,13 @@
 package io.tensorrelay.benchmarks.soak;
 
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.tensor.Tensor;
 import java.util.Arrays;
+import java.util.SplittableRandom;
 import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
-import io.tensorrelay.error.RelayException;
-import java.util.SplittableRandom;
-import io.tensorrelay.tensor.Tensor;
-
-import static java.util.Objects.requireNonNull;
 
 /// One operation of a group, which every member works out alike, and the means to check it.
 final class Step {

@@ -1,13 +1,13 @@
 package io.tensorrelay.benchmarks.soak;
 
-import io.tensorrelay.tensor.DType;
-import java.util.List;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.error.RelayTimeoutException;
-import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.symmetric.Signal;
 import io.tensorrelay.symmetric.SymmetricMemory;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.util.List;
+import reactor.core.publisher.Mono;
 
 /// One member's part in the puts, gets and waits on a symmetric memory.
 ///
@@ -62,7 +62,8 @@ final class SymmetricSteps {
       step.await(source.released());
       step.await(memory.barrier());
       if (word.toIntArray()[0] != 0) {
-        step.expect("the cancelled symmetric put", inbox.toIntArray(), step.values(Step.previous(rank)));
+        step.expect(
+            "the cancelled symmetric put", inbox.toIntArray(), step.values(Step.previous(rank)));
       }
     }
     step.await(memory.barrier());

@@ -1,21 +1,20 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.ArrayList;
-import java.util.stream.Collectors;
-import java.util.concurrent.CompletableFuture;
 import io.tensorrelay.Completion;
-import reactor.core.Disposable;
-import java.util.concurrent.ExecutionException;
-import java.util.List;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.error.RelayException;
-import java.util.SplittableRandom;
-import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.TensorStream;
+import io.tensorrelay.benchmarks.soak.Operation.Way;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.tensor.Tensor;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
-
-import io.tensorrelay.benchmarks.soak.Operation.Way;
+import java.util.stream.Collectors;
+import reactor.core.Disposable;
+import reactor.core.publisher.Mono;
 
 /// The operations of one [Drill], which go to one peer, with their sources and their outcomes.
 final class Volley {

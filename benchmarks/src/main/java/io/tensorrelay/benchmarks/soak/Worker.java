@@ -1,7 +1,5 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.SplittableRandom;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
@@ -21,10 +19,10 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.ServiceLoader;
+import java.util.SplittableRandom;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.locks.LockSupport;
-import java.util.function.UnaryOperator;
 
 /// One rank's process. It does what the coordinator writes to it, and answers in [Line]s.
 public final class Worker {
@@ -43,7 +41,8 @@ public final class Worker {
 
   private final BlockingQueue<List<String>> commands = new LinkedBlockingQueue<>();
   private final MemorySegment scratch = Arena.global().allocate(Operation.ROUND_BYTES, Long.BYTES);
-  private final MemorySegment outsidePool = Arena.global().allocate(Operation.ROUND_BYTES, Long.BYTES);
+  private final MemorySegment outsidePool =
+      Arena.global().allocate(Operation.ROUND_BYTES, Long.BYTES);
   private final Plan plan;
   private final String rendezvous;
   private final Path sharedMemory;
@@ -91,7 +90,9 @@ public final class Worker {
     }
     int[] numbers = command.stream().skip(1).mapToInt(Integer::parseInt).toArray();
     Member member = new Member(plan, rendezvous, sharedMemory, adapter);
-    Thread.ofPlatform().name("soak-member").start(() -> member.run(numbers[0], numbers[1], numbers[2]));
+    Thread.ofPlatform()
+        .name("soak-member")
+        .start(() -> member.run(numbers[0], numbers[1], numbers[2]));
   }
 
   private Relay join() throws InterruptedException {
@@ -132,10 +133,7 @@ public final class Worker {
         Tensor foreign =
             plan.device().isGpu()
                 ? pooled.retain()
-                : Tensor.wrap(
-                    outsidePool,
-                    DType.UINT8,
-                    shape)) {
+                : Tensor.wrap(outsidePool, DType.UINT8, shape)) {
       checker.start();
       Line.JOINED.say("");
       SplittableRandom random = new SplittableRandom(plan.seed() - relay.rank());
@@ -164,7 +162,6 @@ public final class Worker {
       }
     }
   }
-
 
   /// With no round under way, the relay holds the two arenas and nothing else.
   private void awaitIdle(Relay relay) {

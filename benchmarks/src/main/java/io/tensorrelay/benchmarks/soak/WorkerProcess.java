@@ -92,7 +92,8 @@ final class WorkerProcess {
     return builder;
   }
 
-  WorkerProcess(ProcessBuilder builder, boolean isPython, BlockingQueue<Event> events) throws IOException {
+  WorkerProcess(ProcessBuilder builder, boolean isPython, BlockingQueue<Event> events)
+      throws IOException {
     this.isPython = isPython;
     this.process = builder.redirectErrorStream(true).start();
     Thread.ofPlatform().daemon().start(() -> read(events));

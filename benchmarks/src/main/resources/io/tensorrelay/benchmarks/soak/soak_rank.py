@@ -32,7 +32,9 @@ class Rank:
         self._commands: asyncio.Queue[list[str]] = asyncio.Queue()
         # Memory from outside the pool takes another path.
         if self._on_gpu:
-            self._foreign = self._library.zeros(_ROUND_BYTES, dtype=self._library.uint8, device=self._device)
+            self._foreign = self._library.zeros(
+                _ROUND_BYTES, dtype=self._library.uint8, device=self._device
+            )
             # Loads the kernels, so that a spare holds as much of the GPU as a rank.
             self._library.concatenate([self._foreign[:1], self._foreign[1:3]]).cpu()
         else:
@@ -99,7 +101,9 @@ class Rank:
             else:
                 return False
 
-    async def _await_idle(self, relay: tensor_relay.Relay, checker: Checker, idle: tensor_relay.Stats) -> None:
+    async def _await_idle(
+        self, relay: tensor_relay.Relay, checker: Checker, idle: tensor_relay.Stats
+    ) -> None:
         deadline = time.monotonic() + self._patience
         while (stats := relay.stats()) != idle:
             if time.monotonic() > deadline:

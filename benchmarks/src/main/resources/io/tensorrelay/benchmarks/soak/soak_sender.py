@@ -8,7 +8,19 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from soak_lines import ANY, CANCELLED, COMPLETED, CONFIRMED, CUT, FAILED, HUNG, TIMED_OUT, Operation, counts, say
+from soak_lines import (
+    ANY,
+    CANCELLED,
+    COMPLETED,
+    CONFIRMED,
+    CUT,
+    FAILED,
+    HUNG,
+    TIMED_OUT,
+    Operation,
+    counts,
+    say,
+)
 
 from tensor_relay import Message, PeerLostError, Relay, RelayError, RelayTimeoutError, Stream
 from tensor_relay.message import AnyArray
@@ -146,7 +158,9 @@ class Sender:
         elements = len(self._shots) if self.drill == "SEND_WHOLE" else CUT
         with self._open(self._shots[0].peer, elements) as stream:
             try:
-                async with asyncio.timeout(self._short_time() if self.drill == "SEND_CANCEL" else None):
+                async with asyncio.timeout(
+                    self._short_time() if self.drill == "SEND_CANCEL" else None
+                ):
                     await stream.send(produce())
             except RelayError:
                 raise
@@ -174,7 +188,9 @@ class Sender:
             await self._relay.close()
         for shot in self._shots:
             shot.overwrite()
-        counts["PYTHON_RELAY_CLOSES" if self.drill == "RELAY_CLOSE" else "PYTHON_STREAM_CANCELS"] += 1
+        counts[
+            "PYTHON_RELAY_CLOSES" if self.drill == "RELAY_CLOSE" else "PYTHON_STREAM_CANCELS"
+        ] += 1
         await asyncio.gather(*puts)
 
     def _open(self, peer: int, elements: int) -> Stream:

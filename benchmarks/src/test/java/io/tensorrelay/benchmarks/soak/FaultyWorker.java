@@ -8,8 +8,6 @@ import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
-import java.lang.reflect.InvocationHandler;
-import java.lang.reflect.Proxy;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -35,7 +33,9 @@ final class FaultyWorker {
 
   private static Relay spoil(Relay relay, Plan plan) {
     AtomicInteger gets = new AtomicInteger();
-    return Proxies.of(Relay.class, relay,
+    return Proxies.of(
+        Relay.class,
+        relay,
         (method, arguments, real) -> {
           if (method.equals("get")
               && arguments[0] instanceof Offer offer

@@ -1,14 +1,13 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.ArrayList;
-import java.util.stream.Collectors;
-import java.util.List;
-import java.util.stream.Stream;
-import org.junit.jupiter.api.Test;
-
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.benchmarks.soak.Operation.Way;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
 
 /// The checks that need no process.
 class LedgerTest {
@@ -16,12 +15,24 @@ class LedgerTest {
   private final Ledger ledger = new Ledger(complaints::add);
 
   private void sent(int firstId, int peer, Outcome... outcomes) {
-    ledger.onSent(firstId + " " + Stream.of(outcomes).map(each -> each.letter() + Integer.toString(peer)).collect(Collectors.joining()));
+    ledger.onSent(
+        firstId
+            + " "
+            + Stream.of(outcomes)
+                .map(each -> each.letter() + Integer.toString(peer))
+                .collect(Collectors.joining()));
   }
 
   @Test
   void findsDuplicatesLossesAndFalseErrors() {
-    sent(10, 0, Outcome.CONFIRMED, Outcome.CONFIRMED, Outcome.FAILED_UNSENT, Outcome.CANCELLED_UNSENT, Outcome.CANCELLED);
+    sent(
+        10,
+        0,
+        Outcome.CONFIRMED,
+        Outcome.CONFIRMED,
+        Outcome.FAILED_UNSENT,
+        Outcome.CANCELLED_UNSENT,
+        Outcome.CANCELLED);
     ledger.onArrived("10 12 10 13 14 ");
     ledger.reconcile();
 
@@ -62,17 +73,25 @@ class LedgerTest {
     dropped.add("int8[4] on cpu");
 
     assertThat(dropped.excuse(report.replace("int8", "uint8"))).isFalse();
-    assertThat(dropped.excuse(report.replace("Its memory is reclaimed", "Its address was taken, so its memory is lost"))).isFalse();
+    assertThat(
+            dropped.excuse(
+                report.replace(
+                    "Its memory is reclaimed", "Its address was taken, so its memory is lost")))
+        .isFalse();
     assertThat(dropped.excuse(report)).isTrue();
     assertThat(dropped.excuse(report)).isFalse();
-    assertThat(DroppedHandles.isReport("Rank 1 never closed group 'a'. It is closed now.")).isTrue();
+    assertThat(DroppedHandles.isReport("Rank 1 never closed group 'a'. It is closed now."))
+        .isTrue();
   }
 
   @Test
   void aStreamMayLookCompleteOnlyIfItIs() {
     assertThat(new StreamName(Way.LANDED, 0, 1, 10).faultOfEnd(10)).isEmpty();
     assertThat(new StreamName(Way.LANDED, 0, 1, StreamName.ANY).faultOfEnd(4)).isEmpty();
-    assertThat(new StreamName(Way.LANDED, 0, 1, 10).faultOfEnd(4)).get().asString().contains("4 of 10");
+    assertThat(new StreamName(Way.LANDED, 0, 1, 10).faultOfEnd(4))
+        .get()
+        .asString()
+        .contains("4 of 10");
     assertThat(new StreamName(Way.LANDED, 0, 1, StreamName.CUT).faultOfEnd(0)).isPresent();
   }
 }

@@ -1,10 +1,10 @@
 package io.tensorrelay.benchmarks.soak;
-import java.lang.reflect.InvocationTargetException;
 
-import java.util.concurrent.Callable;
 import java.lang.reflect.InvocationHandler;
-import org.jspecify.annotations.Nullable;
+import java.lang.reflect.InvocationTargetException;
 import java.lang.reflect.Proxy;
+import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
 
 /// Replaces some methods of an interface.
 final class Proxies {
@@ -12,7 +12,8 @@ final class Proxies {
 
   /// Answers a call, which `real` passes on with the arguments as they are by then.
   interface Interceptor {
-    @Nullable Object call(String method, Object[] arguments, Callable<@Nullable Object> real) throws Exception;
+    @Nullable Object call(String method, Object[] arguments, Callable<@Nullable Object> real)
+        throws Exception;
   }
 
   static <T> T of(Class<T> type, T target, Interceptor interceptor) {
@@ -20,7 +21,8 @@ final class Proxies {
         (_, method, given) -> {
           Object[] arguments = given == null ? new Object[0] : given;
           try {
-            return interceptor.call(method.getName(), arguments, () -> method.invoke(target, arguments));
+            return interceptor.call(
+                method.getName(), arguments, () -> method.invoke(target, arguments));
           } catch (InvocationTargetException e) {
             throw e.getTargetException();
           }

@@ -1,18 +1,16 @@
 package io.tensorrelay.benchmarks.soak;
 
-import io.tensorrelay.tensor.Device;
-import java.util.EnumSet;
-import java.nio.file.Path;
-import org.junit.jupiter.api.Assumptions;
-
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.tensor.Device;
 import java.io.PrintWriter;
 import java.io.StringWriter;
-import java.util.ArrayList;
+import java.nio.file.Path;
+import java.util.EnumSet;
 import java.util.List;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
+import org.junit.jupiter.api.Assumptions;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -23,8 +21,16 @@ import org.junit.jupiter.params.provider.ValueSource;
 class SoakTest {
   /// What a short run may not meet, since it depends on timing or on who is chosen.
   private static final EnumSet<Activity> BY_CHANCE =
-      EnumSet.of(Activity.OVERWRITES_REFUSED, Activity.GROUP_OVERWRITES, Activity.GROUP_OVERWRITES_REFUSED, Activity.GROUPS_BROKEN,
-          Activity.POLL_TIMEOUTS, Activity.KEYED_DUPLICATES, Activity.KEY_MISMATCHES, Activity.KEYED_RETRIES_TO_PYTHON, Activity.PYTHON_SAFE_RETRIES);
+      EnumSet.of(
+          Activity.OVERWRITES_REFUSED,
+          Activity.GROUP_OVERWRITES,
+          Activity.GROUP_OVERWRITES_REFUSED,
+          Activity.GROUPS_BROKEN,
+          Activity.POLL_TIMEOUTS,
+          Activity.KEYED_DUPLICATES,
+          Activity.KEY_MISMATCHES,
+          Activity.KEYED_RETRIES_TO_PYTHON,
+          Activity.PYTHON_SAFE_RETRIES);
 
   private final StringWriter out = new StringWriter();
   private final StringWriter err = new StringWriter();
@@ -69,7 +75,9 @@ class SoakTest {
 
   private void assertClean(String transport) throws InterruptedException {
     int exit =
-        soak(Worker.class, "--transport " + transport + " --operations 20000 --seed 7 --json" + python());
+        soak(
+            Worker.class,
+            "--transport " + transport + " --operations 20000 --seed 7 --json" + python());
 
     assertThat(exit).as("%s%s", out, err).isZero();
     assertThat(count("operations")).isEqualTo(20_000);
@@ -134,7 +142,14 @@ class SoakTest {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"--transport udp", "--operations 0", "--kills -1", "--device moon", "--transport nccl"})
+  @ValueSource(
+      strings = {
+        "--transport udp",
+        "--operations 0",
+        "--kills -1",
+        "--device moon",
+        "--transport nccl"
+      })
   void badUsageExitsWithTwo(String arguments) {
     assertThat(soak(Worker.class, arguments)).isEqualTo(2);
     assertThat(err.toString()).startsWith("tensor-relay: ");

@@ -1,20 +1,20 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.lang.foreign.Arena;
-import io.tensorrelay.tensor.DType;
-import io.tensorrelay.group.Group;
-import java.lang.foreign.MemorySegment;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.symmetric.OneSided;
 import io.tensorrelay.Relay;
-import io.tensorrelay.tensor.Shape;
-import io.tensorrelay.symmetric.SymmetricMemory;
-import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
+import io.tensorrelay.group.Group;
+import io.tensorrelay.symmetric.OneSided;
+import io.tensorrelay.symmetric.SymmetricMemory;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
+import reactor.core.publisher.Mono;
 
-/// A worker whose library keeps going, and breaks its promises about streams, keys, cancels, handles,
-/// groups and symmetric memory.
+/// A worker whose library keeps going, and breaks its promises about streams, keys, cancels,
+/// handles, groups and symmetric memory.
 final class UntruthfulWorker implements Adapter {
   public static void main(String[] args) throws InterruptedException {
     Worker.run(args, new UntruthfulWorker());
@@ -43,11 +43,14 @@ final class UntruthfulWorker implements Adapter {
             Volley.end(stream);
             return null;
           }
-          if (method.equals("put") && arguments.length == 2 && arguments[1] instanceof TransferOptions options) {
+          if (method.equals("put")
+              && arguments.length == 2
+              && arguments[1] instanceof TransferOptions options) {
             arguments[1] = options.withKey("");
           } else if (method.equals("put") && arguments[0] instanceof Tensor source) {
             // Reads the source without a lease, ahead of the copy that fills it.
-            MemorySegment early = Arena.ofAuto().allocate(source.byteSize()).copyFrom(source.segment());
+            MemorySegment early =
+                Arena.ofAuto().allocate(source.byteSize()).copyFrom(source.segment());
             try (Tensor copy = Tensor.wrap(early, source.dtype(), source.shape())) {
               return Mono.fromFuture(stream.put(copy.named(source.name())).toFuture());
             }

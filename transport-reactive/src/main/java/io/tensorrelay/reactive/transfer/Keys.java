@@ -125,7 +125,10 @@ final class Keys {
   /// Once a retry has succeeded, its key is kept as that of any other success.
   void onSucceeded(Put put) {
     Entry entry = entries.get(put.key);
-    if (entry != null && failed.remove(entry) && succeeded.add(entry) && succeeded.size() > window) {
+    if (entry != null
+        && failed.remove(entry)
+        && succeeded.add(entry)
+        && succeeded.size() > window) {
       forget(succeeded.getFirst());
     }
   }

@@ -1,5 +1,4 @@
 package io.tensorrelay.reactive.testing;
-import io.tensorrelay.reactive.wire.Limits;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
@@ -14,6 +13,7 @@ import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
@@ -21,6 +21,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -94,6 +95,7 @@ class RetrySafetyTest {
   }
 
   @Test
+  @Tag("slow")
   void retriesThatHaveSucceededLeaveRoomForLaterOnes() {
     worker.receive().map(Numbered::take).subscribe(arrived::add);
     for (int step = 0; step < Limits.FAILED_KEYS; step++) {
