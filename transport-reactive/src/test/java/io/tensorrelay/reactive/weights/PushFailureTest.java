@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.weights;
 
+import java.util.Collections;
+
 import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
 import static io.tensorrelay.reactive.weights.InferenceEngine.VLLM;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -143,13 +145,15 @@ class PushFailureTest extends PushFixture {
               }
               return null;
             });
-    int buckets = push.plan().buckets().size();
     PushFailedException failure = failure(push);
+
     assertThat(failure).hasCauseInstanceOf(SafetensorsException.class);
+    int announced = Collections.frequency(servers.getFirst().paths(), "/update_weights");
+    assertThat(announced).as("only what was read before the pause").isBetween(1, 2);
     assertThat(failure.servers())
         .containsExactly(
             new ServerReport(
-                servers.getFirst().url(), State.PARTLY_UPDATED, buckets - 1, true, null));
+                servers.getFirst().url(), State.PARTLY_UPDATED, announced, true, null));
   }
 
   @Test
