@@ -1,12 +1,12 @@
 package io.tensorrelay.dlpack;
 
-import java.lang.foreign.Arena;
-import java.util.List;
-import java.lang.foreign.MemorySegment;
-import org.jspecify.annotations.Nullable;
-import java.lang.ref.Reference;
 import io.tensorrelay.internal.Reusable;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
+import java.lang.ref.Reference;
 import java.lang.ref.WeakReference;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /// Host memory of another library, which gets it back only once the application's segment of it is
 /// invalid.

@@ -1,11 +1,10 @@
 package io.tensorrelay.group;
 
-import io.tensorrelay.tensor.TensorFactory;
-
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorFactory;
 import java.time.Duration;
 import reactor.core.publisher.Mono;
 import reactor.util.context.ContextView;

@@ -228,7 +228,8 @@ abstract class CancelSuite extends Suite {
         r -> {
           for (int round = 0; round < rounds; round++) {
             r.start(r.stream("torn-" + round).receive())
-                .errorAfterElements(PeerCancelledException.class, tensor -> consume(tensor, 1 << 20, 1));
+                .errorAfterElements(
+                    PeerCancelledException.class, tensor -> consume(tensor, 1 << 20, 1));
           }
         });
   }

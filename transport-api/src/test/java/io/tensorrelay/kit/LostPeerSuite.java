@@ -1,13 +1,12 @@
 package io.tensorrelay.kit;
 
-import io.tensorrelay.error.RelayClosedException;
-
 import static io.tensorrelay.kit.Patterns.consume;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.Completion;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
 import org.junit.jupiter.api.Test;

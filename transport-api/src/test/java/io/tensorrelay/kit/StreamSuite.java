@@ -196,7 +196,8 @@ abstract class StreamSuite extends Suite {
         r -> {
           Probe<Tensor> arriving = r.start(r.stream("truncated").receive());
           consume(arriving.next(), SMALL, 1);
-          assertThat(arriving.error(PeerCancelledException.class)).hasMessageContaining("closed without an end");
+          assertThat(arriving.error(PeerCancelledException.class))
+              .hasMessageContaining("closed without an end");
         });
   }
 }

@@ -40,7 +40,8 @@ final class Side implements AutoCloseable {
   /// The arguments are the model, the store's port and the NCCL library.
   Side(int rank, String[] args) {
     model = SafetensorsReader.open(Path.of(args[0]));
-    loads = Load.pack(model.manifest().tensors().stream().map(List::of).toList(), BUCKET_BYTES, false);
+    loads =
+        Load.pack(model.manifest().tensors().stream().map(List::of).toList(), BUCKET_BYTES, false);
     InetSocketAddress address =
         new InetSocketAddress(InetAddress.getLoopbackAddress(), Integer.parseInt(args[1]));
     store = requireNonNull(Store.connect(address, Duration.ofSeconds(30)).block());

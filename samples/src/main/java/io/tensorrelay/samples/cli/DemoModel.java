@@ -38,8 +38,7 @@ final class DemoModel {
 
   static List<Tensor> generate(Relay relay) {
     return specs().stream()
-        .map(spec ->
-            relay.copyOf(spec.dtype(), spec.shape(), contents(spec)).named(spec.name()))
+        .map(spec -> relay.copyOf(spec.dtype(), spec.shape(), contents(spec)).named(spec.name()))
         .toList();
   }
 

@@ -1,7 +1,5 @@
 package io.tensorrelay.samples.baseline;
 
-import io.tensorrelay.tensor.ReduceOp;
-
 import io.tensorrelay.Message;
 import io.tensorrelay.Offer;
 import io.tensorrelay.PutOperation;
@@ -9,6 +7,7 @@ import io.tensorrelay.Relay;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.util.Arrays;

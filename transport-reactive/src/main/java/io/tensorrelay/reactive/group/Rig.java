@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.group;
 
-import io.tensorrelay.reactive.relay.Housekeeping;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.Arrival;
@@ -26,6 +24,7 @@ import io.tensorrelay.reactive.memory.Memories;
 import io.tensorrelay.reactive.net.Addresses;
 import io.tensorrelay.reactive.net.Exposure;
 import io.tensorrelay.reactive.relay.Allocations;
+import io.tensorrelay.reactive.relay.Housekeeping;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.store.FileStore;
 import io.tensorrelay.reactive.transfer.Host;

@@ -2,10 +2,6 @@ package io.tensorrelay.reactive.loop;
 
 import io.netty.buffer.AdaptiveByteBufAllocator;
 import io.netty.buffer.ByteBufAllocator;
-import java.util.concurrent.ConcurrentLinkedQueue;
-import java.util.Objects;
-import java.util.Queue;
-
 import io.netty.channel.EventLoopGroup;
 import io.netty.channel.ManualIoEventLoop;
 import io.netty.channel.epoll.Epoll;
@@ -14,6 +10,9 @@ import io.netty.channel.nio.NioIoHandler;
 import io.netty.util.concurrent.FastThreadLocal;
 import io.netty.util.concurrent.FastThreadLocalThread;
 import io.tensorrelay.IdleStrategy;
+import java.util.Objects;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicLong;
@@ -35,7 +34,8 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
   private static final long MAX_PARK_NS = 1_000_000_000;
   private static final int TURNS_PER_SOCKET_POLL = 512;
 
-  /// Netty frees an allocator's memory only in a finalizer, so an ended thread leaves it to the next.
+  /// Netty frees an allocator's memory only in a finalizer, so an ended thread leaves it to the
+  /// next.
   private static final Queue<ByteBufAllocator> SPARE_BUFFERS = new ConcurrentLinkedQueue<>();
 
   private final ByteBufAllocator buffers =

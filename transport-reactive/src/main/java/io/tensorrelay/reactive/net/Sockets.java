@@ -1,10 +1,7 @@
 package io.tensorrelay.reactive.net;
 
-import io.tensorrelay.reactive.loop.LoopThread;
-
 import static java.util.Objects.requireNonNull;
 
-import io.netty.buffer.AdaptiveByteBufAllocator;
 import io.netty.buffer.ByteBufAllocator;
 import io.netty.channel.AdaptiveRecvByteBufAllocator;
 import io.netty.channel.ChannelOption;
@@ -18,6 +15,7 @@ import io.netty.resolver.AddressResolver;
 import io.netty.resolver.AddressResolverGroup;
 import io.netty.resolver.NoopAddressResolver;
 import io.netty.util.concurrent.EventExecutor;
+import io.tensorrelay.reactive.loop.LoopThread;
 import java.net.ConnectException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;

@@ -1,15 +1,13 @@
 package io.tensorrelay.reactive.safetensors;
 
-import java.util.regex.Pattern;
-import java.util.function.Supplier;
-import tools.jackson.core.TokenStreamLocation;
-
 import java.io.OutputStream;
 import java.nio.ByteBuffer;
 import java.nio.CharBuffer;
 import java.nio.charset.CharacterCodingException;
 import java.nio.charset.StandardCharsets;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
+import java.util.regex.Pattern;
 import java.util.stream.LongStream;
 import tools.jackson.core.JacksonException;
 import tools.jackson.core.JsonGenerator;
@@ -19,6 +17,7 @@ import tools.jackson.core.ObjectReadContext;
 import tools.jackson.core.ObjectWriteContext;
 import tools.jackson.core.StreamReadConstraints;
 import tools.jackson.core.TokenStreamFactory;
+import tools.jackson.core.TokenStreamLocation;
 import tools.jackson.core.json.JsonFactory;
 
 /// A cursor over a JSON document, whose every complaint names the file.
@@ -35,7 +34,8 @@ final class Json {
 
   /// Where Jackson's message turns from the fault to its own settings and sources.
   private static final Pattern ADVICE =
-      Pattern.compile(" \\((start marker|for |not recognized|consider)|[:;,] (enable|consider) |, from `|\n");
+      Pattern.compile(
+          " \\((start marker|for |not recognized|consider)|[:;,] (enable|consider) |, from `|\n");
 
   private final Object file;
   private final String document;
@@ -60,7 +60,11 @@ final class Json {
     } catch (CharacterCodingException e) {
       throw new SafetensorsException(file, "malformed " + document + ": it is not UTF-8");
     }
-    read(file, document, () -> FACTORY.createParser(ObjectReadContext.empty(), text.array(), 0, text.limit()), reader);
+    read(
+        file,
+        document,
+        () -> FACTORY.createParser(ObjectReadContext.empty(), text.array(), 0, text.limit()),
+        reader);
   }
 
   /// The same for a file that an editor may have saved, with a byte order mark.
@@ -68,7 +72,8 @@ final class Json {
     read(file, document, () -> FACTORY.createParser(ObjectReadContext.empty(), bytes), reader);
   }
 
-  private static void read(Object file, String document, Supplier<JsonParser> opener, Consumer<Json> reader) {
+  private static void read(
+      Object file, String document, Supplier<JsonParser> opener, Consumer<Json> reader) {
     try (JsonParser parser = opener.get()) {
       Json json = new Json(file, document, parser);
       json.advance();
@@ -78,9 +83,11 @@ final class Json {
       }
     } catch (JacksonException e) {
       TokenStreamLocation at = e.getLocation();
-      String where = at == null ? "" : " at line " + at.getLineNr() + ", column " + at.getColumnNr();
+      String where =
+          at == null ? "" : " at line " + at.getLineNr() + ", column " + at.getColumnNr();
       String fault = ADVICE.split(e.getOriginalMessage(), 2)[0];
-      throw new SafetensorsException(file, "malformed " + document + ": invalid JSON" + where + ": " + fault);
+      throw new SafetensorsException(
+          file, "malformed " + document + ": invalid JSON" + where + ": " + fault);
     }
   }
 

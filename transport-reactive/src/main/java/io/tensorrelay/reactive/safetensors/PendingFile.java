@@ -80,7 +80,8 @@ final class PendingFile implements AutoCloseable {
     try {
       renamer.rename(temporary, renamed);
     } catch (IOException e) {
-      throw new IOException("its folder cannot rename files: write to a local disk, and copy from there", e);
+      throw new IOException(
+          "its folder cannot rename files: write to a local disk, and copy from there", e);
     } finally {
       Files.deleteIfExists(temporary);
       Files.deleteIfExists(renamed);
@@ -125,7 +126,11 @@ final class PendingFile implements AutoCloseable {
         renamer.rename(temporary, target);
       } catch (IOException e) {
         throw new IOException(
-            "it cannot be replaced (" + SafetensorsException.describe(e) + "), so the whole model is in " + temporary, e);
+            "it cannot be replaced ("
+                + SafetensorsException.describe(e)
+                + "), so the whole model is in "
+                + temporary,
+            e);
       } finally {
         close();
       }

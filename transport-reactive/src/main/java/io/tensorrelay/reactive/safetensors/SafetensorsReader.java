@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.safetensors;
 
-import org.jspecify.annotations.Nullable;
-
 import static io.tensorrelay.reactive.safetensors.SafetensorsException.quote;
 
 import io.tensorrelay.tensor.Tensor;
@@ -12,6 +10,7 @@ import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import org.jspecify.annotations.Nullable;
 
 /// Reads a model's tensors straight into the caller's memory. Thread-safe.
 ///
@@ -26,8 +25,8 @@ public final class SafetensorsReader implements AutoCloseable {
 
   private SafetensorsReader(ModelFiles files, List<Shard> shards) {
     this.shards = shards;
-    shards.forEach(shard ->
-        shard.header().entries().forEach(entry -> add(files, new Place(shard, entry))));
+    shards.forEach(
+        shard -> shard.header().entries().forEach(entry -> add(files, new Place(shard, entry))));
     files
         .weightMap()
         .forEach((name, shard) -> {
@@ -37,7 +36,8 @@ public final class SafetensorsReader implements AutoCloseable {
           }
         });
     this.manifest =
-        new Manifest(places.values().stream().map(place -> place.entry.spec()).toList(), metadata(shards));
+        new Manifest(
+            places.values().stream().map(place -> place.entry.spec()).toList(), metadata(shards));
   }
 
   /// Opens a safetensors file, a sharded model's index, or a folder that holds either, and checks

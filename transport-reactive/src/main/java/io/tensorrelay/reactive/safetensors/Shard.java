@@ -1,11 +1,9 @@
 package io.tensorrelay.reactive.safetensors;
 
-import java.io.EOFException;
 import java.io.IOException;
 import java.lang.foreign.MemorySegment;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.nio.channels.FileChannel;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -61,7 +59,10 @@ record Shard(Path path, StableFile file, Header header, long dataStart) {
     file.read(0, MemorySegment.ofArray(start));
     long length = ByteBuffer.wrap(start).order(ByteOrder.LITTLE_ENDIAN).getLong();
     if (length < 0 || length > Header.MAX_BYTES) {
-      throw new SafetensorsException(path, "not a safetensors file: " + guess(new String(start, StandardCharsets.ISO_8859_1), length));
+      throw new SafetensorsException(
+          path,
+          "not a safetensors file: "
+              + guess(new String(start, StandardCharsets.ISO_8859_1), length));
     }
     long dataStart = Long.BYTES + length;
     if (dataStart > size) {
@@ -101,7 +102,6 @@ record Shard(Path path, StableFile file, Header header, long dataStart) {
       throw new SafetensorsException(path, e);
     }
   }
-
 
   void close() {
     try {

@@ -1,22 +1,22 @@
 package io.tensorrelay.reactive.safetensors;
 
-import java.nio.channels.ClosedChannelException;
-import java.time.Duration;
-import java.nio.channels.FileChannel;
-import java.nio.file.attribute.FileTime;
-import java.nio.file.Files;
-import java.io.IOException;
-import java.util.concurrent.locks.LockSupport;
-import java.util.Map;
-import java.lang.foreign.MemorySegment;
-import java.nio.file.NoSuchFileException;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import java.nio.file.Path;
 import static java.util.Objects.requireNonNull;
 
+import java.io.IOException;
+import java.lang.foreign.MemorySegment;
 import java.nio.channels.ClosedByInterruptException;
+import java.nio.channels.ClosedChannelException;
+import java.nio.channels.FileChannel;
+import java.nio.file.Files;
+import java.nio.file.NoSuchFileException;
+import java.nio.file.Path;
+import java.nio.file.attribute.FileTime;
+import java.time.Duration;
 import java.time.Instant;
+import java.util.Map;
+import java.util.Objects;
+import java.util.concurrent.locks.LockSupport;
+import org.jspecify.annotations.Nullable;
 
 /// A file whose every read gives the version that was opened, or fails. Thread-safe.
 ///

@@ -115,8 +115,8 @@ public final class OutboxSink implements TensorSink {
           @Override
           public void subscribe(CoreSubscriber<? super Completion> subscriber) {
             Sending<T> sending = new Sending<>(host, target, onPut, asMessage, options, subscriber);
- source.subscribe(sending);
- sending.onSubscribed();
+            source.subscribe(sending);
+            sending.onSubscribed();
           }
         });
   }

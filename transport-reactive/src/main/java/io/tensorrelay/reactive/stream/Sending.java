@@ -1,8 +1,5 @@
 package io.tensorrelay.reactive.stream;
 
-import java.util.concurrent.atomic.AtomicReference;
-import io.tensorrelay.reactive.loop.Timer;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -14,6 +11,7 @@ import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Operation;
+import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.transfer.Outbox;
 import io.tensorrelay.reactive.transfer.Parcel;

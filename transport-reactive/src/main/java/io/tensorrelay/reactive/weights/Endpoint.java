@@ -1,28 +1,28 @@
 package io.tensorrelay.reactive.weights;
 
-import java.util.concurrent.atomic.AtomicBoolean;
-import java.net.ConnectException;
-import java.time.Duration;
-import java.util.concurrent.ExecutorService;
-import java.io.IOException;
-import reactor.core.publisher.Mono;
-import reactor.core.publisher.MonoSink;
-import org.jspecify.annotations.Nullable;
-import java.util.concurrent.TimeoutException;
-import io.tensorrelay.reactive.loop.Timer;
-import java.net.URI;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNullElse;
 
+import io.tensorrelay.reactive.loop.Timer;
+import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;
+import java.net.ConnectException;
 import java.net.HttpRetryException;
 import java.net.HttpURLConnection;
 import java.net.MalformedURLException;
 import java.net.NoRouteToHostException;
 import java.net.SocketTimeoutException;
+import java.net.URI;
 import java.net.URL;
 import java.net.UnknownHostException;
+import java.time.Duration;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.MonoSink;
 
 /// HTTP to one server. Each request has its own connection, since a server may close an idle one
 /// just as a POST, which cannot be repeated, is written to it.
@@ -114,7 +114,8 @@ record Endpoint(ExecutorService threads, URI base, @Nullable String apiKey, Dura
     return switch (error) {
       case UnknownHostException _ -> "its host name is unknown";
       case TimeoutException _ -> "no reply within " + Timer.describe(Timer.nanos(timeout));
-      case ConnectException _, NoRouteToHostException _, SocketTimeoutException _ -> "could not connect";
+      case ConnectException _, NoRouteToHostException _, SocketTimeoutException _ ->
+          "could not connect";
       default ->
           "the connection failed (" + requireNonNullElse(error.getMessage(), "no reason") + ")";
     };

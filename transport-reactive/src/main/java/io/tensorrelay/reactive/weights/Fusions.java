@@ -1,22 +1,22 @@
 package io.tensorrelay.reactive.weights;
 
-import java.util.ArrayList;
-import java.util.stream.Collectors;
-import io.tensorrelay.tensor.DType;
+import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
+import static io.tensorrelay.reactive.weights.InferenceEngine.VLLM;
+import static java.util.Objects.requireNonNullElse;
+
 import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.TensorSpec;
+import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.regex.Matcher;
-import org.jspecify.annotations.Nullable;
-import java.util.regex.Pattern;
 import java.util.Set;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
-import io.tensorrelay.tensor.TensorSpec;
-import static java.util.Objects.requireNonNullElse;
-
-import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
-import static io.tensorrelay.reactive.weights.InferenceEngine.VLLM;
+import org.jspecify.annotations.Nullable;
 
 /// Knows by their names which tensors of a checkpoint a server's loader makes into one.
 ///
@@ -27,17 +27,33 @@ final class Fusions {
   ///
   /// @param engines those that go wrong if only some of them come
   /// @param variants the parts that some architectures have without the others
-  private record Fusion(List<String> parts, Set<InferenceEngine> engines, Set<List<String>> variants) {}
+  private record Fusion(
+      List<String> parts, Set<InferenceEngine> engines, Set<List<String>> variants) {}
 
   private static final List<Fusion> FUSIONS =
       List.of(
-          new Fusion(List.of("q_a_proj", "kv_a_proj_with_mqa"), Set.of(SGLANG, VLLM), Set.of(List.of("kv_a_proj_with_mqa"))),
-          new Fusion(List.of("indexer.wk", "indexer.weights_proj"), Set.of(SGLANG, VLLM), Set.of(List.of("indexer.weights_proj"))),
+          new Fusion(
+              List.of("q_a_proj", "kv_a_proj_with_mqa"),
+              Set.of(SGLANG, VLLM),
+              Set.of(List.of("kv_a_proj_with_mqa"))),
+          new Fusion(
+              List.of("indexer.wk", "indexer.weights_proj"),
+              Set.of(SGLANG, VLLM),
+              Set.of(List.of("indexer.weights_proj"))),
           new Fusion(List.of("compressor.wkv", "compressor.wgate"), Set.of(SGLANG, VLLM), Set.of()),
-          new Fusion(List.of("wq_a", "wkv"), Set.of(SGLANG, VLLM), Set.of(List.of("wq_a"), List.of("wkv"))),
-          new Fusion(List.of("q_proj", "k_proj", "v_proj"), Set.of(VLLM), Set.of(List.of("q_proj"), List.of("q_proj", "k_proj"))),
+          new Fusion(
+              List.of("wq_a", "wkv"),
+              Set.of(SGLANG, VLLM),
+              Set.of(List.of("wq_a"), List.of("wkv"))),
+          new Fusion(
+              List.of("q_proj", "k_proj", "v_proj"),
+              Set.of(VLLM),
+              Set.of(List.of("q_proj"), List.of("q_proj", "k_proj"))),
           new Fusion(List.of("wq", "wk", "wv"), Set.of(VLLM), Set.of(List.of("wq"))),
-          new Fusion(List.of("gate_proj", "up_proj"), Set.of(VLLM), Set.of(List.of("gate_proj"), List.of("up_proj"))),
+          new Fusion(
+              List.of("gate_proj", "up_proj"),
+              Set.of(VLLM),
+              Set.of(List.of("gate_proj"), List.of("up_proj"))),
           new Fusion(List.of("w1", "w3"), Set.of(VLLM), Set.of(List.of("w1"))));
 
   /// What follows a module's name in the names of its weight, bias and scales.
@@ -59,7 +75,9 @@ final class Fusions {
     Map<Object, List<TensorSpec>> bundles = new LinkedHashMap<>();
     for (TensorSpec spec : tensors) {
       String module = moduleOf(spec);
-      bundles.computeIfAbsent(requireNonNullElse(placeOf(module), module), _ -> new ArrayList<>()).add(spec);
+      bundles
+          .computeIfAbsent(requireNonNullElse(placeOf(module), module), _ -> new ArrayList<>())
+          .add(spec);
     }
     return List.copyOf(bundles.values());
   }
@@ -86,14 +104,16 @@ final class Fusions {
     return engine == VLLM ? missingExpert(tensors) : null;
   }
 
-  private static @Nullable String missingPart(List<TensorSpec> bundle, InferenceEngine engine, boolean inWholeLayer) {
+  private static @Nullable String missingPart(
+      List<TensorSpec> bundle, InferenceEngine engine, boolean inWholeLayer) {
     Place place = placeOf(moduleOf(bundle.getFirst()));
     if (place == null || !place.fusion.engines.contains(engine)) {
       return null;
     }
     Set<String> modules = bundle.stream().map(Fusions::moduleOf).collect(Collectors.toSet());
     List<String> absent = new ArrayList<>(place.fusion.parts);
-    List<String> present = absent.stream().filter(part -> modules.contains(place.parent + part)).toList();
+    List<String> present =
+        absent.stream().filter(part -> modules.contains(place.parent + part)).toList();
     absent.removeAll(present);
     return absent.isEmpty() || (inWholeLayer && place.fusion.variants.contains(present))
         ? null
@@ -105,12 +125,17 @@ final class Fusions {
     for (TensorSpec spec : bundle) {
       String module = moduleOf(spec);
       String weight = module + ".weight";
-      boolean serves = spec.name().equals(module + ".bias") || spec.name().startsWith(weight + "_scale");
-      if (serves && Stream.of(weight, weight + "_packed", module + ".qweight").noneMatch(names::contains) && !layerOf(weight).isEmpty()) {
+      boolean serves =
+          spec.name().equals(module + ".bias") || spec.name().startsWith(weight + "_scale");
+      if (serves
+          && Stream.of(weight, weight + "_packed", module + ".qweight").noneMatch(names::contains)
+          && !layerOf(weight).isEmpty()) {
         return gap(spec.name(), weight);
       }
       boolean scaled = spec.dtype() == DType.FLOAT8_E4M3 && spec.name().equals(weight);
-      if (scaled && names.stream().noneMatch(name -> name.startsWith(module + ".") && name.contains("scale"))) {
+      if (scaled
+          && names.stream()
+              .noneMatch(name -> name.startsWith(module + ".") && name.contains("scale"))) {
         return gap(weight, weight + "_scale");
       }
     }
@@ -122,8 +147,11 @@ final class Fusions {
     Set<String> names = tensors.stream().map(TensorSpec::name).collect(Collectors.toSet());
     for (TensorSpec spec : tensors) {
       Matcher expert = EXPERT.matcher(spec.name());
-      if (expert.matches() && expert.group(3).endsWith(".weight") && Integer.parseInt(expert.group(2)) > 0) {
-        String before = expert.group(1) + (Integer.parseInt(expert.group(2)) - 1) + "." + expert.group(3);
+      if (expert.matches()
+          && expert.group(3).endsWith(".weight")
+          && Integer.parseInt(expert.group(2)) > 0) {
+        String before =
+            expert.group(1) + (Integer.parseInt(expert.group(2)) - 1) + "." + expert.group(3);
         if (!names.contains(before)) {
           return gap(spec.name(), before);
         }

@@ -6,6 +6,7 @@ public enum PauseMode {
   ABORT,
   /// Lets them finish first. For vLLM.
   WAIT,
-  /// Freezes them, to go on under the new weights. Their caches are dropped, and computed again. For vLLM.
+  /// Freezes them, to go on under the new weights. Their caches are dropped, and computed again.
+  /// For vLLM.
   KEEP
 }

@@ -32,8 +32,8 @@ sealed interface Protocol permits Sglang, Vllm {
   /// @throws IllegalArgumentException if the reply does not say, or the server cannot be updated
   int ranks(Reply description);
 
-  /// Asks whether the server's model fills a cache that [#flush] leaves alone. Each later call is for
-  /// releases that lack those before it.
+  /// Asks whether the server's model fills a cache that [#flush] leaves alone. Each later call is
+  /// for releases that lack those before it.
   ///
   /// @param description the reply to [#describe]
   default List<Call> describeModel(Reply description) {

@@ -1,8 +1,5 @@
 package io.tensorrelay.reactive.weights;
 
-import java.util.concurrent.ExecutorService;
-import java.util.concurrent.Executors;
-
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -29,6 +26,8 @@ import java.util.List;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
@@ -244,7 +243,8 @@ final class Push {
   /// A free port on the interface that leads to a server. Connecting UDP sends nothing.
   private static InetSocketAddress facing(URI server) {
     try (DatagramSocket probe = new DatagramSocket()) {
-      probe.connect(new InetSocketAddress(InetAddress.getByName(Endpoint.url(server).getHost()), 9));
+      probe.connect(
+          new InetSocketAddress(InetAddress.getByName(Endpoint.url(server).getHost()), 9));
       return new InetSocketAddress(probe.getLocalAddress().getHostAddress(), 0);
     } catch (IOException e) {
       throw new UncheckedIOException("no route to " + server + ": give a rendezvous address", e);

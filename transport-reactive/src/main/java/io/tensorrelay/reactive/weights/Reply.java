@@ -1,10 +1,9 @@
 package io.tensorrelay.reactive.weights;
 
-import java.util.Set;
-
 import java.util.HashMap;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Set;
 import java.util.stream.Stream;
 import tools.jackson.core.JacksonException;
 import tools.jackson.core.JsonParser;

@@ -1,14 +1,13 @@
 package io.tensorrelay.reactive.weights;
 
-import java.util.function.Consumer;
-import java.util.List;
-
 import io.tensorrelay.reactive.weights.ServerReport.State;
 import java.io.IOException;
 import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Flux;
@@ -43,9 +42,11 @@ final class Server {
   }
 
   Mono<Void> describe() {
-    String hint = protocol instanceof Vllm ? "is it vLLM, with VLLM_SERVER_DEV_MODE=1?" : "is it SGLang?";
+    String hint =
+        protocol instanceof Vllm ? "is it vLLM, with VLLM_SERVER_DEV_MODE=1?" : "is it SGLang?";
     return ask(protocol.describe(), description -> ranks = protocol.ranks(description))
-        .switchIfEmpty(Mono.error(() -> failure(protocol.describe().getFirst(), "HTTP 404: " + hint)))
+        .switchIfEmpty(
+            Mono.error(() -> failure(protocol.describe().getFirst(), "HTTP 404: " + hint)))
         .flatMap(description -> ask(protocol.describeModel(description), protocol::checkModel))
         .then();
   }
@@ -53,7 +54,12 @@ final class Server {
   /// Makes the first of these calls that the server knows, and gives `reader` its reply.
   private Mono<Reply> ask(List<Call> calls, Consumer<Reply> reader) {
     return Flux.fromIterable(calls)
-        .concatMap(call -> send(call).filter(reply -> !reply.isAbsent()).doOnNext(reply -> read(call, reply, reader)), 0)
+        .concatMap(
+            call ->
+                send(call)
+                    .filter(reply -> !reply.isAbsent())
+                    .doOnNext(reply -> read(call, reply, reader)),
+            0)
         .next();
   }
 

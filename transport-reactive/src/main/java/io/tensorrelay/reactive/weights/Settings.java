@@ -103,7 +103,10 @@ record Settings(
     String gap = Fusions.gapIn(manifest.tensors(), engine);
     if (gap != null) {
       throw new IllegalArgumentException(
-          model + " holds " + gap + ", and the servers can load those only together: add it to the model");
+          model
+              + " holds "
+              + gap
+              + ", and the servers can load those only together: add it to the model");
     }
     return Load.pack(Fusions.bundle(manifest.tensors()), bucketBytes, flatten);
   }

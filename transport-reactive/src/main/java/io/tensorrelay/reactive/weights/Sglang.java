@@ -8,10 +8,15 @@ import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /// SGLang's requests. Its workers join a custom group of `torch.distributed`.
-record Sglang(String group, boolean flat, boolean keepEmbeddings, @Nullable String version) implements Protocol {
+record Sglang(String group, boolean flat, boolean keepEmbeddings, @Nullable String version)
+    implements Protocol {
   /// The settings that keep results outside the server, where other deployments may share them.
   private static final List<String> OUTSIDE_CACHES =
-      List.of("hicache_storage_backend", "enable_lmcache", "enable_mm_global_cache", "enable_prefix_mm_cache");
+      List.of(
+          "hicache_storage_backend",
+          "enable_lmcache",
+          "enable_mm_global_cache",
+          "enable_prefix_mm_cache");
 
   @Override
   public Peers peers() {
@@ -43,7 +48,8 @@ record Sglang(String group, boolean flat, boolean keepEmbeddings, @Nullable Stri
     for (String setting : OUTSIDE_CACHES) {
       if (description.isSet(setting)) {
         throw new IllegalArgumentException(
-            "it would go on reading what the old weights put into a cache that /flush_cache does not empty: start it without --" + setting.replace('_', '-'));
+            "it would go on reading what the old weights put into a cache that /flush_cache does not empty: start it without --"
+                + setting.replace('_', '-'));
       }
     }
     return description.count("tp_size");

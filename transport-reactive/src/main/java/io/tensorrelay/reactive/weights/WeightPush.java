@@ -1,8 +1,5 @@
 package io.tensorrelay.reactive.weights;
 
-import java.util.Objects;
-import java.util.regex.Pattern;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.GroupBuilder;
@@ -14,8 +11,10 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
+import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
 import reactor.core.Disposable;
@@ -84,7 +83,8 @@ public final class WeightPush {
     return this;
   }
 
-  /// The size of a bucket, 512 MiB by default. Tensors go whole, and with those that a server fuses them with, so some make a larger bucket.
+  /// The size of a bucket, 512 MiB by default. Tensors go whole, and with those that a server fuses
+  /// them with, so some make a larger bucket.
   public WeightPush bucketBytes(long bytes) {
     if (bytes < 1) {
       throw new IllegalArgumentException("a bucket's size must be positive, not " + bytes);
@@ -119,8 +119,8 @@ public final class WeightPush {
     return this;
   }
 
-  /// The `weight_version` that the servers report once they have all the weights. A vLLM that
-  /// does not know the field ignores it.
+  /// The `weight_version` that the servers report once they have all the weights. A vLLM that does
+  /// not know the field ignores it.
   public WeightPush version(String version) {
     this.version = requireNonNull(version);
     return this;

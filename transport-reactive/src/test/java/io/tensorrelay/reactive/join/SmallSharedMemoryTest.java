@@ -1,12 +1,5 @@
 package io.tensorrelay.reactive.join;
 
-import io.tensorrelay.tensor.DType;
-import io.tensorrelay.tensor.Device;
-import java.util.function.IntFunction;
-import io.tensorrelay.reactive.support.Numbered;
-import io.tensorrelay.tensor.Shape;
-import io.tensorrelay.tensor.Tensor;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
@@ -16,13 +9,19 @@ import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.support.Meeting;
+import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Consumer;
+import java.util.function.IntFunction;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -97,7 +96,8 @@ class SmallSharedMemoryTest {
 
   @Test
   void transfersGoOnAfterTheRelaysFoldersWereDeleted() throws Exception {
-    try (Pair pair = Pair.connect(builder -> builder.transport("shm").sharedMemoryDirectory(folder));
+    try (Pair pair =
+            Pair.connect(builder -> builder.transport("shm").sharedMemoryDirectory(folder));
         Tensor earlier = Numbered.tensor(pair.a(), 1, 3 << 20, Device.cpu())) {
       assertThat(run("find", folder.toString(), "-mindepth", "1", "-delete")).isTrue();
 
@@ -115,7 +115,10 @@ class SmallSharedMemoryTest {
       IntFunction<RelayBuilder> rank =
           n -> meeting.builder(n, 2).transport("shm").sharedMemoryDirectory(folder);
       Relay early = meeting.connect(rank.apply(0).waitFor());
-      Stream.generate(() -> early.allocate(DType.UINT8, Shape.of(2 << 20))).limit(40).toList().forEach(Tensor::close);
+      Stream.generate(() -> early.allocate(DType.UINT8, Shape.of(2 << 20)))
+          .limit(40)
+          .toList()
+          .forEach(Tensor::close);
 
       Relay late = meeting.connect(rank.apply(1));
       assertThat(Meeting.deliver(late, early, 100_000).transport().name()).isEqualTo("shm");

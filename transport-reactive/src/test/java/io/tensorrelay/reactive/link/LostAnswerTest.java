@@ -1,5 +1,4 @@
 package io.tensorrelay.reactive.link;
-import reactor.util.retry.Retry;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -23,6 +22,7 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
+import reactor.util.retry.Retry;
 
 /// A keyed put whose answer went down with its link is delivered once, or its retry fails.
 class LostAnswerTest {
@@ -39,7 +39,14 @@ class LostAnswerTest {
 
   private void receive(Relay relay) {
     receiver = relay;
-    relay.receive().map(Numbered::take).retryWhen(Retry.fixedDelay(500, Duration.ofMillis(10)).filter(PeerLostException.class::isInstance)).onErrorComplete().subscribe(arrived::add);
+    relay
+        .receive()
+        .map(Numbered::take)
+        .retryWhen(
+            Retry.fixedDelay(500, Duration.ofMillis(10))
+                .filter(PeerLostException.class::isInstance))
+        .onErrorComplete()
+        .subscribe(arrived::add);
   }
 
   @BeforeEach

@@ -1,30 +1,26 @@
 package io.tensorrelay.reactive.loop;
 
-import reactor.core.publisher.Flux;
-import io.tensorrelay.group.Group;
-import java.util.Map;
-
-import io.tensorrelay.tensor.Device;
-import io.tensorrelay.Relay;
-import reactor.util.retry.Retry;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.tensorrelay.Relay;
 import io.tensorrelay.RelayRetry;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RelayException;
+import io.tensorrelay.group.Group;
 import io.tensorrelay.reactive.relay.ReactiveRelay;
 import io.tensorrelay.reactive.support.Jvm;
 import io.tensorrelay.reactive.support.Logs;
 import io.tensorrelay.reactive.support.Meeting;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;
+import io.tensorrelay.tensor.Device;
 import java.lang.management.BufferPoolMXBean;
 import java.lang.management.ManagementFactory;
 import java.time.Duration;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Executor;
@@ -37,8 +33,10 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.publisher.Flux;
 import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
+import reactor.util.retry.Retry;
 
 /// A relay outlives what the application does to its JVM, and leaves no operation without a signal.
 class SurvivalTest {
@@ -50,7 +48,12 @@ class SurvivalTest {
 
     public static void main(String[] args) throws Exception {
       try (Pair pair = Pair.connect(builder -> builder.transport(args[0]))) {
-        pair.b().receive().map(Numbered::take).retryWhen(Retry.fixedDelay(1000, Duration.ofMillis(20))).onErrorComplete().subscribe();
+        pair.b()
+            .receive()
+            .map(Numbered::take)
+            .retryWhen(Retry.fixedDelay(1000, Duration.ofMillis(20)))
+            .onErrorComplete()
+            .subscribe();
         var unheard =
             Numbered.put(pair.b(), pair.b(), 0, TransferOptions.within(Duration.ofSeconds(1)))
                 .materialize()
@@ -110,7 +113,15 @@ class SurvivalTest {
     private static void useGroup() {
       byte[] id = Group.builder().environment(Map.of()).newUniqueId("127.0.0.1").block(LIMIT);
       Flux.range(0, 2)
-          .flatMap(rank -> Group.builder().environment(Map.of()).uniqueId(id).rank(rank).worldSize(2).backend("host").links(links -> links.transport("tcp")).join())
+          .flatMap(rank ->
+              Group.builder()
+                  .environment(Map.of())
+                  .uniqueId(id)
+                  .rank(rank)
+                  .worldSize(2)
+                  .backend("host")
+                  .links(links -> links.transport("tcp"))
+                  .join())
           .flatMap(group -> group.barrier().then(group.closeGracefully(LIMIT)))
           .blockLast(LIMIT);
     }

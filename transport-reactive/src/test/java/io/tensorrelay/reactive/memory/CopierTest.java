@@ -1,13 +1,14 @@
 package io.tensorrelay.reactive.memory;
 
-import java.lang.foreign.Arena;
-import java.util.ArrayList;
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.reactive.wire.Cause;
-import java.util.List;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
+import java.lang.foreign.Arena;
+import java.util.ArrayList;
+import java.util.List;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
 
 class CopierTest {
   private final List<String> heard = new ArrayList<>();
@@ -36,7 +37,14 @@ class CopierTest {
   void whatAListenerThrowsGoesToItsOwnLinkAndNotToTheOneThatPolls() {
     Copier copier = new Copier(null);
     Span memory = new Span(new Region(Arena.ofAuto().allocate(16), null), 0, 16);
-    copier.copy(memory.slice(0, 8), memory.slice(8, 8), listener("first", () -> { throw new IllegalStateException("threw"); }));
+    copier.copy(
+        memory.slice(0, 8),
+        memory.slice(8, 8),
+        listener(
+            "first",
+            () -> {
+              throw new IllegalStateException("threw");
+            }));
     copier.copy(memory.slice(0, 8), memory.slice(8, 8), listener("second", () -> {}));
 
     copier.poll();

@@ -1,5 +1,4 @@
 package io.tensorrelay.reactive.memory;
-import reactor.util.retry.Retry;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -28,6 +27,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.util.retry.Retry;
 
 /// A handle that the application loses costs nothing lasting, and a segment outlives none.
 class LostHandleTest {
@@ -54,7 +54,9 @@ class LostHandleTest {
     TensorSpec spec = TensorSpec.of(DType.UINT8, Shape.of(2 << 20));
     lose(pool.take(spec.byteSize()).toTensor(spec));
 
-    Mono.fromRunnable(() -> pool.take(spec.byteSize()).run()).retryWhen(Retry.fixedDelay(1000, Duration.ofMillis(20))).block(LIMIT);
+    Mono.fromRunnable(() -> pool.take(spec.byteSize()).run())
+        .retryWhen(Retry.fixedDelay(1000, Duration.ofMillis(20)))
+        .block(LIMIT);
 
     assertThat(pool.usedBytes()).isZero();
   }

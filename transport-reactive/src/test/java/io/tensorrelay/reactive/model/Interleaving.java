@@ -1,15 +1,7 @@
 package io.tensorrelay.reactive.model;
 
-import java.util.LinkedHashSet;
-import java.lang.foreign.MemorySegment;
-import io.tensorrelay.reactive.support.Pair;
-import reactor.core.scheduler.Scheduler;
-import reactor.core.scheduler.Schedulers;
-import io.tensorrelay.tensor.TensorSpec;
-import java.util.concurrent.ThreadFactory;
-import static org.assertj.core.api.Assertions.catchThrowable;
-
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
 import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
@@ -21,26 +13,33 @@ import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.PagePool;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorSpec;
+import java.lang.foreign.MemorySegment;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HashSet;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
 import java.util.SplittableRandom;
+import java.util.concurrent.ThreadFactory;
 import java.util.function.Consumer;
 import org.reactivestreams.Publisher;
 import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
+import reactor.core.scheduler.Scheduler;
+import reactor.core.scheduler.Schedulers;
 
 /// One seeded run of random operations and steps on a [SteppedPair], which checks the rules as it
 /// goes.
@@ -170,7 +169,8 @@ final class Interleaving {
         Schedulers.setFactoryWithSnapshot(
             new Schedulers.Factory() {
               @Override
-              public Scheduler newBoundedElastic(int threads, int tasks, ThreadFactory factory, int ttl) {
+              public Scheduler newBoundedElastic(
+                  int threads, int tasks, ThreadFactory factory, int ttl) {
                 return Schedulers.fromExecutor(chores::add);
               }
             });
@@ -240,7 +240,8 @@ final class Interleaving {
   /// Tries again whenever that is said to be safe, and a keyed put also after a cancel.
   private void attempt(int rank, TensorSink sink, Tensor tensor, boolean keyed, int earlier) {
     int number = Integer.parseInt(tensor.name());
-    TransferOptions options = keyed ? TransferOptions.keyed("key" + number) : TransferOptions.DEFAULT;
+    TransferOptions options =
+        keyed ? TransferOptions.keyed("key" + number) : TransferOptions.DEFAULT;
     boolean[] arrived = {false};
     sources.add(tensor);
     new Probe<>(

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.model;
 
-import java.util.Collections;
-
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
@@ -29,6 +27,7 @@ import io.tensorrelay.reactive.wire.FrameWriter;
 import io.tensorrelay.reactive.wire.Pipe;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;

@@ -1,19 +1,14 @@
 package io.tensorrelay.reactive.safetensors;
 
-import io.tensorrelay.tensor.DType;
-import reactor.core.Disposable;
-import java.nio.file.attribute.FileTime;
-import io.tensorrelay.tensor.Shape;
-import java.nio.file.StandardCopyOption;
-import io.tensorrelay.tensor.Tensor;
-import io.tensorrelay.reactive.testing.TestRelays;
-import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.catchThrowable;
-
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
+import io.tensorrelay.reactive.testing.TestRelays;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.io.IOException;
 import java.lang.foreign.MemorySegment;
@@ -22,7 +17,9 @@ import java.nio.ByteOrder;
 import java.nio.channels.FileChannel;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.nio.file.StandardCopyOption;
 import java.nio.file.StandardOpenOption;
+import java.nio.file.attribute.FileTime;
 import java.util.Arrays;
 import java.util.Map;
 import java.util.Random;
@@ -31,6 +28,8 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.Disposable;
 
 /// Headers here are written with apostrophes for quotes, and `@` for a tensor of one byte.
 class SafetensorsReaderTest {
@@ -236,7 +235,8 @@ class SafetensorsReaderTest {
     file("1.safetensors", "{'a':@,'__metadata__':{'step':'100'}}", "x");
     Path second = file("2.safetensors", "{'b':@,'__metadata__':{'step':'200'}}", "y");
 
-    assertRefused(index("{'a':'1.safetensors','b':'2.safetensors'}"), second, "'step' is '200', but '100'");
+    assertRefused(
+        index("{'a':'1.safetensors','b':'2.safetensors'}"), second, "'step' is '200', but '100'");
   }
 
   @Test
@@ -245,7 +245,8 @@ class SafetensorsReaderTest {
     Path index = index("{'a':'1.safetensors'}");
     file("model.safetensors", "{'a':@}", "n");
 
-    assertRefused(folder, folder, "'model.safetensors' and the shards of 'model.safetensors.index.json'");
+    assertRefused(
+        folder, folder, "'model.safetensors' and the shards of 'model.safetensors.index.json'");
     assertThat(contents(index)).isEqualTo("a=o");
     Files.delete(shard);
     assertThat(contents(folder)).isEqualTo("a=n");
@@ -254,12 +255,23 @@ class SafetensorsReaderTest {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"// saved by hand", "\"x\": NaN", "\"x\": +1", "'x': 1", "\"x\": 01", "\"x\": 1,}", "\"x\": [1}"})
+  @ValueSource(
+      strings = {
+        "// saved by hand",
+        "\"x\": NaN",
+        "\"x\": +1",
+        "'x': 1",
+        "\"x\": 01",
+        "\"x\": 1,}",
+        "\"x\": [1}"
+      })
   void anIndexThatIsNotJsonIsRefusedWithItsLine(String second) throws IOException {
-    Path index = Files.writeString(folder.resolve("model.safetensors.index.json"), "{\n" + second + "\n}");
+    Path index =
+        Files.writeString(folder.resolve("model.safetensors.index.json"), "{\n" + second + "\n}");
 
     assertRefused(folder, index, "invalid JSON at line 2");
-    assertThat(catchThrowable(() -> contents(folder)).getMessage()).doesNotContain("Feature", "enable", "Source");
+    assertThat(catchThrowable(() -> contents(folder)).getMessage())
+        .doesNotContain("Feature", "enable", "Source");
   }
 
   @Test
@@ -293,7 +305,8 @@ class SafetensorsReaderTest {
     byte[] data = new byte[1];
     try (SafetensorsReader reader = SafetensorsReader.open(file("m", "{'a':@}", "x"))) {
       Thread.currentThread().interrupt();
-      assertThatThrownBy(() -> reader.read("a", 0, MemorySegment.ofArray(data))).hasMessageContaining("interrupted");
+      assertThatThrownBy(() -> reader.read("a", 0, MemorySegment.ofArray(data)))
+          .hasMessageContaining("interrupted");
       assertThat(Thread.interrupted()).isTrue();
 
       reader.read("a", 0, MemorySegment.ofArray(data));

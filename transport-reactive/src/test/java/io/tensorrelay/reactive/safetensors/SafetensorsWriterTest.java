@@ -1,9 +1,8 @@
 package io.tensorrelay.reactive.safetensors;
 
-import static org.assertj.core.api.Assertions.catchThrowable;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
@@ -110,7 +109,10 @@ class SafetensorsWriterTest {
 
   @Test
   void refusesAFolderThatCannotRenameBeforeAnythingIsWritten() {
-    PendingFile.Renamer objectStore = (_, _) -> { throw new IOException("Function not implemented"); };
+    PendingFile.Renamer objectStore =
+        (_, _) -> {
+          throw new IOException("Function not implemented");
+        };
 
     assertThatThrownBy(() -> PendingFile.create(folder.resolve("m"), true, objectStore))
         .hasMessageContaining("cannot rename files");

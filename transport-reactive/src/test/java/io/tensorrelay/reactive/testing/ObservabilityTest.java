@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.testing;
-import io.micrometer.core.instrument.Gauge;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.micrometer.core.instrument.Gauge;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.simple.SimpleMeterRegistry;
 import io.tensorrelay.Offer;
@@ -276,9 +276,13 @@ class ObservabilityTest {
     try (TestRelays others = TestRelays.pair();
         RelayMeters _ = RelayMeters.bind(sender, registry)) {
       try (RelayMeters _ = RelayMeters.bind(others.rank(0), registry)) {
-        assertThat(registry.get("tensorrelay.pool.used").gauges()).extracting(Gauge::value).containsExactlyInAnyOrder(12.0, 0.0);
+        assertThat(registry.get("tensorrelay.pool.used").gauges())
+            .extracting(Gauge::value)
+            .containsExactlyInAnyOrder(12.0, 0.0);
       }
-      assertThat(registry.get("tensorrelay.pool.used").gauges()).extracting(Gauge::value).containsExactly(12.0);
+      assertThat(registry.get("tensorrelay.pool.used").gauges())
+          .extracting(Gauge::value)
+          .containsExactly(12.0);
     }
   }
 }

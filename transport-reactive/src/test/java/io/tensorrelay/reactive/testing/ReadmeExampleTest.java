@@ -24,8 +24,7 @@ class ReadmeExampleTest {
       Relay client = relays.rank(0);
       relays.rank(1).serve(stream -> stream.send(stream.receive()));
       TensorStream request = client.stream(1, "request-42");
-      Supplier<Tensor> tokens =
-          () -> client.copyOf(DType.INT32, Shape.of(3), new int[] {1, 2, 3});
+      Supplier<Tensor> tokens = () -> client.copyOf(DType.INT32, Shape.of(3), new int[] {1, 2, 3});
 
       StepVerifier.create(
               request

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.weights;
 
-import java.util.Collections;
-
 import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
 import static io.tensorrelay.reactive.weights.InferenceEngine.VLLM;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -16,6 +14,7 @@ import io.tensorrelay.reactive.weights.StandIn.Answer;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.time.Duration;
+import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.RejectedExecutionException;
@@ -54,7 +53,9 @@ class PushFailureTest extends PushFixture {
     assertThat(reports).extracting(ServerReport::answering).containsExactly(true, true, false);
     assertThat(reports.get(1).problem()).contains("pp_size");
     assertThat(reports.get(2).problem()).isEqualTo("GET /server_info: could not connect");
-    assertThat(servers.getFirst().paths()).startsWith("/server_info").isSubsetOf("/server_info", "/model_info");
+    assertThat(servers.getFirst().paths())
+        .startsWith("/server_info")
+        .isSubsetOf("/server_info", "/model_info");
   }
 
   @ParameterizedTest

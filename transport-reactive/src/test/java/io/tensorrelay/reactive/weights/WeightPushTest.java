@@ -1,10 +1,5 @@
 package io.tensorrelay.reactive.weights;
 
-import java.nio.file.Files;
-import io.tensorrelay.reactive.support.Jvm;
-import java.nio.file.Path;
-import org.junit.jupiter.api.io.TempDir;
-
 import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
 import static io.tensorrelay.reactive.weights.InferenceEngine.VLLM;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -15,6 +10,7 @@ import io.tensorrelay.kit.process.Ports;
 import io.tensorrelay.kit.process.Wait;
 import io.tensorrelay.reactive.safetensors.Manifest;
 import io.tensorrelay.reactive.safetensors.SafetensorsException;
+import io.tensorrelay.reactive.support.Jvm;
 import io.tensorrelay.reactive.weights.PushProgress.Stage;
 import io.tensorrelay.reactive.weights.StandIn.Answer;
 import io.tensorrelay.tensor.DType;
@@ -24,6 +20,8 @@ import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.URI;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.temporal.ChronoUnit;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -31,6 +29,7 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
@@ -194,7 +193,9 @@ class WeightPushTest extends PushFixture {
       fixture.folder = Path.of(args[0]);
       WeightPush push = fixture.push(VLLM);
       fixture.servers.add(new StandIn(1));
-      push.server(URI.create("http://stack_vllm:" + fixture.servers.getFirst().url().getPort())).push().blockLast();
+      push.server(URI.create("http://stack_vllm:" + fixture.servers.getFirst().url().getPort()))
+          .push()
+          .blockLast();
       fixture.assertUpdated();
       fixture.nothingIsLeft();
       System.out.println("pushed");
@@ -205,6 +206,12 @@ class WeightPushTest extends PushFixture {
   void aServersNameMayHaveAnUnderscore(@TempDir Path etc) throws Exception {
     Path hosts = Files.writeString(etc.resolve("hosts"), "127.0.0.1 stack_vllm localhost\n");
 
-    assertThat(Jvm.run(List.of(), List.of("-Djdk.net.hosts.file=" + hosts), ByName.class, folder.toString())).contains("pushed");
+    assertThat(
+            Jvm.run(
+                List.of(),
+                List.of("-Djdk.net.hosts.file=" + hosts),
+                ByName.class,
+                folder.toString()))
+        .contains("pushed");
   }
 }

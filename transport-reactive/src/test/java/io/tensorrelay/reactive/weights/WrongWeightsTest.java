@@ -1,19 +1,18 @@
 package io.tensorrelay.reactive.weights;
 
-import org.junit.jupiter.params.provider.CsvSource;
-import io.tensorrelay.tensor.DType;
-import org.junit.jupiter.params.ParameterizedTest;
-import io.tensorrelay.tensor.Shape;
-import java.util.stream.Stream;
-import io.tensorrelay.tensor.TensorSpec;
-import org.junit.jupiter.api.Test;
-import org.junit.jupiter.params.provider.ValueSource;
+import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
-import static io.tensorrelay.reactive.weights.InferenceEngine.VLLM;
 import io.tensorrelay.reactive.weights.StandIn.Answer;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.TensorSpec;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /// Pushes that a server would confirm, and then answer from the wrong weights.
 class WrongWeightsTest extends PushFixture {
@@ -39,7 +38,9 @@ class WrongWeightsTest extends PushFixture {
   void whatALoaderFusesSharesARequest(String fused) {
     layer(fused.replaceFirst(" ", " attn.kv_b_proj.weight "));
 
-    assertThat(push(SGLANG, 1).plan().buckets()).extracting(bucket -> bucket.tensors().size()).containsExactly(specs.size() - 1, 1);
+    assertThat(push(SGLANG, 1).plan().buckets())
+        .extracting(bucket -> bucket.tensors().size())
+        .containsExactly(specs.size() - 1, 1);
   }
 
   @ParameterizedTest
@@ -52,10 +53,12 @@ class WrongWeightsTest extends PushFixture {
     "VLLM, mlp.experts.0.w2.weight mlp.experts.2.w2.weight, mlp.experts.1.w2.weight",
     "SGLANG, attn.q_a_proj.weight, attn.kv_a_proj_with_mqa"
   })
-  void aPartOfWhatIsFusedIsRefusedBeforeAnyRequest(InferenceEngine engine, String names, String missing) {
+  void aPartOfWhatIsFusedIsRefusedBeforeAnyRequest(
+      InferenceEngine engine, String names, String missing) {
     layer(names);
 
-    assertThatThrownBy(push(engine, 1).push()::blockLast).hasMessageContaining("without 'model.layers.0." + missing + "'");
+    assertThatThrownBy(push(engine, 1).push()::blockLast)
+        .hasMessageContaining("without 'model.layers.0." + missing + "'");
     assertThat(servers.getFirst().requests).isEmpty();
   }
 
@@ -80,7 +83,8 @@ class WrongWeightsTest extends PushFixture {
         "/server_info | \"enable_lmcache\":true | without --enable-lmcache",
         "/model_info | \"has_image_understanding\":true | SGLANG_VLM_CACHE_SIZE_MB=0"
       })
-  void aCacheThatWouldOutliveTheOldWeightsIsRefusedWithItsSetting(String path, String field, String advice) {
+  void aCacheThatWouldOutliveTheOldWeightsIsRefusedWithItsSetting(
+      String path, String field, String advice) {
     WeightPush push = push(SGLANG, 1);
     servers.getFirst().overrides.put(path, () -> new Answer(200, "{\"tp_size\":1," + field + "}"));
 
@@ -91,7 +95,10 @@ class WrongWeightsTest extends PushFixture {
   @Test
   void aVisionModelIsPushedOnceItsEmbeddingsMayStay() {
     WeightPush push = push(SGLANG, 1).keepEmbeddings(true);
-    servers.getFirst().overrides.put("/model_info", () -> new Answer(200, "{\"has_image_understanding\":true}"));
+    servers
+        .getFirst()
+        .overrides
+        .put("/model_info", () -> new Answer(200, "{\"has_image_understanding\":true}"));
 
     push.push().blockLast();
     assertUpdated();
