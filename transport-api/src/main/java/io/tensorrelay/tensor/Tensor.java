@@ -232,12 +232,13 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   /// On subscription, queues behind the transfers and copies that use these bytes, and ahead of
   /// later ones. It then runs [#copyFrom(MemorySegment)] on `boundedElastic` and emits this handle
-  /// there, which stays the caller's to close, even if an operator discards it. A copy that has
-  /// started runs to its end even if cancelled, and [#released()] waits for it: keep the segment
-  /// alive until then.
+  /// there, which stays the caller's to close, even if `then` or `when` discards it. A copy that
+  /// has started runs to its end even if cancelled, and [#released()] waits for it: keep the
+  /// segment alive until then.
   public Mono<Tensor> copyFromAsync(MemorySegment source) {
     return AsyncCopy.of(() -> leaseForCopy(source, true), () -> write(source))
-        .then(Mono.fromSupplier(this::emit));
+        .then(Mono.fromSupplier(this::emit))
+        .doFinally(_ -> endEmission());
   }
 
   /// Runs [#copyTo(MemorySegment)] in the same way as [#copyFromAsync(MemorySegment)].
@@ -292,6 +293,12 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
       handle.emitted++;
     }
     return this;
+  }
+
+  private void endEmission() {
+    synchronized (storage) {
+      handle.emitted = 0;
+    }
   }
 
   private void discard() {

@@ -305,11 +305,18 @@ public final class Link implements Poller {
         && wiring.host().memories().copier().freshHostBytes() < BATCH_HOST_BYTES;
   }
 
-  /// Ends a request's stream, prepared puts and gets.
+  /// Ends a request's stream, prepared puts and gets. Callable from any thread.
   public void cleanup(String requestId, Revocation why) {
-    streams.cleanup(requestId, why.reason(), why.cause());
-    sender.cleanup(requestId, why.reason(), why.cause());
-    receiver.cleanup(requestId, why.reason(), why.cause());
+    sender.revocations().revokeRequest(requestId, why);
+    long when = sender.revocations().now();
+    wiring
+        .loop()
+        .execute(() -> {
+          streams.cleanup(requestId, why.reason(), why.cause());
+          sender.cleanup(requestId, why.reason(), why.cause());
+          receiver.cleanup(requestId, why.reason(), why.cause());
+          sender.revocations().onReset(requestId, when);
+        });
   }
 
   /// Asks the peer to unmap a slab that is to be freed.

@@ -26,6 +26,7 @@ public final class Loop implements Executor {
   private final Queue<Runnable> commands = new MpscUnboundedAtomicArrayQueue<>(1024);
   private final TimerHeap timers = new TimerHeap();
   private final AtomicInteger lateDrains = new AtomicInteger();
+  private final Object submissions = new Object();
   private final LongSupplier clock;
   private final Runnable wake;
   private Poller[] pollers = {};
@@ -55,6 +56,12 @@ public final class Loop implements Executor {
     } else {
       wake.run();
     }
+  }
+
+  /// Held from taking a lease until its command is queued. A put that were queued ahead of one with
+  /// an older lease could wait for a copy that waits for that one.
+  public Object submissions() {
+    return submissions;
   }
 
   /// On subscription, computes a value on the loop.

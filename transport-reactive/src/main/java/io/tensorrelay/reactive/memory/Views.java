@@ -18,8 +18,9 @@ final class Views {
   private static final long SCOPE_BYTES = 1 << 20;
   private static final int SCOPE_BLOCKS = 128;
 
-  /// A tensor that stays open holds back its scope. Past this much of that, none is shared.
-  private static final long HELD_BACK_BYTES = 32 << 20;
+  /// A tensor that stays open holds back the others of its scope, also lost ones. Past this much in
+  /// shared scopes, no more is shared.
+  private static final long SHARED_BYTES = 32 << 20;
 
   private final Consumer<Block> giveBack;
 
@@ -27,7 +28,7 @@ final class Views {
   private final List<Scope> busy = new ArrayList<>();
 
   private @Nullable Scope current;
-  private long heldBackBytes;
+  private long sharedBytes;
   private boolean closed;
 
   /// Blocks whose segments become invalid together.
@@ -38,6 +39,7 @@ final class Views {
     private final List<Block> released = new ArrayList<>();
     private int blocks;
     private long bytes;
+    private long counted;
 
     private Scope(Arena arena) {
       this.arena = new WeakReference<>(arena);
@@ -69,8 +71,12 @@ final class Views {
       block.scope = scope;
       scope.blocks++;
       scope.bytes += block.capacity();
+      if (scope.blocks > 1) {
+        scope.counted += block.capacity();
+        sharedBytes += block.capacity();
+      }
       boolean hasRoom = scope.blocks < SCOPE_BLOCKS && scope.bytes < SCOPE_BYTES;
-      current = hasRoom && !closed && heldBackBytes < HELD_BACK_BYTES ? scope : null;
+      current = hasRoom && !closed && sharedBytes < SHARED_BYTES ? scope : null;
     }
     // The block is not released before this returns, so its scope is open.
     List<Object> kept = List.of(arena, owner);
@@ -84,7 +90,6 @@ final class Views {
   void release(Block block, Scope scope) {
     synchronized (this) {
       scope.released.add(block);
-      heldBackBytes += block.capacity();
       if (!scope.isReleased() || scope.equals(current)) {
         return;
       }
@@ -136,7 +141,7 @@ final class Views {
       return;
     }
     synchronized (this) {
-      heldBackBytes -= scope.bytes;
+      sharedBytes -= scope.counted;
     }
     scope.released.forEach(giveBack);
   }

@@ -307,8 +307,7 @@ public final class ReactiveRelay implements Relay {
     }
     Reason reason = Reason.cancelled("request '" + requestId + "' was cleaned up");
     Revocation why = new Revocation(reason, Cause.closed(Limits.printable(reason.text())));
-    neighbours.current().forEach(link -> link.sender().revocations().revokeRequest(requestId, why));
-    host.loop().execute(() -> neighbours.links().forEach(link -> link.cleanup(requestId, why)));
+    neighbours.current().forEach(link -> link.cleanup(requestId, why));
   }
 
   @Override

@@ -1,44 +1,51 @@
 package io.tensorrelay.reactive.stream;
 
-import java.util.Set;
-import org.jspecify.annotations.Nullable;
-import org.reactivestreams.Subscription;
-import reactor.core.Scannable;
+import static java.util.Objects.requireNonNull;
 
-/// Knows the sources that hold elements which are already made, and discard none when cancelled.
+import java.lang.reflect.Field;
+import java.util.List;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+import org.reactivestreams.Publisher;
+import reactor.core.publisher.Flux;
+
+/// `Flux.just`, alone or under `concat`, discards nothing when it is cancelled. This turns such a
+/// source into one that does.
 ///
-/// Only a request gets those out of `Flux.just`, alone or under `concat`. No other source is asked,
-/// since it might make an element, or take one from a queue that the application still wants.
+/// Any other is left alone: getting elements out of it could run the application's code.
 final class Leftovers {
-  private static final Set<String> HOLDERS = Set.of("FluxArray", "ScalarSubscription");
-  private static final Set<String> CHAINS = Set.of("FluxConcatArray", "FluxConcatIterable");
+  private static final String REACTOR = "reactor.core.publisher.";
 
   private Leftovers() {}
 
-  /// Whether a request would now be served from such a source.
-  static boolean areHeldBy(Subscription subscription) {
-    Object source = innermost(subscription);
-    return source != null && isOneOf(HOLDERS, source);
+  static <T> Flux<T> discarding(Publisher<T> source) {
+    Flux<T> elements = Flux.from(source);
+    return holdsOnlyValues(source)
+        ? Flux.defer(() -> Flux.fromIterable(elements.collectList().toFuture().resultNow()))
+        : elements;
   }
 
-  /// Also true of a `concat` that has yet to subscribe to its first source.
-  static boolean mayBeHeldBy(Subscription subscription) {
-    return innermost(subscription) == null || areHeldBy(subscription);
+  private static boolean holdsOnlyValues(@Nullable Object source) {
+    return switch (source == null ? "" : source.getClass().getName()) {
+      case REACTOR + "FluxArray", REACTOR + "FluxJust", REACTOR + "MonoJust" -> true;
+      case REACTOR + "FluxConcatArray" ->
+          field(source, "array") instanceof Object[] parts
+              && Stream.of(parts).allMatch(Leftovers::holdsOnlyValues);
+      case REACTOR + "FluxConcatIterable" ->
+          field(source, "iterable") instanceof List<?> parts
+              && parts.stream().allMatch(Leftovers::holdsOnlyValues);
+      default -> false;
+    };
   }
 
-  private static @Nullable Object innermost(Subscription subscription) {
-    Object current = subscription;
-    while (current != null && isOneOf(CHAINS, current)) {
-      current = Scannable.from(current).scanUnsafe(Scannable.Attr.PARENT);
+  /// Reactor shows a `concat`'s sources in no other way. Where it hides them, the collector is
+  /// left.
+  private static @Nullable Object field(@Nullable Object source, String name) {
+    try {
+      Field field = requireNonNull(source).getClass().getDeclaredField(name);
+      return field.trySetAccessible() ? field.get(source) : null;
+    } catch (ReflectiveOperationException e) {
+      return null;
     }
-    return current;
-  }
-
-  private static boolean isOneOf(Set<String> names, Object subscription) {
-    Class<?> type = subscription.getClass();
-    Class<?> outer = type.getEnclosingClass();
-    return type.getPackageName().equals("reactor.core.publisher")
-        && (names.contains(type.getSimpleName())
-            || (outer != null && names.contains(outer.getSimpleName())));
   }
 }

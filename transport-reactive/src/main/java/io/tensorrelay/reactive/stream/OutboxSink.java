@@ -87,17 +87,17 @@ public final class OutboxSink implements TensorSink {
           public void subscribe(CoreSubscriber<? super Completion> subscriber) {
             SinglePut subscription = new SinglePut(subscriber);
             subscriber.onSubscribe(subscription);
-            Parcel parcel;
             try {
-              parcel = Parcel.source(host, tensors, attributes, options);
+              synchronized (host.loop().submissions()) {
+                Parcel parcel = Parcel.source(host, tensors, attributes, options);
+                Put put = new Put(host, target, parcel, Put.Kind.SINGLE, options, subscription);
+                onPut.accept(put);
+                subscription.follow(put);
+                host.loop().execute(put);
+              }
             } catch (RuntimeException e) {
               subscription.onError(e);
-              return;
             }
-            Put put = new Put(host, target, parcel, Put.Kind.SINGLE, options, subscription);
-            onPut.accept(put);
-            subscription.follow(put);
-            host.loop().execute(put);
           }
         });
   }
@@ -109,14 +109,12 @@ public final class OutboxSink implements TensorSink {
           new IllegalArgumentException(
               problem != null ? problem : "a key names one put, so send cannot take one"));
     }
-    Flux<T> source = Flux.from(elements);
+    Flux<T> source = Leftovers.discarding(elements);
     return host.signalled(
         new Flux<>() {
           @Override
           public void subscribe(CoreSubscriber<? super Completion> subscriber) {
-            Sending<T> sending = new Sending<>(host, target, onPut, asMessage, options, subscriber);
-            source.subscribe(sending);
-            sending.onSubscribed();
+            source.subscribe(new Sending<>(host, target, onPut, asMessage, options, subscriber));
           }
         });
   }

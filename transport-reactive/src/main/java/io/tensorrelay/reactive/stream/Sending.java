@@ -11,13 +11,11 @@ import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.reactive.loop.Operation;
-import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.reactive.transfer.Outbox;
 import io.tensorrelay.reactive.transfer.Parcel;
 import io.tensorrelay.reactive.transfer.Put;
 import io.tensorrelay.reactive.wire.Cause;
-import io.tensorrelay.reactive.wire.Limits;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.function.Consumer;
@@ -42,8 +40,6 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   /// A turn is for a run of small elements, which spreads the cost of reaching a stream's state.
   private static final long RUN_BYTES = 64 << 10;
 
-  private static final long SUBSCRIBE_LIMIT_NS = 1_000_000_000;
-
   private final Host host;
   private final Supplier<Outbox> lookup;
   private final Supplier<Outbox> target = this::outbox;
@@ -59,9 +55,6 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   private volatile @Nullable Subscription upstream;
   private volatile boolean stopped;
   private volatile boolean cancelled;
-  private volatile boolean exhausted;
-  private volatile boolean subscribed;
-  private volatile boolean awaitsSubscribe;
 
   private @Nullable Outbox outbox;
   private long demand;
@@ -108,35 +101,29 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
     }
   }
 
-  /// Says that the source's `subscribe` has returned.
-  void onSubscribed() {
-    subscribed = true;
-    if (awaitsSubscribe) {
-      host.loop().execute(this::closeLeftovers);
-    }
-  }
-
   @Override
   public void onNext(T element) {
     try (Message message = asMessage.apply(element)) {
       if (stopped) {
         return;
       }
-      Parcel parcel = Parcel.source(host, message.tensors(), message.attributes(), options);
-      Put put =
-          new Put(
-              host,
-              target,
-              parcel,
-              options.timeout() == null ? Put.Kind.PATIENT_ELEMENT : Put.Kind.ELEMENT,
-              options,
-              this);
-      onPut.accept(put);
-      pending.add(put);
-      if (stopped) {
-        put.dispose();
+      synchronized (host.loop().submissions()) {
+        Parcel parcel = Parcel.source(host, message.tensors(), message.attributes(), options);
+        Put put =
+            new Put(
+                host,
+                target,
+                parcel,
+                options.timeout() == null ? Put.Kind.PATIENT_ELEMENT : Put.Kind.ELEMENT,
+                options,
+                this);
+        onPut.accept(put);
+        pending.add(put);
+        if (stopped) {
+          put.dispose();
+        }
+        host.loop().execute(put);
       }
-      host.loop().execute(put);
     } catch (RuntimeException e) {
       stopSource();
       onError(e);
@@ -150,8 +137,6 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
 
   @Override
   public void onComplete() {
-    exhausted = true;
-    // What is taken out of a stopped source is not sent, so its completion is not the send's.
     if (!stopped) {
       host.loop().execute(Operation.of(() -> onSourceEnded(null), this::abort));
     }
@@ -326,37 +311,9 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   }
 
   private void stopSource() {
-    if (stopped) {
-      return;
-    }
-    stopped = true;
-    Subscription source = requireNonNull(upstream);
-    if (Leftovers.mayBeHeldBy(source)) {
-      // On the loop, where no other request is under way and each is so answered at once.
-      host.loop().execute(this::closeLeftoversWhenSubscribed);
-    } else {
-      Loop.guarded(source::cancel);
-    }
-  }
-
-  /// A `concat` moves on only once its `subscribe` has returned, unless a source blocks in that.
-  private void closeLeftoversWhenSubscribed() {
-    awaitsSubscribe = true;
-    if (subscribed) {
-      closeLeftovers();
-    } else {
-      host.loop().schedule(Timer.of(this::closeLeftovers), SUBSCRIBE_LIMIT_NS);
-    }
-  }
-
-  private void closeLeftovers() {
-    Subscription source = requireNonNull(upstream);
-    if (awaitsSubscribe) {
-      awaitsSubscribe = false;
-      for (int n = 0; n < Limits.QUEUED_PUTS && !exhausted && Leftovers.areHeldBy(source); n++) {
-        source.request(1);
-      }
-      source.cancel();
+    if (!stopped) {
+      stopped = true;
+      Loop.guarded(requireNonNull(upstream)::cancel);
     }
   }
 

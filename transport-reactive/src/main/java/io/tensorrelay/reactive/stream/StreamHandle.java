@@ -30,6 +30,7 @@ final class StreamHandle implements TensorStream {
   private final int peer;
   private final String name;
   private final Revocations revocations;
+  private final long openedAt;
   private final TensorSink sink;
   private final TensorSource source;
 
@@ -41,6 +42,7 @@ final class StreamHandle implements TensorStream {
     this.host = StreamTable.isReserved(name) ? wiring.host().withoutCallbacks() : wiring.host();
     this.peer = wiring.peer().rank();
     this.name = name;
+    this.openedAt = revocations.now();
     this.sink = new OutboxSink(host, () -> stream().outbox, put -> revocations.add(name, put));
     this.source = new InboxSource(host, delivery -> delivery.attach(List.of(stream().inbox)));
   }
@@ -104,7 +106,7 @@ final class StreamHandle implements TensorStream {
     if (ownsName()) {
       revocations.revokeUnended(name, why);
     }
-    host.loop().execute(() -> stream().close(why));
+    afterRevoking(() -> stream().close(why));
   }
 
   /// Ends this direction behind the puts made so far, and closes.
@@ -118,7 +120,16 @@ final class StreamHandle implements TensorStream {
     if (ownsName()) {
       revocations.revokeStream(name, why);
     }
-    host.loop().execute(() -> stream().onRevoked(why));
+    afterRevoking(() -> stream().onRevoked(why));
+  }
+
+  private void afterRevoking(Runnable command) {
+    long when = revocations.now();
+    host.loop()
+        .execute(() -> {
+          command.run();
+          revocations.onReset(name, when);
+        });
   }
 
   private void markEnded() {
@@ -129,6 +140,10 @@ final class StreamHandle implements TensorStream {
 
   /// The name of a finished stream may be another's by now.
   private boolean ownsName() {
+    // In this order, since a reset is forgotten once its stream has finished.
+    if (revocations.wasReset(name, openedAt)) {
+      return false;
+    }
     NamedStream state = stream;
     return state == null || !state.isFinished();
   }

@@ -235,7 +235,10 @@ public final class Delivery<T> implements Subscription {
   private void onDeadline() {
     String from = inboxes.size() == 1 ? "rank " + inboxes.getFirst().peerRank() : "any source";
     String waited = Timer.describe(Timer.nanos(requireNonNull(one).timeout()));
-    abort(new RelayTimeoutException("nothing came from " + from + " within " + waited, Arrival.NO));
+    var error =
+        new RelayTimeoutException("nothing came from " + from + " within " + waited, Arrival.NO);
+    // Retrying a call would run its handler again.
+    abort(inboxes.stream().allMatch(inbox -> inbox.name.isEmpty()) ? error : error.afterProgress());
   }
 
   private void takeRequests() {

@@ -19,6 +19,26 @@ public final class Revocations {
 
   private final Map<String, Put> newest = new HashMap<>();
 
+  /// When each name was last reset, until the loop has done that.
+  private final Map<String, Long> resets = new HashMap<>();
+
+  private long clock;
+
+  /// The moment at which a handle is opened, for [#wasReset].
+  public synchronized long now() {
+    return clock;
+  }
+
+  /// Whether the stream that had this name at that moment is being reset. Later puts are another's.
+  public synchronized boolean wasReset(String name, long since) {
+    return resets.getOrDefault(name, since) > since;
+  }
+
+  /// Says that the loop has reset what had this name at that moment.
+  public synchronized void onReset(String name, long when) {
+    resets.computeIfPresent(name, (_, last) -> last > when ? last : null);
+  }
+
   /// Notes a put, before the loop has it.
   public synchronized void add(String name, Put put) {
     put.revocations = this;
@@ -53,27 +73,30 @@ public final class Revocations {
 
   /// Revokes the puts of a request: those of its stream, and the prepared ones.
   public void revokeRequest(String requestId, Revocation why) {
-    revoke(requestId, _ -> true, why);
+    revoke(requestId, _ -> true, why, true);
   }
 
   /// Revokes the puts of a stream.
   public void revokeStream(String stream, Revocation why) {
-    revoke(stream, put -> put.kind != Put.Kind.PREPARED, why);
+    revoke(stream, put -> put.kind != Put.Kind.PREPARED, why, true);
   }
 
   /// Revokes the puts of a stream that no end is to follow.
   public void revokeUnended(String stream, Revocation why) {
-    revoke(stream, put -> put.kind != Put.Kind.PREPARED && !put.beforeEnd, why);
+    revoke(stream, put -> put.kind != Put.Kind.PREPARED && !put.beforeEnd, why, false);
   }
 
   /// The newest goes first, so that taking one back never lets a later one through.
-  private void revoke(String name, Predicate<Put> which, Revocation why) {
+  private void revoke(String name, Predicate<Put> which, Revocation why, boolean certain) {
     List<Put> puts = new ArrayList<>();
     synchronized (this) {
       for (Put put = newest.get(name); put != null; put = put.older) {
         if (which.test(put)) {
           puts.add(put);
         }
+      }
+      if (certain || !puts.isEmpty()) {
+        resets.put(name, ++clock);
       }
     }
     puts.forEach(put -> put.revoke(why));

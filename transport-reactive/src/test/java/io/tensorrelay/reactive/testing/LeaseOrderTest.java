@@ -12,7 +12,9 @@ import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;
+import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.io.IOException;
 import java.lang.foreign.MemorySegment;
@@ -25,6 +27,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
 
 /// Copies and transfers reach a tensor's bytes in the order of their subscriptions.
 class LeaseOrderTest {
@@ -178,5 +181,20 @@ class LeaseOrderTest {
       assertThat(x.isClosed()).isTrue();
     }
     assertThat(names.join()).containsExactly("input_ids", "labels", "a", "b");
+  }
+
+  @Test
+  void putsAndCopiesOfSeveralThreadsNeverWaitForEachOtherInACircle() {
+    try (Pair pair = Pair.connect(builder -> builder.timeout(Duration.ofSeconds(10)));
+        Tensor shared = pair.a().allocate(DType.UINT8, Shape.of(8))) {
+      pair.b().receive().subscribe(Tensor::close);
+      MemorySegment bytes = MemorySegment.ofArray(new byte[8]);
+
+      Mono<Void> step =
+          Mono.when(shared.copyFromAsync(bytes), pair.a().put(shared))
+              .subscribeOn(Schedulers.boundedElastic());
+      assertThat(Flux.range(0, 5000).flatMap(n -> step.thenReturn(n), 8).count().block())
+          .isEqualTo(5000);
+    }
   }
 }

@@ -15,6 +15,8 @@ import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.List;
+import java.util.concurrent.ThreadFactory;
+import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AutoClose;
@@ -25,6 +27,8 @@ import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Scheduler;
+import reactor.core.scheduler.Schedulers;
 
 /// What the relay and its discard hook close, and what they leave to its owner.
 class OwnershipTest {
@@ -152,5 +156,42 @@ class OwnershipTest {
           .hasMessageContainingAll(
               "int32[3], allocated at ", "aLeakIsReportedWithTheTensorAndWhereItWasMade");
     }
+  }
+
+  @Test
+  void aCancelledSendRunsNothingThatItsSourceHasBehindItsElements() {
+    AtomicBoolean committed = new AtomicBoolean();
+    List<Tensor> tensors = tensors(3);
+    Flux<Tensor> elements = Flux.just(tensors.toArray(Tensor[]::new));
+
+    sender
+        .send(elements.concatWith(Mono.fromRunnable(() -> committed.set(true))))
+        .subscribe()
+        .dispose();
+
+    assertThat(committed).isFalse();
+    tensors.forEach(Tensor::close);
+  }
+
+  @Test
+  void aTensorThatWasFilledEarlierIsDiscardedAsAnyOther() {
+    Tensor tensor = Numbered.tensor(sender, 0);
+    Schedulers.Snapshot schedulers =
+        Schedulers.setFactoryWithSnapshot(
+            new Schedulers.Factory() {
+              @Override
+              public Scheduler newBoundedElastic(
+                  int threads, int tasks, ThreadFactory factory, int ttl) {
+                return Schedulers.fromExecutor(Runnable::run);
+              }
+            });
+    try {
+      tensor.copyFromAsync(MemorySegment.ofArray(new byte[64])).subscribe();
+    } finally {
+      Schedulers.resetFrom(schedulers);
+    }
+
+    Discards.closeElement(tensor);
+    assertThat(tensor.isClosed()).isTrue();
   }
 }

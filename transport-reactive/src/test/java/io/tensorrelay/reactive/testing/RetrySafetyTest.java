@@ -179,4 +179,13 @@ class RetrySafetyTest {
     assertThat(errorOf(send).isSafeToRetry()).isEqualTo(taken == 0);
     assertThat(client.transport(1, Device.cpu()).name()).isEqualTo("none");
   }
+
+  @Test
+  void aReplyThatDoesNotComeIsNoReasonToCallAgain() {
+    worker.serve(stream -> Mono.never());
+    try (TensorStream call = client.stream(1, "call")) {
+      assertThat(errorOf(call.nextTensor(Duration.ofMillis(1))).isSafeToRetry()).isFalse();
+      call.cancel("enough");
+    }
+  }
 }

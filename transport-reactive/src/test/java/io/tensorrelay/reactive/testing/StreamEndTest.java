@@ -160,4 +160,24 @@ class StreamEndTest {
     assertThat(heard).isCompletedExceptionally();
     assertThatThrownBy(heard::join).hasMessageEndingWith("cancelled stream 's': no");
   }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {true, false})
+  void closingAnOldHandleLeavesTheNextStreamOfItsNameAlone(boolean cleanup) {
+    worker.serve(stream -> stream.receive().map(Numbered::take));
+    TensorStream first = client.stream(1, "s");
+    relays.pause(0);
+    if (cleanup) {
+      client.cleanup("s");
+    } else {
+      first.cancel("again");
+    }
+    try (TensorStream second = client.stream(1, "s")) {
+      var sent = put(client, second, 1).toFuture();
+      first.close();
+      relays.resume(0);
+
+      assertThat(sent).isCompleted();
+    }
+  }
 }
