@@ -32,6 +32,12 @@ final class ForeignMemory implements Reusable {
     return memory.reinterpret(arena, _ -> Reference.reachabilityFence(kept));
   }
 
+  @SuppressWarnings("restricted")
+  @Override
+  public MemorySegment confine(MemorySegment part, Arena arena) {
+    return part.reinterpret(arena, null);
+  }
+
   @Override
   public void run() {
     Arena arena = scope.get();

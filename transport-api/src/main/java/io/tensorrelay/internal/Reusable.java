@@ -1,5 +1,7 @@
 package io.tensorrelay.internal;
 
+import java.lang.foreign.Arena;
+
 import java.lang.foreign.MemorySegment;
 
 /// The release of memory that goes on to another tensor, which an old segment must never show.
@@ -7,4 +9,7 @@ public interface Reusable extends Runnable {
   /// A segment of all the memory, which is invalid by the time that the memory is used again. It
   /// keeps `owner` reachable. Called at most once before the release.
   MemorySegment view(Object owner);
+
+  /// Part of the memory, under the lifetime of `arena`.
+  MemorySegment confine(MemorySegment part, Arena arena);
 }

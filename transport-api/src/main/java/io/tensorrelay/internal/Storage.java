@@ -1,5 +1,7 @@
 package io.tensorrelay.internal;
 
+import java.lang.foreign.Arena;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.Arrival;
@@ -111,6 +113,11 @@ public final class Storage {
     } finally {
       closeHandle();
     }
+  }
+
+  /// The bytes of `plain`, which the application may use until `arena` is closed.
+  public MemorySegment confine(MemorySegment plain, Arena arena) {
+    return onRelease instanceof Reusable memory ? memory.confine(plain, arena) : plain;
   }
 
   public synchronized Lease lease(Span span, boolean write) {

@@ -1,5 +1,9 @@
 package io.tensorrelay.tensor;
 
+import java.lang.foreign.Arena;
+import java.util.function.Consumer;
+import java.util.function.Function;
+
 import io.tensorrelay.internal.Anchor;
 import io.tensorrelay.internal.FenceWatcher;
 import io.tensorrelay.internal.Lease;
@@ -136,6 +140,9 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
 
   /// The memory of a host tensor, valid until this handle is closed. After that it shows the same
   /// bytes or throws, and never those of another tensor. Wrapped memory keeps its owner's lifetime.
+  ///
+  /// That check makes reusing the memory cost tens of microseconds for each MiB, or for each
+  /// larger tensor. [#read] and [#write] are as safe, and cost next to nothing.
   public MemorySegment segment() {
     MemorySegment plain = whole().segment();
     Anchor held = checkOpen();
@@ -144,6 +151,27 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
     } finally {
       Reference.reachabilityFence(held);
     }
+  }
+
+  /// Gives `reader` the memory of a host tensor, read-only, for this call and this thread alone. It
+  /// holds the bytes as [#copyTo(MemorySegment)] does.
+  public <R extends @Nullable Object> R read(Function<? super MemorySegment, ? extends R> reader) {
+    MemorySegment plain = whole().segment();
+    try (Lease _ = granted(lease(false), false);
+        Arena call = Arena.ofConfined()) {
+      return reader.apply(storage.confine(plain, call).asReadOnly());
+    }
+  }
+
+  /// Gives `writer` the memory of a host tensor, for this call and this thread alone, and returns
+  /// this handle. It holds the bytes as [#copyFrom(MemorySegment)] does.
+  public Tensor write(Consumer<? super MemorySegment> writer) {
+    MemorySegment plain = whole().segment();
+    try (Lease _ = granted(lease(true), true);
+        Arena call = Arena.ofConfined()) {
+      writer.accept(storage.confine(plain, call));
+    }
+    return this;
   }
 
   /// Another handle on the same bytes.
@@ -218,7 +246,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   @Override
   public Tensor copyFrom(MemorySegment source) {
     try (Lease _ = leaseNow(source, true)) {
-      write(source);
+      store(source);
     }
     return this;
   }
@@ -226,7 +254,7 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   @Override
   public void copyTo(MemorySegment destination) {
     try (Lease _ = leaseNow(destination, false)) {
-      read(destination);
+      load(destination);
     }
   }
 
@@ -236,23 +264,23 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   /// has started runs to its end even if cancelled, and [#released()] waits for it: keep the
   /// segment alive until then.
   public Mono<Tensor> copyFromAsync(MemorySegment source) {
-    return AsyncCopy.of(() -> leaseForCopy(source, true), () -> write(source))
+    return AsyncCopy.of(() -> leaseForCopy(source, true), () -> store(source))
         .then(Mono.fromSupplier(this::emit))
         .doFinally(_ -> endEmission());
   }
 
   /// Runs [#copyTo(MemorySegment)] in the same way as [#copyFromAsync(MemorySegment)].
   public Mono<Void> copyToAsync(MemorySegment destination) {
-    return AsyncCopy.of(() -> leaseForCopy(destination, false), () -> read(destination));
+    return AsyncCopy.of(() -> leaseForCopy(destination, false), () -> load(destination));
   }
 
-  private void write(MemorySegment source) {
+  private void store(MemorySegment source) {
     span.forEachPiece(
         new Span(new Region(source, null), 0, byteSize()),
         (to, from, bytes) -> span.region().write(to, source.asSlice(from, bytes)));
   }
 
-  private void read(MemorySegment destination) {
+  private void load(MemorySegment destination) {
     new Span(new Region(destination, null), 0, byteSize())
         .forEachPiece(
             span, (to, from, bytes) -> span.region().read(from, destination.asSlice(to, bytes)));
@@ -274,7 +302,10 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
               + Thread.currentThread().getName()
               + ": use copyFromAsync or copyToAsync, or Discards.publishOn(Schedulers.boundedElastic())");
     }
-    Lease lease = leaseForCopy(other, write);
+    return granted(leaseForCopy(other, write), write);
+  }
+
+  private Lease granted(Lease lease, boolean write) {
     if (!lease.isGranted()) {
       lease.close();
       throw new IllegalStateException(

@@ -47,7 +47,11 @@ final class Checker implements Consumer<Tensor> {
       return;
     }
     try (tensor) {
-      Payload.checkStamp(tensor.segment(), trial.key(stream, transfer));
+      long key = trial.key(stream, transfer);
+ tensor.read(memory -> {
+Payload.checkStamp(memory, key);
+return true;
+});
     }
   }
 

@@ -32,9 +32,8 @@ final class Sources implements AutoCloseable {
     if (trial.rotates()) {
       return held.get((int) ((stream + transfer) % Payload.GPU_SOURCES)).retain();
     }
-    Tensor tensor = allocate();
-    Payload.stamp(tensor.segment(), trial.key(stream, transfer));
-    return tensor;
+    long key = trial.key(stream, transfer);
+    return allocate().write(memory -> Payload.stamp(memory, key));
   }
 
   /// The first stream's tensor with this number, which is valid until the next call.
@@ -45,9 +44,8 @@ final class Sources implements AutoCloseable {
     if (held.isEmpty()) {
       held.add(allocate());
     }
-    Tensor tensor = held.getFirst();
-    Payload.stamp(tensor.segment(), trial.key(0, transfer));
-    return tensor;
+    long key = trial.key(0, transfer);
+    return held.getFirst().write(memory -> Payload.stamp(memory, key));
   }
 
   @Override

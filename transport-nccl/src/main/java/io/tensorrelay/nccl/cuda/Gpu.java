@@ -150,7 +150,9 @@ public abstract class Gpu implements Accelerator {
 
   @Override
   public Signaller newSignaller() {
-    return context.call(() -> new StreamSignaller(driver, context, slots, kernels));
+    StreamSignaller signaller = context.call(() -> new StreamSignaller(driver, context, slots, kernels, gate));
+    gate.add(signaller);
+    return signaller;
   }
 
   public TicketStream newStream() {

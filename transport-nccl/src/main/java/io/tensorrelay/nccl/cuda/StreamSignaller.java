@@ -1,5 +1,8 @@
 package io.tensorrelay.nccl.cuda;
 
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.Set;
+
 import static java.lang.foreign.ValueLayout.JAVA_INT;
 import static java.lang.foreign.ValueLayout.JAVA_LONG;
 
@@ -13,7 +16,10 @@ import java.util.List;
 
 /// Signals through the driver's batched stream memory operations, which need no kernel. Only
 /// forcing takes one.
-final class StreamSignaller implements Signaller {
+///
+/// A free would wait for a stream that waits for a peer, and meanwhile hold up every launch, the
+/// forcing one too. So waits pass the [Gate].
+final class StreamSignaller implements Signaller, Gate.Launcher {
   // CUstreamBatchMemOpParams. A call takes fewer than 256.
   private static final int MAX_OPERATIONS = 255;
   private static final long OPERATION_BYTES = 48;
@@ -25,6 +31,8 @@ final class StreamSignaller implements Signaller {
   private final Driver driver;
   private final PrimaryContext context;
   private final TicketSlots slots;
+  private final Gate gate;
+  private final Set<OnStream> queues = ConcurrentHashMap.newKeySet();
   private final long own;
 
   /// Of another priority, so that it shares no hardware queue with an ordinary stream that waits.
@@ -41,7 +49,8 @@ final class StreamSignaller implements Signaller {
   private int count;
 
   /// Needs a current context.
-  StreamSignaller(Driver driver, PrimaryContext context, TicketSlots slots, Kernels kernels) {
+  StreamSignaller(Driver driver, PrimaryContext context, TicketSlots slots, Kernels kernels, Gate gate) {
+    this.gate = gate;
     this.raise = kernels.raise();
     arguments.setAtIndex(JAVA_LONG, 2, arguments.address());
     arguments.setAtIndex(JAVA_LONG, 3, arguments.address() + Long.BYTES);
@@ -59,7 +68,14 @@ final class StreamSignaller implements Signaller {
 
   @Override
   public Signaller.Queue on(long stream) {
-    return new OnStream(stream, context.call(slots::take));
+    OnStream queue = new OnStream(stream, context.call(slots::take));
+    queues.add(queue);
+    return queue;
+  }
+
+  @Override
+  public boolean isIdle() {
+    return queues.stream().allMatch(queue -> queue.finished() >= queue.lastWait);
   }
 
   @Override
@@ -71,6 +87,7 @@ final class StreamSignaller implements Signaller {
 
   @Override
   public void close() {
+    gate.remove(this);
     context.run(() -> {
       driver.synchronize(rescue);
       driver.destroyStream(rescue);
@@ -100,6 +117,7 @@ final class StreamSignaller implements Signaller {
     private final MemorySegment slot;
     private final long base;
     private long issued;
+    private volatile long lastWait;
 
     OnStream(long stream, MemorySegment slot) {
       this.stream = stream;
@@ -109,6 +127,20 @@ final class StreamSignaller implements Signaller {
 
     @Override
     public long post(Step step) {
+      if (step.waits().isEmpty()) {
+        return queue(step);
+      }
+      // Only a free keeps the gate for long, and the driver would hold this call behind it anyway.
+      gate.enter();
+      try {
+        lastWait = queue(step);
+        return lastWait;
+      } finally {
+        gate.leave();
+      }
+    }
+
+    private long queue(Step step) {
       int entered = context.enter(scratch);
       try {
         if (stream != own) {
@@ -148,6 +180,7 @@ final class StreamSignaller implements Signaller {
 
     @Override
     public void close() {
+      queues.remove(this);
       slots.give(slot);
     }
   }

@@ -1,5 +1,9 @@
 package io.tensorrelay.nccl.provider;
 
+import io.tensorrelay.tensor.Region;
+import io.tensorrelay.spi.Signaller;
+import io.tensorrelay.tensor.Span;
+
 import static io.tensorrelay.nccl.provider.Gpus.assertHolds;
 import static io.tensorrelay.nccl.provider.Gpus.random;
 import static io.tensorrelay.nccl.provider.Gpus.upload;
@@ -225,5 +229,25 @@ class AcceleratorTest {
     public static void main(String[] args) {
       System.out.println(new CudaBackend().deviceCount(Map.of()));
     }
+  }
+
+  @Test
+  void aFreeWaitsOutsideTheDriverWhileAStreamWaitsSoThatTheWaitCanBeForced() {
+    long word = gpu.allocate(BYTES);
+    long other = gpu.allocate(BYTES);
+    gpu.write(word, MemorySegment.ofArray(new int[1]));
+    var awaited = new Signaller.Word(new Span(new Region(gpu.device(), word, BYTES, gpu), 0, 4), 1);
+    try (Signaller signaller = gpu.newSignaller()) {
+      Signaller.Queue queue = signaller.on(signaller.stream());
+      long ticket = queue.post(new Signaller.Step(null, List.of(), List.of(awaited)));
+      Thread freeing = Thread.ofPlatform().daemon().start(() -> gpu.free(other));
+      Wait.until("the free waits", () -> freeing.getState() == Thread.State.TIMED_WAITING);
+
+      signaller.force(awaited);
+
+      Wait.until("the wait has ended", () -> queue.finished() == ticket && !freeing.isAlive());
+      queue.close();
+    }
+    gpu.free(word);
   }
 }

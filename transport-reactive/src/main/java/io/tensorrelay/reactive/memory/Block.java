@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.memory;
 
+import java.lang.foreign.Arena;
+import org.openjdk.jmh.annotations.Scope;
+
 import io.tensorrelay.internal.Reusable;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.credit.Budget;
@@ -41,6 +44,12 @@ public final class Block implements Reusable {
   @Override
   public MemorySegment view(Object owner) {
     return span.region() instanceof Slab slab ? slab.pool.view(this, owner) : span.segment();
+  }
+
+  @SuppressWarnings("restricted")
+  @Override
+  public MemorySegment confine(MemorySegment part, Arena arena) {
+    return part.reinterpret(arena, null);
   }
 
   /// Releases the block.

@@ -28,12 +28,13 @@ final class Staging {
   private static void visit(Tensor tensor, Io io, boolean filling) {
     try (Tensor held = tensor.retain()) {
       if (!held.device().isGpu()) {
-        try (Lease lease = Tensors.lease(held, filling)) {
-          if (!lease.isGranted()) {
-            throw new IllegalStateException(
-                "a transfer is still using " + held.spec() + ": wait for released()");
-          }
-          io.run(0, held.segment());
+        if (filling) {
+          held.write(bytes -> io.run(0, bytes));
+        } else {
+          held.read(bytes -> {
+            io.run(0, bytes);
+            return true;
+          });
         }
         return;
       }

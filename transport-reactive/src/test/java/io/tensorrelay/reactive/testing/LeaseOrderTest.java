@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.testing;
 
+import java.lang.foreign.ValueLayout;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -195,6 +197,25 @@ class LeaseOrderTest {
               .subscribeOn(Schedulers.boundedElastic());
       assertThat(Flux.range(0, 5000).flatMap(n -> step.thenReturn(n), 8).count().block())
           .isEqualTo(5000);
+    }
+  }
+
+  @Test
+  void memoryThatIsReadOrWrittenInPlaceIsHeldForTheCallAndInvalidAfterIt() {
+    try (TestRelays pair = TestRelays.pair();
+        Tensor tensor = pair.rank(0).allocate(DType.UINT8, Shape.of(1))) {
+      tensor.write(memory -> memory.fill((byte) 7));
+      MemorySegment escaped =
+          tensor.read(memory -> {
+            assertThat(memory.toArray(ValueLayout.JAVA_BYTE)).containsExactly(7);
+            assertThatThrownBy(() -> tensor.copyFrom(new byte[1])).hasMessageContaining("still");
+            return memory;
+          });
+      assertThat(escaped.scope().isAlive()).isFalse();
+
+      Disposable put = pair.rank(0).put(tensor).subscribe();
+      assertThatThrownBy(() -> tensor.write(memory -> memory.fill((byte) 8))).hasMessageContaining("still");
+      put.dispose();
     }
   }
 }
