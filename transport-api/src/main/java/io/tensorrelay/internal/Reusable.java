@@ -1,7 +1,6 @@
 package io.tensorrelay.internal;
 
 import java.lang.foreign.Arena;
-
 import java.lang.foreign.MemorySegment;
 
 /// The release of memory that goes on to another tensor, which an old segment must never show.

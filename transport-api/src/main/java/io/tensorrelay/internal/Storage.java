@@ -1,7 +1,5 @@
 package io.tensorrelay.internal;
 
-import java.lang.foreign.Arena;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.Arrival;
@@ -10,6 +8,7 @@ import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
+import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.ref.Cleaner;
 import java.util.ArrayList;

@@ -1,19 +1,18 @@
 package io.tensorrelay.tensor;
 
-import java.lang.foreign.Arena;
-import java.util.function.Consumer;
-import java.util.function.Function;
-
 import io.tensorrelay.internal.Anchor;
 import io.tensorrelay.internal.FenceWatcher;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Storage;
 import io.tensorrelay.internal.Tensors;
+import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.invoke.MethodHandles;
 import java.lang.invoke.VarHandle;
 import java.lang.ref.Reference;
 import java.util.Objects;
+import java.util.function.Consumer;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
@@ -141,8 +140,8 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   /// The memory of a host tensor, valid until this handle is closed. After that it shows the same
   /// bytes or throws, and never those of another tensor. Wrapped memory keeps its owner's lifetime.
   ///
-  /// That check makes reusing the memory cost tens of microseconds for each MiB, or for each
-  /// larger tensor. [#read] and [#write] are as safe, and cost next to nothing.
+  /// That check makes reusing the memory cost tens of microseconds for each MiB, or for each larger
+  /// tensor. [#read] and [#write] are as safe, and cost next to nothing.
   public MemorySegment segment() {
     MemorySegment plain = whole().segment();
     Anchor held = checkOpen();

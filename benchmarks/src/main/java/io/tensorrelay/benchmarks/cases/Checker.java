@@ -48,10 +48,10 @@ final class Checker implements Consumer<Tensor> {
     }
     try (tensor) {
       long key = trial.key(stream, transfer);
- tensor.read(memory -> {
-Payload.checkStamp(memory, key);
-return true;
-});
+      tensor.read(memory -> {
+        Payload.checkStamp(memory, key);
+        return true;
+      });
     }
   }
 

@@ -150,7 +150,8 @@ public abstract class Gpu implements Accelerator {
 
   @Override
   public Signaller newSignaller() {
-    StreamSignaller signaller = context.call(() -> new StreamSignaller(driver, context, slots, kernels, gate));
+    StreamSignaller signaller =
+        context.call(() -> new StreamSignaller(driver, context, slots, kernels, gate));
     gate.add(signaller);
     return signaller;
   }

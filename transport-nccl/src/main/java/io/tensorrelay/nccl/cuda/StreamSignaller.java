@@ -1,8 +1,5 @@
 package io.tensorrelay.nccl.cuda;
 
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.Set;
-
 import static java.lang.foreign.ValueLayout.JAVA_INT;
 import static java.lang.foreign.ValueLayout.JAVA_LONG;
 
@@ -13,6 +10,8 @@ import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.invoke.VarHandle;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 
 /// Signals through the driver's batched stream memory operations, which need no kernel. Only
 /// forcing takes one.
@@ -49,7 +48,8 @@ final class StreamSignaller implements Signaller, Gate.Launcher {
   private int count;
 
   /// Needs a current context.
-  StreamSignaller(Driver driver, PrimaryContext context, TicketSlots slots, Kernels kernels, Gate gate) {
+  StreamSignaller(
+      Driver driver, PrimaryContext context, TicketSlots slots, Kernels kernels, Gate gate) {
     this.gate = gate;
     this.raise = kernels.raise();
     arguments.setAtIndex(JAVA_LONG, 2, arguments.address());

@@ -1,9 +1,5 @@
 package io.tensorrelay.nccl.provider;
 
-import io.tensorrelay.tensor.Region;
-import io.tensorrelay.spi.Signaller;
-import io.tensorrelay.tensor.Span;
-
 import static io.tensorrelay.nccl.provider.Gpus.assertHolds;
 import static io.tensorrelay.nccl.provider.Gpus.random;
 import static io.tensorrelay.nccl.provider.Gpus.upload;
@@ -15,9 +11,12 @@ import io.tensorrelay.kit.gpu.UserCuda;
 import io.tensorrelay.kit.process.Wait;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.CopyQueue;
+import io.tensorrelay.spi.Signaller;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
+import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;

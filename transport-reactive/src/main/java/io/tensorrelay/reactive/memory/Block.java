@@ -1,14 +1,12 @@
 package io.tensorrelay.reactive.memory;
 
-import java.lang.foreign.Arena;
-import org.openjdk.jmh.annotations.Scope;
-
 import io.tensorrelay.internal.Reusable;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.credit.Budget;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
+import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import org.jspecify.annotations.Nullable;
 

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.safetensors;
 
-import io.tensorrelay.internal.Lease;
-import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;

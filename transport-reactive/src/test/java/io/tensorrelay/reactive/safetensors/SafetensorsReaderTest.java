@@ -320,7 +320,8 @@ class SafetensorsReaderTest {
         Tensor tensor = relays.rank(0).allocate(DType.UINT8, Shape.of(1));
         SafetensorsReader reader = SafetensorsReader.open(file("m", "{'a':@}", "x"))) {
       Disposable put = relays.rank(0).put(tensor).subscribe();
-      assertThatThrownBy(() -> reader.read("a", 0, tensor)).hasMessageContaining("a transfer is still");
+      assertThatThrownBy(() -> reader.read("a", 0, tensor))
+          .hasMessageContaining("a transfer is still");
       put.dispose();
       reader.read("a", 0, tensor);
       assertThat(tensor.toByteArray()).containsExactly('x');

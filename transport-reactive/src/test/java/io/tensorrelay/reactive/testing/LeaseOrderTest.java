@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.testing;
 
-import java.lang.foreign.ValueLayout;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -20,6 +18,7 @@ import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.io.IOException;
 import java.lang.foreign.MemorySegment;
+import java.lang.foreign.ValueLayout;
 import java.time.Duration;
 import java.util.Arrays;
 import org.junit.jupiter.api.AutoClose;
@@ -214,7 +213,8 @@ class LeaseOrderTest {
       assertThat(escaped.scope().isAlive()).isFalse();
 
       Disposable put = pair.rank(0).put(tensor).subscribe();
-      assertThatThrownBy(() -> tensor.write(memory -> memory.fill((byte) 8))).hasMessageContaining("still");
+      assertThatThrownBy(() -> tensor.write(memory -> memory.fill((byte) 8)))
+          .hasMessageContaining("still");
       put.dispose();
     }
   }
