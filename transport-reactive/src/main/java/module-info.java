@@ -27,13 +27,14 @@ module io.tensorrelay.reactive {
   exports io.tensorrelay.reactive.weights;
 
   uses io.tensorrelay.spi.Backend;
+  uses io.tensorrelay.reactive.engine.channel.ChannelProvider;
 
   provides io.tensorrelay.internal.RelayProvider with
-      io.tensorrelay.reactive.join.ReactiveRelayProvider;
+      io.tensorrelay.reactive.ranks.ReactiveRelayProvider;
   provides io.tensorrelay.internal.GroupProvider with
       io.tensorrelay.reactive.provider.ReactiveGroupProvider;
   provides io.tensorrelay.internal.StoreProvider with
-      io.tensorrelay.reactive.store.TcpStoreProvider;
+      io.tensorrelay.reactive.ranks.store.TcpStoreProvider;
   provides io.tensorrelay.internal.SymmetricMemoryProvider with
       io.tensorrelay.reactive.symmetric.ReactiveSymmetricProvider;
 }

@@ -46,13 +46,13 @@ public final class ThreadHop<T> extends FluxOperator<T, T> {
     return new ThreadHop<>(source, scheduler, prefetch, Mode.PREFETCH);
   }
 
-  /// Asks the source only for what the subscriber has requested, and stops while the scheduler is
-  /// far behind. The source must take requests from several threads at once.
+  /// Asks the source only for what the subscriber has requested, and stops while `capacity`
+  /// elements wait. The source must take requests from several threads at once.
   ///
   /// It holds no worker while it waits. Those would count as load on `boundedElastic`'s threads,
   /// which would then queue a signal behind the very callback that blocks for it.
-  public static <T> Flux<T> onDemand(Flux<T> source, Scheduler scheduler) {
-    return new ThreadHop<>(source, scheduler, Queues.SMALL_BUFFER_SIZE, Mode.ON_DEMAND);
+  public static <T> Flux<T> onDemand(Flux<T> source, Scheduler scheduler, int capacity) {
+    return new ThreadHop<>(source, scheduler, capacity, Mode.ON_DEMAND);
   }
 
   /// The same for one value, which comes in one task with the completion.

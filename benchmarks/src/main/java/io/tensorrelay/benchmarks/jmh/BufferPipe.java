@@ -1,7 +1,7 @@
 package io.tensorrelay.benchmarks.jmh;
 
-import io.tensorrelay.reactive.wire.FrameDecoder;
-import io.tensorrelay.reactive.wire.NoPipe;
+import io.tensorrelay.reactive.engine.wire.FrameDecoder;
+import io.tensorrelay.reactive.engine.wire.NoPipe;
 import java.nio.ByteBuffer;
 
 /// A pipe into a buffer, so that the codec is measured without a ring or a socket.

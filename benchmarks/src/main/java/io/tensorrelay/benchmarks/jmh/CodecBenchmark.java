@@ -1,10 +1,10 @@
 package io.tensorrelay.benchmarks.jmh;
 
-import io.tensorrelay.reactive.wire.FrameDecoder;
-import io.tensorrelay.reactive.wire.FrameReader;
-import io.tensorrelay.reactive.wire.FrameType;
-import io.tensorrelay.reactive.wire.FrameWriter;
-import io.tensorrelay.reactive.wire.Pipe;
+import io.tensorrelay.reactive.engine.wire.FrameDecoder;
+import io.tensorrelay.reactive.engine.wire.FrameReader;
+import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Pipe;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.TensorSpec;

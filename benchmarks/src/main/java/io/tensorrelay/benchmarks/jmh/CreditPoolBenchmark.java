@@ -1,6 +1,6 @@
 package io.tensorrelay.benchmarks.jmh;
 
-import io.tensorrelay.reactive.credit.CreditPool;
+import io.tensorrelay.reactive.engine.credit.CreditPool;
 import org.openjdk.jmh.annotations.Benchmark;
 import org.openjdk.jmh.annotations.Scope;
 import org.openjdk.jmh.annotations.State;

@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.collective;
 
 import io.tensorrelay.IdleStrategy;
-import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.spi.Communicator;
 import java.util.ArrayList;
 import java.util.HashMap;

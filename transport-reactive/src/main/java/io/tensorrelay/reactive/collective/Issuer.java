@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.collective;
 
 import io.tensorrelay.IdleStrategy;
-import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import java.util.Queue;
 import java.util.concurrent.Executor;
 import java.util.concurrent.locks.LockSupport;

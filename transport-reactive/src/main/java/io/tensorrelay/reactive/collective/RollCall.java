@@ -2,9 +2,9 @@ package io.tensorrelay.reactive.collective;
 
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
-import io.tensorrelay.reactive.loop.Loop;
-import io.tensorrelay.reactive.loop.Timer;
-import io.tensorrelay.reactive.wire.Cause;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.HashMap;

@@ -51,7 +51,7 @@ final class Unclaimed {
     return work.plan.transfers.stream().mapToLong(call -> call.to().bytes()).sum();
   }
 
-  /// Turns a finished operation into the copies of its messages to `memory`, for posting again.
+  /// FeederQueue a finished operation into the copies of its messages to `memory`, for posting again.
   void keep(Work work, Tensor memory) {
     Plan plan = work.plan;
     List<Message> messages = new ArrayList<>();
@@ -71,7 +71,7 @@ final class Unclaimed {
     plan.tagged.clear();
   }
 
-  /// Turns the operation's receives that a kept message suits into copies.
+  /// FeederQueue the operation's receives that a kept message suits into copies.
   ///
   /// @throws MismatchException if such a message has another dtype or size
   void claim(Work work) {

@@ -8,7 +8,7 @@ import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.collective.Channel;
 import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.group.Rig;
-import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
 import java.util.Base64;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;

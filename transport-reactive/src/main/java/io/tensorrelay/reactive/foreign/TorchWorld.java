@@ -9,7 +9,7 @@ import io.tensorrelay.reactive.collective.Channel;
 import io.tensorrelay.reactive.group.Family;
 import io.tensorrelay.reactive.group.ReactiveGroup;
 import io.tensorrelay.reactive.group.Rig;
-import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.Communicator;
 import io.tensorrelay.store.Store;

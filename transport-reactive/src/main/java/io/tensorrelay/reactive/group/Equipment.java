@@ -2,8 +2,8 @@ package io.tensorrelay.reactive.group;
 
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.internal.GroupSettings;
-import io.tensorrelay.reactive.join.Backends;
-import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.channel.Backends;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.spi.CollectiveLibrary;

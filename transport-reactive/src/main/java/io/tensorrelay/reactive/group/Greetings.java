@@ -3,8 +3,8 @@ package io.tensorrelay.reactive.group;
 import static java.util.stream.Collectors.toUnmodifiableSet;
 
 import io.tensorrelay.error.MismatchException;
-import io.tensorrelay.reactive.join.Attempt;
-import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.spi.CollectiveLibrary;
 import java.util.Base64;
 import java.util.List;

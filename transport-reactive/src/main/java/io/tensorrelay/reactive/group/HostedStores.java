@@ -3,8 +3,8 @@ package io.tensorrelay.reactive.group;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.reactive.join.Attempt;
-import io.tensorrelay.reactive.net.Exposure;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.net.Exposure;
 import io.tensorrelay.store.StoreServer;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;

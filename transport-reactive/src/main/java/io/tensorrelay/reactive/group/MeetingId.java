@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.group;
 
 import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.reactive.net.Addresses;
-import io.tensorrelay.reactive.net.Exposure;
+import io.tensorrelay.reactive.engine.net.Addresses;
+import io.tensorrelay.reactive.engine.net.Exposure;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
 import java.net.InetAddress;

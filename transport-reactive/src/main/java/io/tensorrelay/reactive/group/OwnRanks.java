@@ -9,7 +9,7 @@ import io.tensorrelay.reactive.collective.Channel;
 import io.tensorrelay.reactive.collective.Channels;
 import io.tensorrelay.reactive.collective.HeadStart;
 import io.tensorrelay.reactive.host.HostCommunicator;
-import io.tensorrelay.reactive.join.Attempt;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.store.Store;
 import java.net.InetAddress;

@@ -9,7 +9,7 @@ import io.tensorrelay.group.SparseRows;
 import io.tensorrelay.reactive.collective.Engine;
 import io.tensorrelay.reactive.collective.Seat;
 import io.tensorrelay.reactive.collective.Terms;
-import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Tensor;

@@ -5,7 +5,7 @@ import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
-import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.tensor.Span;
 import java.util.ArrayDeque;
 import java.util.Deque;

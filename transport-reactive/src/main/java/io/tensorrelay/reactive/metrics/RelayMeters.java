@@ -9,10 +9,10 @@ import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.Timer;
 import io.tensorrelay.Relay;
-import io.tensorrelay.reactive.memory.Memories;
-import io.tensorrelay.reactive.memory.Pool;
-import io.tensorrelay.reactive.observe.Transfer;
-import io.tensorrelay.reactive.relay.ReactiveRelay;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.reactive.engine.observe.Transfer;
+import io.tensorrelay.reactive.ranks.ReactiveRelay;
 import io.tensorrelay.tensor.Device;
 import java.util.HashMap;
 import java.util.HashSet;
@@ -44,18 +44,18 @@ public final class RelayMeters implements AutoCloseable {
 
   private RelayMeters(ReactiveRelay relay, MeterRegistry registry) {
     this.registry = registry;
-    this.common = take(registry, relay.host().settings().identity().name(), relay.rank());
+    this.common = take(registry, relay.settings().identity().name(), relay.rank());
     for (int peer = 0; peer < relay.worldSize(); peer++) {
-      if (relay.neighbours().find(peer) != null) {
+      if (relay.neighbours().has(peer)) {
         addCredits(relay, peer);
       }
     }
-    Memories memories = relay.host().memories();
+    Memories memories = relay.engine().memories();
     addPool(Device.cpu(), memories);
     if (memories.hasGpu()) {
       addPool(memories.gpu().device(), memories);
     }
-    this.listening = relay.host().observers().add(this::record);
+    this.listening = relay.engine().observers().add(this::record);
   }
 
   /// Starts measuring, until the result is closed.
@@ -84,7 +84,10 @@ public final class RelayMeters implements AutoCloseable {
   private void addCredits(ReactiveRelay relay, int peer) {
     // Looked up each time, since a peer that rejoins has a new link.
     Supplier<Number> inUse =
-        () -> requireNonNull(relay.neighbours().find(peer)).sender().credits().inUse();
+        () -> {
+Link link = relay.neighbours().find(peer);
+return link == null ? 0 : link.sender().credits().inUse();
+};
     keep(
         Gauge.builder("tensorrelay.credits.used", inUse)
             .tags(common.and("peer", String.valueOf(peer)))

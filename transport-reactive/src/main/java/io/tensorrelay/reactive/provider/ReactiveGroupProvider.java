@@ -12,7 +12,7 @@ import io.tensorrelay.reactive.foreign.ForeignRanks;
 import io.tensorrelay.reactive.group.Equipment;
 import io.tensorrelay.reactive.group.MeetingId;
 import io.tensorrelay.reactive.group.OwnRanks;
-import io.tensorrelay.reactive.net.Libraries;
+import io.tensorrelay.reactive.engine.net.Libraries;
 import java.time.Duration;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;

@@ -5,7 +5,7 @@ import static java.util.Objects.requireNonNull;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.internal.Tensors;
-import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.DType;

@@ -7,7 +7,7 @@ import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.collective.Engine;
 import io.tensorrelay.reactive.group.Exchange;
-import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.spi.Communicator;
 import io.tensorrelay.spi.SymmetricHeap;
 import java.util.List;

@@ -3,8 +3,8 @@ package io.tensorrelay.reactive.symmetric;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RejectedException;
-import io.tensorrelay.reactive.memory.Allocation;
-import io.tensorrelay.reactive.shm.SharedDirectory;
+import io.tensorrelay.reactive.engine.memory.Allocation;
+import io.tensorrelay.reactive.engine.shm.SharedDirectory;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.SymmetricHeap;
 import io.tensorrelay.spi.SymmetricSettings;

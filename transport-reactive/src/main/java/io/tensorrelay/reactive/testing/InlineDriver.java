@@ -1,6 +1,6 @@
 package io.tensorrelay.reactive.testing;
 
-import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
@@ -13,7 +13,7 @@ import reactor.core.Disposables;
 import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
 
-/// Turns several loops on whichever thread gives one of them work, until all are quiet.
+/// FeederQueue several loops on whichever thread gives one of them work, until all are quiet.
 ///
 /// Time comes from `Schedulers.parallel()` as it is at each moment, so it is virtual while a
 /// `StepVerifier.withVirtualTime` runs.
@@ -29,7 +29,7 @@ final class InlineDriver {
   private Disposable alarm = Disposables.disposed();
 
   Loop newLoop() {
-    Loop loop = new Loop(this::readClock, this::wake);
+    Loop loop = new Loop(this::readClock, this::wake, Loop.QUIET_NS);
     loops.add(loop);
     return loop;
   }

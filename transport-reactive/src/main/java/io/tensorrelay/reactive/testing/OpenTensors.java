@@ -1,9 +1,9 @@
 package io.tensorrelay.reactive.testing;
 
 import io.tensorrelay.Relay;
-import io.tensorrelay.reactive.memory.Block;
-import io.tensorrelay.reactive.memory.Pool;
-import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.engine.memory.Block;
+import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.tensor.TensorFactory;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.LinkedHashMap;
@@ -43,7 +43,7 @@ final class OpenTensors implements Pool.Tracker {
     return StackWalker.getInstance(StackWalker.Option.RETAIN_CLASS_REFERENCE)
         .walk(frames -> {
           var callers = frames.dropWhile(OpenTensors::isMemory).iterator();
-          boolean received = callers.next().getClassName().startsWith(ENGINE + "transfer.");
+          boolean received = callers.next().getClassName().startsWith(ENGINE + "engine.receive.");
           while (callers.hasNext()) {
             StackWalker.StackFrame frame = callers.next();
             if (!isLibrary(frame.getDeclaringClass())) {
@@ -57,7 +57,7 @@ final class OpenTensors implements Pool.Tracker {
 
   private static boolean isMemory(StackWalker.StackFrame frame) {
     return frame.getDeclaringClass() == OpenTensors.class
-        || frame.getClassName().startsWith(ENGINE + "memory.");
+        || frame.getClassName().startsWith(ENGINE + "engine.memory.");
   }
 
   private static boolean isLibrary(Class<?> type) {

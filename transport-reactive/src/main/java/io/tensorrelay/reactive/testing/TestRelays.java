@@ -6,20 +6,20 @@ import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.reactive.link.Link;
-import io.tensorrelay.reactive.loop.Workers;
-import io.tensorrelay.reactive.memory.Allocator;
-import io.tensorrelay.reactive.memory.Memories;
-import io.tensorrelay.reactive.relay.Edges;
-import io.tensorrelay.reactive.relay.ReactiveRelay;
-import io.tensorrelay.reactive.route.DirectRoute;
-import io.tensorrelay.reactive.route.RouteContext;
-import io.tensorrelay.reactive.route.Routes;
-import io.tensorrelay.reactive.shm.LocalEnd;
-import io.tensorrelay.reactive.transfer.Host;
-import io.tensorrelay.reactive.transfer.Peer;
-import io.tensorrelay.reactive.transfer.Wiring;
-import io.tensorrelay.reactive.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.memory.Allocator;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.ranks.Edges;
+import io.tensorrelay.reactive.ranks.ReactiveRelay;
+import io.tensorrelay.reactive.channel.direct.DirectChannel;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.shm.LocalEnd;
+import io.tensorrelay.reactive.engine.transfer.Host;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.transfer.Wiring;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.tensor.Device;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -40,9 +40,9 @@ import reactor.core.publisher.Mono;
 /// a callback must therefore not block. Deadlines follow `StepVerifier.withVirtualTime`. Closing
 /// asserts that nothing has leaked.
 public final class TestRelays implements AutoCloseable {
+  private final Workers workers = new Workers(Runnable::run);
   private final InlineDriver driver = new InlineDriver();
   private final List<OpenTensors> tensors = new ArrayList<>();
-  private final List<Host> hosts = new ArrayList<>();
   private final List<ReactiveRelay> relays = new ArrayList<>();
 
   private TestRelays(int worldSize, ObjIntConsumer<RelayBuilder> configure) {
@@ -94,7 +94,7 @@ public final class TestRelays implements AutoCloseable {
     for (int other = 0; other < relays.size(); other++) {
       Link link = relays.get(other).neighbours().find(rank);
       if (link != null) {
-        hosts.get(other).loop().execute(() -> link.lose("it was killed"));
+        relays.get(other).engine().loop().execute(() -> link.lose("it was killed"));
       }
     }
     resume(rank);
@@ -102,11 +102,11 @@ public final class TestRelays implements AutoCloseable {
 
   /// Stops a rank, as a long pause would, until [#resume]. There are no heartbeats to notice it.
   public void pause(int rank) {
-    driver.pause(hosts.get(rank).loop());
+    driver.pause(relays.get(rank).engine().loop());
   }
 
   public void resume(int rank) {
-    driver.resume(hosts.get(rank).loop());
+    driver.resume(relays.get(rank).engine().loop());
   }
 
   /// Throws an [AssertionError] if a rank still holds a tensor, a credit, an operation or a stream.
@@ -140,19 +140,17 @@ public final class TestRelays implements AutoCloseable {
   }
 
   private static RelayStats stats(ReactiveRelay relay) {
-    return requireNonNull(relay.statsOnLoop().toFuture().join());
+    return requireNonNull(relay.engine().stats().toFuture().join());
   }
 
   private void add(RelaySettings settings) {
-    Workers workers = new Workers(Runnable::run);
     Memories memories =
         new Memories(
             Allocator.privateHost(null), null, settings.placement().poolCacheBytes(), workers);
     tensors.add(new OpenTensors());
     memories.pool(Device.cpu()).track(tensors.getLast());
-    Host host = Host.of(driver.newLoop(), workers, memories, settings, Device.cpu());
-    hosts.add(host);
-    relays.add(new ReactiveRelay(host, false, Mono.fromRunnable(memories::close)));
+    Engine engine = new Engine(Ranks.engineOf(settings), driver.newLoop(), workers, memories, Device.cpu(), Mono.fromRunnable(memories::close));
+    relays.add(new ReactiveRelay(settings, engine, false));
   }
 
   private void link(int low, int high, long epoch) {
@@ -164,27 +162,18 @@ public final class TestRelays implements AutoCloseable {
   }
 
   private void link(int rank, int peer, long epoch, LocalEnd end) {
-    Host host = hosts.get(rank);
-    RelaySettings.Identity other = hosts.get(peer).settings().identity();
-    Edges edges = Edges.between(host.settings().identity(), other);
-    if (edges.any()) {
-      FrameWriter out = new FrameWriter();
-      Routes routes =
-          DirectRoute.routes(
-              new RouteContext(host.loop(), host.workers(), host.memories(), out, 0),
-              end.lent(),
-              end.other().lent());
-      Wiring wiring =
-          new Wiring(
-              host,
-              Peer.of(peer, other.engineId(), epoch),
-              out,
-              routes,
-              end.lane(),
-              end.other().lane());
-      relays.get(rank).addLink(wiring, end.newPipe(), edges, false);
-    } else {
-      relays.get(rank).exclude(peer);
+    ReactiveRelay relay = relays.get(rank);
+    Engine engine = relay.engine();
+    RelaySettings.Identity other = relays.get(peer).settings().identity();
+    Edges edges = Edges.between(relay.settings().identity(), other);
+    if (!edges.any()) {
+      relay.neighbours().exclude(peer);
+      return;
     }
+    FrameWriter out = new FrameWriter();
+    ChannelContext context = new ChannelContext(engine.loop(), workers, engine.memories(), out, 0);
+    ChannelTable channels = ChannelTable.single(DirectChannel.open(context, end.exposed(), end.other().exposed()));
+    Peer far = new Peer(Ranks.peer(peer, other.engineId()), Ranks.role(rank, peer), epoch);
+    var _ = relay.neighbours().link(new Connection(far, end.newPipe(), out, channels, end.lane(), end.other().lane()), edges, "");
   }
 }

@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.torch;
 
 import io.tensorrelay.Offer;
-import io.tensorrelay.reactive.relay.OfferJson;
+import io.tensorrelay.reactive.ranks.OfferJson;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.List;

@@ -3,7 +3,7 @@ package io.tensorrelay.reactive.weights;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNullElse;
 
-import io.tensorrelay.reactive.loop.Timer;
+import io.tensorrelay.reactive.engine.loop.Timer;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.OutputStream;

@@ -4,7 +4,7 @@ import static io.tensorrelay.reactive.weights.InferenceEngine.SGLANG;
 import static io.tensorrelay.reactive.weights.InferenceEngine.VLLM;
 import static java.util.Objects.requireNonNullElse;
 
-import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.ArrayList;

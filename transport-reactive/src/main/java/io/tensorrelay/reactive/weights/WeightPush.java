@@ -3,8 +3,8 @@ package io.tensorrelay.reactive.weights;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.GroupBuilder;
-import io.tensorrelay.reactive.loop.Timer;
-import io.tensorrelay.reactive.loop.Workers;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.loop.Workers;
 import java.net.InetSocketAddress;
 import java.net.URI;
 import java.nio.file.Path;

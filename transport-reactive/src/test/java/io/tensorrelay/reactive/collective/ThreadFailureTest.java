@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.reactive.group.Ranks;
 import io.tensorrelay.reactive.group.ReactiveGroup;
-import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.symmetric.Signal;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.tensor.Tensor;

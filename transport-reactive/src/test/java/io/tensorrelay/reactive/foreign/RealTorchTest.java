@@ -10,7 +10,7 @@ import io.tensorrelay.kit.process.Spawned;
 import io.tensorrelay.kit.python.NeedsTorch;
 import io.tensorrelay.kit.python.Python;
 import io.tensorrelay.kit.python.Scripts;
-import io.tensorrelay.reactive.store.FileStore;
+import io.tensorrelay.reactive.ranks.store.FileStore;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
 import io.tensorrelay.tensor.DType;

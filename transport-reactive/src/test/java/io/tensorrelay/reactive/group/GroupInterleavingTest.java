@@ -8,7 +8,7 @@ import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.group.Collectives;
 import io.tensorrelay.group.Group;
-import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.model.ModelCollectives;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.ReduceOp;

@@ -8,7 +8,7 @@ import io.tensorrelay.IdleStrategy;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RelayTimeoutException;
-import io.tensorrelay.reactive.loop.LoopThread;
+import io.tensorrelay.reactive.engine.loop.LoopThread;
 import io.tensorrelay.reactive.support.Meeting;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;

@@ -4,7 +4,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
-import io.tensorrelay.reactive.credit.CreditPool;
+import io.tensorrelay.reactive.engine.credit.CreditPool;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;

@@ -5,26 +5,26 @@ import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.Transport;
 import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.reactive.link.Link;
-import io.tensorrelay.reactive.loop.Loop;
-import io.tensorrelay.reactive.loop.Workers;
-import io.tensorrelay.reactive.memory.Allocator;
-import io.tensorrelay.reactive.memory.Memories;
-import io.tensorrelay.reactive.memory.Staging;
-import io.tensorrelay.reactive.relay.Edges;
-import io.tensorrelay.reactive.relay.ReactiveRelay;
-import io.tensorrelay.reactive.route.DirectRoute;
-import io.tensorrelay.reactive.route.MappedRoute;
-import io.tensorrelay.reactive.route.Mapper;
-import io.tensorrelay.reactive.route.PairedRoute;
-import io.tensorrelay.reactive.route.RouteContext;
-import io.tensorrelay.reactive.route.Routes;
-import io.tensorrelay.reactive.shm.LocalEnd;
-import io.tensorrelay.reactive.transfer.Host;
-import io.tensorrelay.reactive.transfer.Peer;
-import io.tensorrelay.reactive.transfer.Wiring;
-import io.tensorrelay.reactive.wire.FrameWriter;
-import io.tensorrelay.reactive.wire.Pipe;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.memory.Allocator;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.memory.Staging;
+import io.tensorrelay.reactive.ranks.Edges;
+import io.tensorrelay.reactive.ranks.ReactiveRelay;
+import io.tensorrelay.reactive.channel.direct.DirectChannel;
+import io.tensorrelay.reactive.channel.mapped.MappedChannel;
+import io.tensorrelay.reactive.channel.mapped.Mapper;
+import io.tensorrelay.reactive.channel.paired.PairedChannel;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.shm.LocalEnd;
+import io.tensorrelay.reactive.engine.transfer.Host;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.transfer.Wiring;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Pipe;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -142,22 +142,22 @@ final class SteppedPair {
   private void link(End end, LocalEnd side, Kind kind, byte[] id, UnaryOperator<Pipe> tap) {
     Host host = end.host;
     FrameWriter out = new FrameWriter();
-    RouteContext context = new RouteContext(host.loop(), host.workers(), host.memories(), out, 0);
+    ChannelContext context = new ChannelContext(host.loop(), host.workers(), host.memories(), out, 0);
     Supplier<Staging> staging = () -> new Staging(host.memories().pool(gpu.device()), true);
     Transport named = new Transport(kind.name(), "a model");
-    Routes routes =
+    ChannelTable routes =
         switch (kind) {
-          case DIRECT -> DirectRoute.routes(context, side.lent(), side.other().lent());
+          case DIRECT -> DirectChannel.routes(context, side.lent(), side.other().lent());
           case MAPPED ->
-              Routes.single(
-                  new MappedRoute(context, Mapper.device(gpu, host.memories()), staging.get()),
+              ChannelTable.single(
+                  new MappedChannel(context, Mapper.device(gpu, host.memories()), staging.get()),
                   named);
           case PAIRED ->
-              Routes.single(
-                  new PairedRoute(
+              ChannelTable.single(
+                  new PairedChannel(
                       context,
                       gpu.nccl().connect(id, host.rank(), 2),
-                      host.rank() == 0 ? PairedRoute.Role.LEADER : PairedRoute.Role.FOLLOWER,
+                      host.rank() == 0 ? PairedChannel.Role.LEADER : PairedChannel.Role.FOLLOWER,
                       staging.get(),
                       staging.get(),
                       Long.MAX_VALUE),

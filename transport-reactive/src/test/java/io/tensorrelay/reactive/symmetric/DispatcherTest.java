@@ -4,7 +4,7 @@ import static java.lang.foreign.ValueLayout.JAVA_INT;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.reactive.collective.Terms;
-import io.tensorrelay.reactive.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.spi.Signaller.Step;
 import io.tensorrelay.spi.Signaller.Word;
 import io.tensorrelay.tensor.Region;

@@ -11,7 +11,7 @@ import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.support.Numbered;
-import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;

@@ -13,7 +13,7 @@ import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.reactive.support.Numbered;
-import io.tensorrelay.reactive.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;

@@ -1,0 +1,121 @@
+package io.tensorrelay.reactive.channel;
+
+import io.tensorrelay.Transport;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.Backend;
+import io.tensorrelay.tensor.Device;
+import java.util.List;
+import java.util.Objects;
+import java.util.Set;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/// Finds the GPU, the shared memory and the channel providers that an engine's settings ask for.
+public final class Discovery {
+  private final RelaySettings.Placement placement;
+  private final long stallNs;
+  private final List<ChannelProvider> installed =
+      ServiceLoader.load(ChannelProvider.class, Discovery.class.getClassLoader()).stream()
+          .map(ServiceLoader.Provider::get)
+          .toList();
+  private final List<String> hostTransports =
+      Stream.concat(Stream.of(Transport.AUTO, ShmProvider.NAME, TcpProvider.NAME), installed.stream().map(ChannelProvider::name)).toList();
+
+  private Discovery(RelaySettings.Placement placement, RelaySettings.Timing timing) {
+    this.placement = placement;
+    this.stallNs = Math.max(Timer.nanos(timing.operation()), 2 * Timer.nanos(timing.peer()));
+  }
+
+  /// May block. Unless the settings name a GPU, it takes `preferredGpu` modulo their number.
+  public static Hardware open(RelaySettings.Placement placement, RelaySettings.Timing timing, int preferredGpu) {
+    return new Discovery(placement, timing).open(preferredGpu);
+  }
+
+  private Hardware open(int preferredGpu) {
+    GpuProvider onGpu = openGpu(preferredGpu);
+    Accelerator gpu = onGpu.gpu();
+    SharedMemory shared =
+        placement.transport().equals(TcpProvider.NAME)
+            ? new SharedMemory(null, "tcp needs none")
+            : SharedMemory.open(placement.sharedMemoryDirectory());
+    List<ChannelProvider> providers = new ArrayList<>(List.of(new DirectProvider(), new ShmProvider(shared)));
+    providers.addAll(installed);
+    Collections.addAll(providers, new TcpProvider(), onGpu);
+    // Host tensors are shared only if shm might carry them.
+    SharedDirectory files = Set.of(Transport.AUTO, ShmProvider.NAME).contains(placement.transport()) ? shared.opened() : null;
+    return new Hardware(
+        gpu,
+        gpu == null ? Device.cpu() : Objects.requireNonNullElse(placement.device(), gpu.device()),
+        shared,
+        files == null ? Allocator.privateHost(gpu) : files.allocator(gpu),
+        List.copyOf(providers));
+  }
+
+  private GpuProvider openGpu(int preferred) {
+    Backend backend = backend();
+    Device wanted = gpuNamedBy(placement);
+    boolean byTransport = !hostTransports.contains(placement.transport());
+    if (placement.device() != null && wanted == null && !byTransport) {
+      return none("its device is set to cpu");
+    }
+    try {
+      if (backend == null) {
+        throw Backends.noneFound();
+      }
+      int count = backend.deviceCount(placement.options());
+      int index = wanted != null ? wanted.index() : preferred % count;
+      if (index >= count) {
+        throw new IllegalArgumentException(
+            "there is no " + wanted + ": this host has " + count + (count == 1 ? " GPU" : " GPUs"));
+      }
+      Accelerator gpu = backend.open(index, placement.options());
+      if (byTransport) {
+        // A missing library is reported now, without waiting for a peer.
+        var _ = gpu.transport(placement.transport(), placement.options());
+      }
+      return new GpuProvider(gpu, backend.transports(), "", placement.options(), stallNs);
+    } catch (NativeFailureException e) {
+      if (wanted != null || byTransport) {
+        throw e;
+      }
+      return none(String.valueOf(e.getMessage()));
+    }
+  }
+
+  private GpuProvider none(String why) {
+    return new GpuProvider(null, List.of(), why, placement.options(), stallNs);
+  }
+
+  private static @Nullable Device gpuNamedBy(RelaySettings.Placement placement) {
+    List<Device> named =
+        Stream.of(placement.device(), placement.landing())
+            .map(device -> Objects.requireNonNullElse(device, Device.cpu()))
+            .filter(Device::isGpu)
+            .distinct()
+            .toList();
+    if (named.size() > 1) {
+      throw new IllegalArgumentException(
+          "a relay uses one GPU, but its device and its landing device are " + named);
+    }
+    return named.isEmpty() ? null : named.getFirst();
+  }
+
+  private @Nullable Backend backend() {
+    List<Backend> backends = Backends.candidates(placement.backend());
+    String name = placement.transport();
+    if (hostTransports.contains(name)) {
+      return backends.isEmpty() ? null : backends.getFirst();
+    }
+    return backends.stream()
+        .filter(backend -> backend.transports().contains(name))
+        .findFirst()
+        .orElseThrow(() -> {
+          Stream<String> known = Stream.concat(hostTransports.stream(), backends.stream().flatMap(backend -> backend.transports().stream()));
+          return new IllegalArgumentException(
+              "unknown transport '" + name + "': choose from " + known.toList()
+                  + (backends.isEmpty() ? ", or add io.tensorrelay:transport-nccl for cuda-ipc and nccl" : ""));
+        });
+  }
+}

@@ -1,0 +1,35 @@
+package io.tensorrelay.reactive.channel.mapped;
+
+
+/// Tries a back end's [MappingTransport]. Each side reads random bytes out of the other's memory,
+/// since host names would prove nothing.
+public final class MappingTrial {
+  private static final SecureRandom RANDOM = new SecureRandom();
+  private static final HexFormat HEX = HexFormat.of();
+  private static final int PROBE_BYTES = 32;
+
+  private MappingTrial() {}
+
+  public static Channel run(MappingTransport mapping, Staging staging, ChannelContext context, Trial trial) throws Trial.Unavailable {
+    Accelerator gpu = context.memories().gpu();
+    Slab slab = staging.slab();
+    Fields peer =
+        trial.exchange(() -> {
+          byte[] probe = new byte[PROBE_BYTES];
+          RANDOM.nextBytes(probe);
+          gpu.write(slab.address(), MemorySegment.ofArray(probe));
+          return Map.of("handle", HEX.formatHex(mapping.export(slab.address(), slab.byteSize())), "probe", HEX.formatHex(probe));
+        });
+    trial.confirm(() -> {
+      byte[] seen = new byte[PROBE_BYTES];
+      try (MappingTransport.Mapping theirs = mapping.open(peer.bytes("handle"), PROBE_BYTES)) {
+        gpu.read(theirs.address(), MemorySegment.ofArray(seen));
+      }
+      if (!Arrays.equals(seen, peer.bytes("probe"))) {
+        throw new NativeFailureException("the peer's handle opened other memory");
+      }
+      return Map.of();
+    });
+    return new MappedChannel(context, Mapper.device(mapping, context.memories()), staging);
+  }
+}

@@ -1,0 +1,8 @@
+package io.tensorrelay.reactive.engine;
+
+
+/// How an engine works, whoever its peers are.
+///
+/// @param hop carries signals and handlers to the application's threads
+public record EngineSettings(
+    Identity self, RelaySettings.Access access, RelaySettings.Placement placement, RelaySettings.Flow flow, RelaySettings.Timing timing, IdleStrategy idle, Hop hop) {}

@@ -1,0 +1,113 @@
+package io.tensorrelay.reactive.engine;
+
+
+/// An engine with a thread, memory and sockets of its own, which turns greeted peers into links.
+/// Thread-safe.
+public final class Node {
+  private static final Logger LOG = Loggers.getLogger(Node.class);
+  private static final Duration FREE_LIMIT = Duration.ofSeconds(3);
+
+  private final EngineSettings settings;
+  private final Hardware hardware;
+  private final Workers workers = new Workers(Workers.THREADS);
+  private final LoopThread thread;
+  private final Engine engine;
+  private final Handshake handshake;
+  private final Negotiation negotiation;
+  private final Set<Attempt> linking = ConcurrentHashMap.newKeySet();
+  private final List<Runnable> onClose = new CopyOnWriteArrayList<>();
+
+  /// Starts the thread. It takes over `hardware`, and may block.
+  public Node(EngineSettings settings, Hardware hardware) {
+    Memories memories;
+    try {
+      memories = new Memories(hardware.hostMemory(), hardware.gpu(), settings.placement().poolCacheBytes(), workers);
+    } catch (RuntimeException e) {
+      hardware.shared().close();
+      throw e;
+    }
+    this.settings = settings;
+    this.hardware = hardware;
+    this.thread = new LoopThread("tensor-relay-" + settings.self().name(), settings.idle());
+    this.engine = new Engine(settings, thread.loop(), workers, memories, hardware.device(), thread.finish().then(free(memories::close)));
+    this.negotiation = new Negotiation(settings.self(), hardware.providers(), hardware.shared(), thread.loop(), workers, memories);
+    this.handshake = new Handshake(settings.self(), settings.access().secret(), settings.placement(), negotiation.features());
+    engine.lingerAfter(free(memories::closePools).doFirst(thread::rest));
+    Housekeeping.start(thread.loop(), memories::tick);
+    thread.start();
+  }
+
+  public Engine engine() {
+    return engine;
+  }
+
+  public Handshake handshake() {
+    return handshake;
+  }
+
+  public Sockets newSockets() {
+    return new Sockets(thread, settings.access().tls());
+  }
+
+  /// Adds what to give up when the engine closes, such as a port. It may block, and run twice.
+  public void onClose(Runnable action) {
+    onClose.add(action);
+  }
+
+  /// On subscription, negotiates with a peer that was admitted, on a worker, and warms the link up.
+  ///
+  /// @param adopt runs on the loop, and has the engine add the link
+  public Mono<Link> link(Greeting greeting, Identity peer, Peer.Role role, Function<Connection, Link> adopt) {
+    return Mono.create(sink ->
+        workers.execute(() -> {
+          Attempt attempt = new Attempt(settings.self().label(), settings.timing().connect());
+          linking.add(attempt);
+          try {
+            engine.checkOpen();
+            sink.success(link(greeting, new Peer(peer, role, greeting.epoch()), adopt, attempt));
+          } catch (Throwable e) {
+            sink.error(e);
+          } finally {
+            linking.remove(attempt);
+          }
+        }));
+  }
+
+  private Link link(Greeting greeting, Peer peer, Function<Connection, Link> adopt, Attempt attempt) {
+    Link link =
+        negotiation.run(
+            greeting,
+            peer,
+            attempt,
+            connection -> {
+              Link added = adopt.apply(connection);
+              added.startHeartbeat(settings.timing().peer());
+              return added;
+            });
+    try {
+      WarmUp.run(engine, link, attempt);
+    } catch (RuntimeException e) {
+      engine.loop().execute(() -> link.lose("the warm-up failed: " + e.getMessage()));
+      throw e;
+    }
+    LOG.info("{} reaches {} by {}", settings.self().label(), peer.label(), link.transportOf(hardware.device()));
+    return link;
+  }
+
+  /// On subscription, gives up the ports and the files, and runs `freeMemory`. Safe to repeat.
+  private Mono<Void> free(Runnable freeMemory) {
+    Runnable work =
+        () -> {
+          linking.forEach(attempt -> attempt.fail(new RelayClosedException("the relay is closed", Arrival.NO)));
+          onClose.forEach(Runnable::run);
+          hardware.shared().close();
+          workers.execute(freeMemory);
+          workers.awaitIdle(FREE_LIMIT);
+        };
+    return Mono.create(sink ->
+        Workers.THREADS.execute(() -> {
+          Loop.guarded(work);
+          sink.success();
+        }));
+  }
+}

@@ -1,0 +1,51 @@
+package io.tensorrelay.reactive.engine.channel;
+
+import io.tensorrelay.Transport;
+import io.tensorrelay.tensor.Device;
+import java.util.List;
+
+/// The channel that a link uses in each [Direction]. Both sides have the same table.
+public final class ChannelTable {
+  /// A channel, and how it is reported.
+  public record Choice(Channel channel, Transport transport) {}
+
+  private final Map<Direction, Choice> choices;
+  private final List<Channel> channels;
+  private final boolean dependsOnDestination;
+
+  /// Makes a table, whose frames name `channels` by index.
+  public ChannelTable(List<Channel> channels, Map<Direction, Choice> choices) {
+    this.choices = new EnumMap<>(choices);
+    this.channels = List.copyOf(channels);
+    this.dependsOnDestination = Stream.of(Direction.values()).anyMatch(way -> !of(way).equals(of(way.usual())));
+  }
+
+  public static ChannelTable single(Choice choice) {
+    return new ChannelTable(
+        List.of(choice.channel()),
+        Stream.of(Direction.values()).collect(Collectors.toMap(way -> way, _ -> choice)));
+  }
+
+  public Channel of(Direction direction) {
+    return requireNonNull(choices.get(direction)).channel();
+  }
+
+  public Transport transportOf(Direction direction) {
+    return requireNonNull(choices.get(direction)).transport();
+  }
+
+  /// Whether a sender has to be told where each tensor lands.
+  public boolean dependsOnDestination() {
+    return dependsOnDestination;
+  }
+
+  /// Each channel once, by index.
+  public List<Channel> all() {
+    return channels;
+  }
+
+  /// See [Channel#needsPeerToLetGo()].
+  public boolean needsPeerToLetGo() {
+    return channels.stream().anyMatch(Channel::needsPeerToLetGo);
+  }
+}

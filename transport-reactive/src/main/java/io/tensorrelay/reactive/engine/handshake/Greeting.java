@@ -1,0 +1,27 @@
+package io.tensorrelay.reactive.engine.handshake;
+
+
+/// A peer that has proved the secret, and the connection to it.
+public record Greeting(Conversation conversation, Hello own, Hello peer) {
+  /// Kept to 53 bits, so that it survives any JSON reader.
+  public long epoch() {
+    return (own.salt() + peer.salt()) >>> 11;
+  }
+
+  /// The transport that either side has asked for by name, or `auto`.
+  ///
+  /// @throws MismatchException if they ask for different ones
+  public String transport(String ownLabel, String peerLabel) {
+    String ours = own.transport();
+    String theirs = peer.transport();
+    if (!ours.equals(theirs) && !ours.equals(Transport.AUTO) && !theirs.equals(Transport.AUTO)) {
+      throw new MismatchException("%s asks for transport %s, but %s asks for transport %s".formatted(ownLabel, ours, peerLabel, theirs));
+    }
+    return ours.equals(Transport.AUTO) ? theirs : ours;
+  }
+
+  /// What both sides have listed.
+  boolean bothHave(String feature) {
+    return own.features().contains(feature) && peer.features().contains(feature);
+  }
+}

@@ -1,0 +1,76 @@
+package io.tensorrelay.reactive.engine.handshake;
+
+import io.tensorrelay.Transport;
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.internal.RelaySettings;
+import java.security.NoSuchAlgorithmException;
+import java.security.SecureRandom;
+import java.util.HashMap;
+import java.util.HexFormat;
+import java.util.Map;
+import java.util.Set;
+import java.util.function.Function;
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
+
+/// What each side says first: the engine's fields, beside those that its [Admission] adds.
+public record Hello(Fields fields) {
+  /// The option that, set to `false`, makes engines in one JVM meet as two processes would.
+  public static final String DIRECT_OPTION = "direct";
+
+  private static final SecureRandom RANDOM = generator();
+  private static final String PROCESS = randomName();
+
+  /// A new one, with a fresh challenge.
+  static Hello of(Identity self, RelaySettings.Placement placement, List<String> features, Map<String, String> more) {
+    boolean direct = !"false".equals(placement.options().get(DIRECT_OPTION));
+    Map<String, String> fields = new HashMap<>(more);
+    fields.put("version", Integer.toString(Limits.VERSION));
+    fields.put("engine", self.name());
+    fields.put("transport", placement.transport());
+    fields.put("features", String.join(",", features));
+    fields.put("process", direct ? PROCESS : randomName());
+    fields.put("salt", Long.toString(RANDOM.nextLong()));
+    fields.put("challenge", randomName());
+    return new Hello(new Fields(fields));
+  }
+
+  public static String randomName() {
+    return HexFormat.of().toHexDigits(RANDOM.nextLong()) + HexFormat.of().toHexDigits(RANDOM.nextLong());
+  }
+
+  /// Its sender's engine id.
+  public String name() {
+    return fields.text("engine");
+  }
+
+  String transport() {
+    return fields.text("transport");
+  }
+
+  /// What it can do beyond the first protocol.
+  List<String> features() {
+    return Fields.list(fields.values().getOrDefault("features", ""));
+  }
+
+  /// A random name of its process.
+  String process() {
+    return fields.text("process");
+  }
+
+  /// Its half of the link's epoch.
+  long salt() {
+    return fields.number("salt");
+  }
+
+  /// Seeded here, because the default generator reads a file, which the loop must not do.
+  private static SecureRandom generator() {
+    try {
+      SecureRandom random = SecureRandom.getInstance("DRBG");
+      var _ = random.nextLong();
+      return random;
+    } catch (NoSuchAlgorithmException e) {
+      return new SecureRandom();
+    }
+  }
+}

@@ -1,0 +1,139 @@
+package io.tensorrelay.reactive.engine.handshake;
+
+import static java.util.Objects.requireNonNull;
+import io.tensorrelay.Transport;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Region;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.StringJoiner;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BiFunction;
+import org.jspecify.annotations.Nullable;
+
+/// The handshake's third step, which chooses a link's channels by trying providers, best first.
+/// Thread-safe.
+public final class Negotiation {
+  /// The feature of telling a sender where each tensor lands, so that its channel may depend on it.
+  private static final String DESTINATIONS = "destinations";
+
+  private final Identity self;
+  private final List<ChannelProvider> providers;
+  private final SharedMemory shared;
+  private final Loop loop;
+  private final Workers workers;
+  private final Memories memories;
+  private final Semaphore alone = new Semaphore(1, true);
+
+  public Negotiation(Identity self, List<ChannelProvider> providers, SharedMemory shared, Loop loop, Workers workers, Memories memories) {
+    this.self = self;
+    this.providers = providers;
+    this.shared = shared;
+    this.loop = loop;
+    this.workers = workers;
+    this.memories = memories;
+  }
+
+  /// What this side lists in its HELLO.
+  public List<String> features() {
+    return Stream.concat(Stream.of(DESTINATIONS), providers.stream().filter(ChannelProvider::isExtension).map(Negotiation::featureOf)).toList();
+  }
+
+  /// Negotiates, and has `adopt` take the connection over on the loop. Blocks.
+  public <T> T run(Greeting greeting, Peer peer, Attempt attempt, Function<Connection, T> adopt) {
+    Steps steps = new Steps(self, peer, greeting, attempt, shared, alone);
+    FrameWriter out = new FrameWriter();
+    IntFunction<ChannelContext> contexts = index -> new ChannelContext(loop, workers, memories, out, index);
+    String transport = Transport.AUTO;
+    boolean adopted = false;
+    try {
+      transport = greeting.transport(self.label(), peer.label());
+      List<ChannelProvider> common = common(greeting, peer);
+      ChannelTable channels =
+          transport.equals(Transport.AUTO)
+              ? best(common, greeting.bothHave(DESTINATIONS), contexts, steps)
+              : named(transport, common, contexts.apply(0), steps);
+      // Nothing but link frames and doorbells follows this step.
+      steps.confirm(Map::of);
+      T result = requireNonNull(loop.call(() -> adopt.apply(steps.toConnection(out, channels))).block());
+      adopted = true;
+      return result;
+    } catch (Trial.Unavailable e) {
+      throw new NativeFailureException("transport %s cannot link %s and %s: %s".formatted(transport, self.label(), peer.label(), e.getMessage()));
+    } catch (ProtocolException e) {
+      throw new PeerLostException("lost " + peer.label() + " while connecting: " + e.getMessage(), peer.id(), Arrival.NO);
+    } finally {
+      if (!adopted) {
+        steps.undoTo(0);
+        greeting.conversation().close();
+      }
+    }
+  }
+
+  /// The providers that both sides have. Extensions keep their places, in the leader's order.
+  private List<ChannelProvider> common(Greeting greeting, Peer peer) {
+    List<String> order = (peer.role() == Peer.Role.FOLLOWER ? greeting.peer() : greeting.own()).features();
+    List<ChannelProvider> usable = providers.stream().filter(provider -> !provider.isExtension() || greeting.bothHave(featureOf(provider))).toList();
+    Iterator<ChannelProvider> extensions =
+        usable.stream().filter(ChannelProvider::isExtension).sorted(Comparator.comparingInt(provider -> order.indexOf(featureOf(provider)))).iterator();
+    return usable.stream().map(provider -> provider.isExtension() ? extensions.next() : provider).toList();
+  }
+
+  private static ChannelTable named(String transport, List<ChannelProvider> common, ChannelContext context, Trial trial) throws Trial.Unavailable {
+    for (ChannelProvider provider : common) {
+      if (provider.answersTo(transport)) {
+        Channel channel = provider.open(transport, context, trial).channel();
+        return ChannelTable.single(new ChannelTable.Choice(channel, new Transport(transport, "asked for by name")));
+      }
+    }
+    throw new Trial.Unavailable("they do not both have it");
+  }
+
+  /// Each direction gets the first provider that suits it and works, or else that of the host.
+  private static ChannelTable best(List<ChannelProvider> common, boolean byDestination, IntFunction<ChannelContext> contexts, Trial trial) throws Trial.Unavailable {
+    List<Channel> opened = new ArrayList<>();
+    Map<Direction, ChannelTable.Choice> choices = new EnumMap<>(Direction.class);
+    Map<Direction, List<String>> problems = new EnumMap<>(Direction.class);
+    for (ChannelProvider provider : common) {
+      List<Direction> wanted =
+          Stream.of(Direction.values()).filter(way -> !choices.containsKey(way) && provider.suits(byDestination ? way : way.usual())).toList();
+      if (wanted.isEmpty()) {
+        continue;
+      }
+      try {
+        ChannelTable.Choice choice = trial.attempt(() -> provider.open(Transport.AUTO, contexts.apply(opened.size()), trial));
+        opened.add(choice.channel());
+        wanted.forEach(way -> choices.put(way, explained(choice, problems.get(way))));
+      } catch (Trial.Unavailable e) {
+        String problem = provider.name() + " did not work: " + e.getMessage();
+        wanted.stream().filter(_ -> !provider.failsQuietly()).forEach(way -> problems.computeIfAbsent(way, _ -> new ArrayList<>()).add(problem));
+      }
+    }
+    ChannelTable.Choice host = choices.get(Direction.HOST_TO_HOST);
+    if (host == null) {
+      throw new Trial.Unavailable("no channel carries host memory");
+    }
+    Stream.of(Direction.values()).forEach(way -> choices.putIfAbsent(way, explained(host, problems.get(way))));
+    return new ChannelTable(opened, choices);
+  }
+
+  /// Says first why the better ones did not work.
+  private static ChannelTable.Choice explained(ChannelTable.Choice choice, @Nullable List<String> problems) {
+    Transport transport = choice.transport();
+    String reason =
+        Stream.concat(Objects.requireNonNullElse(problems, List.<String>of()).stream(), Stream.of(transport.reason()))
+            .filter(words -> !words.isEmpty())
+            .collect(Collectors.joining("; "));
+    return new ChannelTable.Choice(choice.channel(), new Transport(transport.name(), reason));
+  }
+
+  private static String featureOf(ChannelProvider provider) {
+    return "channel:" + provider.name();
+  }
+}

@@ -1,0 +1,174 @@
+package io.tensorrelay.reactive.engine.handshake;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.error.RejectedException;
+import java.io.IOException;
+import java.nio.file.FileSystemException;
+import java.time.Duration;
+import java.util.ArrayDeque;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.concurrent.Semaphore;
+import reactor.core.publisher.Mono;
+
+/// The frames of one negotiation, as the [Trial] that each provider is given.
+final class Steps implements Trial {
+  private static final String PROBLEM = "problem";
+
+  private final Identity self;
+  private final Peer peer;
+  private final Greeting greeting;
+  private final Attempt attempt;
+  private final SharedMemory shared;
+  private final Semaphore alone;
+  private final ArrayDeque<Runnable> undo = new ArrayDeque<>();
+  private @Nullable Lane outLane;
+  private @Nullable Lane inLane;
+
+  Steps(Identity self, Peer peer, Greeting greeting, Attempt attempt, SharedMemory shared, Semaphore alone) {
+    this.self = self;
+    this.peer = peer;
+    this.greeting = greeting;
+    this.attempt = attempt;
+    this.shared = shared;
+    this.alone = alone;
+  }
+
+  @Override
+  public Identity self() {
+    return self;
+  }
+
+  @Override
+  public Peer peer() {
+    return peer;
+  }
+
+  @Override
+  public boolean isSameProcess() {
+    return greeting.own().process().equals(greeting.peer().process());
+  }
+
+  @Override
+  public SocketPipe socket() {
+    return greeting.conversation().socket();
+  }
+
+  @Override
+  public Fields exchange(Step step) throws Unavailable {
+    Map<String, String> own;
+    try {
+      own = step.run();
+    } catch (IOException | NativeFailureException | RejectedException e) {
+      own = Map.of(PROBLEM, Limits.printable(e instanceof FileSystemException ? e.toString() : String.valueOf(e.getMessage())));
+    }
+    greeting.conversation().say(own);
+    Fields theirs = new Fields(await(greeting.conversation().hear(), "has not finished the handshake"));
+    // If both have a problem, both name the leader's.
+    if (theirs.values().containsKey(PROBLEM) && (!own.containsKey(PROBLEM) || isFollower())) {
+      throw new Unavailable("on " + peer.label() + ", " + theirs.text(PROBLEM));
+    }
+    if (own.containsKey(PROBLEM)) {
+      throw new Unavailable("on " + self.label() + ", " + own.get(PROBLEM));
+    }
+    return theirs;
+  }
+
+  /// The leader always waits to be alone first, and leaders are in one order, so no two pairs can
+  /// wait for each other.
+  @Override
+  public void confirmAlone(Step step) throws Unavailable {
+    if (isFollower()) {
+      confirm(Map::of);
+    }
+    while (!alone.tryAcquire()) {
+      var _ = await(Mono.delay(Duration.ofMillis(2)), "has had to wait for other peers");
+    }
+    try {
+      if (!isFollower()) {
+        confirm(Map::of);
+      }
+      confirm(Map::of);
+      confirm(step);
+    } finally {
+      alone.release();
+    }
+  }
+
+  @Override
+  public <T> T await(Mono<T> step, String peerHasNot) {
+    return attempt.await(step, () -> peer.label() + " " + peerHasNot);
+  }
+
+  @Override
+  public void onFailure(Runnable free) {
+    undo.push(free);
+  }
+
+  @Override
+  public <T> T attempt(Part<T> part) throws Unavailable {
+    int mark = undo.size();
+    try {
+      return part.run();
+    } catch (Unavailable e) {
+      undoTo(mark);
+      throw e;
+    }
+  }
+
+  /// Each side makes the lane that it writes, and maps the other's.
+  @Override
+  public void shareLanes() throws Unavailable {
+    List<Lane> lanes = new ArrayList<>();
+    var _ = attempt(() -> {
+      Fields theirs =
+          exchange(() -> {
+            Allocation memory = shared.directory().allocate(Lane.BYTES, null);
+            lanes.add(lane(memory));
+            lanes.getFirst().setToken(greeting.own().salt());
+            return Map.of("lane", memory.handle());
+          });
+      return exchange(() -> {
+        lanes.add(lane(shared.directory().open(theirs.raw("lane"), Lane.BYTES, null)));
+        if (lanes.getLast().token() != greeting.peer().salt()) {
+          throw new IOException("the peer's shared memory holds something else");
+        }
+        return Map.of();
+      });
+    });
+    useLanes(lanes.get(0), lanes.get(1));
+  }
+
+  @Override
+  public void useLanes(Lane out, Lane in) {
+    outLane = out;
+    inLane = in;
+    onFailure(() -> {
+      outLane = null;
+      inLane = null;
+    });
+  }
+
+  /// What the steps have come to. For the loop.
+  Connection toConnection(FrameWriter out, ChannelTable channels) {
+    Pipe pipe = outLane == null ? socket() : new RingPipe(outLane, requireNonNull(inLane), socket().asDoorbell());
+    return new Connection(peer, pipe, out, channels, outLane, inLane);
+  }
+
+  /// Frees what was made after this many things had been.
+  void undoTo(int mark) {
+    while (undo.size() > mark) {
+      Loop.guarded(undo.pop());
+    }
+  }
+
+  private Lane lane(Allocation memory) {
+    Lane lane = new Lane(memory.region().segment(), memory.free());
+    onFailure(lane::close);
+    return lane;
+  }
+
+  private boolean isFollower() {
+    return peer.role() == Peer.Role.FOLLOWER;
+  }
+}

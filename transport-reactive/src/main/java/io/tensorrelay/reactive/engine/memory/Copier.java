@@ -1,0 +1,165 @@
+package io.tensorrelay.reactive.engine.memory;
+
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
+import java.util.ArrayDeque;
+import java.util.Objects;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/// Copies between any two kinds of memory without holding the loop for long. For the loop's thread.
+///
+/// What the CPU must carry goes a slice per turn, behind any small copies. What the GPU can carry
+/// by itself is queued whole, and small copies have a queue of their own so that they pass large
+/// ones.
+public final class Copier implements Poller {
+  private static final long SLICE_BYTES = 1 << 20;
+  // A copy this large gains nothing from the cache, and HotSpot writes past it from 2.5 MiB up.
+  private static final long STREAMED_BYTES = 32 << 20;
+  private static final long STREAMED_SLICE_BYTES = 4 << 20;
+  private static final int SLICE_RUNS = 4096;
+
+  private final ArrayDeque<Copy> fresh = new ArrayDeque<>();
+  private final ArrayDeque<Copy> sliced = new ArrayDeque<>();
+  private final @Nullable Accelerator gpu;
+  private final @Nullable DeviceQueue urgent;
+  private final @Nullable DeviceQueue bulk;
+  private long freshHostBytes;
+  private @Nullable Waker waker;
+
+  Copier(@Nullable Accelerator gpu) {
+    this.gpu = gpu;
+    this.urgent = gpu == null ? null : new DeviceQueue(gpu.newUrgentCopyQueue());
+    this.bulk = gpu == null ? null : new DeviceQueue(gpu.newCopyQueue());
+  }
+
+  /// Has `loop` poll it while it has copies. For the loop.
+  public void join(Loop loop) {
+    waker = loop.register(this);
+  }
+
+  /// Fills `to`, which is not empty, from `from`. The listener is called from a later [#start()] or [#poll()].
+  public void copy(Span to, Span from, CopyListener listener) {
+    Copy copy = new Copy(to, from, listener);
+    fresh.add(copy);
+    if (waker != null) {
+      waker.wake();
+    }
+    freshHostBytes += copy.usesGpu() ? 0 : to.bytes();
+  }
+
+  /// How many bytes the CPU has been given to copy since the last [#start()].
+  public long freshHostBytes() {
+    return freshHostBytes;
+  }
+
+  /// Starts the new copies, and finishes those that take only a moment.
+  public int start() {
+    freshHostBytes = 0;
+    int work = fresh.size();
+    for (int i = 0; i < work; i++) {
+      Copy copy = fresh.remove();
+      if (nextBytes(copy) < copy.to.bytes() || !advance(copy)) {
+        sliced.add(copy);
+      }
+    }
+    return work == 0 ? 0 : work + pollDevice();
+  }
+
+  @Override
+  public int poll() {
+    int work = start();
+    if (!sliced.isEmpty()) {
+      work++;
+      if (advance(sliced.element())) {
+        sliced.remove();
+      }
+    }
+    return work + pollDevice();
+  }
+
+  private int pollDevice() {
+    return urgent == null || bulk == null ? 0 : urgent.poll() + bulk.poll();
+  }
+
+  @Override
+  public boolean trySleep() {
+    return !isBusy();
+  }
+
+  @Override
+  public boolean isBusy() {
+    return !fresh.isEmpty()
+        || !sliced.isEmpty()
+        || (urgent != null && urgent.isBusy())
+        || (bulk != null && bulk.isBusy());
+  }
+
+  /// Frees the device's queues. May block.
+  void close() {
+    Stream.of(urgent, bulk).filter(Objects::nonNull).forEach(DeviceQueue::close);
+  }
+
+  /// Copies or queues the next slice, and returns whether that was the last.
+  private boolean advance(Copy copy) {
+    if (!copy.listener.isAbandoned()) {
+      long bytes = nextBytes(copy);
+      try {
+        move(copy, copy.to.slice(copy.copied, bytes), copy.from.slice(copy.copied, bytes));
+      } catch (RuntimeException e) {
+        copy.fail(e);
+      }
+      copy.copied += bytes;
+      if (copy.failure == null && copy.copied < copy.to.bytes()) {
+        return false;
+      }
+    }
+    if (copy.usesGpu() && copy.copied > 0) {
+      queueOf(copy).add(copy);
+    } else {
+      copy.finish();
+    }
+    return true;
+  }
+
+  private long nextBytes(Copy copy) {
+    long left = copy.to.bytes() - copy.copied;
+    if (isUnaided(copy)) {
+      return left;
+    }
+    boolean streamed = !copy.usesGpu() && copy.to.bytes() >= STREAMED_BYTES;
+    long bytes = Math.min(left, streamed ? STREAMED_SLICE_BYTES : SLICE_BYTES);
+    // A piece that the driver copies from pageable memory costs microseconds.
+    int runs = copy.usesGpu() ? SLICE_RUNS / 64 : SLICE_RUNS;
+    return Math.min(
+        copy.to.slice(copy.copied, bytes).bytesInRuns(runs),
+        copy.from.slice(copy.copied, bytes).bytesInRuns(runs));
+  }
+
+  private void move(Copy copy, Span to, Span from) {
+    if (!copy.usesGpu()) {
+      to.copyFrom(from);
+    } else if (isUnaided(copy)) {
+      queueOf(copy).queue.copy(to, from);
+    } else {
+      queueOf(copy).queue.copyInPieces(to, from);
+    }
+  }
+
+  /// Whether the GPU can reach both sides without the CPU's help.
+  private boolean isUnaided(Copy copy) {
+    return copy.usesGpu() && isReachable(copy.from.region()) && isReachable(copy.to.region());
+  }
+
+  private boolean isReachable(Region region) {
+    return region.device().isGpu()
+        || (region instanceof CountedRegion counted && counted.requestPin(requireNonNull(gpu)));
+  }
+
+  private DeviceQueue queueOf(Copy copy) {
+    return requireNonNull(copy.to.bytes() <= SLICE_BYTES ? urgent : bulk);
+  }
+}

@@ -1,0 +1,403 @@
+package io.tensorrelay.reactive.engine.receive;
+
+import static java.util.Objects.requireNonNull;
+import static java.util.Objects.requireNonNullElse;
+import io.tensorrelay.Message;
+import io.tensorrelay.Offer;
+import io.tensorrelay.RelaySnapshot;
+import io.tensorrelay.Transport;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Span;
+import io.tensorrelay.tensor.Tensor;
+import java.util.List;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/// One message on its way in, from its OFFER until it is emitted or dropped, and the only writer of
+/// its state. For the loop.
+///
+/// Its bytes have *arrived*, or it is dropped, apart from whether the channel has *let go* of the
+/// sender's memory. The offer's one answer, DONE or DROPPED, waits for the second.
+final class Incoming implements CopyListener {
+  enum State {
+    /// In its inbox, not yet admitted.
+    WAITING,
+    /// Shown to the application, or prepared by the sender, and not yet fetched.
+    ANNOUNCED,
+    /// A get has claimed it, and waits for its destination.
+    CLAIMED,
+    MOVING,
+    ARRIVED,
+    DROPPED
+  }
+
+  /// Its stream's inbox.
+  interface Queue {
+    String name();
+
+    void onArrived();
+
+    /// It will not be emitted. It is `lost` unless it is a duplicate.
+    void onDropped(Incoming incoming, boolean lost);
+  }
+
+  /// The get that has claimed it.
+  interface Fetch {
+    LeasedTensors destination();
+
+    void succeed(Completion completion);
+
+    /// `cause` is null if its subscriber has cancelled.
+    void fail(@Nullable Cause cause);
+  }
+
+  private final OpenOffers link;
+  private final long id;
+  private final long stream;
+  private final OfferFrame offer;
+  private final @Nullable Queue queue;
+  private final long startNs;
+  private State state = State.WAITING;
+  private @Nullable ParkReason parked;
+  private @Nullable Fetch fetch;
+
+  /// Its pool memory, if it was admitted for a subscriber.
+  private Block @Nullable [] blocks;
+
+  /// Whether it is being copied on the word of its OFFER alone, which may be revoked.
+  private boolean eager;
+
+  /// What its chunks have named, for as long as more may come: from ACCEPT until COMMIT or WITHDRAW.
+  private @Nullable Coverage coverage;
+
+  private int chunksMoving;
+  private boolean hasMoved;
+  private boolean answered;
+
+  /// Why it was dropped, unless it was merely cancelled.
+  private @Nullable Cause failure;
+
+  Incoming(OpenOffers link, long id, long stream, OfferFrame offer, @Nullable Queue queue) {
+    this.link = link;
+    this.id = id;
+    this.stream = stream;
+    this.offer = offer;
+    this.queue = queue;
+    this.startNs = link.nowNs();
+  }
+
+  long id() {
+    return id;
+  }
+
+  OfferFrame offer() {
+    return offer;
+  }
+
+  State state() {
+    return state;
+  }
+
+  boolean isIn(Queue inbox) {
+    return inbox.equals(queue);
+  }
+
+  /// Whether its bytes lie in pool memory, ready to be emitted.
+  boolean isEmittable() {
+    return state == State.ARRIVED && fetch == null;
+  }
+
+  boolean isParkedFor(ParkReason reason) {
+    return parked == reason;
+  }
+
+  String requestId() {
+    return queue != null ? queue.name() : offer.requestId();
+  }
+
+  /// Answers an offer whose key has arrived before, and returns whether it was one.
+  boolean answerIfRepeated() {
+    if (!link.window().hasArrived(stream, offer)) {
+      return false;
+    }
+    String mismatch = link.window().mismatch(stream, offer);
+    if (mismatch != null) {
+      refuse(new Reason(Reason.Kind.MISMATCH, mismatch), null);
+    } else {
+      requireNonNull(queue).onDropped(this, false);
+      state = State.DROPPED;
+      answer(FrameType.DONE).flag(true).end();
+    }
+    return true;
+  }
+
+  void park(ParkReason reason, String words) {
+    if (parked != reason) {
+      parked = reason;
+      link.out().begin(FrameType.PARK, id).code(reason).string(words).end();
+    }
+  }
+
+  void announce() {
+    state = State.ANNOUNCED;
+  }
+
+  /// Undoes [#announce()], for an offer that the application has not seen after all.
+  void unannounce() {
+    state = State.WAITING;
+  }
+
+  void claim(Fetch get) {
+    state = State.CLAIMED;
+    fetch = get;
+  }
+
+  void landIn(Block[] memory) {
+    blocks = memory;
+  }
+
+  /// Moves an offer that was admitted as it came, while its frame is still there to read.
+  void start(FrameReader frame) {
+    boolean attached = offer.attachment() != Attachment.NONE && channel(0).equals(link.channels().of(direction(0).usual()));
+    if (attached && offer.attachment() == Attachment.LOCATION) {
+      ProtocolException.check(link.canBeRevoked(), "this link cannot take a location");
+      channel(0).read(frame.i64(), frame.i64(), destination(0), this);
+      eager = true;
+      chunksMoving++;
+    } else if (attached && !destination(0).isOnGpu()) {
+      frame.payload(destination(0).region().segment(), destination(0).offset(), (int) offer.bytes());
+    } else if (offer.bytes() > 0) {
+      accept();
+      return;
+    }
+    startMoving();
+    answerIfLetGo();
+  }
+
+  /// Asks for the bytes of an offer that has somewhere to go.
+  void accept() {
+    long chunkLimit = Long.MAX_VALUE;
+    for (int part = 0; part < offer.specs().length; part++) {
+      chunkLimit = Math.min(chunkLimit, channel(part).maxChunkBytesInto(destination(part)));
+    }
+    startMoving();
+    coverage = new Coverage(offer.specs());
+    FrameWriter out = link.out().begin(FrameType.ACCEPT, id).i64(chunkLimit);
+    for (int part = 0; link.channels().dependsOnDestination() && part < offer.specs().length; part++) {
+      out.flag(destination(part).isOnGpu());
+    }
+    out.end();
+  }
+
+  private void startMoving() {
+    state = State.MOVING;
+    hasMoved = true;
+    link.countMoving(1);
+  }
+
+  void onChunk(FrameReader frame) {
+    Coverage named = accepted(FrameType.CHUNK);
+    int part = frame.count(offer.specs().length - 1);
+    long offset = frame.i64();
+    long bytes = frame.i64();
+    ProtocolException.check(part < offer.specs().length, "a chunk names no tensor");
+    Span whole = destination(part);
+    Channel channel = channel(part);
+    ProtocolException.check(
+        offset >= 0 && bytes > 0 && bytes <= whole.bytes() - offset && bytes <= channel.maxChunkBytesInto(whole),
+        "a chunk lies outside its tensor");
+    channel.receive(whole.slice(offset, bytes), frame, this);
+    named.add(part, offset, bytes);
+    chunksMoving++;
+  }
+
+  void onCommit() {
+    ProtocolException.check(accepted(FrameType.COMMIT).isExact(), "COMMIT follows chunks that leave a gap or overlap");
+    coverage = null;
+    answerIfLetGo();
+  }
+
+  private Coverage accepted(FrameType type) {
+    if (coverage == null) {
+      throw new ProtocolException(type + " names no accepted offer");
+    }
+    return coverage;
+  }
+
+  void onWithdraw(Reason reason) {
+    coverage = null;
+    drop(causeOf(reason), !reason.isCancellation());
+  }
+
+  /// Notes why it is about to end, before its stream or its get calls it off.
+  void onLinkDown(Cause cause) {
+    if (state != State.DROPPED) {
+      failure = cause;
+    }
+  }
+
+  /// Drops it, since nothing more will come.
+  void stop(Cause cause) {
+    coverage = null;
+    drop(cause, true);
+  }
+
+  /// Ends it from this side: the sender hears `reason`, and a get hears `cause`.
+  void refuse(Reason reason, @Nullable Cause cause) {
+    if (state != State.DROPPED && !answered) {
+      link.out().begin(FrameType.REFUSE, id).reason(reason).end();
+      boolean failed = !reason.isCancellation();
+      drop(cause == null && failed ? causeOf(reason) : cause, failed);
+    }
+  }
+
+  /// A get hears `cause`, and observers do if it has `failed`.
+  private void drop(@Nullable Cause cause, boolean failed) {
+    if (state == State.DROPPED || answered) {
+      answerIfLetGo();
+      return;
+    }
+    boolean queued = fetch == null && state != State.ANNOUNCED;
+    // Marked first, since the inbox may go on to refuse all that it holds.
+    state = State.DROPPED;
+    failure = failed ? cause : failure;
+    if (queued && queue != null) {
+      queue.onDropped(this, true);
+    }
+    answerIfLetGo();
+    if (fetch != null) {
+      fetch.fail(cause);
+    }
+  }
+
+  private void answerIfLetGo() {
+    if (chunksMoving > 0 || coverage != null || answered) {
+      return;
+    }
+    if (state == State.DROPPED) {
+      link.countMoving(hasMoved ? -1 : 0);
+      freeBlocks();
+      if (fetch != null) {
+        fetch.destination().release();
+      }
+      answer(FrameType.DROPPED).end();
+    } else if (eager && link.isRevoked(id)) {
+      drop(null, false);
+    } else {
+      arrive();
+    }
+  }
+
+  private void arrive() {
+    boolean duplicate = link.window().record(stream, offer);
+    answer(FrameType.DONE).flag(duplicate).end();
+    if (fetch != null) {
+      state = State.ARRIVED;
+      fetch.succeed(new Completion(link.peer().id(), offer.bytes(), transport(), duplicate));
+    } else if (duplicate) {
+      requireNonNull(queue).onDropped(this, false);
+      state = State.DROPPED;
+      freeBlocks();
+    } else {
+      state = State.ARRIVED;
+      requireNonNull(queue).onArrived();
+    }
+    link.countMoving(-1);
+  }
+
+  private FrameWriter answer(FrameType type) {
+    answered = true;
+    link.remove(id);
+    if (link.observers().isOn()) {
+      link.observers().report(toReport());
+    }
+    return link.out().begin(type, id);
+  }
+
+  @Override
+  public boolean isAbandoned() {
+    return state == State.DROPPED;
+  }
+
+  @Override
+  public void onCopied(@Nullable Cause problem) {
+    chunksMoving--;
+    if (problem != null) {
+      refuse(Reason.failed(problem.toError(Arrival.NO)), problem);
+    }
+    answerIfLetGo();
+  }
+
+  @Override
+  public void onThrown(Throwable thrown) {
+    link.onThrown(thrown);
+  }
+
+  /// Frees the memory of a message that will not be emitted.
+  void freeBlocks() {
+    if (blocks != null) {
+      Stream.of(blocks).forEach(Block::run);
+      blocks = null;
+    }
+  }
+
+  /// Makes the tensor of a message that has arrived, which takes over its memory. For any thread, as
+  /// are the next two.
+  Tensor toTensor(int part) {
+    return requireNonNull(blocks)[part].toTensor(offer.specs()[part]);
+  }
+
+  Message toMessage() {
+    return new Message(IntStream.range(0, offer.specs().length).mapToObj(this::toTensor).toList(), offer.attributes(), link.peer().id());
+  }
+
+  Offer toOffer() {
+    Peer peer = link.peer();
+    Device device = offer.devices().length == 0 ? Device.cpu() : offer.devices()[0];
+    return new Offer(
+        peer.identity().name(), peer.id(), link.self().id(), peer.epoch(), id, requestId(), List.of(offer.specs()), device, offer.attributes());
+  }
+
+  void describe(SnapshotBuilder snapshot) {
+    String waitingFor =
+        switch (state) {
+          case WAITING -> "this side " + requireNonNullElse(parked, ParkReason.BEHIND).words();
+          case ANNOUNCED -> "this side " + ParkReason.UNANSWERED.words();
+          case CLAIMED -> "its get waits for the destination";
+          case MOVING, ARRIVED -> "its bytes have not all come";
+          case DROPPED -> "it was dropped, and the sender or the device has not let go";
+        };
+    snapshot.add(RelaySnapshot.Kind.OFFER, link.peer().id(), requestId(), LeasedTensors.describe(offer.specs()), waitingFor, startNs);
+  }
+
+  private Transfer toReport() {
+    String outcome =
+        state != State.DROPPED ? Transfer.COMPLETED : failure == null ? Transfer.CANCELLED : Transfer.outcomeOf(failure.toError(Arrival.NO));
+    return new Transfer(false, link.peer().id(), transport().name(), requestId(), offer.bytes(), outcome, link.nowNs() - startNs, -1);
+  }
+
+  private Cause causeOf(Reason reason) {
+    return reason.from(link.peer().label(), LeasedTensors.describe(offer.specs()));
+  }
+
+  private Span destination(int part) {
+    return fetch != null ? fetch.destination().span(part) : requireNonNull(blocks)[part].span();
+  }
+
+  private Direction direction(int part) {
+    return Direction.of(offer.devices()[part].isGpu(), destination(part).isOnGpu());
+  }
+
+  private Channel channel(int part) {
+    return link.channels().of(direction(part));
+  }
+
+  private Transport transport() {
+    int part = LeasedTensors.largest(offer.specs());
+    Direction direction =
+        part < 0 ? Direction.HOST_TO_HOST : hasMoved && state != State.DROPPED ? direction(part) : Direction.usualFrom(offer.devices()[part]);
+    return link.channels().transportOf(direction);
+  }
+}

@@ -1,0 +1,104 @@
+package io.tensorrelay.reactive.engine.receive;
+
+
+/// The offers of one link that have no answer yet, and what it takes to answer them. For the loop.
+final class OpenOffers {
+  private final SlotTable<Incoming> offers = new SlotTable<>();
+  private final Loop loop;
+  private final Identity self;
+  private final Peer peer;
+  private final FrameWriter out;
+  private final ChannelTable channels;
+  private final @Nullable Lane lane;
+  private final RetryWindow window;
+  private final Observers observers;
+  private final LinkEvents link;
+  private int moving;
+
+  OpenOffers(Loop loop, Identity self, Connection connection, RetryWindow window, Observers observers, LinkEvents link) {
+    this.loop = loop;
+    this.self = self;
+    this.peer = connection.peer();
+    this.out = connection.out();
+    this.channels = connection.channels();
+    this.lane = connection.inLane();
+    this.window = window;
+    this.observers = observers;
+    this.link = link;
+  }
+
+  Incoming add(long id, long stream, OfferFrame offer, Incoming.@Nullable Queue queue) {
+    Incoming incoming = new Incoming(this, id, stream, offer, queue);
+    offers.put(id, incoming);
+    return incoming;
+  }
+
+  @Nullable Incoming find(long id) {
+    return offers.get(id);
+  }
+
+  void remove(long id) {
+    offers.remove(id);
+  }
+
+  int size() {
+    return offers.size();
+  }
+
+  List<Incoming> all() {
+    return offers.snapshot();
+  }
+
+  void refuseAll(Predicate<Incoming> which, Reason reason, Cause cause) {
+    all().stream().filter(which).forEach(incoming -> incoming.refuse(reason, cause));
+  }
+
+  boolean areMoving() {
+    return moving > 0;
+  }
+
+  void countMoving(int change) {
+    moving += change;
+  }
+
+  boolean canBeRevoked() {
+    return lane != null;
+  }
+
+  /// Whether bytes that were read from an offer's source before this call may be wrong.
+  boolean isRevoked(long id) {
+    return requireNonNull(lane).isRevoked(id);
+  }
+
+  long nowNs() {
+    return loop.nowNs();
+  }
+
+  void onThrown(Throwable thrown) {
+    link.onThrown(thrown);
+  }
+
+  Identity self() {
+    return self;
+  }
+
+  Peer peer() {
+    return peer;
+  }
+
+  FrameWriter out() {
+    return out;
+  }
+
+  ChannelTable channels() {
+    return channels;
+  }
+
+  RetryWindow window() {
+    return window;
+  }
+
+  Observers observers() {
+    return observers;
+  }
+}

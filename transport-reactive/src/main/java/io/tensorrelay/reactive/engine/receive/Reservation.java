@@ -1,0 +1,167 @@
+package io.tensorrelay.reactive.engine.receive;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.engine.credit.Budget;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.Block;
+import io.tensorrelay.reactive.engine.memory.Collector;
+import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.tensor.Device;
+import java.util.Arrays;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
+/// Finds budget and memory for the message at the head of one inbox. For the loop.
+final class Reservation extends Timer {
+  // A budget that stays spent may be held by handles that the application has lost.
+  private static final long FIRST_COLLECTION_NS = 100_000_000;
+  private static final long LAST_COLLECTION_NS = 1_000_000_000;
+
+  private final Loop loop;
+  private final Landing landing;
+  private final Budget.Account account;
+  private final Runnable retry;
+
+  private @Nullable Device device;
+  private boolean overBudget;
+
+  /// The message that the pool is growing for, and what came of it.
+  private @Nullable Incoming growingFor;
+
+  private Block @Nullable [] grown;
+  private @Nullable RuntimeException failure;
+
+  /// Makes one whose `retry` runs on the loop when a refusal may no longer hold.
+  Reservation(Loop loop, Landing landing, Runnable retry) {
+    this.loop = loop;
+    this.landing = landing;
+    this.retry = retry;
+    this.account = landing.openAccount(() -> loop.execute(retry));
+  }
+
+  void landOn(Device device) {
+    this.device = device;
+  }
+
+  /// Gives `incoming` its blocks and returns null, or returns what it must wait for.
+  ///
+  /// @throws RelayException if there is no memory for it
+  @Nullable ParkReason tryAdmit(Incoming incoming) {
+    if (growingFor != null) {
+      return ParkReason.MEMORY;
+    }
+    if (failure != null) {
+      RuntimeException thrown = failure;
+      failure = null;
+      throw thrown;
+    }
+    setOverBudget(!account.tryCharge(incoming.offer().bytes()));
+    if (overBudget) {
+      return ParkReason.BUDGET;
+    }
+    Block[] blocks = grown != null ? grown : take(incoming.offer(), device, Pool::tryTake);
+    grown = null;
+    if (blocks == null) {
+      account.refund(incoming.offer().bytes());
+      grow(incoming);
+      return ParkReason.MEMORY;
+    }
+    for (Block block : blocks) {
+      block.chargeTo(account);
+    }
+    incoming.landIn(blocks);
+    return null;
+  }
+
+  /// Forgets what was found for the head of the inbox, which has left it unadmitted.
+  void reset() {
+    setOverBudget(false);
+    growingFor = null;
+    failure = null;
+    free(grown);
+    grown = null;
+  }
+
+  String describeBudget() {
+    return account.describe();
+  }
+
+  private void setOverBudget(boolean over) {
+    if (over && !overBudget) {
+      loop.schedule(this, FIRST_COLLECTION_NS);
+    } else if (!over && overBudget) {
+      loop.cancel(this);
+    }
+    overBudget = over;
+  }
+
+  @Override
+  protected void onDeadline() {
+    loop.schedule(this, LAST_COLLECTION_NS);
+    landing.collect();
+  }
+
+  private void grow(Incoming incoming) {
+    growingFor = incoming;
+    Device chosen = device;
+    pool(incoming.offer(), 0, chosen)
+        .grow(() -> {
+          try {
+            Block[] blocks = take(incoming.offer(), chosen, Pool::take);
+            loop.execute(() -> onGrown(incoming, blocks, null));
+          } catch (RuntimeException e) {
+            loop.execute(() -> onGrown(incoming, null, e));
+          } catch (Error e) {
+            RuntimeException problem = new NativeFailureException(e.toString(), Arrival.NO, e);
+            loop.execute(() -> onGrown(incoming, null, problem));
+          }
+        });
+  }
+
+  private void onGrown(
+      Incoming incoming, Block @Nullable [] blocks, @Nullable RuntimeException problem) {
+    if (!incoming.equals(growingFor)) {
+      free(blocks);
+      return;
+    }
+    growingFor = null;
+    grown = blocks;
+    failure = problem;
+    retry.run();
+  }
+
+  private interface Taker {
+    @Nullable Block take(Pool pool, long bytes);
+  }
+
+  /// Takes a block for every tensor, or for none.
+  private Block @Nullable [] take(OfferFrame offer, @Nullable Device chosen, Taker taker) {
+    Block[] blocks = new Block[offer.specs().length];
+    int taken = 0;
+    try {
+      for (; taken < blocks.length; taken++) {
+        Block block = taker.take(pool(offer, taken, chosen), offer.specs()[taken].byteSize());
+        if (block == null) {
+          return null;
+        }
+        blocks[taken] = block;
+      }
+      return blocks;
+    } finally {
+      if (taken < blocks.length) {
+        free(Arrays.copyOf(blocks, taken));
+      }
+    }
+  }
+
+  private Pool pool(OfferFrame offer, int part, @Nullable Device chosen) {
+    return landing.pool(offer.devices()[part], chosen);
+  }
+
+  private static void free(Block @Nullable [] blocks) {
+    if (blocks != null) {
+      Stream.of(blocks).forEach(Block::run);
+    }
+  }
+}

@@ -1,0 +1,102 @@
+package io.tensorrelay.reactive.engine.shm;
+
+import io.tensorrelay.reactive.engine.wire.Limits;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
+import java.lang.foreign.ValueLayout;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteBuffer;
+
+/// The shared memory of one direction of a link: a byte ring, its flags, and the revocation table.
+///
+/// The sender makes it and the receiver maps it. Each word that they exchange has its own pair of
+/// cache lines.
+public final class Lane {
+  static final int RING_BYTES = 256 << 10;
+  static final long WRITTEN = 128;
+  static final long READ = 256;
+  static final long READER_PARKED = 384;
+  static final long WRITER_PARKED = 512;
+
+  private static final long TOKEN = 0;
+  private static final long ALL_REVOKED = 640;
+  private static final long RING = 4096;
+  private static final long REVOKED = RING + RING_BYTES;
+  private static final VarHandle WORD = ValueLayout.JAVA_LONG.varHandle().withInvokeExactBehavior();
+
+  public static final long BYTES = REVOKED + (long) Limits.SLOTS * Long.BYTES;
+
+  private final MemorySegment memory;
+  private final Runnable free;
+  private boolean closed;
+
+  /// A lane in zeroed memory of [#BYTES], which `free` gives back.
+  public Lane(MemorySegment memory, Runnable free) {
+    this.memory = memory;
+    this.free = free;
+  }
+
+  /// A lane between relays in this process.
+  public static Lane inProcess() {
+    return new Lane(Arena.ofAuto().allocate(BYTES, 128), () -> {});
+  }
+
+  /// A value by which the peer can tell that it mapped the right memory.
+  public long token() {
+    return get(TOKEN);
+  }
+
+  public void setToken(long token) {
+    setFenced(TOKEN, token);
+  }
+
+  /// Takes back an offer, from any thread. Once this returns, the source may change.
+  public synchronized void revoke(long id) {
+    // Ids rise, and a late caller must not undo the revocation of its slot's next user.
+    if (!closed && get(slot(id)) < id) {
+      setFenced(slot(id), id);
+    }
+  }
+
+  /// Takes back every offer.
+  public synchronized void revokeAll() {
+    if (!closed) {
+      setFenced(ALL_REVOKED, 1);
+    }
+  }
+
+  /// Whether bytes read from an offer's source before this call may be wrong.
+  public boolean isRevoked(long id) {
+    VarHandle.acquireFence();
+    return get(slot(id)) >= id || get(ALL_REVOKED) != 0;
+  }
+
+  public synchronized void close() {
+    if (!closed) {
+      closed = true;
+      free.run();
+    }
+  }
+
+  ByteBuffer ring() {
+    return memory.asSlice(RING, RING_BYTES).asByteBuffer();
+  }
+
+  long get(long word) {
+    return (long) WORD.getVolatile(memory, word);
+  }
+
+  void set(long word, long value) {
+    WORD.setRelease(memory, word, value);
+  }
+
+  /// A store that no later load or store can pass.
+  void setFenced(long word, long value) {
+    set(word, value);
+    VarHandle.fullFence();
+  }
+
+  private static long slot(long id) {
+    return REVOKED + (long) Limits.slotOf(id) * Long.BYTES;
+  }
+}

@@ -1,0 +1,13 @@
+package io.tensorrelay.reactive.engine.transfer;
+
+/// What an OFFER holds besides its description, in the order of the wire codes.
+public enum Attachment {
+  /// Nothing: the bytes follow in chunks, after an ACCEPT.
+  NONE,
+  /// Where to copy the bytes from.
+  LOCATION,
+  /// The bytes.
+  INLINE;
+
+  static final Attachment[] ALL = values();
+}

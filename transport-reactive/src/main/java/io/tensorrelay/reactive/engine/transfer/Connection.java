@@ -1,0 +1,9 @@
+package io.tensorrelay.reactive.engine.transfer;
+
+
+/// What a handshake has made, and a link is built on.
+///
+/// @param out gathers the frames for `pipe`
+/// @param outLane where this side revokes its offers; null if the two share no memory
+/// @param inLane where the peer revokes its own
+public record Connection(Peer peer, Pipe pipe, FrameWriter out, ChannelTable channels, @Nullable Lane outLane, @Nullable Lane inLane) {}

@@ -1,0 +1,120 @@
+package io.tensorrelay.reactive.engine.wire;
+
+import io.netty.buffer.ByteBufUtil;
+import io.tensorrelay.TransferOptions;
+import io.tensorrelay.tensor.TensorSpec;
+import java.time.temporal.ChronoUnit;
+import java.util.Map;
+
+/// The protocol's version and limits.
+public final class Limits {
+  public static final int VERSION = 1;
+
+  public static final int FRAME_BYTES = 1 << 20;
+  public static final int HANDSHAKE_BYTES = 32 << 10;
+  public static final int NAME_BYTES = 1024;
+  public static final int TEXT_CHARS = 1000;
+  public static final int ATTRIBUTE_BYTES = 64 << 10;
+  public static final int MESSAGE_TENSORS = 4096;
+  public static final long MESSAGE_BYTES = 1L << 48;
+
+  /// The largest payload that rides in its offer.
+  public static final int INLINE_BYTES = 32 << 10;
+
+  public static final int STREAMS = 16_384;
+  public static final int PREPARED_PUTS = 8192;
+  public static final int QUEUED_PUTS = 65_536;
+  public static final int OFFERS_PER_STREAM = 1024;
+
+  /// The keys that a stream remembers of puts which failed, and may have arrived.
+  public static final int FAILED_KEYS = 65_536;
+
+  /// The bytes of frames that may wait for a peer to read them.
+  public static final long BACKLOG_BYTES = 256 << 20;
+
+  /// A transfer's id holds its slot in these low bits, under a sequence number.
+  public static final int SLOT_BITS = 15;
+
+  public static final int SLOTS = 1 << SLOT_BITS;
+
+  /// Past this many offers a stream may have only one, so that every stream can get a slot.
+  public static final int SHARED_SLOTS = SLOTS - STREAMS - PREPARED_PUTS;
+
+  private static final int DESCRIPTION_BYTES = FRAME_BYTES / 2;
+
+  /// For transfers that serve an operation with a deadline of its own.
+  public static final TransferOptions NO_DEADLINE =
+      TransferOptions.within(ChronoUnit.FOREVER.getDuration());
+
+  private Limits() {}
+
+  public static int slotOf(long id) {
+    return (int) id & (SLOTS - 1);
+  }
+
+  public static void checkName(String what, String name) {
+    if (name.length() > NAME_BYTES / 3 && utf8Length(name) > NAME_BYTES) {
+      throw new IllegalArgumentException(what + " is longer than " + NAME_BYTES + " bytes");
+    }
+  }
+
+  public static void checkAttributes(Map<String, String> attributes) {
+    if (attributes.isEmpty()) {
+      return;
+    }
+    long bytes = 0;
+    for (Map.Entry<String, String> entry : attributes.entrySet()) {
+      bytes += 2L * Integer.BYTES + utf8Length(entry.getKey()) + utf8Length(entry.getValue());
+    }
+    if (bytes > ATTRIBUTE_BYTES) {
+      throw new IllegalArgumentException(
+          "attributes take " + bytes + " bytes, over the limit of " + ATTRIBUTE_BYTES);
+    }
+  }
+
+  /// Checks that these tensors can go in one message, and returns their size.
+  public static long checkTensors(TensorSpec[] specs) {
+    if (specs.length > MESSAGE_TENSORS) {
+      throw new IllegalArgumentException(
+          "a message holds at most " + MESSAGE_TENSORS + " tensors, not " + specs.length);
+    }
+    long bytes = 0;
+    long description = 0;
+    for (TensorSpec spec : specs) {
+      checkName("a tensor's name", spec.name());
+      description +=
+          8 + 8L * spec.shape().rank() + (specs.length > 1 ? utf8Length(spec.name()) : 0);
+      bytes += spec.byteSize();
+      if (bytes > MESSAGE_BYTES || description > DESCRIPTION_BYTES) {
+        throw new IllegalArgumentException(
+            "a message holds at most "
+                + MESSAGE_BYTES
+                + " bytes, with "
+                + DESCRIPTION_BYTES
+                + " bytes of names and shapes");
+      }
+    }
+    return bytes;
+  }
+
+  /// Text from a peer, cut short and unable to forge a log line or a terminal escape.
+  public static String printable(String text) {
+    StringBuilder safe = new StringBuilder();
+    text.codePoints()
+        .limit(TEXT_CHARS)
+        .forEach(c -> safe.appendCodePoint(isUnprintable(c) ? '?' : c));
+    return safe.toString();
+  }
+
+  private static boolean isUnprintable(int c) {
+    int type = Character.getType(c);
+    return type == Character.CONTROL
+        || type == Character.FORMAT
+        || type == Character.LINE_SEPARATOR
+        || type == Character.PARAGRAPH_SEPARATOR;
+  }
+
+  private static int utf8Length(String text) {
+    return ByteBufUtil.utf8Bytes(text);
+  }
+}

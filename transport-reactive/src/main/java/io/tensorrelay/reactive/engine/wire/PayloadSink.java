@@ -1,0 +1,8 @@
+package io.tensorrelay.reactive.engine.wire;
+
+
+/// Takes the raw bytes that follow a frame.
+public interface PayloadSink {
+  /// Consumes what it can of `bytes`, perhaps nothing, and returns whether it has had them all.
+  boolean accept(ByteBuffer bytes);
+}

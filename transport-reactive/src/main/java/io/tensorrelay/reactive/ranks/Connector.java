@@ -1,0 +1,162 @@
+package io.tensorrelay.reactive.ranks;
+
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Relay;
+import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.LoopThread;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.net.Addresses;
+import io.tensorrelay.reactive.engine.net.SocketPipe;
+import io.tensorrelay.reactive.engine.net.Sockets;
+import io.tensorrelay.reactive.callbacks.Callbacks;
+import io.tensorrelay.reactive.ranks.Edges;
+import io.tensorrelay.reactive.ranks.ReactiveRelay;
+import io.tensorrelay.reactive.engine.transfer.Host;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.Map;
+import java.util.concurrent.atomic.AtomicReference;
+import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
+import reactor.core.Disposable;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Scheduler;
+import reactor.netty.DisposableServer;
+
+/// Builds one relay from its settings, step by step on a thread of its own.
+public final class Connector {
+  // Covers a card that was overwritten, and a store whose host restarts meanwhile.
+  private static final Duration REREAD_DELAY = Duration.ofMillis(500);
+
+  private final RelaySettings settings;
+  private final Attempt attempt;
+  private final boolean fixed;
+  private final Rendezvous rendezvous;
+  private InetAddress address = InetAddress.getLoopbackAddress();
+  private String hostName = address.getHostAddress();
+
+  /// A relay whose ranks are fixed, an address that they reach when this one listens there, and
+  /// what they call its host.
+  public record Members(ReactiveRelay relay, InetAddress address, String host) {}
+
+  private Connector(RelaySettings settings, Attempt attempt, boolean fixed) {
+    this.settings = settings;
+    this.attempt = attempt;
+    this.fixed = fixed;
+    this.rendezvous = new Rendezvous(settings);
+  }
+
+  static Mono<Relay> connect(RelaySettings settings) {
+    return Attempt.run(
+        Ranks.label(settings.identity().rank()),
+        settings.timing().connect(),
+        attempt -> new Connector(settings, attempt, false).connect(),
+        relay -> relay.closeGracefully(Duration.ZERO).subscribe());
+  }
+
+  /// Builds a relay that links to each rank once: none can rejoin it. Blocks.
+  public static Members connectFixed(RelaySettings settings, Attempt attempt) {
+    Connector connector = new Connector(settings, attempt, true);
+    return new Members(connector.connect(), connector.address, connector.hostName);
+  }
+
+  private ReactiveRelay connect() {
+    EngineSettings engine = Ranks.engineOf(settings);
+    Node node = new Node(engine, Discovery.open(settings.placement(), settings.timing(), settings.identity().localRank()));
+    node.onClose(rendezvous::close);
+    if (engine.hop() instanceof Callbacks callbacks) {
+      Housekeeping.start(node.engine().loop(), callbacks::rescue);
+    }
+    ReactiveRelay relay = new ReactiveRelay(settings, node.engine(), true);
+    try {
+      Sockets sockets = node.newSockets();
+      if (settings.identity().worldSize() > 1) {
+        meetPeers(node, sockets, relay.neighbours());
+      }
+      linkToSelf(node, sockets, relay.neighbours());
+      return relay;
+    } catch (RuntimeException | LinkageError e) {
+      relay.closeGracefully(Duration.ZERO).block();
+      throw e;
+    }
+  }
+
+  private void meetPeers(Node node, Sockets sockets, Neighbours neighbours) {
+    Loop loop = node.engine().loop();
+    Site site = new Site(settings, attempt);
+    InetAddress towardsStore = rendezvous.open(attempt);
+    InetSocketAddress bound = site.toBind(towardsStore);
+    AtomicReference<Consumer<SocketPipe>> onAccept = new AtomicReference<>(SocketPipe::close);
+    var listener =
+        attempt.await(
+            sockets
+                .listen(bound, socket -> onAccept.get().accept(socket))
+                .onErrorMap(e ->
+                    new RejectedException(
+                        "cannot listen on "
+                            + Addresses.describe(bound)
+                            + ": "
+                            + Addresses.describe(e),
+                        false,
+                        e)),
+            () -> "the listener has not started");
+    node.onClose(() -> {
+ if (listener.channel().isOpen()) {
+listener.dispose();
+}
+});
+    Card card = Site.newCard(bound.getAddress(), listener.port(), towardsStore);
+    address = card.besideStore() ? bound.getAddress() : card.address().getAddress();
+    hostName = site.hostOf(card);
+    Matchmaker matchmaker =
+        new Matchmaker(
+            settings,
+            card,
+            peer -> sockets.dial(site.route(peer)),
+node, neighbours,
+            attempt);
+    onAccept.set(matchmaker::onAccept);
+
+    Consumer<Map<Integer, Card>> onCards = cards -> loop.execute(() -> matchmaker.onCards(cards));
+    Disposable reading =
+        rendezvous
+            .enter(card, matchmaker::holderOf)
+            .thenMany(
+                rendezvous
+                    .exchange(card, matchmaker::holderOf, matchmaker::unmet)
+                    .repeatWhen(rounds -> rounds.delayElements(REREAD_DELAY)))
+            .subscribe(onCards, attempt::fail);
+    try {
+      var _ =
+          attempt.await(
+              matchmaker.allMet().thenReturn(true),
+              () -> matchmaker.describeMissing() + site.obstacle());
+    } finally {
+      reading.dispose();
+    }
+    if (fixed) {
+      loop.execute(matchmaker::seal);
+    } else {
+      rendezvous.keepPublished(card, matchmaker::holderOf, matchmaker::others, onCards);
+    }
+  }
+
+  private void linkToSelf(Node node, Sockets sockets, Neighbours neighbours) {
+    RelaySettings.Identity self = settings.identity();
+    Edges edges = Edges.between(self, self);
+    if (edges.any()) {
+      Mono<Link> link =
+          sockets
+              .loopback()
+              .map(socket -> node.handshake().toSelf(new Conversation(node.engine().loop(), socket)))
+              .flatMap(greeting ->
+                  node.link(greeting, Ranks.peer(self.rank(), self.engineId()), Peer.Role.SELF, connection -> neighbours.link(connection, edges, "")));
+      var _ = attempt.await(link, () -> "its link to itself is not ready");
+    }
+  }
+}

@@ -1,2 +1,0 @@
-/// A client and a server for the protocol of PyTorch's `TCPStore`.
-package io.tensorrelay.reactive.store;

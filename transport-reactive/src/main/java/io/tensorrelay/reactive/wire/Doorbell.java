@@ -1,6 +1,0 @@
-package io.tensorrelay.reactive.wire;
-
-/// A lifeline beside a ring, which can wake the peer's parked loop.
-public interface Doorbell extends Lifeline {
-  void ring();
-}

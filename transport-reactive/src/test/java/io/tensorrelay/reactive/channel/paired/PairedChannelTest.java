@@ -1,0 +1,24 @@
+package io.tensorrelay.reactive.channel.paired;
+
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.tensor.Region;
+import io.tensorrelay.tensor.Span;
+import java.lang.foreign.Arena;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.Test;
+
+class PairedChannelTest {
+  @Test
+  void aLeaderCannotQueueChunksWithoutEnd() {
+    // Announcing touches nothing but the queue.
+    PairedChannel route = new PairedChannel(null, null, PairedChannel.Role.FOLLOWER, null, null, 1);
+    Span oneByte = new Span(new Region(Arena.ofAuto().allocate(1), null), 0, 1);
+    Runnable announce = () -> route.receive(oneByte, null, null);
+    IntStream.range(0, 1 << 16).forEach(_ -> announce.run());
+    assertThatThrownBy(announce::run)
+        .isInstanceOf(ProtocolException.class)
+        .hasMessageContaining("beyond its window");
+  }
+}
