@@ -19,8 +19,5 @@ module io.tensorrelay.api {
   exports io.tensorrelay.internal to
       io.tensorrelay.reactive;
 
-  uses io.tensorrelay.internal.RelayProvider;
-  uses io.tensorrelay.internal.GroupProvider;
-  uses io.tensorrelay.internal.StoreProvider;
-  uses io.tensorrelay.internal.SymmetricMemoryProvider;
+  uses io.tensorrelay.internal.Implementation;
 }

@@ -28,12 +28,6 @@ module io.tensorrelay.reactive {
 
   uses io.tensorrelay.spi.Backend;
 
-  provides io.tensorrelay.internal.RelayProvider with
-      io.tensorrelay.reactive.join.ReactiveRelayProvider;
-  provides io.tensorrelay.internal.GroupProvider with
-      io.tensorrelay.reactive.provider.ReactiveGroupProvider;
-  provides io.tensorrelay.internal.StoreProvider with
-      io.tensorrelay.reactive.store.TcpStoreProvider;
-  provides io.tensorrelay.internal.SymmetricMemoryProvider with
-      io.tensorrelay.reactive.symmetric.ReactiveSymmetricProvider;
+  provides io.tensorrelay.internal.Implementation with
+      io.tensorrelay.reactive.ReactiveImplementation;
 }

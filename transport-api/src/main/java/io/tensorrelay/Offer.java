@@ -1,5 +1,6 @@
 package io.tensorrelay;
 
+import io.tensorrelay.internal.Implementation;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.List;
@@ -35,12 +36,12 @@ public record Offer(
   ///
   /// @throws IllegalArgumentException if it is malformed, or of an unknown version
   public static Offer fromJson(String json) {
-    return Providers.relay().readOffer(json);
+    return Implementation.get().readOffer(json);
   }
 
   /// The offer as versioned JSON, for the application to carry to the receiver.
   public String toJson() {
-    return Providers.relay().writeOffer(this);
+    return Implementation.get().writeOffer(this);
   }
 
   /// The description of its only tensor.

@@ -6,6 +6,7 @@ import static io.tensorrelay.launch.Checks.label;
 import static io.tensorrelay.launch.Checks.rankInWorld;
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.internal.Implementation;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.launch.Checks;
 import io.tensorrelay.launch.Launch;
@@ -318,7 +319,7 @@ public final class RelayBuilder {
     } catch (IllegalArgumentException e) {
       return Mono.error(e);
     }
-    return Mono.defer(() -> Providers.relay().connect(settings));
+    return Mono.defer(() -> Implementation.get().connect(settings));
   }
 
   /// Checks the settings now, and not when connecting.

@@ -7,9 +7,8 @@ import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.internal.GroupProvider;
 import io.tensorrelay.internal.GroupSettings;
-import io.tensorrelay.launch.Engines;
+import io.tensorrelay.internal.Implementation;
 import io.tensorrelay.launch.Launch;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.store.Store;
@@ -33,8 +32,6 @@ import reactor.core.publisher.Mono;
 /// Give at most one of [#rendezvous], [#store], [#through] and [#uniqueId]. What is not set comes
 /// from torchrun's variables, as for a relay.
 public final class GroupBuilder {
-  private static final Supplier<GroupProvider> ENGINE =
-      Engines.find(GroupProvider.class, "group engine");
   private static final int MAX_NAME_CHARS = 120;
   private static final Duration ID_EXPIRY = Duration.ofMinutes(30);
 
@@ -202,17 +199,17 @@ public final class GroupBuilder {
     return peers == Peers.TENSOR_RELAY
         ? checkedFirst(
             () -> GroupSettings.linkSettings(environment, links, timeout).access(),
-            access -> ENGINE.get().newMeetingId(host, access, ID_EXPIRY))
+            access -> Implementation.get().newMeetingId(host, access, ID_EXPIRY))
         : checkedFirst(
             () -> placement(rank == null ? 0 : rank),
-            placement -> ENGINE.get().newLibraryId(placement));
+            placement -> Implementation.get().newLibraryId(placement));
   }
 
   /// On subscription, meets the other ranks. The settings are read by this call, and a bad one is
   /// signalled on the subscriber's thread. It never blocks, and emits on a thread that may. The
   /// subscriber closes the group. Cancelling frees what was set up.
   public Mono<Group> join() {
-    return checkedFirst(this::settings, settings -> ENGINE.get().join(settings));
+    return checkedFirst(this::settings, settings -> Implementation.get().join(settings));
   }
 
   private GroupSettings settings() {

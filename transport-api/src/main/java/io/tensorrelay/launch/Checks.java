@@ -1,5 +1,6 @@
 package io.tensorrelay.launch;
 
+import io.tensorrelay.internal.Timeouts;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.regex.Matcher;
@@ -9,9 +10,6 @@ import java.util.regex.Pattern;
 /// setting.
 public final class Checks {
   private static final int MAX_WORLD_SIZE = 1024;
-
-  /// As good as endless, and a sum of a few still counts in nanoseconds, as Reactor's timers do.
-  private static final Duration LONGEST_TIMEOUT = Duration.ofDays(50 * 365);
 
   private static final Pattern HOST_AND_PORT =
       Pattern.compile("(?:\\[([^\\]\\s]+)]|([^:/\\[\\s]+))(?::([0-9]{1,5}))?");
@@ -45,7 +43,7 @@ public final class Checks {
 
   /// As [#positive], and caps a timeout that is meant to be endless.
   public static Duration cappedTimeout(String setting, Duration value) {
-    return positive(setting, value).compareTo(LONGEST_TIMEOUT) > 0 ? LONGEST_TIMEOUT : value;
+    return Timeouts.capped(positive(setting, value));
   }
 
   /// Checks the world's size, and then the rank's place in it.

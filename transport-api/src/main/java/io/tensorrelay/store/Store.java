@@ -1,5 +1,6 @@
 package io.tensorrelay.store;
 
+import io.tensorrelay.internal.Implementation;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
@@ -23,7 +24,7 @@ public interface Store extends AutoCloseable {
   /// @param address which is looked up on another thread if it is unresolved
   /// @param timeout the deadline for connecting, and then for each request that takes none
   static Mono<Store> connect(InetSocketAddress address, Duration timeout) {
-    return Mono.defer(() -> StoreProviders.first().connect(address, timeout));
+    return Mono.defer(() -> Implementation.get().connectStore(address, timeout));
   }
 
   /// Stores a value, and completes once the server has it.

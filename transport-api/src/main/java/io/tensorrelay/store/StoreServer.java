@@ -1,5 +1,6 @@
 package io.tensorrelay.store;
 
+import io.tensorrelay.internal.Implementation;
 import io.tensorrelay.launch.Launch;
 import java.net.InetSocketAddress;
 import reactor.core.publisher.Mono;
@@ -21,7 +22,7 @@ public interface StoreServer extends AutoCloseable {
   /// name other than `localhost` that resolves to loopback, as a Debian host's own does, stands for
   /// every interface.
   static Mono<StoreServer> listen(InetSocketAddress address, boolean trustedNetwork) {
-    return Mono.defer(() -> StoreProviders.first().listen(address, trustedNetwork));
+    return Mono.defer(() -> Implementation.get().serveStore(address, trustedNetwork));
   }
 
   /// The address that was given, resolved and with its real port.

@@ -4,13 +4,11 @@ import static io.tensorrelay.launch.Checks.inRange;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
-import io.tensorrelay.internal.SymmetricMemoryProvider;
-import io.tensorrelay.launch.Engines;
+import io.tensorrelay.internal.Implementation;
 import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.tensor.Device;
 import java.util.HashMap;
 import java.util.Map;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
@@ -19,8 +17,6 @@ public final class SymmetricMemoryBuilder {
   /// The option that names NVSHMEM's host library.
   public static final String NVSHMEM_LIBRARY = "nvshmem.library";
 
-  private static final Supplier<SymmetricMemoryProvider> ENGINE =
-      Engines.find(SymmetricMemoryProvider.class, "engine");
   private static final long MAX_BYTES = 1L << 48;
   private static final long MAX_ALIGNMENT = 2 << 20;
 
@@ -121,6 +117,6 @@ public final class SymmetricMemoryBuilder {
             teamStride,
             queuePairs,
             Map.copyOf(options));
-    return Mono.defer(() -> ENGINE.get().allocate(group, settings));
+    return Mono.defer(() -> Implementation.get().allocate(group, settings));
   }
 }

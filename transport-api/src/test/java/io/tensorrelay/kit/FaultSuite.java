@@ -44,14 +44,15 @@ abstract class FaultSuite extends Suite {
           waiting.add(r.start(r.relay().receive()));
           flow.next(3);
 
-          long startNs = System.nanoTime();
           r.process().kill(1);
+          // The relay's own clock judges: a later notice would make this a timeout.
+          Probe<Completion> timed =
+              r.start(r.relay().put(small, TransferOptions.within(Duration.ofSeconds(2))));
+          waiting.add(timed);
           List<PeerLostException> errors = new ArrayList<>();
           errors.add(flow.errorAfterElements(PeerLostException.class, _ -> {}));
           waiting.forEach(probe -> errors.add(probe.error(PeerLostException.class)));
 
-          assertThat(Duration.ofNanos(System.nanoTime() - startNs))
-              .isLessThan(Duration.ofSeconds(2));
           assertThat(errors)
               .allSatisfy(error -> {
                 assertThat(error).hasMessageContaining("rank 1");
@@ -71,12 +72,16 @@ abstract class FaultSuite extends Suite {
           r.await(stream.put(tensor));
           r.process().pause(1);
           Probe<Completion> held = r.start(stream.put(tensor));
-          // Its deadline spans two heartbeats that go unanswered.
+          // Its deadline spans two heartbeats that go unanswered. The callback holds the loop, so
+          // no more are counted however long it takes to resume the peer.
           r.failure(
-              r.relay().put(tensor, TransferOptions.within(Duration.ofMillis(1300))),
+              r.relay()
+                  .put(tensor, TransferOptions.within(Duration.ofMillis(1300)))
+                  .doOnError(_ -> {
+                    held.assertSilent();
+                    r.process().resume(1);
+                  }),
               RelayTimeoutException.class);
-          held.assertSilent();
-          r.process().resume(1);
           held.next();
         },
         r ->
@@ -96,15 +101,14 @@ abstract class FaultSuite extends Suite {
           r.await(stream.put(source));
           Offer offer = r.start(stream.offers()).next();
           r.process().pause(1);
-          long startNs = System.nanoTime();
-          Probe<Completion> put = r.start(stream.put(source));
-          Probe<Completion> get = r.start(r.relay().get(offer, destination));
+          // The relay's own clock judges: a later notice would make these timeouts.
+          TransferOptions soon = TransferOptions.within(Duration.ofSeconds(5));
+          Probe<Completion> put = r.start(stream.put(source, soon));
+          Probe<Completion> get = r.start(r.relay().get(offer, destination, soon));
 
           assertThat(put.error(PeerLostException.class))
               .hasMessageContainingAll("rank 1", "silent");
           get.error(PeerLostException.class);
-          assertThat(Duration.ofNanos(System.nanoTime() - startNs))
-              .isLessThan(Duration.ofSeconds(5));
           fill(source, 2);
           r.await(destination.released());
           fill(destination, 3);

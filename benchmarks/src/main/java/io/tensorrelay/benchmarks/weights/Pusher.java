@@ -4,8 +4,8 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.benchmarks.weights.Side.Pass;
 import io.tensorrelay.internal.GroupSettings;
-import io.tensorrelay.reactive.group.Equipment;
-import io.tensorrelay.reactive.staging.Pipeline;
+import io.tensorrelay.reactive.groups.GroupBackend;
+import io.tensorrelay.reactive.weights.staging.Pipeline;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.CopyQueue;
 import io.tensorrelay.tensor.DType;
@@ -49,7 +49,7 @@ public final class Pusher {
   public static void main(String[] args) {
     try (Side side = new Side(0, args)) {
       Accelerator gpu =
-          requireNonNull(Equipment.open(GroupSettings.of(side.builder).placement(), true).gpu());
+          requireNonNull(GroupBackend.open(GroupSettings.of(side.builder).placement(), true).gpu());
       try (Pipeline pipeline = new Pipeline(gpu, side.model, side.loads)) {
         new Pusher(side, gpu, pipeline, new Disk(Path.of(args[0]), side.model))
             .run(Integer.parseInt(args[3]));

@@ -8,7 +8,7 @@ import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.group.Peers;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
-import io.tensorrelay.reactive.staging.Load;
+import io.tensorrelay.reactive.weights.staging.Load;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.tensor.Device;
 import java.net.InetAddress;

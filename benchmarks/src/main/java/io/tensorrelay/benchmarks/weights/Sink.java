@@ -1,7 +1,7 @@
 package io.tensorrelay.benchmarks.weights;
 
 import io.tensorrelay.benchmarks.weights.Side.Pass;
-import io.tensorrelay.reactive.staging.Load;
+import io.tensorrelay.reactive.weights.staging.Load;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;

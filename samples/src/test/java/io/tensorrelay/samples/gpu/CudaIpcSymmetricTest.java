@@ -1,11 +1,11 @@
 package io.tensorrelay.samples.gpu;
 
 import io.tensorrelay.kit.symmetric.GpuSymmetricConformance;
-import io.tensorrelay.kit.symmetric.Provider;
+import io.tensorrelay.kit.symmetric.SymmetricSubject;
 import java.util.List;
 
 class CudaIpcSymmetricTest extends GpuSymmetricConformance {
   CudaIpcSymmetricTest() {
-    super(new Provider("cuda-ipc", "nccl", List.of(2), true));
+    super(new SymmetricSubject("cuda-ipc", "nccl", List.of(2), true));
   }
 }

@@ -1,11 +1,11 @@
 package io.tensorrelay.samples.gpu;
 
 import io.tensorrelay.kit.symmetric.GpuSymmetricConformance;
-import io.tensorrelay.kit.symmetric.Provider;
+import io.tensorrelay.kit.symmetric.SymmetricSubject;
 import java.util.List;
 
 class NvshmemSymmetricTest extends GpuSymmetricConformance {
   NvshmemSymmetricTest() {
-    super(new Provider("nvshmem", "nccl", List.of(2), true));
+    super(new SymmetricSubject("nvshmem", "nccl", List.of(2), true));
   }
 }

@@ -9,7 +9,7 @@ import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.kit.gpu.NeedsGpu;
 import io.tensorrelay.kit.gpu.UserCuda;
-import io.tensorrelay.kit.group.Troupe;
+import io.tensorrelay.kit.group.RankProcesses;
 import io.tensorrelay.kit.python.Scripts;
 import io.tensorrelay.spi.NativeHandles;
 import io.tensorrelay.symmetric.SymmetricMemory;
@@ -40,11 +40,11 @@ import org.junit.jupiter.api.io.TempDir;
 class SymmetricLibraryTest {
   private static final long BYTES = 2 << 20;
 
-  private final Troupe troupe = new Troupe(builder -> builder.backend("nccl"));
+  private final RankProcesses processes = new RankProcesses(builder -> builder.backend("nccl"));
 
   @AfterEach
   void stopProcesses() {
-    troupe.close();
+    processes.close();
   }
 
   private static SymmetricMemoryBuilder nvshmem(Group group) {
@@ -53,7 +53,7 @@ class SymmetricLibraryTest {
 
   @Test
   void whatNvshmemWouldExitOverIsRefusedAndItStartsAgainAfterItsEnd() {
-    troupe.fresh(
+    processes.fresh(
         2,
         builder -> builder.backend("host"),
         a -> {
@@ -71,7 +71,7 @@ class SymmetricLibraryTest {
 
   @Test
   void aRankThatHasTheGpuToItselfGetsAStridedTeam() {
-    troupe.fresh(
+    processes.fresh(
         1,
         builder -> builder.backend("host"),
         a -> {
@@ -82,14 +82,14 @@ class SymmetricLibraryTest {
   }
 
   /// PyTorch's NCCL, since releases before 2.28.7 give a lone rank no window.
-  private static Troupe.Backing withNcclOfTorch(String library) {
+  private static RankProcesses.Backing withNcclOfTorch(String library) {
     return builder ->
         builder.option(RelayBuilder.NCCL_LIBRARY, library).option("nccl.trafficClass", "0");
   }
 
   @Test
   void oneRankGetsAWindowAndADeviceCommunicator(@TempDir Path folder) {
-    troupe.fresh(
+    processes.fresh(
         1,
         withNcclOfTorch(Scripts.ncclOfTorch(folder)),
         a -> {
@@ -110,7 +110,7 @@ class SymmetricLibraryTest {
   @Test
   void aCallersRangeIsRegisteredAndKeepsItsBytes(@TempDir Path folder) {
     String library = Scripts.ncclOfTorch(folder);
-    troupe.fresh(
+    processes.fresh(
         2,
         withNcclOfTorch(library),
         a -> {

@@ -1,12 +1,12 @@
 package io.tensorrelay.samples.gpu;
 
 import io.tensorrelay.kit.symmetric.GpuSymmetricConformance;
-import io.tensorrelay.kit.symmetric.Provider;
+import io.tensorrelay.kit.symmetric.SymmetricSubject;
 import java.util.List;
 
 /// Ranks that share a GPU pose as two hosts, so NCCL maps nothing between them.
 class WindowSymmetricTest extends GpuSymmetricConformance {
   WindowSymmetricTest() {
-    super(new Provider("nccl", "nccl", List.of(1, 2), false));
+    super(new SymmetricSubject("nccl", "nccl", List.of(1, 2), false));
   }
 }

@@ -31,13 +31,13 @@ import reactor.core.publisher.Mono;
 abstract class AgreementSuite {
   private static final Duration BRIEF = Duration.ofMillis(300);
 
-  private final Troupe troupe;
+  private final RankProcesses processes;
 
-  AgreementSuite(Troupe troupe) {
-    this.troupe = troupe;
+  AgreementSuite(RankProcesses processes) {
+    this.processes = processes;
   }
 
-  private static void exchangeTagsInReverse(Actor a) {
+  private static void exchangeTagsInReverse(GroupRank a) {
     List<Tensor> tensors =
         IntStream.range(0, 4).mapToObj(i -> a.rank() == 1 ? a.floats(i) : a.blank(1)).toList();
     if (a.rank() == 1) {
@@ -54,12 +54,12 @@ abstract class AgreementSuite {
 
   @Test
   void tagsPairOutOfOrderAndEachTagKeepsItsOrder() {
-    troupe.shared(3, AgreementSuite::exchangeTagsInReverse);
+    processes.shared(3, AgreementSuite::exchangeTagsInReverse);
   }
 
   @Test
   void aReceiveFromAnyRankNamesItsSourceAndHoldsUpNoCollective() {
-    troupe.shared(
+    processes.shared(
         4,
         a -> {
           if (a.rank() != 1) {
@@ -80,7 +80,7 @@ abstract class AgreementSuite {
 
   @Test
   void aBarrierWaitsForTheLastRank() {
-    troupe.shared(
+    processes.shared(
         3,
         a -> {
           CompletableFuture<Void> barrier = a.rank() == 2 ? null : a.group().barrier().toFuture();
@@ -97,7 +97,7 @@ abstract class AgreementSuite {
 
   @Test
   void aDisagreementNamesTheRanksAndMovesNothing() {
-    troupe.shared(
+    processes.shared(
         3,
         a -> {
           boolean odd = a.rank() == 1;
@@ -133,7 +133,7 @@ abstract class AgreementSuite {
 
   @Test
   void aRefusedCollectiveFailsTheOtherRanksPartToo() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Group group = a.group();
@@ -186,7 +186,7 @@ abstract class AgreementSuite {
 
   @Test
   void aRefusedSendOrReceiveFailsItsCounterpartIfItHasOne() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Group group = a.group();
@@ -212,7 +212,7 @@ abstract class AgreementSuite {
 
   @Test
   void aMessageForAReceiveThatIsCancelledAfterItsPairingGoesToTheNext() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Group group = a.group();
@@ -243,7 +243,7 @@ abstract class AgreementSuite {
 
   @Test
   void aDisabledScopeFailsItsOperationsAndTheNearestScopeDecides() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Group group = a.group();
@@ -259,7 +259,7 @@ abstract class AgreementSuite {
 
   @Test
   void aCancelledCollectiveFailsTheOthersPartsAndTheGroupGoesOn() {
-    troupe.shared(
+    processes.shared(
         3,
         a -> {
           Tensor tensor = a.blank(4);
@@ -279,7 +279,7 @@ abstract class AgreementSuite {
 
   @Test
   void aCollectiveThatIsCancelledWhileItWaitsForItsTensorNeverTouchesIt() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Tensor tensor = a.floats(1);
@@ -299,7 +299,7 @@ abstract class AgreementSuite {
 
   @Test
   void aTransferThatTimesOutUnpairedIsWithdrawn() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Tensor tensor = a.floats(5);
@@ -317,7 +317,7 @@ abstract class AgreementSuite {
 
   @Test
   void randomCancelsNeverGiveAWrongResultOrAHang() {
-    troupe.shared(
+    processes.shared(
         3,
         a -> {
           SplittableRandom random = new SplittableRandom(a.rank());
@@ -342,7 +342,7 @@ abstract class AgreementSuite {
 
   @Test
   void anUncheckedGroupHasEveryKindOfOperationAndTags() {
-    troupe.fresh(
+    processes.fresh(
         3,
         builder -> builder.checked(false),
         a -> {

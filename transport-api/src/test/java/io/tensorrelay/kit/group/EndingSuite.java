@@ -17,15 +17,15 @@ import org.junit.jupiter.params.provider.ValueSource;
 
 /// How groups end: by closing, shutting down, timing out or losing a member.
 abstract class EndingSuite {
-  private final Troupe troupe;
+  private final RankProcesses processes;
 
-  EndingSuite(Troupe troupe) {
-    this.troupe = troupe;
+  EndingSuite(RankProcesses processes) {
+    this.processes = processes;
   }
 
   @Test
   void aTimeoutNamesTheMissingRankAndAbortsTheGroup() {
-    troupe.fresh(
+    processes.fresh(
         3,
         _ -> {},
         a -> {
@@ -49,7 +49,7 @@ abstract class EndingSuite {
   @ParameterizedTest(name = "after a first use: {0}")
   @ValueSource(booleans = {false, true})
   void anUncheckedCollectiveThatTimesOutOnTheDeviceGivesItsMemoryBack(boolean used) {
-    troupe.fresh(
+    processes.fresh(
         2,
         builder -> builder.checked(false),
         a -> {
@@ -67,7 +67,7 @@ abstract class EndingSuite {
 
   @Test
   void shutdownFailsPendingWorkEverywhereWithItsReason() {
-    troupe.fresh(
+    processes.fresh(
         2,
         _ -> {},
         a -> {
@@ -85,7 +85,7 @@ abstract class EndingSuite {
   @ParameterizedTest(name = "rank {0}")
   @ValueSource(ints = {0, 2})
   void theOthersCanStillSendAfterOneHasClosed(int closer) {
-    troupe.fresh(
+    processes.fresh(
         3,
         _ -> {},
         a -> {
@@ -112,7 +112,7 @@ abstract class EndingSuite {
   @ParameterizedTest(name = "on rank {0}")
   @ValueSource(ints = {0, 1})
   void aReceiveFromAnyRankFailsOnceTheLastSenderHasClosed(int receiver) {
-    troupe.fresh(
+    processes.fresh(
         3,
         _ -> {},
         a -> {
@@ -143,7 +143,7 @@ abstract class EndingSuite {
   @ParameterizedTest(name = "rank {0}, checked: {1}")
   @CsvSource({"0, true", "1, false"})
   void aKilledMemberIsNamedAndTheSurvivorsShrink(int victim, boolean checked) {
-    troupe.fatal(
+    processes.fatal(
         3,
         builder -> builder.checked(checked),
         a -> {
@@ -168,7 +168,7 @@ abstract class EndingSuite {
 
   @Test
   void aStoppedMemberIsNoticedByItsSilence() {
-    troupe.fresh(
+    processes.fresh(
         2,
         builder -> builder.links(relay -> relay.peerTimeout(Duration.ofSeconds(2))),
         a -> {

@@ -6,14 +6,14 @@ import org.junit.jupiter.api.Nested;
 /// The whole kit for groups on a GPU, and the suite that only makes sense there.
 @NeedsGpu
 public abstract class GpuGroupConformance extends GroupConformance {
-  protected GpuGroupConformance(Troupe.Backing backing) {
+  protected GpuGroupConformance(RankProcesses.Backing backing) {
     super(backing);
   }
 
   @Nested
   final class Streams extends StreamSuite {
     Streams() {
-      super(GpuGroupConformance.this.troupe);
+      super(GpuGroupConformance.this.processes);
     }
   }
 }

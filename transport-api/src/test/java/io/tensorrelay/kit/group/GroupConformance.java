@@ -9,42 +9,42 @@ import org.junit.jupiter.api.Timeout;
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 @Timeout(120)
 public abstract class GroupConformance {
-  final Troupe troupe;
+  final RankProcesses processes;
 
-  protected GroupConformance(Troupe.Backing backing) {
-    this.troupe = new Troupe(backing);
+  protected GroupConformance(RankProcesses.Backing backing) {
+    this.processes = new RankProcesses(backing);
   }
 
   @AfterAll
   final void stopProcesses() {
-    troupe.close();
+    processes.close();
   }
 
   @Nested
   final class Results extends OperationSuite {
     Results() {
-      super(GroupConformance.this.troupe);
+      super(GroupConformance.this.processes);
     }
   }
 
   @Nested
   final class Agreement extends AgreementSuite {
     Agreement() {
-      super(GroupConformance.this.troupe);
+      super(GroupConformance.this.processes);
     }
   }
 
   @Nested
   final class Meetings extends MeetingSuite {
     Meetings() {
-      super(GroupConformance.this.troupe);
+      super(GroupConformance.this.processes);
     }
   }
 
   @Nested
   final class Endings extends EndingSuite {
     Endings() {
-      super(GroupConformance.this.troupe);
+      super(GroupConformance.this.processes);
     }
   }
 }

@@ -25,19 +25,19 @@ import reactor.core.publisher.Mono;
 
 /// The ways in which groups come about.
 abstract class MeetingSuite {
-  private final Troupe troupe;
+  private final RankProcesses processes;
 
-  MeetingSuite(Troupe troupe) {
-    this.troupe = troupe;
+  MeetingSuite(RankProcesses processes) {
+    this.processes = processes;
   }
 
-  private static GroupBuilder placed(Actor a) {
+  private static GroupBuilder placed(GroupRank a) {
     return a.bare().rank(a.rank()).worldSize(a.size());
   }
 
   @Test
   void namedGroupsAtOneAddressAreIndependent() {
-    troupe.unjoined(
+    processes.unjoined(
         2,
         a -> {
           Group one = a.join(a.builder().name("one"));
@@ -54,7 +54,7 @@ abstract class MeetingSuite {
   @Test
   void ranksMeetByEnvironmentFileStoreAndUniqueId(@TempDir Path folder) {
     String file = folder.resolve("store").toString();
-    troupe.unjoined(
+    processes.unjoined(
         2,
         a -> {
           Map<String, String> launch =
@@ -89,7 +89,7 @@ abstract class MeetingSuite {
 
   @Test
   void aNameServesAgainWhileARankStillHoldsTheOldGroup() {
-    troupe.unjoined(
+    processes.unjoined(
         2,
         a -> {
           Group old = a.join(a.builder());
@@ -105,7 +105,7 @@ abstract class MeetingSuite {
 
   @Test
   void aGroupMeetsThroughAnotherWithItsRanksInAnyOrder() {
-    troupe.unjoined(
+    processes.unjoined(
         3,
         a -> {
           Group parent = a.join(a.builder().backend("host"));
@@ -123,7 +123,7 @@ abstract class MeetingSuite {
 
   @Test
   void splitsGoByColourAndKeyAndSubgroupsByList() {
-    troupe.shared(
+    processes.shared(
         4,
         a -> {
           Group parent = a.group();
@@ -142,7 +142,7 @@ abstract class MeetingSuite {
 
   @Test
   void badOrUnequalSettingsAreErrors() {
-    troupe.unjoined(
+    processes.unjoined(
         2,
         a -> {
           a.errorOf(a.builder().checked(a.rank() == 0).join())

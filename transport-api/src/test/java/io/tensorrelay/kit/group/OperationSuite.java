@@ -31,15 +31,15 @@ abstract class OperationSuite {
   /// Past every threshold, and no multiple of a group's size.
   private static final int LARGE = 300_007;
 
-  private final Troupe troupe;
+  private final RankProcesses processes;
 
   @Retention(RetentionPolicy.RUNTIME)
   @ParameterizedTest(name = "of {0}")
   @ValueSource(ints = {1, 2, 3, 4})
   @interface EverySize {}
 
-  OperationSuite(Troupe troupe) {
-    this.troupe = troupe;
+  OperationSuite(RankProcesses processes) {
+    this.processes = processes;
   }
 
   private static void assertHolds(Tensor tensor, float[] expected) {
@@ -48,8 +48,8 @@ abstract class OperationSuite {
         .isEqualTo(-1);
   }
 
-  private static List<Tensor> each(Actor actor, IntFunction<Tensor> part) {
-    return IntStream.range(0, actor.size()).mapToObj(part).toList();
+  private static List<Tensor> each(GroupRank groupRank, IntFunction<Tensor> part) {
+    return IntStream.range(0, groupRank.size()).mapToObj(part).toList();
   }
 
   /// Rank 1 has none.
@@ -61,13 +61,13 @@ abstract class OperationSuite {
     return IntStream.range(0, size).mapToLong(rank -> unevenCount(rank) / 2).toArray();
   }
 
-  private static Tensor inRowsOfTwo(Actor actor, Tensor flat) {
-    return actor.keep(flat.reshape(Shape.of(flat.shape().elements() / 2, 2)));
+  private static Tensor inRowsOfTwo(GroupRank groupRank, Tensor flat) {
+    return groupRank.keep(flat.reshape(Shape.of(flat.shape().elements() / 2, 2)));
   }
 
   @EverySize
   void broadcastAndReduceWorkFromEveryRoot(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           for (int count : new int[] {0, 1, LARGE}) {
@@ -91,7 +91,7 @@ abstract class OperationSuite {
 
   @EverySize
   void allReduceWorksInPlaceOutOfPlaceAndCoalesced(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           List<Integer> counts = List.of(0, 3, LARGE);
@@ -115,7 +115,7 @@ abstract class OperationSuite {
 
   @EverySize
   void everyNumberTypeHasEveryReduction(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           for (DType dtype :
@@ -177,13 +177,13 @@ abstract class OperationSuite {
         });
   }
 
-  private static boolean averagesIntegers(Actor a) {
+  private static boolean averagesIntegers(GroupRank a) {
     return a.size() == 1 || !a.group().backend().equals("nccl");
   }
 
   @EverySize
   void anIntegerAverageIsRightOrRefused(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           Tensor large = a.allocate(DType.UINT8, 1).copyFrom(new byte[] {(byte) 200});
@@ -199,7 +199,7 @@ abstract class OperationSuite {
 
   @EverySize
   void aBoolSumIsAnOrAndComplexNumbersAdd(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           boolean[] flags = {true, false, a.rank() == 0};
@@ -224,7 +224,7 @@ abstract class OperationSuite {
 
   @EverySize
   void allGatherHasEveryForm(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           for (int count : new int[] {5, LARGE}) {
@@ -263,7 +263,7 @@ abstract class OperationSuite {
 
   @EverySize
   void reduceScatterHasEveryForm(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           for (int count : new int[] {5, LARGE}) {
@@ -305,7 +305,7 @@ abstract class OperationSuite {
 
   @EverySize
   void gatherAndScatterWorkFromEveryRoot(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           for (int root = 0; root < size; root++) {
@@ -327,7 +327,7 @@ abstract class OperationSuite {
 
   @EverySize
   void allToAllHasEveryForm(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           int self = a.rank();
@@ -361,7 +361,7 @@ abstract class OperationSuite {
 
   @EverySize
   void aSparseSumHasEveryRowThatSomeRankGave(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           IntFunction<long[]> indices =
@@ -399,7 +399,7 @@ abstract class OperationSuite {
 
   @EverySize
   void aBatchMixesCollectivesWithARingOfSends(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           int next = (a.rank() + 1) % size;
@@ -426,7 +426,7 @@ abstract class OperationSuite {
 
   @EverySize
   void theOrderIsThatOfSubscription(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           Tensor value = a.floats(a.rank());
@@ -447,7 +447,7 @@ abstract class OperationSuite {
 
   @EverySize
   void theFirstExchangeWorks(int size) {
-    troupe.shared(
+    processes.shared(
         size,
         a -> {
           a.await(a.group().firstExchange());
@@ -463,7 +463,7 @@ abstract class OperationSuite {
 
   @Test
   void theFirstExchangeFindsWrongData() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           if (a.rank() == 0) {

@@ -19,16 +19,16 @@ import reactor.core.scheduler.Schedulers;
 
 /// Operations beside the application's own CUDA streams.
 abstract class StreamSuite {
-  private final Troupe troupe;
+  private final RankProcesses processes;
 
-  StreamSuite(Troupe troupe) {
-    this.troupe = troupe;
+  StreamSuite(RankProcesses processes) {
+    this.processes = processes;
   }
 
   @ParameterizedTest(name = "named for {0}")
   @ValueSource(strings = {"the call", "the scope", "an order"})
   void anOperationWaitsForTheWorkOnItsStream(String how) {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Group group = a.group();
@@ -62,7 +62,7 @@ abstract class StreamSuite {
 
   @Test
   void workCanBeQueuedBehindAnOperationThatHasNotRun() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Tensor tensor = a.floats(3);
@@ -80,7 +80,7 @@ abstract class StreamSuite {
 
   @Test
   void hostTensorsAreRefusedAndWrappedMemoryWorks() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Tensor host =
@@ -96,7 +96,7 @@ abstract class StreamSuite {
 
   @Test
   void anAllToAllThatIsComposedMeetsOneThatIsNot() {
-    troupe.unjoined(
+    processes.unjoined(
         2,
         a -> {
           a.errorOf(a.builder().option("nccl.typo", "1").join())
@@ -114,7 +114,7 @@ abstract class StreamSuite {
 
   @Test
   void operationsAndCapturesBothSucceed() {
-    troupe.unjoined(
+    processes.unjoined(
         2,
         a -> {
           try (UserCuda cuda = new UserCuda();
@@ -135,7 +135,7 @@ abstract class StreamSuite {
 
   @Test
   void thePerThreadStreamAndACapturingOneAreRefused() {
-    troupe.shared(
+    processes.shared(
         2,
         a -> {
           Group group = a.group();

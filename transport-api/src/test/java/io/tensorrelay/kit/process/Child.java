@@ -57,7 +57,7 @@ final class Child {
                 + System.getProperty("tensorrelay.kit.log", "warn"),
             "-cp",
             System.getProperty("java.class.path"),
-            Player.class.getName(),
+            ClusterMain.class.getName(),
             folder.resolve("line").toString());
     Map<String, String> environment = command.environment();
     environment.putAll(Spawned.asNcclHost("kit-" + index));

@@ -13,8 +13,8 @@ import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
-import io.tensorrelay.kit.group.Actor;
-import io.tensorrelay.kit.group.Troupe;
+import io.tensorrelay.kit.group.GroupRank;
+import io.tensorrelay.kit.group.RankProcesses;
 import io.tensorrelay.symmetric.Signal;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.symmetric.Topology;
@@ -51,29 +51,30 @@ public abstract class SymmetricConformance {
   private static final Duration BRIEF = Duration.ofMillis(200);
   private static final long DATA = 4096;
 
-  final Provider provider;
-  final Troupe troupe;
+  final SymmetricSubject provider;
+  final RankProcesses processes;
 
   /// A test's part on one rank.
   @FunctionalInterface
   interface Scene extends Serializable {
-    void play(Actor actor, SymmetricMemory memory, Provider provider) throws Exception;
+    void play(GroupRank groupRank, SymmetricMemory memory, SymmetricSubject provider)
+        throws Exception;
   }
 
-  protected SymmetricConformance(Provider provider) {
+  protected SymmetricConformance(SymmetricSubject provider) {
     this.provider = provider;
-    this.troupe = provider.troupe();
+    this.processes = provider.processes();
   }
 
   @AfterAll
   final void stopProcesses() {
-    troupe.close();
+    processes.close();
   }
 
   /// Plays on new memory, which must then close.
   final void play(int size, Scene scene) {
-    Provider chosen = provider;
-    troupe.shared(
+    SymmetricSubject chosen = provider;
+    processes.shared(
         size,
         a -> {
           SymmetricMemory memory = chosen.allocate(a);
@@ -109,12 +110,12 @@ public abstract class SymmetricConformance {
                   memory.byteSize(),
                   memory.hostByteSize(),
                   memory.isPeerAccessAvailable()))
-          .containsExactly(provider.name(), Provider.BYTES, 0L, all);
+          .containsExactly(provider.name(), SymmetricSubject.BYTES, 0L, all);
       assertThat(memory.topology())
           .isEqualTo(new Topology(a.rank(), a.size(), all ? a.size() : 1, false, all));
       assertThat(
               Arrays.mismatch(
-                  a.keep(memory.buffer()).toByteArray(), new byte[(int) Provider.BYTES]))
+                  a.keep(memory.buffer()).toByteArray(), new byte[(int) SymmetricSubject.BYTES]))
           .isEqualTo(-1);
       long local = a.keep(memory.buffer()).address() + 40;
       for (int rank = 0; rank < a.size(); rank++) {
@@ -150,7 +151,7 @@ public abstract class SymmetricConformance {
       a.await(
           memory
               .get(provider.next(a), DATA, back)
-              .and(memory.put(a.blank(0), provider.next(a), Provider.BYTES)));
+              .and(memory.put(a.blank(0), provider.next(a), SymmetricSubject.BYTES)));
       assertThat(Arrays.mismatch(back.toFloatArray(), pattern(a.rank(), count))).isEqualTo(-1);
       assertThat(
               List.of(read(memory, a.rank(), DATA - 4), read(memory, a.rank(), DATA + 4L * count)))
@@ -226,12 +227,14 @@ public abstract class SymmetricConformance {
           bad.put("rank 2 is out of range", memory.put(two, 2, 0));
           bad.put("rank -1 is out of range", memory.barrier(self, -1));
           bad.put("at offset -4", memory.get(self, -4, two));
-          bad.put("at offset " + (Provider.BYTES - 4), memory.put(two, self, Provider.BYTES - 4));
+          bad.put(
+              "at offset " + (SymmetricSubject.BYTES - 4),
+              memory.put(two, self, SymmetricSubject.BYTES - 4));
           bad.put("at offset " + Long.MAX_VALUE, memory.put(two, self, Long.MAX_VALUE));
           bad.put("not at 2", memory.put(two, 8, new Signal(self, 2), 1));
           bad.put(
-              "not at " + Provider.BYTES,
-              memory.write(List.of(new Signal(self, Provider.BYTES)), 1));
+              "not at " + SymmetricSubject.BYTES,
+              memory.write(List.of(new Signal(self, SymmetricSubject.BYTES)), 1));
           bad.put("only for its own signals", memory.await(List.of(new Signal(1 - self, 0)), 1));
           bad.put("among them", memory.barrier(1 - self));
           bad.put(
@@ -241,7 +244,8 @@ public abstract class SymmetricConformance {
               memory.put(a.keep(memory.view(self, DType.INT32, Shape.of(4), 0)), self, 4));
           bad.put(
               "do not lie within",
-              Mono.fromCallable(() -> memory.view(self, DType.INT64, Shape.of(Provider.BYTES), 0)));
+              Mono.fromCallable(
+                  () -> memory.view(self, DType.INT64, Shape.of(SymmetricSubject.BYTES), 0)));
           bad.put(
               "not aligned",
               Mono.fromCallable(() -> memory.view(self, DType.INT64, Shape.of(1), 4)));
@@ -393,8 +397,8 @@ public abstract class SymmetricConformance {
 
   @Test
   void theHostSegmentLiesBehindTheBuffer() {
-    Provider chosen = provider;
-    troupe.shared(
+    SymmetricSubject chosen = provider;
+    processes.shared(
         2,
         a -> {
           try (SymmetricMemory memory =
@@ -403,14 +407,16 @@ public abstract class SymmetricConformance {
             assertThat(a.keep(memory.buffer()).address() % 4096).isZero();
             a.await(
                 memory
-                    .put(a.floats(a.rank() + 1), peer, Provider.BYTES + 8188)
+                    .put(a.floats(a.rank() + 1), peer, SymmetricSubject.BYTES + 8188)
                     .then(memory.barrier()));
             Tensor onHost =
-                a.keep(memory.view(a.rank(), DType.FLOAT32, Shape.of(1), Provider.BYTES + 8188));
+                a.keep(
+                    memory.view(
+                        a.rank(), DType.FLOAT32, Shape.of(1), SymmetricSubject.BYTES + 8188));
             assertThat(onHost.segment().get(ValueLayout.JAVA_FLOAT, 0)).isEqualTo(peer + 1f);
             a.await(memory.put(onHost, a.rank(), 0));
             assertThat(read(memory, a.rank(), 0)).isEqualTo(Float.floatToIntBits(peer + 1f));
-            a.errorOf(memory.put(a.floats(1, 2), peer, Provider.BYTES - 4))
+            a.errorOf(memory.put(a.floats(1, 2), peer, SymmetricSubject.BYTES - 4))
                 .hasMessageContaining("host segment of 8192");
           }
         });
@@ -418,8 +424,8 @@ public abstract class SymmetricConformance {
 
   @Test
   void anAllocationFailsOnAllRanksOrOnNone() {
-    Provider chosen = provider;
-    troupe.shared(
+    SymmetricSubject chosen = provider;
+    processes.shared(
         2,
         a -> {
           a.errorOf(chosen.builder(a).hostBytes(a.rank()).allocate())
@@ -440,8 +446,8 @@ public abstract class SymmetricConformance {
     assumeTrue(
         Set.of("shm", "cuda-ipc").contains(provider.name()),
         "a library's world does not survive a death");
-    Provider chosen = provider;
-    troupe.fatal(
+    SymmetricSubject chosen = provider;
+    processes.fatal(
         2,
         _ -> {},
         a -> {

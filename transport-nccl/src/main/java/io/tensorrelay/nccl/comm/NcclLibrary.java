@@ -23,7 +23,8 @@ public final class NcclLibrary extends NcclOnGpu implements CollectiveLibrary {
   private static final Set<String> OPTIONS =
       Set.of(RelayBuilder.NCCL_LIBRARY, COMPOSE, HEAD_START, MAX_CTAS, MIN_CTAS, TRAFFIC_CLASS);
 
-  /// Longer than the GPU takes to change to the sender's process, and far shorter than a turn.
+  /// Longer than the GPU takes to change to the sender's process, and far shorter than a time
+  /// slice.
   private static final int HEAD_START_MICROS = 350;
 
   /// NCCL's own default, which it lowers to what a release supports.

@@ -19,16 +19,16 @@ public final class Gate {
     boolean isIdle();
   }
 
-  private final Semaphore turn = new Semaphore(1);
+  private final Semaphore permit = new Semaphore(1);
   private final Set<Launcher> launchers = ConcurrentHashMap.newKeySet();
 
   /// Adds a launcher, busy or not, after any call that has the gate.
   public void add(Launcher launcher) {
-    turn.acquireUninterruptibly();
+    permit.acquireUninterruptibly();
     try {
       launchers.add(launcher);
     } finally {
-      turn.release();
+      permit.release();
     }
   }
 
@@ -38,16 +38,16 @@ public final class Gate {
 
   /// Takes the gate for a launch, unless another thread has it.
   public boolean tryEnter() {
-    return turn.tryAcquire();
+    return permit.tryAcquire();
   }
 
   /// Takes the gate for a launch, on a thread that may wait.
   public void enter() {
-    turn.acquireUninterruptibly();
+    permit.acquireUninterruptibly();
   }
 
   public void leave() {
-    turn.release();
+    permit.release();
   }
 
   /// Waits until every launcher is idle, and keeps them so while `action` runs.
@@ -61,7 +61,7 @@ public final class Gate {
     if (!isIdle()) {
       return false;
     }
-    turn.acquireUninterruptibly();
+    permit.acquireUninterruptibly();
     try {
       if (!isIdle()) {
         return false;
@@ -69,7 +69,7 @@ public final class Gate {
       action.run();
       return true;
     } finally {
-      turn.release();
+      permit.release();
     }
   }
 

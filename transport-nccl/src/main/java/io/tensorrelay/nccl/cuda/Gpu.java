@@ -5,21 +5,34 @@ import io.tensorrelay.nccl.ffi.Capabilities;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.nccl.ffi.Driver.Attribute;
 import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.CopyQueue;
+import io.tensorrelay.spi.DeviceTransport;
 import io.tensorrelay.spi.Signaller;
+import io.tensorrelay.spi.SymmetricHeap;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
+import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.function.Function;
 
 /// One GPU's memory, streams and fences. There is one for each GPU in a process. Thread-safe.
-///
-/// Its transports are built on this class, so a subclass adds them.
-public abstract class Gpu implements Accelerator {
+public final class Gpu implements Accelerator {
+  /// What is built on a GPU, in packages that this one does not know.
+  public interface Transports {
+    DeviceTransport transport(String name, Map<String, String> options);
+
+    Optional<CollectiveLibrary> collectives(String name, Map<String, String> options);
+
+    Optional<SymmetricHeap> symmetric(String name, Map<String, String> options);
+  }
+
   /// The driver packs smaller allocations into one page, all of which an IPC handle would expose.
   private static final long PAGE_BYTES = 2 << 20;
 
@@ -33,12 +46,13 @@ public abstract class Gpu implements Accelerator {
   private final TicketSlots slots;
   private final HostCopier copier;
   private final Kernels kernels;
+  private final Transports transports;
   private final Gate gate = new Gate();
 
   /// Kept for the next copy queue, because freeing pinned memory waits for the whole GPU.
   private final Queue<MemorySegment> spareRings = new ConcurrentLinkedQueue<>();
 
-  protected Gpu(Driver driver, int ordinal) {
+  public Gpu(Driver driver, int ordinal, Function<Gpu, Transports> newTransports) {
     this.driver = driver;
     this.device = Device.cuda(ordinal);
     this.capabilities = Capabilities.of(driver, ordinal);
@@ -47,6 +61,24 @@ public abstract class Gpu implements Accelerator {
     this.slots = new TicketSlots(driver);
     this.copier = new HostCopier(driver, context);
     this.kernels = context.call(() -> Kernels.load(driver));
+    this.transports = newTransports.apply(this);
+  }
+
+  @Override
+  public DeviceTransport transport(String name, Map<String, String> options) {
+    return transports.transport(name, options);
+  }
+
+  @Override
+  public CollectiveLibrary collectives(String name, Map<String, String> options) {
+    return transports
+        .collectives(name, options)
+        .orElseGet(() -> Accelerator.super.collectives(name, options));
+  }
+
+  @Override
+  public Optional<SymmetricHeap> symmetric(String name, Map<String, String> options) {
+    return transports.symmetric(name, options);
   }
 
   public Driver driver() {

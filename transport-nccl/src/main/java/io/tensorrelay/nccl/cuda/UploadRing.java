@@ -3,16 +3,16 @@ package io.tensorrelay.nccl.cuda;
 import java.lang.foreign.MemorySegment;
 import java.util.ArrayDeque;
 
-/// Lends out pinned memory for one stream's uploads, each piece until a ticket. Not thread-safe.
+/// Hands out pinned memory for one stream's uploads, each piece until a ticket. Not thread-safe.
 final class UploadRing {
-  private record Loan(long end, long ticket) {}
+  private record Piece(long end, long ticket) {}
 
   private final MemorySegment pinned;
   private final MemorySegment pageable;
-  private final ArrayDeque<Loan> loans = new ArrayDeque<>();
+  private final ArrayDeque<Piece> pieces = new ArrayDeque<>();
 
   // Positions that only rise.
-  private long lent;
+  private long taken;
   private long returned;
 
   /// `pageable` serves while the ring is full, since waiting would hold up the relay's thread. The
@@ -26,17 +26,17 @@ final class UploadRing {
   ///
   /// @param finished the stream's highest finished ticket
   MemorySegment take(long bytes, long ticket, long finished) {
-    while (!loans.isEmpty() && loans.element().ticket() <= finished) {
-      returned = loans.remove().end();
+    while (!pieces.isEmpty() && pieces.element().ticket() <= finished) {
+      returned = pieces.remove().end();
     }
     long capacity = pinned.byteSize();
     long start =
-        lent % capacity + bytes <= capacity ? lent : Math.ceilDiv(lent, capacity) * capacity;
+        taken % capacity + bytes <= capacity ? taken : Math.ceilDiv(taken, capacity) * capacity;
     if (start + bytes - returned > capacity) {
       return pageable.asSlice(0, bytes);
     }
-    lent = start + bytes;
-    loans.add(new Loan(lent, ticket));
+    taken = start + bytes;
+    pieces.add(new Piece(taken, ticket));
     return pinned.asSlice(start % capacity, bytes);
   }
 }

@@ -136,7 +136,7 @@ public final class Driver {
     cuThreadExchangeStreamCaptureMode = library.function("cuThreadExchangeStreamCaptureMode");
     cuStreamIsCapturing = library.function("cuStreamIsCapturing");
     cuMemsetD8Async = library.function("cuMemsetD8Async");
-    check(Calls.i(cuInit, 0), "no usable GPU: cuInit of " + library.location());
+    check(Calls.invoke(cuInit, 0), "no usable GPU: cuInit of " + library.location());
   }
 
   /// The process's driver, loaded and initialised on first use.
@@ -146,14 +146,14 @@ public final class Driver {
 
   public int deviceCount() {
     try (Out count = new Out()) {
-      check(Calls.l(cuDeviceGetCount, count.address()), "cuDeviceGetCount");
+      check(Calls.invoke(cuDeviceGetCount, count.address()), "cuDeviceGetCount");
       return count.asInt();
     }
   }
 
   private int device(int ordinal) {
     try (Out device = new Out()) {
-      check(Calls.li(cuDeviceGet, device.address(), ordinal), "cuDeviceGet");
+      check(Calls.invoke(cuDeviceGet, device.address(), ordinal), "cuDeviceGet");
       return device.asInt();
     }
   }
@@ -162,7 +162,7 @@ public final class Driver {
   public String deviceUuid(int ordinal) {
     try (Arena arena = Arena.ofConfined()) {
       MemorySegment uuid = arena.allocate(UUID_BYTES);
-      check(Calls.li(cuDeviceGetUuid, uuid.address(), device(ordinal)), "cuDeviceGetUuid");
+      check(Calls.invoke(cuDeviceGetUuid, uuid.address(), device(ordinal)), "cuDeviceGetUuid");
       return HexFormat.of().formatHex(uuid.toArray(ValueLayout.JAVA_BYTE));
     }
   }
@@ -170,7 +170,7 @@ public final class Driver {
   int deviceAttribute(int code, int ordinal) {
     try (Out value = new Out()) {
       check(
-          Calls.lii(cuDeviceGetAttribute, value.address(), code, device(ordinal)),
+          Calls.invoke(cuDeviceGetAttribute, value.address(), code, device(ordinal)),
           "cuDeviceGetAttribute");
       return value.asInt();
     }
@@ -180,7 +180,7 @@ public final class Driver {
   public int exchangeCaptureMode(int mode, MemorySegment scratch) {
     scratch.set(ValueLayout.JAVA_INT, 0, mode);
     check(
-        Calls.l(cuThreadExchangeStreamCaptureMode, scratch.address()),
+        Calls.invoke(cuThreadExchangeStreamCaptureMode, scratch.address()),
         "cuThreadExchangeStreamCaptureMode");
     return scratch.get(ValueLayout.JAVA_INT, 0);
   }
@@ -189,7 +189,7 @@ public final class Driver {
   /// while a blocking stream is captured. Asking harms no capture.
   public boolean isCapturing(long stream) {
     try (Out state = new Out()) {
-      int status = Calls.ll(cuStreamIsCapturing, stream, state.address());
+      int status = Calls.invoke(cuStreamIsCapturing, stream, state.address());
       check(status == CAPTURE_IMPLICIT ? 0 : status, "cuStreamIsCapturing");
       return status == CAPTURE_IMPLICIT || state.asInt() != 0;
     }
@@ -198,7 +198,7 @@ public final class Driver {
   public long retainPrimaryContext(int ordinal) {
     try (Out context = new Out()) {
       check(
-          Calls.li(cuDevicePrimaryCtxRetain, context.address(), device(ordinal)),
+          Calls.invoke(cuDevicePrimaryCtxRetain, context.address(), device(ordinal)),
           "cuDevicePrimaryCtxRetain");
       return context.asLong();
     }
@@ -206,26 +206,26 @@ public final class Driver {
 
   /// The thread's context, or 0. It is returned through `scratch`, so that nothing is allocated.
   public long currentContext(MemorySegment scratch) {
-    check(Calls.l(cuCtxGetCurrent, scratch.address()), "cuCtxGetCurrent");
+    check(Calls.invoke(cuCtxGetCurrent, scratch.address()), "cuCtxGetCurrent");
     return scratch.get(ValueLayout.JAVA_LONG, 0);
   }
 
   public void setContext(long context) {
-    check(Calls.l(cuCtxSetCurrent, context), "cuCtxSetCurrent");
+    check(Calls.invoke(cuCtxSetCurrent, context), "cuCtxSetCurrent");
   }
 
   public void pushContext(long context) {
-    check(Calls.l(cuCtxPushCurrent, context), "cuCtxPushCurrent");
+    check(Calls.invoke(cuCtxPushCurrent, context), "cuCtxPushCurrent");
   }
 
   public void popContext() {
-    check(Calls.l(cuCtxPopCurrent, 0), "cuCtxPopCurrent");
+    check(Calls.invoke(cuCtxPopCurrent, 0L), "cuCtxPopCurrent");
   }
 
   /// Device memory, or 0 if there is no room.
   public long allocate(long bytes) {
     try (Out address = new Out()) {
-      int status = Calls.ll(cuMemAlloc, address.address(), bytes);
+      int status = Calls.invoke(cuMemAlloc, address.address(), bytes);
       if (status == OUT_OF_MEMORY) {
         return 0;
       }
@@ -235,7 +235,7 @@ public final class Driver {
   }
 
   public void free(long address) {
-    check(Calls.l(cuMemFree, address), "cuMemFree");
+    check(Calls.invoke(cuMemFree, address), "cuMemFree");
   }
 
   /// Pinned host memory that has the same address on every GPU, and is never freed.
@@ -243,7 +243,7 @@ public final class Driver {
   public MemorySegment allocatePinned(long bytes) {
     try (Out address = new Out()) {
       check(
-          Calls.lli(cuMemHostAlloc, address.address(), bytes, HOST_PORTABLE_AND_MAPPED),
+          Calls.invoke(cuMemHostAlloc, address.address(), bytes, HOST_PORTABLE_AND_MAPPED),
           "cuMemHostAlloc",
           bytes);
       return MemorySegment.ofAddress(address.asLong()).reinterpret(bytes);
@@ -252,13 +252,13 @@ public final class Driver {
 
   public void pin(long address, long bytes) {
     check(
-        Calls.lli(cuMemHostRegister, address, bytes, HOST_PORTABLE_AND_MAPPED),
+        Calls.invoke(cuMemHostRegister, address, bytes, HOST_PORTABLE_AND_MAPPED),
         "cuMemHostRegister",
         bytes);
   }
 
   public void unpin(long address) {
-    check(Calls.l(cuMemHostUnregister, address), "cuMemHostUnregister");
+    check(Calls.invoke(cuMemHostUnregister, address), "cuMemHostUnregister");
   }
 
   /// The bytes from `address` to the end of its allocation or mapping.
@@ -266,7 +266,7 @@ public final class Driver {
     try (Out base = new Out();
         Out size = new Out()) {
       check(
-          Calls.lll(cuMemGetAddressRange, base.address(), size.address(), address),
+          Calls.invoke(cuMemGetAddressRange, base.address(), size.address(), address),
           "cuMemGetAddressRange");
       return base.asLong() + size.asLong() - address;
     }
@@ -275,7 +275,7 @@ public final class Driver {
   /// An attribute of a pointer, or -1 if the driver does not know the pointer.
   public long attribute(Attribute attribute, long address) {
     try (Out value = new Out()) {
-      int status = Calls.lil(cuPointerGetAttribute, value.address(), attribute.code, address);
+      int status = Calls.invoke(cuPointerGetAttribute, value.address(), attribute.code, address);
       if (status == INVALID_VALUE) {
         return -1;
       }
@@ -285,17 +285,17 @@ public final class Driver {
   }
 
   public void copy(long destination, long source, long bytes, long stream) {
-    check(Calls.llll(cuMemcpyAsync, destination, source, bytes, stream), "cuMemcpyAsync", bytes);
+    check(Calls.invoke(cuMemcpyAsync, destination, source, bytes, stream), "cuMemcpyAsync", bytes);
   }
 
   public void clear(long address, long bytes, long stream) {
-    check(Calls.lill(cuMemsetD8Async, address, 0, bytes, stream), "cuMemsetD8Async", bytes);
+    check(Calls.invoke(cuMemsetD8Async, address, 0, bytes, stream), "cuMemsetD8Async", bytes);
   }
 
   /// A stream that does not synchronise with the default stream.
   public long createStream() {
     try (Out stream = new Out()) {
-      check(Calls.li(cuStreamCreate, stream.address(), STREAM_NON_BLOCKING), "cuStreamCreate");
+      check(Calls.invoke(cuStreamCreate, stream.address(), STREAM_NON_BLOCKING), "cuStreamCreate");
       return stream.asLong();
     }
   }
@@ -304,7 +304,7 @@ public final class Driver {
   public long createUrgentStream() {
     try (Out stream = new Out()) {
       check(
-          Calls.lii(
+          Calls.invoke(
               cuStreamCreateWithPriority, stream.address(), STREAM_NON_BLOCKING, HIGHEST_PRIORITY),
           "cuStreamCreateWithPriority");
       return stream.asLong();
@@ -316,7 +316,7 @@ public final class Driver {
     try (Arena arena = Arena.ofConfined();
         Out module = new Out()) {
       check(
-          Calls.ll(cuModuleLoadData, module.address(), arena.allocateFrom(ptx).address()),
+          Calls.invoke(cuModuleLoadData, module.address(), arena.allocateFrom(ptx).address()),
           "cuModuleLoadData");
       return module.asLong();
     }
@@ -326,7 +326,7 @@ public final class Driver {
     try (Arena arena = Arena.ofConfined();
         Out function = new Out()) {
       check(
-          Calls.lll(
+          Calls.invoke(
               cuModuleGetFunction, function.address(), module, arena.allocateFrom(name).address()),
           "cuModuleGetFunction");
       return function.asLong();
@@ -342,56 +342,56 @@ public final class Driver {
   }
 
   public void destroyStream(long stream) {
-    check(Calls.l(cuStreamDestroy, stream), "cuStreamDestroy");
+    check(Calls.invoke(cuStreamDestroy, stream), "cuStreamDestroy");
   }
 
   /// Whether the stream's work is done. Throws if it has failed.
   public boolean isStreamIdle(long stream) {
-    return isReady(Calls.l(cuStreamQuery, stream), "cuStreamQuery");
+    return isReady(Calls.invoke(cuStreamQuery, stream), "cuStreamQuery");
   }
 
   public void synchronize(long stream) {
-    check(Calls.l(cuStreamSynchronize, stream), "cuStreamSynchronize");
+    check(Calls.invoke(cuStreamSynchronize, stream), "cuStreamSynchronize");
   }
 
   /// Queues a store that becomes visible after everything queued before it.
   public void writeValue(long stream, long address, long value) {
-    check(Calls.llli(cuStreamWriteValue64, stream, address, value, 0), "cuStreamWriteValue64");
+    check(Calls.invoke(cuStreamWriteValue64, stream, address, value, 0), "cuStreamWriteValue64");
   }
 
   /// Queues `count` of the `CUstreamBatchMemOpParams` at this address.
   public void batchMemoryOperations(long stream, int count, long operations) {
-    check(Calls.lili(cuStreamBatchMemOp, stream, count, operations, 0), "cuStreamBatchMemOp");
+    check(Calls.invoke(cuStreamBatchMemOp, stream, count, operations, 0), "cuStreamBatchMemOp");
   }
 
   public long createEvent() {
     try (Out event = new Out()) {
-      check(Calls.li(cuEventCreate, event.address(), EVENT_DISABLE_TIMING), "cuEventCreate");
+      check(Calls.invoke(cuEventCreate, event.address(), EVENT_DISABLE_TIMING), "cuEventCreate");
       return event.asLong();
     }
   }
 
   public void recordEvent(long event, long stream) {
-    check(Calls.ll(cuEventRecord, event, stream), "cuEventRecord");
+    check(Calls.invoke(cuEventRecord, event, stream), "cuEventRecord");
   }
 
   /// Holds the stream's later work until the event, as last recorded, has fired.
   public void awaitEvent(long stream, long event) {
-    check(Calls.lli(cuStreamWaitEvent, stream, event, 0), "cuStreamWaitEvent");
+    check(Calls.invoke(cuStreamWaitEvent, stream, event, 0), "cuStreamWaitEvent");
   }
 
   public boolean hasFired(long event) {
-    return isReady(Calls.l(cuEventQuery, event), "cuEventQuery");
+    return isReady(Calls.invoke(cuEventQuery, event), "cuEventQuery");
   }
 
   public void destroyEvent(long event) {
-    check(Calls.l(cuEventDestroy, event), "cuEventDestroy");
+    check(Calls.invoke(cuEventDestroy, event), "cuEventDestroy");
   }
 
   public byte[] exportMemory(long address) {
     try (Arena arena = Arena.ofConfined()) {
       MemorySegment handle = arena.allocate(IPC_HANDLE_BYTES, Long.BYTES);
-      check(Calls.ll(cuIpcGetMemHandle, handle.address(), address), "cuIpcGetMemHandle");
+      check(Calls.invoke(cuIpcGetMemHandle, handle.address(), address), "cuIpcGetMemHandle");
       return handle.toArray(ValueLayout.JAVA_BYTE);
     }
   }
@@ -401,14 +401,14 @@ public final class Driver {
         Out address = new Out()) {
       MemorySegment value = arena.allocateFrom(ValueLayout.JAVA_BYTE, handle);
       check(
-          Calls.lsi(cuIpcOpenMemHandle, address.address(), value, IPC_LAZY_ENABLE_PEER_ACCESS),
+          Calls.invoke(cuIpcOpenMemHandle, address.address(), value, IPC_LAZY_ENABLE_PEER_ACCESS),
           "cuIpcOpenMemHandle");
       return address.asLong();
     }
   }
 
   public void unmapMemory(long address) {
-    check(Calls.l(cuIpcCloseMemHandle, address), "cuIpcCloseMemHandle");
+    check(Calls.invoke(cuIpcCloseMemHandle, address), "cuIpcCloseMemHandle");
   }
 
   private boolean isReady(int status, String call) {
@@ -441,7 +441,7 @@ public final class Driver {
 
   private static String describe(MemorySegment function, int status) {
     try (Out text = new Out()) {
-      return Calls.il(function, status, text.address()) == 0
+      return Calls.invoke(function, status, text.address()) == 0
           ? Calls.string(text.asLong())
           : "an unknown error";
     }

@@ -13,6 +13,6 @@ public final class Malloc {
 
   /// Gives free pages back to the system, if the library can.
   public static void trim() {
-    TRIM.ifPresent(function -> Calls.l(function, 0));
+    TRIM.ifPresent(function -> Calls.invoke(function, 0L));
   }
 }

@@ -72,7 +72,7 @@ public final class Nccl {
     ncclRecv = library.function("ncclRecv");
     collectives = new NcclCollectives(this, library);
     try (Out number = new Out()) {
-      check(Calls.l(ncclGetVersion, number.address()), "ncclGetVersion");
+      check(Calls.invoke(ncclGetVersion, number.address()), "ncclGetVersion");
       version = number.asInt();
     }
     windows = new NcclWindows(this, library, version);
@@ -116,7 +116,7 @@ public final class Nccl {
   public byte[] uniqueId() {
     try (Arena arena = Arena.ofConfined()) {
       MemorySegment id = arena.allocate(ID_BYTES, Long.BYTES);
-      check(Calls.l(ncclGetUniqueId, id.address()), "ncclGetUniqueId");
+      check(Calls.invoke(ncclGetUniqueId, id.address()), "ncclGetUniqueId");
       return id.toArray(ValueLayout.JAVA_BYTE);
     }
   }
@@ -131,7 +131,7 @@ public final class Nccl {
       MemorySegment value = arena.allocateFrom(ValueLayout.JAVA_BYTE, id);
       long config = config(arena, settings).address();
       check(
-          Calls.lisil(ncclCommInitRankConfig, communicator.address(), size, value, rank, config),
+          Calls.invoke(ncclCommInitRankConfig, communicator.address(), size, value, rank, config),
           "ncclCommInitRankConfig");
       return communicator.asLong();
     }
@@ -155,36 +155,37 @@ public final class Nccl {
   }
 
   public void groupStart() {
-    check(Calls.none(ncclGroupStart), "ncclGroupStart");
+    check(Calls.invoke(ncclGroupStart), "ncclGroupStart");
   }
 
   public void groupEnd() {
-    check(Calls.none(ncclGroupEnd), "ncclGroupEnd");
+    check(Calls.invoke(ncclGroupEnd), "ncclGroupEnd");
   }
 
   public void send(long address, long bytes, int peer, long communicator, long stream) {
-    check(Calls.lliill(ncclSend, address, bytes, UINT8, peer, communicator, stream), "ncclSend");
+    check(Calls.invoke(ncclSend, address, bytes, UINT8, peer, communicator, stream), "ncclSend");
   }
 
   public void receive(long address, long bytes, int peer, long communicator, long stream) {
-    check(Calls.lliill(ncclRecv, address, bytes, UINT8, peer, communicator, stream), "ncclRecv");
+    check(Calls.invoke(ncclRecv, address, bytes, UINT8, peer, communicator, stream), "ncclRecv");
   }
 
   /// Throws if the communicator has failed in the background.
   public void checkCommunicator(long communicator) {
     try (Out state = new Out()) {
       check(
-          Calls.ll(ncclCommGetAsyncError, communicator, state.address()), "ncclCommGetAsyncError");
+          Calls.invoke(ncclCommGetAsyncError, communicator, state.address()),
+          "ncclCommGetAsyncError");
       check(state.asInt(), "an NCCL transfer");
     }
   }
 
   public void destroy(long communicator) {
-    check(Calls.l(ncclCommDestroy, communicator), "ncclCommDestroy");
+    check(Calls.invoke(ncclCommDestroy, communicator), "ncclCommDestroy");
   }
 
   public void abort(long communicator) {
-    check(Calls.l(ncclCommAbort, communicator), "ncclCommAbort");
+    check(Calls.invoke(ncclCommAbort, communicator), "ncclCommAbort");
   }
 
   void check(int status, String call) {

@@ -34,20 +34,20 @@ public final class NcclCollectives {
 
   public void broadcast(long from, long to, long bytes, int root, long communicator, long stream) {
     nccl.check(
-        Calls.llliill(ncclBroadcast, from, to, bytes, UINT8, root, communicator, stream),
+        Calls.invoke(ncclBroadcast, from, to, bytes, UINT8, root, communicator, stream),
         "ncclBroadcast");
   }
 
   /// `bytes` is one rank's part.
   public void allGather(long from, long to, long bytes, long communicator, long stream) {
     nccl.check(
-        Calls.lllill(ncclAllGather, from, to, bytes, UINT8, communicator, stream), "ncclAllGather");
+        Calls.invoke(ncclAllGather, from, to, bytes, UINT8, communicator, stream), "ncclAllGather");
   }
 
   /// `bytes` is one rank's part.
   public void allToAll(long from, long to, long bytes, long communicator, long stream) {
     nccl.check(
-        Calls.lllill(ncclAlltoAll, from, to, bytes, UINT8, communicator, stream), "ncclAlltoAll");
+        Calls.invoke(ncclAlltoAll, from, to, bytes, UINT8, communicator, stream), "ncclAlltoAll");
   }
 
   public void reduce(
@@ -59,7 +59,7 @@ public final class NcclCollectives {
       long communicator,
       long stream) {
     nccl.check(
-        Calls.llliiill(
+        Calls.invoke(
             ncclReduce,
             from,
             to,
@@ -75,7 +75,7 @@ public final class NcclCollectives {
   public void allReduce(
       long from, long to, long bytes, Call.Reduction how, long communicator, long stream) {
     nccl.check(
-        Calls.llliill(
+        Calls.invoke(
             ncclAllReduce, from, to, count(bytes, how), type(how), op(how), communicator, stream),
         "ncclAllReduce");
   }
@@ -84,7 +84,7 @@ public final class NcclCollectives {
   public void reduceScatter(
       long from, long to, long bytes, Call.Reduction how, long communicator, long stream) {
     nccl.check(
-        Calls.llliill(
+        Calls.invoke(
             ncclReduceScatter,
             from,
             to,
@@ -100,7 +100,7 @@ public final class NcclCollectives {
   public long split(long communicator, int color, int key) {
     try (Out child = new Out()) {
       nccl.check(
-          Calls.liill(
+          Calls.invoke(
               library.function("ncclCommSplit"), communicator, color, key, child.address(), 0),
           "ncclCommSplit");
       return child.asLong();
@@ -117,7 +117,8 @@ public final class NcclCollectives {
 
   private int query(String function, long communicator) {
     try (Out number = new Out()) {
-      nccl.check(Calls.ll(library.function(function), communicator, number.address()), function);
+      nccl.check(
+          Calls.invoke(library.function(function), communicator, number.address()), function);
       return number.asInt();
     }
   }

@@ -1,6 +1,7 @@
 package io.tensorrelay.nccl.provider;
 
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.nccl.cuda.Gpu;
 import io.tensorrelay.nccl.ffi.Capabilities;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.nccl.ffi.Inventory;
@@ -22,12 +23,12 @@ public final class CudaBackend implements Backend {
 
   @Override
   public List<String> transports() {
-    return List.of(CudaAccelerator.IPC, CudaAccelerator.NCCL);
+    return List.of(CudaTransports.IPC, CudaTransports.NCCL);
   }
 
   @Override
   public List<String> collectives() {
-    return List.of(CudaAccelerator.NCCL);
+    return List.of(CudaTransports.NCCL);
   }
 
   @Override
@@ -65,6 +66,6 @@ public final class CudaBackend implements Backend {
               + (count == 1 ? " GPU" : " GPUs"));
     }
     Driver driver = Driver.load(options);
-    return OPENED.computeIfAbsent(index, _ -> new CudaAccelerator(driver, index));
+    return OPENED.computeIfAbsent(index, _ -> new Gpu(driver, index, CudaTransports::new));
   }
 }

@@ -12,7 +12,7 @@ class UploadRingTest {
   private final UploadRing ring = new UploadRing(pinned, pageable);
 
   @Test
-  void lendsAPieceAgainOnlyAfterItsTicket() {
+  void handsOutAPieceAgainOnlyAfterItsTicket() {
     assertThat(ring.take(40, 1, 0).address()).isEqualTo(pinned.address());
     assertThat(ring.take(40, 2, 0).address()).isEqualTo(pinned.address() + 40);
     assertThat(ring.take(40, 3, 0).address()).isEqualTo(pageable.address());

@@ -5,7 +5,9 @@ import static java.lang.foreign.ValueLayout.JAVA_LONG;
 
 import io.tensorrelay.nccl.comm.NcclTransport;
 import io.tensorrelay.nccl.cuda.Gpu;
+import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.DeviceTransport;
+import io.tensorrelay.spi.SymmetricHeap;
 import java.lang.foreign.Arena;
 import java.lang.foreign.FunctionDescriptor;
 import java.lang.foreign.Linker;
@@ -78,12 +80,27 @@ public final class StandIn {
   }
 
   public Gpu gpu() {
-    return new Gpu(driver(), 0) {
-      @Override
-      public DeviceTransport transport(String name, Map<String, String> options) {
-        return new NcclTransport(nccl(), this);
-      }
-    };
+    return new Gpu(
+        driver(),
+        0,
+        gpu ->
+            new Gpu.Transports() {
+              @Override
+              public DeviceTransport transport(String name, Map<String, String> options) {
+                return new NcclTransport(nccl(), gpu);
+              }
+
+              @Override
+              public Optional<CollectiveLibrary> collectives(
+                  String name, Map<String, String> options) {
+                return Optional.empty();
+              }
+
+              @Override
+              public Optional<SymmetricHeap> symmetric(String name, Map<String, String> options) {
+                return Optional.empty();
+              }
+            });
   }
 
   public List<Invocation> callsOf(String function) {

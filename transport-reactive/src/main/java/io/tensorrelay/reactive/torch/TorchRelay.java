@@ -4,7 +4,7 @@ import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.group.Peers;
-import io.tensorrelay.reactive.group.Rig;
+import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
@@ -60,11 +60,11 @@ public final class TorchRelay implements AutoCloseable {
         .peers(Peers.PYTORCH_EAGER)
         .join()
         .flatMap(all ->
-            Rig.abandonUnless(
+            GroupResources.abandonUnless(
                 all,
                 all.subgroup(IntStream.range(0, all.size()).toArray())
                     .flatMap(group ->
-                        Rig.abandonUnless(
+                        GroupResources.abandonUnless(
                             group,
                             new TorchRelay(all, group, engineId, destinations, sources)
                                 .warmUp()))));

@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.weights;
 
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
-import io.tensorrelay.reactive.staging.Load;
-import io.tensorrelay.reactive.staging.Pipeline;
+import io.tensorrelay.reactive.weights.staging.Load;
+import io.tensorrelay.reactive.weights.staging.Pipeline;
 import java.net.InetSocketAddress;
 import java.net.URI;
 import java.util.ArrayList;
@@ -32,7 +32,8 @@ final class DryRun {
     run.all(protocol.describe().getFirst());
     protocol.describeModel(Reply.of(200, "")).stream().findFirst().ifPresent(run::all);
     run.each(i ->
-        protocol.join(new Protocol.Seats(store.getHostString(), store.getPort(), i + 1, world)));
+        protocol.join(
+            new Protocol.Invitation(store.getHostString(), store.getPort(), i + 1, world)));
     run.all(protocol.pause());
     protocol.flush().ifPresent(run::all);
     run.all(protocol.begin());

@@ -10,7 +10,7 @@ import tools.jackson.core.JsonGenerator;
 /// The requests of one engine, in the order in which a push makes them.
 sealed interface Protocol permits Sglang, Vllm {
   /// Where a server's workers find the group, and the first of their ranks.
-  record Seats(String host, int port, int firstRank, int worldSize) {
+  record Invitation(String host, int port, int firstRank, int worldSize) {
     void write(JsonGenerator json) {
       json.writeStringProperty("master_address", host);
       json.writeNumberProperty("master_port", port);
@@ -45,7 +45,7 @@ sealed interface Protocol permits Sglang, Vllm {
   /// @throws IllegalArgumentException if the server would go on using what the old weights made
   default void checkModel(Reply model) {}
 
-  Call join(Seats seats);
+  Call join(Invitation invitation);
 
   Call pause();
 

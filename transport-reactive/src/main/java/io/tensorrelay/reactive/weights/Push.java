@@ -6,13 +6,13 @@ import static java.util.Objects.requireNonNullElse;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.internal.GroupSettings;
-import io.tensorrelay.reactive.group.Equipment;
+import io.tensorrelay.reactive.groups.GroupBackend;
 import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.reactive.net.Exposure;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
-import io.tensorrelay.reactive.staging.Load;
-import io.tensorrelay.reactive.staging.Pipeline;
 import io.tensorrelay.reactive.weights.PushProgress.Stage;
+import io.tensorrelay.reactive.weights.staging.Load;
+import io.tensorrelay.reactive.weights.staging.Pipeline;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.store.StoreServer;
 import java.io.IOException;
@@ -86,7 +86,7 @@ final class Push {
       totalBytes = model.manifest().byteSize();
       GroupBuilder builder = settings.groupBuilder();
       Accelerator gpu =
-          requireNonNull(Equipment.open(GroupSettings.of(builder).placement(), true).gpu());
+          requireNonNull(GroupBackend.open(GroupSettings.of(builder).placement(), true).gpu());
       Pipeline pipeline = new Pipeline(gpu, model, loads);
       try {
         pipeline.start();
@@ -219,7 +219,8 @@ final class Push {
       await(joining);
     }
     CompletableFuture<?> invitations =
-        startAll(server -> server.join(new Protocol.Seats(host, port, firstRankOf(server), world)));
+        startAll(
+            server -> server.join(new Protocol.Invitation(host, port, firstRankOf(server), world)));
     await(joining);
     Group joined = requireNonNull(group);
     if (settings.joinBarrier()) {

@@ -76,9 +76,9 @@ final class Server {
     return ranks;
   }
 
-  Mono<Void> join(Protocol.Seats seats) {
+  Mono<Void> join(Protocol.Invitation invitation) {
     invited = true;
-    return require(protocol.join(seats), () -> {});
+    return require(protocol.join(invitation), () -> {});
   }
 
   Mono<Void> pause() {

@@ -3,7 +3,7 @@ package io.tensorrelay.reactive.weights;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.reactive.safetensors.Manifest;
-import io.tensorrelay.reactive.staging.Load;
+import io.tensorrelay.reactive.weights.staging.Load;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.TensorSpec;
 import java.net.InetSocketAddress;

@@ -76,11 +76,11 @@ record Sglang(String group, boolean flat, boolean keepEmbeddings, @Nullable Stri
   }
 
   @Override
-  public Call join(Seats seats) {
+  public Call join(Invitation invitation) {
     return Call.post(
         "/init_weights_update_group",
         json -> {
-          seats.write(json);
+          invitation.write(json);
           json.writeStringProperty("group_name", group);
           json.writeStringProperty("backend", "nccl");
         });

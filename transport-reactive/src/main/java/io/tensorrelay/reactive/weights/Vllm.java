@@ -32,12 +32,12 @@ record Vllm(PauseMode mode, @Nullable String version) implements Protocol {
   }
 
   @Override
-  public Call join(Seats seats) {
+  public Call join(Invitation invitation) {
     return Call.post(
         "/init_weight_transfer_engine",
         json -> {
           json.writeObjectPropertyStart("init_info");
-          seats.write(json);
+          invitation.write(json);
           json.writeEndObject();
         });
   }

@@ -4,9 +4,9 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.group.Group;
-import io.tensorrelay.kit.group.Troupe;
-import io.tensorrelay.kit.symmetric.Provider;
+import io.tensorrelay.kit.group.RankProcesses;
 import io.tensorrelay.kit.symmetric.SymmetricConformance;
+import io.tensorrelay.kit.symmetric.SymmetricSubject;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.symmetric.Topology;
 import io.tensorrelay.tensor.DType;
@@ -22,7 +22,7 @@ import org.junit.jupiter.api.io.TempDir;
 @Tag("slow")
 class ShmSymmetricTest extends SymmetricConformance {
   ShmSymmetricTest() {
-    super(new Provider("shm", "host", List.of(1, 2, 3, 4), true));
+    super(new SymmetricSubject("shm", "host", List.of(1, 2, 3, 4), true));
   }
 
   @Test
@@ -32,8 +32,8 @@ class ShmSymmetricTest extends SymmetricConformance {
         List.of(
             Files.createDirectory(folder.resolve("a")).toString(),
             Files.createDirectory(folder.resolve("b")).toString());
-    try (Troupe troupe = new Troupe(builder -> builder.backend("host"))) {
-      troupe.unjoined(
+    try (RankProcesses processes = new RankProcesses(builder -> builder.backend("host"))) {
+      processes.unjoined(
           4,
           a -> {
             Group group =

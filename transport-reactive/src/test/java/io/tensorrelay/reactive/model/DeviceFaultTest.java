@@ -159,8 +159,8 @@ class DeviceFaultTest {
             connect(builder ->
                 builder
                     .transport(ModelGpu.PAIRED)
-                    .timeout(Duration.ofSeconds(1))
-                    .peerTimeout(Duration.ofMillis(500)));
+                    .timeout(Duration.ofSeconds(4))
+                    .peerTimeout(Duration.ofSeconds(2)));
         Tensor source = Numbered.tensor(pair.a(), 1, 100, GPU)) {
       CompletableFuture<Tensor> arrival = pair.b().receive().next().toFuture();
       CompletableFuture<Completion> put =

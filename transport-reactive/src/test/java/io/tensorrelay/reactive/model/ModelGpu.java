@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.model;
 
 import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.reactive.symmetric.ModelSignaller;
+import io.tensorrelay.reactive.groups.symmetric.ModelSignaller;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.spi.CollectiveLibrary;

@@ -132,20 +132,23 @@ final class StandIn implements AutoCloseable {
     return new Answer(200, "{\"success\":true}");
   }
 
-  private void join(Map<?, ?> seats, Peers peers) {
+  private void join(Map<?, ?> invitation, Peers peers) {
     leave();
     workers =
-        Flux.range((Integer) seats.get("rank_offset"), weights.size())
+        Flux.range((Integer) invitation.get("rank_offset"), weights.size())
             .flatMapSequential(rank -> {
               GroupBuilder builder = Group.builder();
               ModelCollectives.use(builder);
               return builder
                   .peers(peers)
-                  .name(peers == Peers.VLLM ? "any" : (String) seats.get("group_name"))
+                  .name(peers == Peers.VLLM ? "any" : (String) invitation.get("group_name"))
                   .rendezvous(
-                      "tcp://" + seats.get("master_address") + ":" + seats.get("master_port"))
+                      "tcp://"
+                          + invitation.get("master_address")
+                          + ":"
+                          + invitation.get("master_port"))
                   .rank(rank)
-                  .worldSize((Integer) seats.get("world_size"))
+                  .worldSize((Integer) invitation.get("world_size"))
                   .join();
             })
             .collectList()
