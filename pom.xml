@@ -23,6 +23,7 @@
     <module>transport-reactive</module>
     <module>benchmarks</module>
     <module>samples</module>
+    <module>cli</module>
   </modules>
 
   <properties>

@@ -10,7 +10,7 @@
 
   <artifactId>samples</artifactId>
   <name>TensorRelay Samples</name>
-  <description>The command line, the samples, and the end-to-end tests.</description>
+  <description>Examples: a streaming server, a KV-cache hand-off and a layer of experts.</description>
   <properties>
     <maven.install.skip>true</maven.install.skip>
     <maven.javadoc.skip>true</maven.javadoc.skip>
@@ -21,14 +21,6 @@
     <dependency>
       <groupId>io.tensorrelay</groupId>
       <artifactId>transport-reactive</artifactId>
-    </dependency>
-    <dependency>
-      <groupId>io.tensorrelay</groupId>
-      <artifactId>transport-nccl</artifactId>
-    </dependency>
-    <dependency>
-      <groupId>info.picocli</groupId>
-      <artifactId>picocli</artifactId>
     </dependency>
     <dependency>
       <groupId>org.springframework</groupId>
@@ -67,28 +59,6 @@
     <dependency>
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-api</artifactId>
-    </dependency>
-    <dependency>
-      <groupId>org.slf4j</groupId>
-      <artifactId>slf4j-simple</artifactId>
-      <scope>runtime</scope>
-    </dependency>
-    <dependency>
-      <groupId>io.tensorrelay</groupId>
-      <artifactId>transport-api</artifactId>
-      <type>test-jar</type>
-      <scope>test</scope>
-    </dependency>
-    <dependency>
-      <groupId>com.tngtech.archunit</groupId>
-      <artifactId>archunit</artifactId>
-      <version>1.5.1</version>
-      <scope>test</scope>
-    </dependency>
-    <dependency>
-      <groupId>org.junit.platform</groupId>
-      <artifactId>junit-platform-launcher</artifactId>
-      <scope>test</scope>
     </dependency>
   </dependencies>
 </project>

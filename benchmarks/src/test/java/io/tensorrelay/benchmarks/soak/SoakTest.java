@@ -44,7 +44,7 @@ class SoakTest {
 
   /// The options for the Python rank. Without a Python for it, the test is skipped.
   private static String python() throws InterruptedException {
-    Path peer = Path.of("../samples/python");
+    Path peer = Path.of("../python");
     if (System.getenv("TENSOR_RELAY_PYTHON") == null) {
       try {
         new PythonRank("python3", peer).check(Device.cpu());

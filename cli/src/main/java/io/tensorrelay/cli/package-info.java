@@ -1,0 +1,2 @@
+/// The `tensor-relay` command line.
+package io.tensorrelay.cli;

@@ -1,0 +1,94 @@
+package io.tensorrelay.cli;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+
+/// A command line in a process of its own, with the launcher's JVM options.
+final class Cli implements AutoCloseable {
+  private final Process process;
+  private final CompletableFuture<String> firstLine = new CompletableFuture<>();
+  private final CompletableFuture<String> out = new CompletableFuture<>();
+  private final CompletableFuture<String> err = new CompletableFuture<>();
+
+  Cli(Object... arguments) throws IOException {
+    this(_ -> {}, List.of(arguments));
+  }
+
+  /// `log` gets each line of standard error as it comes.
+  Cli(Consumer<String> log, List<?> arguments) throws IOException {
+    List<String> command = new ArrayList<>();
+    Collections.addAll(
+        command,
+        Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+        "--enable-native-access=ALL-UNNAMED",
+        "-XX:+UseSerialGC",
+        "-Xmn32m",
+        "-cp",
+        System.getProperty("java.class.path"),
+        Main.class.getName());
+    arguments.stream().map(String::valueOf).forEach(command::add);
+    ProcessBuilder builder = new ProcessBuilder(command);
+    // The JVM would announce these on standard error.
+    builder.environment().keySet().removeAll(Set.of("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"));
+    process = builder.start();
+    collect(process.inputReader().lines().peek(firstLine::complete), out);
+    collect(process.errorReader().lines().peek(log), err);
+  }
+
+  private static void collect(Stream<String> lines, CompletableFuture<String> text) {
+    var _ =
+        text.completeAsync(
+            () -> lines.collect(Collectors.joining("\n")), Thread.ofPlatform().daemon()::start);
+  }
+
+  /// A loopback address whose port was free a moment ago.
+  static String freeRendezvous() throws IOException {
+    try (var socket = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
+      return "tcp://127.0.0.1:" + socket.getLocalPort();
+    }
+  }
+
+  Process process() {
+    return process;
+  }
+
+  String firstLine() throws Exception {
+    return firstLine.get();
+  }
+
+  String out() throws Exception {
+    return out.get();
+  }
+
+  String err() throws Exception {
+    return err.get();
+  }
+
+  void assertSucceeds() throws Exception {
+    assertThat(err()).isEmpty();
+    assertThat(process.waitFor()).isZero();
+  }
+
+  void assertFails(int code, String cause) throws Exception {
+    assertThat(err()).startsWith("tensor-relay: ").contains(cause).doesNotContain("\tat ");
+    assertThat(process.waitFor()).isEqualTo(code);
+    assertThat(out()).isEmpty();
+  }
+
+  @Override
+  public void close() {
+    process.destroyForcibly();
+  }
+}

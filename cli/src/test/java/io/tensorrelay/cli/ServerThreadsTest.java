@@ -1,0 +1,99 @@
+package io.tensorrelay.cli;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.netty.buffer.ByteBuf;
+import io.tensorrelay.Relay;
+import io.tensorrelay.samples.server.Stage;
+import io.tensorrelay.samples.server.TokenServer;
+import io.tensorrelay.tensor.Device;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
+import java.util.Comparator;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.reactivestreams.Publisher;
+import org.reactivestreams.Subscription;
+import reactor.core.CoreSubscriber;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Hooks;
+import reactor.core.publisher.Operators;
+import reactor.netty.DisposableServer;
+import reactor.util.context.Context;
+
+/// Events that are written from another thread stall a response too rarely for a test to wait for.
+@Timeout(60)
+class ServerThreadsTest {
+  @Test
+  void eventsAreWrittenOnTheirConnectionsThreadAlone() throws Exception {
+    String rendezvous = Cli.freeRendezvous();
+    List<Relay> relays =
+        Flux.range(0, Stage.WORLD_SIZE)
+            .flatMap(rank ->
+                Relay.builder()
+                    .rendezvous(rendezvous)
+                    .rank(rank)
+                    .worldSize(Stage.WORLD_SIZE)
+                    .device(Device.cpu())
+                    .connect())
+            .collectSortedList(Comparator.comparingInt(Relay::rank))
+            .block();
+    for (Stage stage : Stage.values()) {
+      stage.serve(relays.get(stage.rank()));
+    }
+    DisposableServer server =
+        TokenServer.listen(
+            relays.getFirst(), new InetSocketAddress(InetAddress.getLoopbackAddress(), 0));
+    Set<String> writers = ConcurrentHashMap.newKeySet();
+    Hooks.onEachOperator("writers", publisher -> noteWriters(publisher, writers));
+    try (EventClient client = new EventClient(server.port(), "a", 100)) {
+      for (int i = 0; i < 100; i++) {
+        assertThat(client.next().name()).isEqualTo("token");
+      }
+      assertThat(client.next().name()).isEqualTo("done");
+    } finally {
+      Hooks.resetOnEachOperator("writers");
+      server.disposeNow();
+      relays.forEach(Relay::close);
+    }
+    assertThat(writers).singleElement().asString().startsWith("reactor-http");
+  }
+
+  private static Publisher<Object> noteWriters(Publisher<Object> publisher, Set<String> writers) {
+    return Operators.lift((_, actual) -> new Spy(actual, writers)).apply(publisher);
+  }
+
+  private record Spy(CoreSubscriber<Object> actual, Set<String> writers)
+      implements CoreSubscriber<Object> {
+    @Override
+    public Context currentContext() {
+      return actual.currentContext();
+    }
+
+    @Override
+    public void onSubscribe(Subscription subscription) {
+      actual.onSubscribe(subscription);
+    }
+
+    @Override
+    public void onNext(Object element) {
+      if (element instanceof ByteBuf) {
+        writers.add(Thread.currentThread().getName());
+      }
+      actual.onNext(element);
+    }
+
+    @Override
+    public void onError(Throwable error) {
+      actual.onError(error);
+    }
+
+    @Override
+    public void onComplete() {
+      actual.onComplete();
+    }
+  }
+}

@@ -1,2 +1,0 @@
-/// The `tensor-relay` command line.
-package io.tensorrelay.samples.cli;

@@ -1,9 +1,0 @@
-package io.tensorrelay.samples.gpu;
-
-import io.tensorrelay.kit.group.GpuGroupConformance;
-
-class NcclGroupTest extends GpuGroupConformance {
-  NcclGroupTest() {
-    super(builder -> builder.backend("nccl"));
-  }
-}
