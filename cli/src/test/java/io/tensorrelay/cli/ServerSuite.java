@@ -100,7 +100,6 @@ abstract class ServerSuite {
       runAThousandClients();
       await(this::isIdle);
       await(hangUps::areAllLogged);
-      System.out.printf("%s, round %d: %s%n", getClass().getSimpleName(), round, hangUps);
     }
   }
 
@@ -164,23 +163,16 @@ abstract class ServerSuite {
   @Test
   @Tag("slow")
   void hangingUpStopsEveryStageAndFreesItsMemory() throws Exception {
-    List<Duration> times = new ArrayList<>();
     for (int round = 0; round < 20; round++) {
       try (EventClient client = new EventClient(port, "gone", ENDLESS)) {
         expect(client, "gone", 0, 50);
         assertThat(isIdle()).isFalse();
       }
-      long start = System.nanoTime();
       await(this::isIdle);
-      times.add(Duration.ofNanos(System.nanoTime() - start));
     }
     long made = tokensMade();
     complete("one more", 5);
     assertThat(tokensMade()).isEqualTo(made + 5);
-    times.sort(null);
-    System.out.printf(
-        "%s: idle after a hang-up in %.1f ms (median), %.1f ms (worst of 20)%n",
-        getClass().getSimpleName(), times.get(10).toNanos() / 1e6, times.getLast().toNanos() / 1e6);
   }
 
   @ParameterizedTest

@@ -77,6 +77,8 @@ public final class HandOff {
     SplittableRandom random = new SplittableRandom(request);
     int fatalLayer = request % 3 == 0 ? random.nextInt(KvCache.LAYERS - 1) : -1;
     Duration delay = Duration.ofNanos(1 + random.nextLong(MAX_CANCEL_DELAY_NS));
+    // The timer may lose every race, so some are cancelled as soon as their get has begun.
+    Mono<Long> cancel = request % 9 == 0 ? Mono.just(0L) : Mono.delay(delay);
     return stream
         .offers()
         .index()
@@ -87,7 +89,7 @@ public final class HandOff {
               ? get.then(Mono.<Outcome>empty())
               : Mono.firstWithSignal(
                   get.thenReturn(Outcome.CANCELLED_BETWEEN_LAYERS),
-                  Mono.delay(delay).thenReturn(Outcome.CANCELLED_IN_A_LAYER));
+                  cancel.thenReturn(Outcome.CANCELLED_IN_A_LAYER));
         })
         .next()
         .doOnTerminate(() -> stream.cancel("the request has ended"))
