@@ -1,5 +1,6 @@
 """An asyncio peer for TensorRelay: put, receive, named streams, demand and cancellation."""
 
+from .engine.handle import Stream
 from .errors import (
     MismatchError,
     NativeError,
@@ -12,9 +13,8 @@ from .errors import (
     StreamEndedError,
 )
 from .message import Completion, Message
-from .relay import Relay, Stats, connect
-from .settings import Settings
-from .stream import Stream
+from .ranks.relay import Relay, Stats, connect
+from .ranks.settings import Settings
 
 __all__ = [
     "Completion",

@@ -78,6 +78,10 @@ class ProtocolError(RelayError):
 Cause = Callable[[], RelayError]
 
 
+def closed(message: str) -> Cause:
+    return lambda: RelayClosedError(message)
+
+
 def in_doubt(cause: Cause) -> Cause:
     """The same error, which `may_have_arrived`."""
 

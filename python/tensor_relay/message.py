@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
 
-from .errors import MismatchError, StreamEndedError
+from tensor_relay.errors import MismatchError, StreamEndedError
 
 if TYPE_CHECKING:
     import torch

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from tensor_relay.wire import DTYPES
+from tensor_relay.engine.wire import DTYPES
 
 NAMES = (b"dltensor", b"dltensor_versioned")
 USED_NAMES = (b"used_dltensor", b"used_dltensor_versioned")

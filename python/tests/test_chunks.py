@@ -7,8 +7,9 @@ import pytest
 import torch
 from support import pair
 
-from tensor_relay import Message, PeerLostError, wire
-from tensor_relay.coverage import Coverage
+from tensor_relay import Message, PeerLostError
+from tensor_relay.engine import wire
+from tensor_relay.engine.receive.coverage import Coverage
 from tensor_relay.errors import ProtocolError
 
 TENSORS = [torch.arange(1, 9, dtype=torch.uint8), torch.arange(11, 19, dtype=torch.uint8)]
@@ -19,14 +20,13 @@ async def receive_cut_as(chunks, monkeypatch):
     async with pair(transport="tcp") as (client, server):
         link = client._links[1]
 
-        def send(put, _source, _limit):
-            for part, offset, nbytes in chunks:
-                link.send(wire.chunk(put.id, part, offset, nbytes))
-                link.send(put.parts[part].slice(offset, nbytes).read())
-            put.part = len(put.parts) - 1
+        def send(chunk, *_):
+            for part, offset, nbytes in chunks if chunk.part == 0 else ():
+                link.connection.send(wire.chunk(chunk.transfer, part, offset, nbytes))
+                link.connection.send(TENSORS[part][offset : offset + nbytes].numpy().tobytes())
             return 8
 
-        monkeypatch.setattr(link.routes[0], "send", send)
+        monkeypatch.setattr(link.channels[0], "send", send)
         putting = asyncio.create_task(client.put(Message.of(dict(zip("ab", TENSORS, strict=True)))))
         try:
             return await server.receive_message()

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 from support import pair, until
 
-from tensor_relay import Message, MismatchError, wire
+from tensor_relay import Message, MismatchError
+from tensor_relay.engine import wire
 
 ONE = np.ones(1)
 
 
 def put(relay, key, payload=ONE):
-    parcel = relay._arrays.pack(payload, None, False)
+    packed = relay._arrays.pack(payload, None, False)
     # An empty key follows the first flag.
-    parcel.description = b"\0" + wire.string(key) + parcel.description[5:]
-    return relay._links[1].sender.default.put(parcel, 5)
+    packed.description = b"\0" + wire.string(key) + packed.description[5:]
+    return relay._links[1].put(relay._links[1].outbox, packed, 5)
 
 
 @pytest.mark.parametrize("failure", ["cancel", "loss"])

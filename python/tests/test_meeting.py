@@ -18,6 +18,7 @@ from tensor_relay import (
     RejectedError,
     RelayTimeoutError,
 )
+from tensor_relay.engine.handshake import authenticate
 
 
 async def works(relay):
@@ -190,7 +191,7 @@ async def test_stray_bytes_cost_only_their_connection_and_a_bad_frame_only_the_l
     assert await reader.read() == b""
     writer.close()
     stream = one.stream(1, "a")
-    other._links[0].send(b"\x01\0\0\0\x63")
+    other._links[0].connection.send(b"\x01\0\0\0\x63")
     with pytest.raises(PeerLostError, match="frame type 99"):
         await stream.receive()
     await until(lambda: one._links[1].down is None and other._links[0].down is None)
@@ -214,3 +215,15 @@ asyncio.run(main())
     with Jvm() as jvm:
         command = [sys.executable, "-c", script, jvm.rendezvous]
         assert subprocess.check_output(command, text=True, timeout=60) == "array([0, 1, 2])\n"
+
+
+@pytest.mark.parametrize(
+    ("theirs", "shared"),
+    [(None, set()), ("", set()), ("destinations,channel:ucx", set()), ("new,ours", {"ours"})],
+)
+def test_only_a_feature_that_both_sides_list_is_used(theirs, shared, monkeypatch):
+    monkeypatch.setattr(authenticate, "FEATURES", frozenset({"ours", "only-ours"}))
+    own = authenticate.Hello.new("a", "auto", {})
+    assert own.fields["features"] == "only-ours,ours"
+    heard = {k: v for k, v in (own.fields | {"features": theirs}).items() if v is not None}
+    assert authenticate.Greeting(None, own, authenticate.Hello.read(heard)).features == shared

@@ -12,12 +12,13 @@ import torch
 from support import Jvm, free_rendezvous, until, world
 
 import tensor_relay
-from tensor_relay import MismatchError, RejectedError, RelayTimeoutError, net, store
-from tensor_relay.forks import PrivateSocket
-from tensor_relay.handshake import Card
-from tensor_relay.meeting import Meeting
-from tensor_relay.settings import Settings
-from tensor_relay.site import Site
+from tensor_relay import MismatchError, RejectedError, RelayTimeoutError
+from tensor_relay.engine.forks import PrivateSocket
+from tensor_relay.ranks import net, store
+from tensor_relay.ranks.meeting import Meeting
+from tensor_relay.ranks.settings import Settings
+from tensor_relay.ranks.site import Site
+from tensor_relay.ranks.topology import Card
 
 
 class Ranks(contextlib.AsyncExitStack):
@@ -111,7 +112,7 @@ async def test_a_hosts_own_name_on_loopback_is_named_or_stands_for_every_interfa
     card = Site.new_card("0.0.0.0", 7, net.Endpoint(socket.AF_INET, ("127.0.0.1", 1)))
     far = Site(Settings("tcp://10.0.0.1:29500", 1, 2, secret="s"))
     await far.survey()
-    assert far.route(Card.parse(str(card))).address == ("10.0.0.1", 7)
+    assert far.locate(Card.parse(str(card))).address == ("10.0.0.1", 7)
 
 
 async def test_rank_0_waits_for_its_stores_name(monkeypatch):

@@ -92,7 +92,7 @@ async def test_a_jvm_still_receives_after_the_folder_is_deleted(relay):
 
 
 async def test_an_idle_cache_shrinks(tmp_path, monkeypatch):
-    monkeypatch.setattr(tensor_relay.memory, "_SHRINK_PERIOD", 0.02, raising=False)
+    monkeypatch.setattr("tensor_relay.engine.memory.memory._SHRINK_PERIOD", 0.02)
     async with pair(arrays="numpy", shared_memory_directory=str(tmp_path)) as (client, server):
         before = bytes_in(tmp_path)
         kept, *burst = [filled(client, 10 * MIB, n) for n in range(5)]
@@ -146,11 +146,11 @@ async def test_a_large_tensor_arrives_when_no_thread_can_be_started(monkeypatch)
 async def test_an_exception_after_a_copy_costs_only_its_link(monkeypatch):
     sink, broken, healthy = await world(3, arrays="numpy", close_timeout=0)
 
-    def fail_once(_):
+    def fail_once(*_):
         monkeypatch.undo()
         raise MemoryError
 
-    monkeypatch.setattr(sink._links[1].receiver, "_land", fail_once)
+    monkeypatch.setattr(sink._links[1].receiver, "_deliver", fail_once)
     async with sink, broken, healthy, asyncio.timeout(10):
         errors = await asyncio.gather(
             broken.put(filled(broken, 4 * MIB, 1), 0), sink.receive(1), return_exceptions=True
@@ -160,7 +160,7 @@ async def test_an_exception_after_a_copy_costs_only_its_link(monkeypatch):
 
 
 async def test_a_fence_whose_query_fails_lets_nothing_go_until_it_has_passed():
-    from tensor_relay.fences import Fences
+    from tensor_relay.engine.memory.fences import Fences
 
     answers, heard = [RuntimeError("it failed"), False, True, True], []
 

@@ -5,7 +5,8 @@ import pytest
 import torch
 from support import ask, echo, noise, pooled
 
-from tensor_relay import Message, MismatchError, PeerCancelledError, wire
+from tensor_relay import Message, MismatchError, PeerCancelledError
+from tensor_relay.engine import wire
 
 SIZES = [0, 1, 4096, 32 << 10, (32 << 10) + 1, (1 << 20) + 3, (21 << 20) + 5]
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tensor_relay import handshake, wire
+from tensor_relay.engine import wire
+from tensor_relay.engine.handshake import authenticate
+from tensor_relay.engine.wire import Frame, Kind, Layout, Offer, Reader, Reason, Spec
 from tensor_relay.errors import ProtocolError
-from tensor_relay.wire import Frame, Kind, Layout, Offer, Reader, Reason, Spec
 
 
 def rows():
@@ -77,11 +78,11 @@ def test_offers_and_chunks_are_built_and_parsed_as_their_vectors():
     assert wire.offer(32768, 0, described, wire.location(9, 4096)) == whole("offer-location")
     assert fields_of("offer-inline", 16).offer().key == "step-7"
     assert wire.chunk(32768, 1, 1 << 32, 512) == whole("chunk-tcp")
-    assert wire.chunk(32768, 0, 0, 512, wire.loan(6, 9, 1024)) == whole("chunk-mapped")
+    assert wire.chunk(32768, 0, 0, 512, wire.read_from(6, 9, 1024)) == whole("chunk-mapped")
     assert fields_of("chunk-strided", 52).layout() == Layout(8, 32, 2, 4, None)
     assert fields_of("chunk-listed", 52).layout() == Layout(8, 8, 0, 2, struct.pack("<2i", 5, 1))
     assert wire.numbered(Frame.COMMIT, 32768) == whole("commit")
-    assert wire.routed(Frame.TAKEN, 1, 6) == whole("taken")
+    assert wire.on_channel(Frame.TAKEN, 1, 6) == whole("taken")
 
 
 def test_an_offer_that_is_cut_short_breaks_the_protocol():
@@ -94,4 +95,4 @@ def test_an_offer_that_is_cut_short_breaks_the_protocol():
 def test_dtypes_and_the_proof():
     assert rows()["dtypes"] == [f"{name}:{bits}" for name, bits in wire.DTYPES]
     secret, role, dialler, listener, expected = rows()["proof"]
-    assert handshake.proof(secret, role, pairs(dialler), pairs(listener)) == expected
+    assert authenticate.proof(secret, role, pairs(dialler), pairs(listener)) == expected

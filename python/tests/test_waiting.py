@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from support import pair, until, world
 
-from tensor_relay import PeerLostError, RelayTimeoutError, link, waiting
+from tensor_relay import PeerLostError, RelayTimeoutError
+from tensor_relay.engine import link, waiting
 
 ONE = np.ones(1)
 
@@ -33,7 +34,7 @@ async def test_a_deadline_on_one_step_of_an_iteration_loses_nothing(named):
 async def test_a_deadline_counts_the_time_that_a_put_spins():
     async with pair(spin=5) as (client, server):
         receiving = asyncio.create_task(server.receive())
-        await until(lambda: client._links[1].sender.default.limit)
+        await until(lambda: client._links[1].outbox.limit)
         started = time.monotonic()
         # The receiver shares this thread, so it cannot answer while the put spins.
         with contextlib.suppress(RelayTimeoutError):

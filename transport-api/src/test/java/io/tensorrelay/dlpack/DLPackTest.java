@@ -22,7 +22,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/// Ownership and bad input. The samples check the layout against PyTorch and NumPy.
+/// Ownership and bad input. Tests in `cli` check the layout against PyTorch and NumPy.
 class DLPackTest {
   private final AtomicInteger releases = new AtomicInteger();
   private final Arena arena = Arena.ofAuto();

@@ -1,0 +1,63 @@
+"""The trials of `shm` and `cuda-ipc`. What a failed one made is freed as its references go."""
+
+import secrets
+from functools import partial
+
+from tensor_relay.channel.mapped import STAGING_SLOTS, MappedChannel
+from tensor_relay.engine.channel import Opener
+from tensor_relay.engine.handshake.conversation import Fields
+from tensor_relay.engine.handshake.trial import Provider, Trial
+from tensor_relay.engine.memory.span import Slab, Span
+from tensor_relay.errors import NativeError, ProtocolError
+
+_PROBE_BYTES = 32
+
+
+class ShmProvider(Provider):
+    name = "shm"
+
+    async def attempt(self, trial: Trial) -> Opener:
+        staging: list[Slab] = []
+
+        def make_slots() -> Fields:
+            staging.append(self.memory.shared().allocate(STAGING_SLOTS << 20))
+            return {}
+
+        await trial.step(make_slots)
+        await trial.share_lanes()
+        return partial(MappedChannel, self.memory, staging[0])
+
+
+class CudaIpcProvider(Provider):
+    name = "cuda-ipc"
+    for_gpu = True
+
+    def check(self) -> None:
+        self.memory.require_gpu()
+
+    async def attempt(self, trial: Trial) -> Opener:
+        memory = self.memory
+        staging: list[Slab] = []
+
+        def make_slots() -> Fields:
+            staging.append(memory.require_gpu().driver.allocate(STAGING_SLOTS * (4 << 20)))
+            return {}
+
+        def write_probe() -> Fields:
+            probe = secrets.token_bytes(_PROBE_BYTES)
+            memory.copy_now(staging[0], Span.of(probe))
+            return {"handle": staging[0].handle.hex(), "probe": probe.hex()}
+
+        def read_probe() -> Fields:
+            try:
+                handle, probe = bytes.fromhex(peer["handle"]), bytes.fromhex(peer["probe"])
+            except (KeyError, ValueError):
+                raise ProtocolError("its probe is malformed") from None
+            if memory.read(memory.require_gpu().driver.open(handle, _PROBE_BYTES)) != probe:
+                raise NativeError("the peer's handle opened other memory")
+            return {}
+
+        await trial.step(make_slots)
+        peer = await trial.step(write_probe)
+        await trial.step(read_probe)
+        return partial(MappedChannel, memory, staging[0])

@@ -1,0 +1,150 @@
+"""The frames of one link, and the turns of the event loop in which they move."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from tensor_relay.engine import wire
+from tensor_relay.engine.pipes import Lane, SocketPipe
+from tensor_relay.engine.wire import Reader
+from tensor_relay.errors import ProtocolError
+
+# How long puts that finish while spinning may keep the event loop from its next turn.
+_MAX_HOLD = 0.002
+
+FrameHandlers = Mapping[int, Callable[[int, Reader], None]]
+
+
+class Connection:
+    """Calls `work` in a turn whenever there may be some, and again while that returns True."""
+
+    def __init__(
+        self,
+        pipe: SocketPipe,
+        lanes: tuple[Lane, Lane] | None,
+        work: Callable[[], bool],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        self.pipe = pipe
+        self.can_revoke = lanes is not None
+        self.out = bytearray()
+        self.bytes_heard = self.bytes_written = 0
+        self._lanes = lanes
+        self._work = work
+        self._on_error = on_error
+        self._loop = asyncio.get_running_loop()
+        self._unparsed = b""
+        self._payload: tuple[int, Callable[[bytes], None]] | None = None
+        self._turn_is_due = self._stopped = self._closed = False
+        self._held_since = 0.0
+
+    def start(self) -> None:
+        self.pipe.start(self._turn)
+        self._wake()
+
+    def send(self, data: bytes) -> None:
+        """Queues bytes, which leave with the others of this turn."""
+        if not self._stopped:
+            self.out += data
+        if not self._turn_is_due:
+            self._wake()
+
+    def send_now(self, frame: bytes) -> None:
+        """As `send`, but without waiting for the turn if there is nothing to go with it."""
+        if self.out or self._stopped or not self.pipe.try_write(frame):
+            self.send(frame)
+
+    def expect(self, nbytes: int, take: Callable[[bytes], None]) -> None:
+        """Gives `take` the bytes that follow the current frame, piece by piece."""
+        self._payload = nbytes, take
+
+    def revoke(self, transfer: int) -> None:
+        if self._lanes is not None:
+            self._lanes[0].revoke(transfer)
+
+    def is_revoked(self, transfer: int) -> bool:
+        return self._lanes is None or self._lanes[1].is_revoked(transfer)
+
+    def hold_turn(self, now: float) -> bool:
+        """Whether the caller may poll, or else has kept the event loop from its turn too long."""
+        if not self._held_since:
+            self._held_since = now
+            self.pipe.unpark()
+            self._wake()
+        return now - self._held_since <= _MAX_HOLD
+
+    def guarded(self, callback: Callable[[], None]) -> Callable[[], None]:
+        """Wraps work that may run outside a turn, so that its failure too ends the operations."""
+
+        def run() -> None:
+            try:
+                callback()
+            except Exception as error:
+                self._on_error(error)
+
+        return run
+
+    def flush(self) -> int:
+        written = self.pipe.write(self.out)
+        del self.out[:written]
+        self.bytes_written += written
+        return written
+
+    def stop(self) -> None:
+        """Queues and parses no more frames, and revokes every offer."""
+        self._stopped, self._payload = True, None
+        if self._lanes is not None:
+            self._lanes[0].revoke_all()
+        self._wake()
+
+    def close(self) -> None:
+        self.pipe.close()
+        self._closed, self._lanes = True, None
+
+    def parse(self, data: bytes, handlers: FrameHandlers) -> None:
+        self.bytes_heard += len(data)
+        if self._unparsed:
+            data = self._unparsed + data
+        at, end = 0, len(data)
+        while at < end and not self._stopped:
+            if self._payload is not None:
+                left, take = self._payload
+                piece = data[at : at + left]
+                at += len(piece)
+                self._payload = (left - len(piece), take) if len(piece) < left else None
+                take(piece)
+                continue
+            if end - at < 4:
+                break
+            (length,) = wire.I32.unpack_from(data, at)
+            if not 0 < length <= wire.FRAME_BYTES:
+                raise ProtocolError("a frame's length is out of range")
+            if end - at - 4 < length:
+                break
+            body = data[at + 4 : at + 4 + length]
+            at += 4 + length
+            handler = handlers.get(body[0])
+            if handler is None:
+                raise ProtocolError(f"frame type {body[0]} is unknown here")
+            handler(body[0], Reader(body))
+        self._unparsed = data[at:]
+
+    def _wake(self) -> None:
+        if not self._turn_is_due and not self._closed:
+            self._turn_is_due = True
+            self._loop.call_soon(self._due_turn)
+
+    def _due_turn(self) -> None:
+        self._turn_is_due = False
+        self._turn()
+
+    def _turn(self) -> None:
+        self._held_since = 0.0
+        if self._closed:
+            return
+        # What this turn sends is flushed within it, and needs no other.
+        was_due, self._turn_is_due = self._turn_is_due, True
+        busy = self._work()
+        self._turn_is_due = was_due
+        waits_for_room = bool(self.out)
+        if not self._closed and (not self.pipe.park(waits_for_room) or busy):
+            self._wake()

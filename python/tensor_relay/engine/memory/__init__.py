@@ -1,0 +1,1 @@
+"""Host and GPU memory, and the tensors on it."""

@@ -1,0 +1,134 @@
+"""The puts of one stream, and the receiver's demand for them."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tensor_relay.engine import wire
+from tensor_relay.engine.connection import Connection
+from tensor_relay.engine.memory.arrays import Packed
+from tensor_relay.engine.send.put import CANCELLED, PARK_TEXTS, Put
+from tensor_relay.engine.send.sender import Sender
+from tensor_relay.engine.wire import Kind, ParkReason, Reader, Reason
+from tensor_relay.errors import Cause, RelayTimeoutError
+
+if TYPE_CHECKING:
+    from tensor_relay.engine.memory.gpu import Gpu
+
+_OFFERS_PER_STREAM = 64
+# Past this many offers a stream may have only one, so that every stream can get a slot.
+_SHARED_SLOTS = 8192
+
+
+class Outbox:
+    """The sending half of one stream."""
+
+    def __init__(
+        self, connection: Connection, sender: Sender, number: int, on_drained: Callable[[], None]
+    ) -> None:
+        self._connection = connection
+        self._sender = sender
+        self._number = number
+        self._on_drained = on_drained
+        self._joined = number == wire.DEFAULT_STREAM
+        # In order, and quick to remove from anywhere.
+        self.queued: OrderedDict[Put, None] = OrderedDict()
+        self.offered: dict[int, Put] = {}
+        self.offers = self.limit = self.unsettled = 0
+        self.subscribed = self.was_asked = False
+        self.closed: Cause | None = None
+        # Told when it takes no more puts.
+        self.feeders: list[Callable[[], object]] = []
+
+    def join(self, number: int) -> None:
+        self._joined, self._number = True, number
+        self._issue()
+
+    def add(self, packed: Packed, gpu: "Gpu | None") -> Put:
+        if self.closed is not None:
+            raise self.closed()
+        put = Put(packed, self._connection, self._on_settled, self._on_let_go)
+        if packed.stream is not None and gpu is not None and not gpu.is_idle(packed.stream):
+            put.set_ready(False)
+            on_ready = self._connection.guarded(partial(self._on_ready, put))
+            gpu.fences.add(packed.stream, on_ready, put.fail_natively)
+        wanted = self._joined and self.offers < self.limit
+        if put.ready and wanted and not self.queued and not self.offered:
+            self._offer(put)
+        else:
+            self.queued[put] = None
+            self._issue()
+        self.unsettled += 1
+        return put
+
+    def on_limit(self, frame: Reader) -> None:
+        self.limit, self.subscribed = frame.i64(), frame.u8() != 0
+        self.was_asked |= self.subscribed or self.limit > 0
+        self._issue()
+
+    def seal(self, cause: Cause) -> None:
+        """Takes no more puts, and lets those that are here go on."""
+        if self.closed is None:
+            self.closed = cause
+            for feeder in list(self.feeders):
+                feeder()
+
+    def stop(self, cause: Cause) -> None:
+        """Also fails the puts that have not been offered."""
+        self.seal(cause)
+        for put in reversed(list(self.queued)):
+            put.fail(cause, CANCELLED)
+
+    def abort(self, reason: Reason, cause: Cause) -> None:
+        """Also fails and withdraws those that have, newest first so that none overtakes."""
+        self.stop(cause)
+        for put in reversed(list(self.offered.values())):
+            put.fail(cause, reason)
+
+    def expire(self, put: Put, timeout: float, peer: str) -> None:
+        if put.id:
+            obstacle = f"{peer} {put.obstacle}"
+        elif not self._joined:
+            obstacle = f"{peer} has not taken up the stream"
+        elif self.offers >= self.limit:
+            why = ParkReason.NO_DEMAND if self.subscribed else ParkReason.NO_SUBSCRIBER
+            obstacle = f"{peer} {PARK_TEXTS[why]}"
+        else:
+            obstacle = "it is behind another put" if put.ready else "the GPU has not written it"
+        message = f"a put timed out after {timeout:g} s: {obstacle}"
+        put.fail(lambda: RelayTimeoutError(message), Reason(Kind.CANCELLED, message))
+
+    def _issue(self) -> None:
+        """Offers what the receiver's demand allows."""
+        queued, offered = self.queued, self.offered
+        while queued and self._joined and self.offers < self.limit and next(iter(queued)).ready:
+            if offered and (
+                len(offered) >= _OFFERS_PER_STREAM or len(self._sender.offers) >= _SHARED_SLOTS
+            ):
+                return
+            self._offer(queued.popitem(last=False)[0])
+
+    def _offer(self, put: Put) -> None:
+        self._sender.offer(put, self._number)
+        self.offered[put.id] = put
+        self.offers += 1
+
+    def _on_ready(self, put: Put) -> None:
+        put.set_ready(True)
+        self._issue()
+
+    def _on_settled(self, put: Put) -> None:
+        if not put.id:
+            del self.queued[put]
+        self.unsettled -= 1
+        if self.unsettled == 0:
+            self._on_drained()
+        if put.failure is not None:
+            self._issue()
+
+    def _on_let_go(self, put: Put) -> None:
+        del self.offered[put.id]
+        self._sender.release(put)
+        if self.queued:
+            self._issue()

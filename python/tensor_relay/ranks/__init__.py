@@ -1,0 +1,1 @@
+"""Relays: a fixed set of ranks that meet at a store."""
