@@ -2,8 +2,8 @@ package io.tensorrelay.cli;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.tensorrelay.kit.python.NeedsTorch;
 import io.tensorrelay.cli.python.Scripts;
+import io.tensorrelay.kit.python.NeedsTorch;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;

@@ -10,8 +10,7 @@ import java.util.regex.Pattern;
 /// Follows clients' hang-ups through the logs of the server and its stages.
 final class HangUps {
   private static final List<String> PROCESSES = List.of("server", "head", "decoder");
-  private static final Pattern STOPPED =
-      Pattern.compile("The (\\w+) stopped request ([0-9]+)-");
+  private static final Pattern STOPPED = Pattern.compile("The (\\w+) stopped request ([0-9]+)-");
 
   private record Stop(String process, int port) {}
 
@@ -43,6 +42,7 @@ final class HangUps {
 
   boolean areAllLogged() {
     return ports.stream()
-        .allMatch(port -> PROCESSES.stream().allMatch(name -> stops.contains(new Stop(name, port))));
+        .allMatch(
+            port -> PROCESSES.stream().allMatch(name -> stops.contains(new Stop(name, port))));
   }
 }

@@ -2,8 +2,8 @@ package io.tensorrelay.cli;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.tensorrelay.kit.python.NeedsTorch;
 import io.tensorrelay.cli.python.Scripts;
+import io.tensorrelay.kit.python.NeedsTorch;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.BeforeAll;
@@ -66,7 +66,12 @@ abstract class PythonServerSuite extends ServerSuite {
     if (stage.equals("decoder")) {
       decoder =
           Scripts.python(
-                  Scripts.example("decoder.py"), "--rendezvous", rendezvous, "--device", device, "-v")
+                  Scripts.example("decoder.py"),
+                  "--rendezvous",
+                  rendezvous,
+                  "--device",
+                  device,
+                  "-v")
               .redirectErrorStream(false)
               .start();
       Stream<String> log = decoder.errorReader().lines();
