@@ -1,5 +1,10 @@
 package io.tensorrelay.cli;
 
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.HashMap;
+import java.util.Map;
+
 import static com.tngtech.archunit.core.domain.JavaClass.Predicates.resideInAPackage;
 import static com.tngtech.archunit.core.domain.JavaClass.Predicates.resideOutsideOfPackages;
 import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.noClasses;
@@ -42,8 +47,11 @@ class ArchitectureTest {
   @CsvSource({
     "'', error launch tensor store spi . dlpack group symmetric",
     ".nccl, ffi cuda ipc nvshmem comm provider",
-    ".reactive, loop wire observe credit memory shm net route transfer stream link relay join store safetensors staging"
-        + " host collective group foreign symmetric torch weights metrics testing provider"
+    ".reactive, engine.loop engine.wire engine.observe engine.credit engine.memory engine.shm engine.net engine.channel"
+        + " engine.transfer engine.send engine.receive engine.stream engine.link engine.handshake engine"
+        + " channel.pull channel.direct channel.mapped channel.paired channel.tcp channel callbacks ranks.store ranks"
+        + " groups.host groups.collective groups groups.foreign groups.symmetric"
+        + " safetensors torch weights.staging weights metrics testing ."
   })
   void eachPackageUsesOnlyThoseBeforeIt(String module, String order) {
     List<String> packages =
@@ -59,7 +67,7 @@ class ArchitectureTest {
           .resideInAnyPackage(packages.subList(i + 1, packages.size()).toArray(String[]::new))
           .check(Main.CLASSES);
     }
-    String members = module.isEmpty() ? ROOT + "(\\.(?!cli$)\\w+)?" : ROOT + module + "\\..*";
+    String members = module.isEmpty() ? ROOT + "(\\.(?!cli$|reactive$)\\w+)?" : ROOT + module + "\\..*";
     assertThat(
             Main.CLASSES.stream()
                 .map(JavaClass::getPackageName)
@@ -75,6 +83,10 @@ class ArchitectureTest {
     "io.tensorrelay.samples.., io.tensorrelay.nccl..",
     "io.tensorrelay.samples.., io.tensorrelay.cli..",
     "io.tensorrelay.cli.., io.tensorrelay.nccl..",
+    "io.tensorrelay.reactive.engine.., io.tensorrelay.reactive.ranks..",
+    "io.tensorrelay.reactive.engine.., io.tensorrelay.reactive.groups..",
+    "io.tensorrelay.reactive.engine.., io.tensorrelay.reactive.channel..",
+    "io.tensorrelay.reactive.engine.., io.tensorrelay.reactive.callbacks..",
     "io.tensorrelay.reactive.., org.springframework..",
     "io.tensorrelay.reactive.., org.slf4j..",
     "io.tensorrelay.nccl.., org.slf4j.."
@@ -87,6 +99,39 @@ class ArchitectureTest {
         .dependOnClassesThat()
         .resideInAPackage(those)
         .check(Main.CLASSES);
+  }
+
+  @Test
+  void noCircleOfClassesHasMoreThanSixMembers() {
+    Map<String, Set<String>> uses = usesWithin(ROOT + ".reactive..");
+    Map<String, Set<String>> reach = new HashMap<>();
+    uses.keySet().forEach(name -> reach.put(name, reachable(name, uses)));
+
+    assertThat(uses).hasSizeGreaterThan(200);
+    reach.forEach((name, reached) ->
+        assertThat(reached.stream().filter(other -> reach.getOrDefault(other, Set.of()).contains(name))).hasSizeLessThanOrEqualTo(6));
+  }
+
+  /// Each nested class counts as its outermost one.
+  private static Map<String, Set<String>> usesWithin(String module) {
+    Map<String, Set<String>> uses = new HashMap<>();
+    for (JavaClass type : Main.CLASSES.that(resideInAPackage(module))) {
+      Set<String> used = uses.computeIfAbsent(outermost(type), _ -> new HashSet<>());
+      type.getDirectDependenciesFromSelf().forEach(use -> used.add(outermost(use.getTargetClass().getBaseComponentType())));
+    }
+    return uses;
+  }
+
+  private static String outermost(JavaClass type) {
+    return type.getName().split("\\$", 2)[0];
+  }
+
+  private static Set<String> reachable(String from, Map<String, Set<String>> uses) {
+    Set<String> seen = new HashSet<>();
+    for (Deque<String> next = new ArrayDeque<>(List.of(from)); !next.isEmpty(); ) {
+      uses.getOrDefault(next.pop(), Set.of()).stream().filter(seen::add).forEach(next::push);
+    }
+    return seen;
   }
 
   @Test

@@ -1,5 +1,10 @@
 package io.tensorrelay.reactive;
 
+import io.tensorrelay.reactive.engine.net.Libraries;
+import io.tensorrelay.reactive.ranks.OfferJson;
+import io.tensorrelay.reactive.ranks.Relays;
+import io.tensorrelay.reactive.ranks.store.TcpStores;
+
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
@@ -15,10 +20,6 @@ import io.tensorrelay.reactive.groups.MeetingId;
 import io.tensorrelay.reactive.groups.OwnRanks;
 import io.tensorrelay.reactive.groups.foreign.ForeignRanks;
 import io.tensorrelay.reactive.groups.symmetric.SymmetricMemories;
-import io.tensorrelay.reactive.join.Relays;
-import io.tensorrelay.reactive.net.Libraries;
-import io.tensorrelay.reactive.relay.OfferJson;
-import io.tensorrelay.reactive.store.TcpStores;
 import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;

@@ -1,11 +1,12 @@
 package io.tensorrelay.benchmarks.jmh;
 
+import io.tensorrelay.reactive.engine.wire.Pipe;
+
 import io.tensorrelay.reactive.engine.wire.FrameDecoder;
-import io.tensorrelay.reactive.engine.wire.NoPipe;
 import java.nio.ByteBuffer;
 
 /// A pipe into a buffer, so that the codec is measured without a ring or a socket.
-final class BufferPipe extends NoPipe {
+final class BufferPipe implements Pipe {
   private final ByteBuffer buffer;
 
   BufferPipe(ByteBuffer buffer) {
@@ -23,4 +24,38 @@ final class BufferPipe extends NoPipe {
     var _ = decoder.feed(buffer.flip());
     return buffer.position();
   }
+
+  @Override
+  public void flush() {}
+
+
+  @Override
+  public void discard() {}
+
+  @Override
+  public boolean isSocket() {
+    return false;
+  }
+
+  @Override
+  public boolean prepareToPark(boolean wantsRoom) {
+    return true;
+  }
+
+  @Override
+  public void unparked() {}
+
+  @Override
+  public boolean hasEnded() {
+    return true;
+  }
+
+  @Override
+  public void endOutput(boolean drain) {}
+
+  @Override
+  public void close() {}
+
+  @Override
+  public void onInput(Runnable action) {}
 }

@@ -1,9 +1,12 @@
 package io.tensorrelay.reactive.callbacks;
 
-import java.util.Set;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.Executor;
-import java.util.function.Function;
+import reactor.core.publisher.Flux;
+import io.tensorrelay.reactive.engine.loop.Hop;
+import reactor.core.publisher.Mono;
+import org.jspecify.annotations.Nullable;
+import io.tensorrelay.internal.ThreadHop;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import reactor.core.Disposable;
 import reactor.core.scheduler.Scheduler;
 

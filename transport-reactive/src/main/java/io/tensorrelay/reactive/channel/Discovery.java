@@ -1,5 +1,18 @@
 package io.tensorrelay.reactive.channel;
 
+import io.tensorrelay.reactive.engine.memory.Allocator;
+import java.util.ArrayList;
+import io.tensorrelay.reactive.engine.channel.ChannelProvider;
+import java.util.Collections;
+import io.tensorrelay.reactive.channel.direct.DirectProvider;
+import io.tensorrelay.reactive.engine.Hardware;
+import java.util.ServiceLoader;
+import io.tensorrelay.reactive.engine.shm.SharedDirectory;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
+import io.tensorrelay.reactive.channel.mapped.ShmProvider;
+import io.tensorrelay.reactive.channel.tcp.TcpProvider;
+import io.tensorrelay.reactive.engine.loop.Timer;
+
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.internal.RelaySettings;

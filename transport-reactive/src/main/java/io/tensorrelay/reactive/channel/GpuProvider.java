@@ -1,23 +1,29 @@
 package io.tensorrelay.reactive.channel;
 
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelProvider;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.reactive.channel.mapped.MappingTrial;
+import io.tensorrelay.reactive.channel.paired.PairTrial;
+import io.tensorrelay.reactive.channel.paired.PairedChannel;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.memory.Staging;
+import java.util.StringJoiner;
+import io.tensorrelay.Transport;
+import io.tensorrelay.reactive.engine.channel.Trial;
+
 import static java.util.Objects.requireNonNull;
 import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.DeviceTransport;
 import io.tensorrelay.spi.MappingTransport;
-import io.tensorrelay.spi.PairChannel;
 import io.tensorrelay.spi.PairedTransport;
-import java.lang.foreign.MemorySegment;
-import java.security.SecureRandom;
 import java.util.ArrayList;
-import java.util.Arrays;
-import java.util.HashMap;
-import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
-import reactor.core.publisher.Mono;
 
 /// Opens the transports of a GPU back end, each as a mapped or a paired channel.
 ///

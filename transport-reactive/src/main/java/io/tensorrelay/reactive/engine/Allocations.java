@@ -1,6 +1,9 @@
 package io.tensorrelay.reactive.engine;
 
-import io.tensorrelay.TransferOptions;
+import java.util.concurrent.Executor;
+import io.tensorrelay.reactive.engine.loop.Hop;
+import io.tensorrelay.reactive.engine.memory.Memories;
+
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
@@ -10,7 +13,6 @@ import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.memory.Block;
 import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-import io.tensorrelay.reactive.engine.transfer.Host;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;

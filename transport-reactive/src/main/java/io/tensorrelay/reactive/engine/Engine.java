@@ -1,5 +1,35 @@
 package io.tensorrelay.reactive.engine;
 
+import io.tensorrelay.reactive.engine.credit.Budget;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import java.util.concurrent.CopyOnWriteArrayList;
+import io.tensorrelay.reactive.engine.link.DefaultStream;
+import io.tensorrelay.tensor.Device;
+import reactor.core.Disposable;
+import java.time.Duration;
+import java.util.function.Function;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.receive.Inbox;
+import io.tensorrelay.reactive.engine.send.Keys;
+import io.tensorrelay.reactive.engine.receive.Landing;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.link.Links;
+import java.util.List;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import reactor.core.publisher.Mono;
+import io.tensorrelay.reactive.engine.observe.Observers;
+import org.reactivestreams.Publisher;
+import io.tensorrelay.reactive.engine.stream.Publishers;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.RelaySnapshot;
+import io.tensorrelay.RelayStats;
+import io.tensorrelay.reactive.engine.receive.RetryWindow;
+import io.tensorrelay.reactive.engine.stream.Server;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 
 /// Owns a loop, its memory and its links, and knows of its peers only what their links say. It has
 /// no thread: a [Node] or a test turns its loop. Thread-safe, unless a method is for the loop.

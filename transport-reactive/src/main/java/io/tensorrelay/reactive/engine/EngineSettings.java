@@ -1,5 +1,10 @@
 package io.tensorrelay.reactive.engine;
 
+import io.tensorrelay.reactive.engine.loop.Hop;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.IdleStrategy;
+import io.tensorrelay.internal.RelaySettings;
+
 
 /// How an engine works, whoever its peers are.
 ///

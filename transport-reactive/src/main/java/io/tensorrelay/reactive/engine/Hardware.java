@@ -1,5 +1,13 @@
 package io.tensorrelay.reactive.engine;
 
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.reactive.engine.memory.Allocator;
+import io.tensorrelay.reactive.engine.channel.ChannelProvider;
+import io.tensorrelay.tensor.Device;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
+
 
 /// What an engine has to work with on this host.
 ///

@@ -1,5 +1,30 @@
 package io.tensorrelay.reactive.engine;
 
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import java.util.concurrent.ConcurrentHashMap;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.time.Duration;
+import java.util.function.Function;
+import io.tensorrelay.reactive.engine.handshake.Greeting;
+import io.tensorrelay.reactive.engine.handshake.Handshake;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.link.Link;
+import java.util.List;
+import reactor.util.Logger;
+import reactor.util.Loggers;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.LoopThread;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import reactor.core.publisher.Mono;
+import io.tensorrelay.reactive.engine.handshake.Negotiation;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.error.RelayClosedException;
+import java.util.Set;
+import io.tensorrelay.reactive.engine.net.Sockets;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 
 /// An engine with a thread, memory and sockets of its own, which turns greeted peers into links.
 /// Thread-safe.

@@ -1,10 +1,14 @@
 package io.tensorrelay.reactive.engine;
 
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.receive.Inbox;
+import io.tensorrelay.reactive.engine.link.Links;
+import io.tensorrelay.reactive.engine.wire.Reason;
+
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
-import io.tensorrelay.reactive.engine.transfer.Host;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import java.time.Duration;
 import java.util.List;

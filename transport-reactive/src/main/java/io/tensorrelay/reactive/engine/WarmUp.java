@@ -1,7 +1,10 @@
 package io.tensorrelay.reactive.engine;
 
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.tensor.TensorSpec;
+
 import io.tensorrelay.Discards;
-import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.NativeFailureException;

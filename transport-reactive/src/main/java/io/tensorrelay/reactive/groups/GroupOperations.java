@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.groups;
 
+import io.tensorrelay.reactive.engine.loop.Timer;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Batch;
@@ -10,7 +12,6 @@ import io.tensorrelay.reactive.groups.collective.GroupInfo;
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
 import io.tensorrelay.reactive.groups.collective.Planner;
 import io.tensorrelay.reactive.groups.collective.Terms;
-import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.ReduceOp;
 import io.tensorrelay.tensor.Tensor;

@@ -1,5 +1,22 @@
 package io.tensorrelay.reactive.groups;
 
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.EngineSettings;
+import java.util.concurrent.Executor;
+import io.tensorrelay.reactive.ranks.Ranks;
+
+import io.tensorrelay.reactive.engine.net.Addresses;
+import io.tensorrelay.reactive.engine.Allocations;
+import io.tensorrelay.reactive.engine.memory.Allocator;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.ranks.Connector;
+import io.tensorrelay.reactive.engine.net.Exposure;
+import io.tensorrelay.reactive.ranks.store.FileStore;
+import io.tensorrelay.reactive.engine.Housekeeping;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
@@ -16,18 +33,6 @@ import io.tensorrelay.reactive.groups.collective.GroupInfo;
 import io.tensorrelay.reactive.groups.collective.LaunchQueue;
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
 import io.tensorrelay.reactive.groups.collective.ReceiveDelay;
-import io.tensorrelay.reactive.join.Attempt;
-import io.tensorrelay.reactive.join.Connector;
-import io.tensorrelay.reactive.loop.Loop;
-import io.tensorrelay.reactive.loop.Workers;
-import io.tensorrelay.reactive.memory.Allocator;
-import io.tensorrelay.reactive.memory.Memories;
-import io.tensorrelay.reactive.net.Addresses;
-import io.tensorrelay.reactive.net.Exposure;
-import io.tensorrelay.reactive.relay.Allocations;
-import io.tensorrelay.reactive.relay.Housekeeping;
-import io.tensorrelay.reactive.store.FileStore;
-import io.tensorrelay.reactive.transfer.Host;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.CopyQueue;
@@ -79,7 +84,7 @@ public final class GroupResources {
   public static Mono<Group> assemble(
       GroupSettings settings, boolean needsGpu, BiFunction<GroupResources, Attempt, Group> steps) {
     return Attempt.run(
-        settings.rank(),
+        Ranks.label(settings.rank()),
         settings.timing().connect(),
         attempt -> {
           checkForeignNetwork(settings, attempt);
@@ -234,27 +239,31 @@ public final class GroupResources {
                 null),
             attempt);
     members = linked;
-    allocations = new Allocations(memoryHost(linked.relay().host()), this::checkOpen);
+    allocations = allocationsBeside(linked.relay().engine());
     onClose(() -> linked.relay().closeGracefully(GOODBYE_LIMIT).block());
   }
 
   /// The relay stays off the GPU, or it would make an NCCL communicator for every pair.
-  private Host memoryHost(Host host) {
+  private Allocations allocationsBeside(Engine engine) {
     Accelerator gpu = groupBackend.gpu();
     if (gpu == null) {
-      return host;
+      return newAllocations(engine, engine.memories(), Workers.THREADS);
     }
     Workers workers = new Workers(Workers.THREADS);
     Memories memories =
         new Memories(
-            Allocator.privateHost(gpu), gpu, host.settings().placement().poolCacheBytes(), workers);
+            Allocator.privateHost(gpu), gpu, engine.settings().placement().poolCacheBytes(), workers);
     onClose(() -> {
       workers.execute(memories::close);
       workers.awaitIdle(FREE_LIMIT);
     });
-    Host own = Host.of(host.loop(), workers, memories, host.settings(), gpu.device());
-    Housekeeping.start(own);
-    return own;
+    Housekeeping.start(engine.loop(), memories::tick);
+    return newAllocations(engine, memories, workers);
+  }
+
+  private Allocations newAllocations(Engine engine, Memories memories, Executor workers) {
+    EngineSettings shared = engine.settings();
+    return new Allocations(memories, workers, shared.timing().operation(), shared.hop(), this::checkOpen);
   }
 
   /// Communicators with a thread of their own. See [Communicators#threaded].
@@ -314,7 +323,7 @@ public final class GroupResources {
   }
 
   public Loop loop() {
-    return requireNonNull(members).relay().host().loop();
+    return requireNonNull(members).relay().engine().loop();
   }
 
   /// Completes once that member has exited or left.

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.groups;
 
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.tensorrelay.group.Group;
@@ -9,7 +11,6 @@ import io.tensorrelay.reactive.groups.collective.Communicators;
 import io.tensorrelay.reactive.groups.collective.LaunchQueue;
 import io.tensorrelay.reactive.groups.collective.ReceiveDelay;
 import io.tensorrelay.reactive.groups.host.HostCommunicator;
-import io.tensorrelay.reactive.join.Attempt;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.store.Store;
 import java.net.InetAddress;

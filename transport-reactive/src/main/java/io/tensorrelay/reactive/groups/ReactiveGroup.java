@@ -1,12 +1,13 @@
 package io.tensorrelay.reactive.groups;
 
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.loop.Timer;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
 import io.tensorrelay.reactive.groups.collective.Terms;
-import io.tensorrelay.reactive.join.Attempt;
-import io.tensorrelay.reactive.loop.Timer;
 import io.tensorrelay.spi.Communicator;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;

@@ -1,8 +1,9 @@
 package io.tensorrelay.reactive.groups;
 
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
-import io.tensorrelay.reactive.loop.Timer;
-import io.tensorrelay.reactive.loop.Workers;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import java.util.concurrent.CompletableFuture;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.metrics;
 
+import io.tensorrelay.reactive.engine.link.Link;
+
 import static java.util.Objects.requireNonNull;
 
 import io.micrometer.core.instrument.Counter;

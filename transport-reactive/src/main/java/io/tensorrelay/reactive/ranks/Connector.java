@@ -1,32 +1,32 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.handshake.Conversation;
+import io.tensorrelay.reactive.channel.Discovery;
+import io.tensorrelay.reactive.engine.EngineSettings;
+import io.tensorrelay.reactive.engine.Housekeeping;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.Node;
+import io.tensorrelay.reactive.engine.wire.Peer;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.loop.LoopThread;
-import io.tensorrelay.reactive.engine.loop.Workers;
-import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.net.Addresses;
 import io.tensorrelay.reactive.engine.net.SocketPipe;
 import io.tensorrelay.reactive.engine.net.Sockets;
 import io.tensorrelay.reactive.callbacks.Callbacks;
-import io.tensorrelay.reactive.ranks.Edges;
-import io.tensorrelay.reactive.ranks.ReactiveRelay;
-import io.tensorrelay.reactive.engine.transfer.Host;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
 import java.util.Map;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Consumer;
-import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.publisher.Mono;
-import reactor.core.scheduler.Scheduler;
-import reactor.netty.DisposableServer;
 
 /// Builds one relay from its settings, step by step on a thread of its own.
 public final class Connector {

@@ -1,5 +1,12 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.reactive.engine.handshake.Admission;
+import io.tensorrelay.reactive.engine.handshake.Greeting;
+import java.util.HashMap;
+import io.tensorrelay.reactive.engine.handshake.Hello;
+import java.util.Map;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+
 
 /// A rank's call to whoever has the card `target`.
 ///

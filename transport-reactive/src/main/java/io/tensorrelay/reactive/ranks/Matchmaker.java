@@ -1,4 +1,12 @@
 package io.tensorrelay.reactive.ranks;
+
+import io.tensorrelay.reactive.engine.handshake.Admission;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.handshake.Conversation;
+import io.tensorrelay.reactive.engine.handshake.Declined;
+import io.tensorrelay.reactive.engine.handshake.Greeting;
+import io.tensorrelay.reactive.engine.handshake.Hello;
+import io.tensorrelay.reactive.engine.Node;
 import io.tensorrelay.reactive.engine.handshake.Declined.Verdict;
 
 import static java.util.Objects.requireNonNull;

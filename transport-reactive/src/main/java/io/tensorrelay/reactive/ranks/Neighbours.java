@@ -1,11 +1,22 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.link.DefaultStream;
+import io.tensorrelay.reactive.engine.receive.Delivery;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.receive.Inbox;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.send.Outbox;
+import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.reactive.engine.send.Put;
+import io.tensorrelay.error.RelayException;
+
 import static java.util.Objects.requireNonNull;
 import io.tensorrelay.internal.RelaySettings;
-import java.util.HashSet;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.TreeMap;
 import java.util.function.Predicate;
 import java.util.stream.Stream;

@@ -1,5 +1,15 @@
 package io.tensorrelay.reactive.ranks;
 
+import java.util.stream.Collectors;
+import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.reactive.engine.handshake.Greeting;
+import io.tensorrelay.reactive.engine.handshake.Hello;
+import java.util.Map;
+import io.tensorrelay.error.MismatchException;
+import org.jspecify.annotations.Nullable;
+import io.tensorrelay.internal.RelaySettings;
+import java.util.Set;
+
 
 /// What a rank adds to its HELLO.
 record RankHello(RelaySettings.Identity identity, Card card) {

@@ -1,5 +1,12 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.reactive.callbacks.Callbacks;
+import io.tensorrelay.reactive.engine.EngineSettings;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.internal.RelaySettings;
+
 
 /// What ranks are to the engine.
 public final class Ranks {

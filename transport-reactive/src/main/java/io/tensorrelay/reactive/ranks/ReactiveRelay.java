@@ -1,5 +1,12 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.reactive.engine.wire.Revocation;
+
+import io.tensorrelay.reactive.engine.Allocations;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.stream.Publishers;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -17,21 +24,9 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Timer;
-import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-import io.tensorrelay.reactive.engine.stream.InboxSource;
-import io.tensorrelay.reactive.engine.stream.OutboxSink;
-import io.tensorrelay.reactive.engine.stream.PreparedPut;
-import io.tensorrelay.reactive.engine.stream.Server;
 import io.tensorrelay.reactive.engine.stream.StreamTable;
-import io.tensorrelay.reactive.engine.receive.Get;
-import io.tensorrelay.reactive.engine.transfer.Host;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
-import io.tensorrelay.reactive.engine.receive.Receiver;
-import io.tensorrelay.reactive.engine.send.Revocations.Revocation;
-import io.tensorrelay.reactive.engine.transfer.Wiring;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Limits;
-import io.tensorrelay.reactive.engine.wire.Pipe;
 import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.MismatchException;

@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.testing;
 
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.ranks.Ranks;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
@@ -16,9 +20,7 @@ import io.tensorrelay.reactive.channel.direct.DirectChannel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.shm.LocalEnd;
-import io.tensorrelay.reactive.engine.transfer.Host;
 import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.transfer.Wiring;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.tensor.Device;
 import java.time.Duration;

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.weights;
 
+import io.tensorrelay.reactive.engine.net.Exposure;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -7,8 +10,6 @@ import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.groups.GroupBackend;
-import io.tensorrelay.reactive.loop.Workers;
-import io.tensorrelay.reactive.net.Exposure;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.reactive.weights.PushProgress.Stage;
 import io.tensorrelay.reactive.weights.staging.Load;

@@ -1,9 +1,10 @@
 package io.tensorrelay.reactive.weights;
 
+import io.tensorrelay.internal.Timeouts;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.GroupBuilder;
-import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.loop.Workers;
 import java.net.InetSocketAddress;
 import java.net.URI;
@@ -153,7 +154,7 @@ public final class WeightPush {
     if (!timeout.isPositive()) {
       throw new IllegalArgumentException("timeout must be positive, not " + timeout);
     }
-    this.timeout = Timer.capped(timeout);
+    this.timeout = Timeouts.capped(timeout);
     return this;
   }
 

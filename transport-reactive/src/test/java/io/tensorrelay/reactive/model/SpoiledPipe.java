@@ -106,4 +106,9 @@ final class SpoiledPipe implements Pipe {
   public void close() {
     pipe.close();
   }
+
+  @Override
+  public void onInput(Runnable action) {
+    pipe.onInput(action);
+  }
 }

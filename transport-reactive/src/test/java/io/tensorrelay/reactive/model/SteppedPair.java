@@ -1,5 +1,12 @@
 package io.tensorrelay.reactive.model;
 
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.Engine;
+import java.util.function.IntFunction;
+import io.tensorrelay.reactive.ranks.Ranks;
+import io.tensorrelay.reactive.engine.channel.ChannelTable.Choice;
+
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
@@ -20,9 +27,7 @@ import io.tensorrelay.reactive.channel.paired.PairedChannel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.shm.LocalEnd;
-import io.tensorrelay.reactive.engine.transfer.Host;
 import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.transfer.Wiring;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.Pipe;
 import java.time.Duration;
@@ -43,7 +48,10 @@ final class SteppedPair {
   enum Kind {
     DIRECT,
     MAPPED,
-    PAIRED
+    PAIRED,
+
+    /// Mapped towards a GPU, and direct towards the host.
+    BY_DESTINATION
   }
 
   final ModelGpu gpu;
@@ -52,23 +60,17 @@ final class SteppedPair {
   private long nowNs;
 
   private final class End {
-    final Host host;
+    final Workers workers = new Workers(tasks::add);
+    // Links sleep at once, so that a missing wake-up shows.
+    final Loop loop = new Loop(() -> nowNs, () -> {}, 0);
+    final Memories memories;
     final ReactiveRelay relay;
     Link link;
 
     End(RelaySettings settings) {
-      Workers workers = new Workers(tasks::add);
-      Memories memories =
-          new Memories(
-              Allocator.privateHost(gpu), gpu, settings.placement().poolCacheBytes(), workers);
-      host = Host.of(new Loop(() -> nowNs, () -> {}), workers, memories, settings, gpu.device());
-      relay =
-          new ReactiveRelay(
-              host,
-              false,
-              Mono.fromRunnable(() -> {
-                memories.close();
-              }));
+      memories = new Memories(Allocator.privateHost(gpu), gpu, settings.placement().poolCacheBytes(), workers);
+      Engine engine = new Engine(Ranks.engineOf(settings), loop, workers, memories, gpu.device(), Mono.fromRunnable(memories::close));
+      relay = new ReactiveRelay(settings, engine, false);
     }
   }
 
@@ -104,7 +106,7 @@ final class SteppedPair {
   }
 
   int turn(int rank) {
-    return ends.get(rank).host.loop().turn();
+    return ends.get(rank).loop.turn();
   }
 
   /// Runs one of the workers' tasks, if there is any.
@@ -123,7 +125,7 @@ final class SteppedPair {
   /// Makes one side take the other for dead, as a missed heartbeat does.
   void lose(int rank) {
     End end = ends.get(rank);
-    end.host.loop().execute(() -> end.link.lose("it was cut off"));
+    end.loop.execute(() -> end.link.lose("it was cut off"));
   }
 
   /// Steps everything until nothing has happened for a good while.
@@ -140,33 +142,30 @@ final class SteppedPair {
   }
 
   private void link(End end, LocalEnd side, Kind kind, byte[] id, UnaryOperator<Pipe> tap) {
-    Host host = end.host;
+    int rank = end.relay.rank();
+    Peer peer = new Peer(Ranks.peer(1 - rank, "rank-" + (1 - rank)), Ranks.role(rank, 1 - rank), 1);
     FrameWriter out = new FrameWriter();
-    ChannelContext context = new ChannelContext(host.loop(), host.workers(), host.memories(), out, 0);
-    Supplier<Staging> staging = () -> new Staging(host.memories().pool(gpu.device()), true);
+    IntFunction<ChannelContext> context = index -> new ChannelContext(end.loop, end.workers, end.memories, out, index);
+    Supplier<Staging> staging = () -> new Staging(end.memories.pool(gpu.device()), true);
     Transport named = new Transport(kind.name(), "a model");
-    ChannelTable routes =
+    IntFunction<Choice> direct = index -> DirectChannel.open(context.apply(index), side.exposed(), side.other().exposed());
+    Supplier<Choice> mapped = () -> new Choice(new MappedChannel(context.apply(0), Mapper.device(gpu, end.memories), staging.get()), named);
+    ChannelTable channels =
         switch (kind) {
-          case DIRECT -> DirectChannel.routes(context, side.lent(), side.other().lent());
-          case MAPPED ->
-              ChannelTable.single(
-                  new MappedChannel(context, Mapper.device(gpu, host.memories()), staging.get()),
-                  named);
+          case DIRECT -> ChannelTable.single(direct.apply(0));
+          case MAPPED -> ChannelTable.single(mapped.get());
           case PAIRED ->
               ChannelTable.single(
-                  new PairedChannel(
-                      context,
-                      gpu.nccl().connect(id, host.rank(), 2),
-                      host.rank() == 0 ? PairedChannel.Role.LEADER : PairedChannel.Role.FOLLOWER,
-                      staging.get(),
-                      staging.get(),
-                      Long.MAX_VALUE),
-                  named);
+                  new Choice(new PairedChannel(context.apply(0), gpu.nccl().connect(id, rank, 2), peer.role(), staging.get(), staging.get(), Long.MAX_VALUE), named));
+          case BY_DESTINATION -> byDestination(mapped.get(), direct.apply(1));
         };
-    int peer = 1 - host.rank();
-    Wiring wiring =
-        new Wiring(
-            host, Peer.of(peer, "rank-" + peer, 1), out, routes, side.lane(), side.other().lane());
-    end.link = end.relay.addLink(wiring, tap.apply(side.newPipe()), new Edges(true, true), false);
+    Connection connection = new Connection(peer, tap.apply(side.newPipe()), out, channels, side.lane(), side.other().lane());
+    end.link = end.relay.neighbours().link(connection, new Edges(true, true), "");
+  }
+
+  private static ChannelTable byDestination(Choice toGpu, Choice toHost) {
+    return new ChannelTable(
+        List.of(toGpu.channel(), toHost.channel()),
+        Map.of(Direction.HOST_TO_GPU, toGpu, Direction.GPU_TO_GPU, toGpu, Direction.HOST_TO_HOST, toHost, Direction.GPU_TO_HOST, toHost));
   }
 }

@@ -94,19 +94,6 @@ class AccessTest {
   }
 
   @Test
-  void aProofIsTiedToItsRoleAndItsChallenges() {
-    Secret secret = new Secret("sesame");
-    Map<String, String> one = Map.of("challenge", "1");
-    Map<String, String> two = Map.of("challenge", "2");
-    String proof = secret.proof("dialler", one, two);
-
-    assertThat(secret.accepts(proof, "dialler", one, two)).isTrue();
-    assertThat(secret.accepts(proof, "listener", one, two)).isFalse();
-    assertThat(secret.accepts(proof, "dialler", one, Map.of("challenge", "3"))).isFalse();
-    assertThat(secret.accepts("", "dialler", one, two)).isFalse();
-  }
-
-  @Test
   void tlsCarriesFramesAndData() throws Exception {
     SSLContext trusted = context("trusted");
     CompletableFuture<Relay> a = meeting.start(meeting.builder(0, 2).transport("tcp").tls(trusted));

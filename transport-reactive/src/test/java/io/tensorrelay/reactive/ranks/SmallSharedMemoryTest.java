@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.reactive.engine.handshake.Hello;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;

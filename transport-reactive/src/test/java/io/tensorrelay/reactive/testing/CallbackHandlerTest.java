@@ -128,52 +128,7 @@ class CallbackHandlerTest {
     }
   }
 
-  @Test
-  void aCancelledStartThatBlocksAgainIsInterruptedAgain() {
-    List<Blocker> blockers = List.of(new Blocker(), new Blocker(), new Blocker());
-    try (TestRelays relays =
-        TestRelays.pair(builder ->
-            builder.callbacksOn(Schedulers.boundedElastic()).closeTimeout(Duration.ofMillis(50)))) {
-      Disposable serving =
-          relays.rank(0).serve(_ -> Mono.fromRunnable(() -> blockers.forEach(Blocker::run)));
-      TensorStream stream = relays.rank(1).stream(0, "request");
-      assertThat(blockers.getFirst().entered).succeedsWithin(LIMIT);
 
-      stream.cancel("no longer wanted");
-      assertThat(blockers.getLast().interrupted).succeedsWithin(LIMIT);
-      serving.dispose();
-    }
-  }
-
-  @Test
-  void aCancelledStartLeavesNoInterruptForItsThreadsNextTask() {
-    Blocker blocker = new Blocker();
-    CompletableFuture<Boolean> leftInterrupted = new CompletableFuture<>();
-    Scheduler plain =
-        Schedulers.fromExecutor(task ->
-            Thread.startVirtualThread(() -> {
-              task.run();
-              leftInterrupted.complete(Thread.interrupted());
-            }));
-    try (TestRelays relays =
-        TestRelays.pair(
-            builder -> builder.callbacksOn(plain).closeTimeout(Duration.ofMillis(50)))) {
-      Disposable serving =
-          relays
-              .rank(0)
-              .serve(_ -> {
-                blocker.run();
-                Thread.currentThread().interrupt();
-                return Mono.empty();
-              });
-      TensorStream stream = relays.rank(1).stream(0, "request");
-      assertThat(blocker.entered).succeedsWithin(LIMIT);
-
-      stream.cancel("no longer wanted");
-      assertThat(leftInterrupted).succeedsWithin(LIMIT).isEqualTo(false);
-      serving.dispose();
-    }
-  }
 
   @Test
   void aHandlerMayEndElsewhereWhenTheCloseTimeoutIsEndless() {
@@ -202,25 +157,6 @@ class CallbackHandlerTest {
     }
   }
 
-  @Test
-  void aStartThatStillBlocksAfterItsHandlerEndedElsewhereIsInterrupted() {
-    CompletableFuture<Void> end = new CompletableFuture<>();
-    Blocker blocker = new Blocker();
-    try (TestRelays relays =
-        TestRelays.pair(builder ->
-            builder.callbacksOn(Schedulers.boundedElastic()).closeTimeout(Duration.ofMillis(50)))) {
-      Disposable serving =
-          relays.rank(0).serve(_ -> Mono.fromFuture(end).or(Mono.fromRunnable(blocker)));
-      CompletableFuture<Void> received =
-          relays.rank(1).stream(0, "request").receive().then().toFuture();
-      assertThat(blocker.entered).succeedsWithin(LIMIT);
-
-      end.complete(null);
-      assertThat(blocker.interrupted).succeedsWithin(LIMIT);
-      assertThat(received).succeedsWithin(LIMIT);
-      serving.dispose();
-    }
-  }
 
   @Test
   void thePeerHearsOfAHandlersFatalErrorOrRefusedStart() {

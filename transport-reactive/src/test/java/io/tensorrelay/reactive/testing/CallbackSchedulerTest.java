@@ -228,7 +228,7 @@ class CallbackSchedulerTest {
         tasks.remove().run();
       }
       receiving.dispose();
-      assertThat(early).endsWith("its callback has not returned");
+      assertThat(early).endsWith("its subscriber has not taken what was emitted");
     }
   }
 

@@ -182,7 +182,7 @@ class NothingLostTest {
 
       Neighbours neighbours = ((ReactiveRelay) pair.b()).neighbours();
       Link old = neighbours.find(0);
-      old.wiring().loop().execute(() -> old.lose("it was cut"));
+      ((ReactiveRelay) pair.b()).engine().loop().execute(() -> old.lose("it was cut"));
       Pair.await(() -> neighbours.find(0) != old, () -> "not rebuilt");
       Numbered.put(pair.a(), 4)
           .retryWhen(RelayRetry.safe(100, Duration.ofMillis(5)))

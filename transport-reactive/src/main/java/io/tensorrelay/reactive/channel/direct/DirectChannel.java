@@ -1,5 +1,10 @@
 package io.tensorrelay.reactive.channel.direct;
 
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.channel.pull.Location;
+import io.tensorrelay.reactive.channel.pull.PullChannel;
+
 import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;

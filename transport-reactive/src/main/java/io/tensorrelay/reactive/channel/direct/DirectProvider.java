@@ -1,5 +1,18 @@
 package io.tensorrelay.reactive.channel.direct;
 
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelProvider;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import java.util.concurrent.ConcurrentHashMap;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.shm.Lane;
+import java.util.Map;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.tensor.Region;
+import io.tensorrelay.reactive.engine.channel.Trial;
+import java.util.UUID;
+
 
 /// Links engines in one JVM that have the same GPU, or none.
 public final class DirectProvider implements ChannelProvider {

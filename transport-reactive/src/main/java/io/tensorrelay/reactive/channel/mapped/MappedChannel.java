@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.channel.mapped;
 
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.channel.pull.Location;
+import io.tensorrelay.reactive.channel.pull.PullChannel;
+
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.memory.Allocation;

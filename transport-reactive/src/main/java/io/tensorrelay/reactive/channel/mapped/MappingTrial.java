@@ -1,5 +1,20 @@
 package io.tensorrelay.reactive.channel.mapped;
 
+import io.tensorrelay.spi.Accelerator;
+import java.util.Arrays;
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.wire.Fields;
+import java.util.HexFormat;
+import java.util.Map;
+import io.tensorrelay.spi.MappingTransport;
+import java.lang.foreign.MemorySegment;
+import io.tensorrelay.error.NativeFailureException;
+import java.security.SecureRandom;
+import io.tensorrelay.reactive.engine.memory.Slab;
+import io.tensorrelay.reactive.engine.memory.Staging;
+import io.tensorrelay.reactive.engine.channel.Trial;
+
 
 /// Tries a back end's [MappingTransport]. Each side reads random bytes out of the other's memory,
 /// since host names would prove nothing.

@@ -1,5 +1,19 @@
 package io.tensorrelay.reactive.channel.paired;
 
+import java.util.ArrayList;
+import io.tensorrelay.reactive.engine.wire.Fields;
+import java.util.HashMap;
+import java.util.HexFormat;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import java.util.List;
+import java.util.Map;
+import reactor.core.publisher.Mono;
+import io.tensorrelay.spi.PairChannel;
+import io.tensorrelay.spi.PairedTransport;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.channel.Trial;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 
 /// Tries a back end's [PairedTransport], by making its communicator.
 public final class PairTrial {

@@ -1,4 +1,7 @@
 package io.tensorrelay.reactive.channel.paired;
+
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.wire.Peer.Role;
 
 import io.tensorrelay.error.NativeFailureException;

@@ -1,5 +1,11 @@
 package io.tensorrelay.reactive.channel.tcp;
 
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.reactive.engine.wire.PayloadSink;
+import io.tensorrelay.reactive.engine.memory.Pool;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.reactive.engine.memory.CopyListener;
@@ -7,14 +13,12 @@ import io.tensorrelay.reactive.engine.memory.Slab;
 import io.tensorrelay.reactive.engine.memory.Staging;
 import io.tensorrelay.reactive.engine.net.SocketPipe;
 import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.wire.FrameDecoder;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
 import java.lang.foreign.MemorySegment;
 import java.nio.ByteBuffer;
-import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 

@@ -1,5 +1,12 @@
 package io.tensorrelay.reactive.channel.tcp;
 
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelProvider;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.Transport;
+import io.tensorrelay.reactive.engine.channel.Trial;
+
 
 /// Opens `tcp`, which works wherever a link does.
 public final class TcpProvider implements ChannelProvider {

@@ -1,9 +1,17 @@
 package io.tensorrelay.reactive.engine.channel;
 
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.wire.FrameReader;
+import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.reactive.engine.memory.Slab;
+import io.tensorrelay.reactive.engine.memory.Staging;
+
 import static java.util.Objects.requireNonNull;
 import io.tensorrelay.tensor.Span;
 import java.util.function.Supplier;
-import org.jspecify.annotations.Nullable;
 
 /// Moves the bytes of agreed transfers to one peer and from it. For the loop's thread.
 ///

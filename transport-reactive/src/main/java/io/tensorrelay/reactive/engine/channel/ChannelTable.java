@@ -1,7 +1,12 @@
 package io.tensorrelay.reactive.engine.channel;
 
+import java.util.stream.Collectors;
+import java.util.EnumMap;
+import java.util.Map;
+import java.util.stream.Stream;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Transport;
-import io.tensorrelay.tensor.Device;
 import java.util.List;
 
 /// The channel that a link uses in each [Direction]. Both sides have the same table.

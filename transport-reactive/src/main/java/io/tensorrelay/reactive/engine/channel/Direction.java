@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.channel;
 
+import io.tensorrelay.tensor.Device;
+
 
 /// The kinds of memory that a tensor moves from and to.
 public enum Direction {

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+
 
 /// The handshake's second step, which says who may be a peer. The engine leaves it to its user. For
 /// the loop.

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import org.jspecify.annotations.Nullable;
+
 
 /// A dial that the listener did not welcome.
 public final class Declined extends RuntimeException {

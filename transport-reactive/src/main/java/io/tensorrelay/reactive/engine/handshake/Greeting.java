@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.Transport;
+
 
 /// A peer that has proved the secret, and the connection to it.
 public record Greeting(Conversation conversation, Hello own, Hello peer) {

@@ -1,9 +1,14 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import java.util.List;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.internal.RelaySettings;
 import java.util.Map;
-import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;

@@ -1,17 +1,16 @@
 package io.tensorrelay.reactive.engine.handshake;
 
-import io.tensorrelay.Transport;
-import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import java.util.List;
+
 import io.tensorrelay.internal.RelaySettings;
 import java.security.NoSuchAlgorithmException;
 import java.security.SecureRandom;
 import java.util.HashMap;
 import java.util.HexFormat;
 import java.util.Map;
-import java.util.Set;
-import java.util.function.Function;
-import java.util.stream.Collectors;
-import org.jspecify.annotations.Nullable;
 
 /// What each side says first: the engine's fields, beside those that its [Admission] adds.
 public record Hello(Fields fields) {

@@ -1,20 +1,38 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelProvider;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import java.util.stream.Collectors;
+import java.util.Comparator;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import java.util.EnumMap;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import java.util.function.Function;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import java.util.function.IntFunction;
+import java.util.Iterator;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import java.util.concurrent.Semaphore;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
+import java.util.stream.Stream;
+import io.tensorrelay.reactive.engine.channel.Trial;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import static java.util.Objects.requireNonNull;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.PeerLostException;
-import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Region;
-import java.io.IOException;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
-import java.util.StringJoiner;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.BiFunction;
 import org.jspecify.annotations.Nullable;
 
 /// The handshake's third step, which chooses a link's channels by trying providers, best first.

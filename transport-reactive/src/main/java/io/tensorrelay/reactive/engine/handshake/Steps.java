@@ -1,5 +1,25 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import io.tensorrelay.reactive.engine.memory.Allocation;
+import java.util.ArrayList;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.shm.Lane;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import java.util.List;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.Pipe;
+import io.tensorrelay.reactive.engine.shm.RingPipe;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
+import io.tensorrelay.reactive.engine.net.SocketPipe;
+import io.tensorrelay.reactive.engine.channel.Trial;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
 import java.io.IOException;
@@ -7,7 +27,6 @@ import java.nio.file.FileSystemException;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.Map;
-import java.util.TreeMap;
 import java.util.concurrent.Semaphore;
 import reactor.core.publisher.Mono;
 

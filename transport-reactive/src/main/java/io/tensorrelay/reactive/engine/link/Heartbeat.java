@@ -1,7 +1,11 @@
 package io.tensorrelay.reactive.engine.link;
 
+import java.time.Duration;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import java.util.function.LongSupplier;
+import io.tensorrelay.reactive.engine.loop.Loop;
+
 import io.tensorrelay.reactive.engine.loop.Timer;
-import io.tensorrelay.reactive.engine.transfer.Wiring;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import java.util.function.Consumer;
 

@@ -1,5 +1,27 @@
 package io.tensorrelay.reactive.engine.link;
 
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.memory.Copier;
+import io.tensorrelay.reactive.engine.credit.CreditPool;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.receive.Landing;
+import io.tensorrelay.reactive.engine.transfer.LinkEvents;
+import java.util.LinkedHashSet;
+import java.util.List;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.engine.observe.Observers;
+import io.tensorrelay.reactive.engine.stream.Publishers;
+import io.tensorrelay.reactive.engine.receive.Receiver;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.send.Revocations;
+import io.tensorrelay.reactive.engine.send.Sender;
+import io.tensorrelay.reactive.engine.stream.Server;
+import java.util.Set;
+import io.tensorrelay.reactive.engine.stream.StreamTable;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import static java.util.Objects.requireNonNull;
+
 
 /// Makes an engine's links, and knows each until it has ended. For the loop.
 public final class Links {

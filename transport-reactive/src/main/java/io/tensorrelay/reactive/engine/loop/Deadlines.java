@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.loop;
 
+import io.tensorrelay.internal.Timeouts;
+
 import io.tensorrelay.error.RelayTimeoutException;
 import java.time.Duration;
 import java.util.function.Function;
@@ -21,7 +23,7 @@ public final class Deadlines {
               .doOnError(ending::tryEmitError)
               .onErrorComplete()
               .doOnSuccess(_ -> ending.tryEmitEmpty())
-              .timeout(Timer.capped(deadline), Mono.error(late))
+              .timeout(Timeouts.capped(deadline), Mono.error(late))
               .switchIfEmpty(ending.asMono());
         });
   }

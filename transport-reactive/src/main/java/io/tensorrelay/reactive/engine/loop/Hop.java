@@ -1,5 +1,10 @@
 package io.tensorrelay.reactive.engine.loop;
 
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 
 /// Carries what the engine gives the application to the application's threads, if it has asked for
 /// that. The engine knows no more of them.

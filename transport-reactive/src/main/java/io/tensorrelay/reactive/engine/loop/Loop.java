@@ -1,5 +1,11 @@
 package io.tensorrelay.reactive.engine.loop;
 
+import java.util.ArrayList;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Predicate;
+
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import java.util.Queue;
@@ -7,7 +13,6 @@ import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.LongSupplier;
 import java.util.function.Supplier;
-import java.util.stream.Stream;
 import org.jctools.queues.atomic.MpscUnboundedAtomicArrayQueue;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;

@@ -47,13 +47,19 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
           this, Epoll.isAvailable() ? EpollIoHandler.newFactory() : NioIoHandler.newFactory());
   private final Sinks.Empty<Void> ended = Sinks.empty();
   private final AtomicLong turns = new AtomicLong();
+  private final long maxParkNs;
   private IdleStrategy strategy;
   private long busyParkNs = BUSY_PARK_NS;
   private volatile boolean parked;
   private volatile boolean running = true;
 
   public LoopThread(String name, IdleStrategy strategy) {
+    this(name, strategy, MAX_PARK_NS);
+  }
+
+  LoopThread(String name, IdleStrategy strategy, long maxParkNs) {
     super(name);
+    this.maxParkNs = maxParkNs;
     this.strategy = strategy;
     this.loop = new Loop(System::nanoTime, this::wake, strategy == IdleStrategy.SPIN ? Long.MAX_VALUE : Loop.QUIET_NS);
     setDaemon(true);
@@ -154,12 +160,16 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
       return;
     }
     parked = true;
-    long limitNs = Math.min(loop.untilNextDeadlineNs(), busy ? busyParkNs : MAX_PARK_NS);
+    long limitNs = Math.min(loop.untilNextDeadlineNs(), busy ? busyParkNs : maxParkNs);
     if (loop.prepareToPark() && limitNs > 0) {
       io.run(limitNs);
     }
     parked = false;
     loop.unparked();
+  }
+
+  boolean isParked() {
+    return parked;
   }
 
   private void wake() {

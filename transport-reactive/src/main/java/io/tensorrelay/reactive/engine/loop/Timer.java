@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.loop;
 
+import io.tensorrelay.internal.Timeouts;
+
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
 
@@ -23,13 +25,9 @@ public abstract class Timer {
 
   /// A duration in nanoseconds, capped so that adding it to the clock cannot overflow.
   public static long nanos(Duration duration) {
-    return Math.min(TimeUnit.NANOSECONDS.convert(duration), Long.MAX_VALUE / 4);
+    return TimeUnit.NANOSECONDS.convert(Timeouts.capped(duration));
   }
 
-  /// As [#nanos], for Reactor's operators, which throw if a duration overflows.
-  public static Duration capped(Duration duration) {
-    return Duration.ofNanos(nanos(duration));
-  }
 
   /// As [#nanos], for a timeout that the application gave.
   public static long positiveNanos(Duration timeout) {

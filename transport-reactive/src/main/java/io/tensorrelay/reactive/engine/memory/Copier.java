@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.engine.memory;
 
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Poller;
+import io.tensorrelay.reactive.engine.loop.Waker;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.spi.Accelerator;

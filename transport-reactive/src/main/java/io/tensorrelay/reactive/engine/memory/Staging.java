@@ -1,5 +1,11 @@
 package io.tensorrelay.reactive.engine.memory;
 
+import java.util.concurrent.Executor;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.error.NativeFailureException;
+import org.jspecify.annotations.Nullable;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.tensor.Span;
 
 /// A few equal slots for tensors that a channel cannot reach where they lie.

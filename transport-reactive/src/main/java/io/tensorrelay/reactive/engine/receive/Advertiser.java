@@ -1,7 +1,8 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+
 import io.tensorrelay.reactive.engine.wire.FrameType;
-import org.jspecify.annotations.Nullable;
 
 /// Tells a stream's sender how many offers it may have made in all. For the loop.
 final class Advertiser {

@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+
 
 /// An element on its way to another thread. If its subscriber cancels before it is taken, it goes
 /// back to its stream. Thread-safe.

@@ -1,5 +1,12 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import java.util.ArrayDeque;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.loop.Timer;
+
 import static java.util.Objects.requireNonNull;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
@@ -9,15 +16,11 @@ import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.RejectedExecutionException;
 import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
-import reactor.core.Disposable;
-import reactor.core.Disposables;
 import reactor.core.publisher.Operators;
-import reactor.core.scheduler.Scheduler;
 
 /// One subscriber's demand, shared by the inboxes that feed it.
 ///

@@ -1,10 +1,17 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.Completion;
+import reactor.core.Disposable;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.transfer.LinkEvents;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import reactor.core.publisher.MonoSink;
+import io.tensorrelay.reactive.engine.wire.Peer;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Offer;
 import io.tensorrelay.error.MismatchException;
-import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
 import io.tensorrelay.reactive.engine.wire.Cause;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import java.util.function.Function;
+
 import io.tensorrelay.Message;
 import io.tensorrelay.Offer;
 import io.tensorrelay.tensor.Tensor;

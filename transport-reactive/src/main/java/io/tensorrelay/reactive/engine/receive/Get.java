@@ -1,5 +1,15 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.engine.loop.Operation;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
 import io.tensorrelay.RelaySnapshot;

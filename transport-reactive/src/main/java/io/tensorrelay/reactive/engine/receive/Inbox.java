@@ -1,5 +1,14 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+
 import static java.util.Objects.requireNonNull;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.tensor.Device;

@@ -1,5 +1,24 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.transfer.Attachment;
+import io.tensorrelay.reactive.engine.memory.Block;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.Completion;
+import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.wire.FrameReader;
+import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.transfer.OfferFrame;
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.observe.Transfer;
+
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 import io.tensorrelay.Message;

@@ -1,5 +1,13 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.credit.Budget;
+import io.tensorrelay.reactive.engine.memory.Collector;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 
 /// Where the messages of all of an engine's inboxes land, and how many wait there. For the loop.
 public final class Landing {

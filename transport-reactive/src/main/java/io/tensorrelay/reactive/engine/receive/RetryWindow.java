@@ -1,5 +1,10 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.transfer.Fingerprint;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.transfer.OfferFrame;
+import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
+
 import java.util.LinkedHashMap;
 import java.util.SequencedMap;
 import org.jspecify.annotations.Nullable;

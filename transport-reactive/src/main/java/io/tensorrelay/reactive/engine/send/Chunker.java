@@ -1,9 +1,9 @@
 package io.tensorrelay.reactive.engine.send;
 
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.tensor.Span;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.memory.Copier;
+
 import java.util.ArrayDeque;
-import java.util.function.Supplier;
 
 /// Gives the accepted puts of one link a chunk each, round and round. For the loop.
 final class Chunker {

@@ -1,5 +1,20 @@
 package io.tensorrelay.reactive.engine.send;
 
+import java.util.BitSet;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.memory.Copier;
+import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.error.NativeFailureException;
+import org.jspecify.annotations.Nullable;
+import io.tensorrelay.tensor.Span;
+import java.util.function.Supplier;
+
 
 /// Cuts one accepted put into chunks, and commits it when all have been read. For the loop.
 final class Chunks implements CopyListener {

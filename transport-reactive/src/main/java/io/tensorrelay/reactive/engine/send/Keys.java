@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.engine.send;
 
+import io.tensorrelay.reactive.engine.transfer.Fingerprint;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.wire.Peer;
+
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.PeerLostException;

@@ -1,11 +1,15 @@
 package io.tensorrelay.reactive.engine.send;
 
+import io.tensorrelay.reactive.engine.wire.Revocation;
+
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
+import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.engine.credit.CreditPool;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-import io.tensorrelay.reactive.engine.send.Revocations.Revocation;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.wire.Reason;

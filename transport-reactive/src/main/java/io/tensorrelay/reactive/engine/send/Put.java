@@ -1,17 +1,44 @@
 package io.tensorrelay.reactive.engine.send;
 
+import io.tensorrelay.reactive.engine.transfer.Attachment;
+import java.util.BitSet;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.credit.CreditPool;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.wire.FrameReader;
+import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.engine.transfer.OfferFrame;
+import io.tensorrelay.reactive.engine.loop.Operation;
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.error.PeerCancelledException;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.wire.Revocation;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.tensor.Span;
+import io.tensorrelay.reactive.groups.collective.Terms;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.observe.Transfer;
+import java.lang.invoke.VarHandle;
+
 import static java.util.Objects.requireNonNull;
 import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
 import io.tensorrelay.RelaySnapshot;
-import io.tensorrelay.TransferOptions;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import java.util.List;
 import java.util.Map;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 

@@ -1,5 +1,16 @@
 package io.tensorrelay.reactive.engine.send;
 
+import java.time.Duration;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import java.util.List;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import java.util.Map;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import java.util.Objects;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.TransferOptions;
+
 
 /// Starts puts, on their subscribers' threads. Thread-safe.
 public final class Puts {

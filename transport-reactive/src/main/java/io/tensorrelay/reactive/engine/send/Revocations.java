@@ -1,7 +1,8 @@
 package io.tensorrelay.reactive.engine.send;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.wire.Reason;
+import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.engine.wire.Revocation;
+
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;

@@ -1,9 +1,7 @@
 package io.tensorrelay.reactive.engine.shm;
 
-import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.reactive.engine.memory.Allocator;
-import io.tensorrelay.reactive.engine.shm.SharedDirectory;
-import io.tensorrelay.spi.Accelerator;
+import java.nio.file.Path;
+
 import java.io.IOException;
 import org.jspecify.annotations.Nullable;
 

@@ -1,12 +1,13 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.loop.Hop;
+
 import io.tensorrelay.Discards;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.RelayException;
 import java.time.Duration;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
-import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
@@ -14,7 +15,6 @@ import reactor.core.Exceptions;
 import reactor.core.publisher.BaseSubscriber;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import reactor.core.scheduler.Scheduler;
 import reactor.util.Logger;
 import reactor.util.Loggers;
 

@@ -1,11 +1,18 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.receive.Claim;
+import io.tensorrelay.reactive.engine.receive.Delivery;
+import io.tensorrelay.reactive.engine.receive.Form;
+import io.tensorrelay.reactive.engine.loop.Hop;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Operation;
+import io.tensorrelay.error.RelayException;
+
 import io.tensorrelay.Message;
 import io.tensorrelay.Offer;
 import io.tensorrelay.TensorSource;
 import io.tensorrelay.tensor.Tensor;
 import java.util.function.Consumer;
-import org.jspecify.annotations.Nullable;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
 

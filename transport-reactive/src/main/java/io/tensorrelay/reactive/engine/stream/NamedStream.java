@@ -1,5 +1,14 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.wire.Revocation;
+
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import java.util.function.Consumer;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.receive.Landing;
+import reactor.core.publisher.Mono;
+import io.tensorrelay.reactive.engine.wire.Peer;
+
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayException;
@@ -11,9 +20,7 @@ import io.tensorrelay.reactive.engine.receive.Inbox;
 import io.tensorrelay.reactive.engine.send.Outbox;
 import io.tensorrelay.reactive.engine.receive.Receiver;
 import io.tensorrelay.reactive.engine.send.Revocations;
-import io.tensorrelay.reactive.engine.send.Revocations.Revocation;
 import io.tensorrelay.reactive.engine.send.Sender;
-import io.tensorrelay.reactive.engine.transfer.Wiring;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.Limits;

@@ -1,5 +1,12 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.loop.Hop;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.send.Put;
+import io.tensorrelay.reactive.engine.send.Puts;
+import reactor.util.concurrent.Queues;
+import io.tensorrelay.internal.RelaySettings;
+
 import io.tensorrelay.Completion;
 import io.tensorrelay.Message;
 import io.tensorrelay.TensorSink;
@@ -7,10 +14,7 @@ import io.tensorrelay.TransferOptions;
 import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 import java.util.Map;
-import java.util.function.Consumer;
 import java.util.function.Function;
-import java.util.function.Supplier;
-import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.loop.Hop;
+import io.tensorrelay.reactive.engine.send.Puts;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -8,16 +11,10 @@ import io.tensorrelay.PutOperation;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
-import io.tensorrelay.reactive.engine.transfer.Host;
-import io.tensorrelay.reactive.engine.send.Outbox;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
 import io.tensorrelay.reactive.engine.send.Put;
-import io.tensorrelay.reactive.engine.send.Sender;
-import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 import java.util.Map;
-import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.MonoSink;

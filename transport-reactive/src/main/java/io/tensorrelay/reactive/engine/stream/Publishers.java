@@ -1,5 +1,35 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.Completion;
+import java.util.function.Consumer;
+import io.tensorrelay.reactive.engine.receive.Delivery;
+import io.tensorrelay.tensor.Device;
+import java.time.Duration;
+import io.tensorrelay.reactive.engine.receive.Fetches;
+import java.util.function.Function;
+import io.tensorrelay.reactive.engine.loop.Hop;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import java.util.List;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import reactor.core.publisher.Mono;
+import java.util.Objects;
+import io.tensorrelay.Offer;
+import io.tensorrelay.reactive.engine.send.Put;
+import io.tensorrelay.PutOperation;
+import io.tensorrelay.reactive.engine.send.Puts;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.send.Revocations;
+import java.util.function.Supplier;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.TensorSink;
+import io.tensorrelay.TensorSource;
+import io.tensorrelay.TensorStream;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.TransferOptions;
+
 
 /// Makes the publishers that the application holds. Thread-safe.
 public final class Publishers {

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.send.Feeder;
+import io.tensorrelay.reactive.engine.send.Puts;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -11,16 +14,12 @@ import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Operation;
-import io.tensorrelay.reactive.engine.transfer.Host;
 import io.tensorrelay.reactive.engine.send.Outbox;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
 import io.tensorrelay.reactive.engine.send.Put;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
-import java.util.function.Consumer;
 import java.util.function.Function;
-import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Subscription;

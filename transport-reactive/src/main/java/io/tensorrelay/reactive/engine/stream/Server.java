@@ -1,9 +1,11 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import java.time.Duration;
+import io.tensorrelay.reactive.engine.loop.Hop;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.TensorStream;
-import io.tensorrelay.reactive.engine.transfer.Host;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Reason;
 import java.util.concurrent.atomic.AtomicInteger;

@@ -1,5 +1,15 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.wire.Revocation;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import java.util.function.Consumer;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.send.Outbox;
+import io.tensorrelay.reactive.engine.send.Put;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -9,10 +19,7 @@ import io.tensorrelay.TensorSink;
 import io.tensorrelay.TensorSource;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
-import io.tensorrelay.reactive.engine.transfer.Host;
 import io.tensorrelay.reactive.engine.send.Revocations;
-import io.tensorrelay.reactive.engine.send.Revocations.Revocation;
-import io.tensorrelay.reactive.engine.transfer.Wiring;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Tensor;

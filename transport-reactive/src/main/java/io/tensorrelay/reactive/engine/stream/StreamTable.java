@@ -1,5 +1,13 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.receive.Landing;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.Revocation;
+import io.tensorrelay.reactive.engine.send.Revocations;
+import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
+
 import static java.util.Objects.requireNonNull;
 
 import io.netty.util.collection.LongObjectHashMap;
@@ -7,10 +15,8 @@ import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
 import io.tensorrelay.reactive.engine.receive.Inbox;
-import io.tensorrelay.reactive.engine.send.Outbox;
 import io.tensorrelay.reactive.engine.receive.Receiver;
 import io.tensorrelay.reactive.engine.send.Sender;
-import io.tensorrelay.reactive.engine.transfer.Wiring;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;

@@ -1,5 +1,12 @@
 package io.tensorrelay.reactive.engine.transfer;
 
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.shm.Lane;
+import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.Pipe;
+
 
 /// What a handshake has made, and a link is built on.
 ///

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.engine.transfer;
 
+import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.reactive.engine.memory.Memories;
+
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;

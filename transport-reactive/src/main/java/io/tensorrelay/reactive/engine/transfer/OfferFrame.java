@@ -1,16 +1,10 @@
 package io.tensorrelay.reactive.engine.transfer;
 
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.reactive.channel.pull.PullChannel;
-import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
-import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.tensor.Device;
-import io.tensorrelay.tensor.Region;
-import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;

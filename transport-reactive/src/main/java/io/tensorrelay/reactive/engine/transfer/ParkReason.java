@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.transfer;
 
+import io.tensorrelay.reactive.engine.wire.FrameReader;
+
 /// Why a receiver has parked an offer, in the order of the wire codes.
 public enum ParkReason {
   NO_SUBSCRIBER("has not subscribed"),

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.wire;
 
-import io.tensorrelay.reactive.engine.wire.Limits;
-import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;

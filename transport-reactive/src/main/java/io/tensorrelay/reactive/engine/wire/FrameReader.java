@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.wire;
 
+import org.jspecify.annotations.Nullable;
+
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.TensorSpec;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.wire;
 
+import java.nio.ByteBuffer;
+
 
 /// Takes the raw bytes that follow a frame.
 public interface PayloadSink {

@@ -1,7 +1,8 @@
 package io.tensorrelay.reactive.groups.collective;
 
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import io.tensorrelay.IdleStrategy;
-import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.spi.Communicator;
 import java.util.ArrayList;
 import java.util.HashMap;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.groups.foreign;
 
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
@@ -8,7 +10,6 @@ import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
 import io.tensorrelay.reactive.groups.collective.LaunchQueue;
-import io.tensorrelay.reactive.join.Attempt;
 import java.util.Base64;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;

@@ -1,5 +1,10 @@
 package io.tensorrelay.reactive.groups.foreign;
 
+import io.tensorrelay.reactive.ranks.Ranks;
+
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
@@ -8,8 +13,6 @@ import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
 import io.tensorrelay.reactive.groups.SubgroupFactory;
 import io.tensorrelay.reactive.groups.collective.LaunchQueue;
-import io.tensorrelay.reactive.join.Attempt;
-import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.spi.Communicator;
 import java.util.List;
 import java.util.Optional;
@@ -69,7 +72,7 @@ final class Splits {
         settings,
         parent.groupBackend(),
         resources -> {
-          resources.standAlone(new Attempt(settings.rank(), settings.timing().connect()));
+          resources.standAlone(new Attempt(Ranks.label(settings.rank()), settings.timing().connect()));
           SubgroupFactory relatives = subgroups.apply(resources);
           return resources.start(
               resources.threaded(LaunchQueue.of(child, _ -> {}), null), relatives);

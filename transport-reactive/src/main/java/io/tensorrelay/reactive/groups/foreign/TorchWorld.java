@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.groups.foreign;
 
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
@@ -9,7 +11,6 @@ import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
 import io.tensorrelay.reactive.groups.SubgroupFactory;
 import io.tensorrelay.reactive.groups.collective.LaunchQueue;
-import io.tensorrelay.reactive.join.Attempt;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.Communicator;
 import io.tensorrelay.store.Store;

@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
+import io.tensorrelay.reactive.engine.loop.Deadlines;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -11,9 +15,6 @@ import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
 import io.tensorrelay.reactive.groups.collective.Terms;
-import io.tensorrelay.reactive.loop.Deadlines;
-import io.tensorrelay.reactive.loop.Timer;
-import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Call;
 import io.tensorrelay.spi.Signaller.Step;

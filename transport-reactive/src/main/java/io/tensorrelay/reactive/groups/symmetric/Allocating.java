@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -9,9 +13,6 @@ import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.groups.GroupBackend;
 import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
-import io.tensorrelay.reactive.loop.Loop;
-import io.tensorrelay.reactive.loop.Workers;
-import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.MappingTransport;
 import io.tensorrelay.spi.Signaller;

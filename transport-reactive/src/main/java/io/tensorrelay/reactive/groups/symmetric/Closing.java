@@ -1,15 +1,16 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
+import io.tensorrelay.reactive.engine.loop.Deadlines;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.loop.Workers;
+
 import io.tensorrelay.Relay;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.groups.Exchange;
 import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
-import io.tensorrelay.reactive.loop.Deadlines;
-import io.tensorrelay.reactive.loop.Loop;
-import io.tensorrelay.reactive.loop.Timer;
-import io.tensorrelay.reactive.loop.Workers;
 import io.tensorrelay.spi.Signaller;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
+import io.tensorrelay.reactive.engine.wire.Limits;
+
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
@@ -7,7 +9,6 @@ import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.groups.Exchange;
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
-import io.tensorrelay.reactive.wire.Limits;
 import io.tensorrelay.spi.Communicator;
 import io.tensorrelay.spi.SymmetricHeap;
 import java.util.List;

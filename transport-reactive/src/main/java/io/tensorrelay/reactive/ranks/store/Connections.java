@@ -1,11 +1,12 @@
 package io.tensorrelay.reactive.ranks.store;
 
+import io.tensorrelay.internal.Timeouts;
+
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.engine.loop.Deadlines;
-import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.net.Addresses;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
@@ -54,7 +55,7 @@ final class Connections {
           .retryWhen(
               Retry.backoff(Long.MAX_VALUE, Duration.ofMillis(10))
                   .maxBackoff(Duration.ofMillis(250)))
-          .take(Timer.capped(timeout))
+          .take(Timeouts.capped(timeout))
           .switchIfEmpty(
               Mono.error(
                   () -> timedOut(timeout, "a store at " + server + " (" + lastError.get() + ")")))

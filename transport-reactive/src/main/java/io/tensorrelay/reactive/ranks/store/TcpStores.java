@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.ranks.store;
 
-import io.tensorrelay.reactive.net.Libraries;
+import io.tensorrelay.reactive.engine.net.Libraries;
+
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
 import java.net.InetSocketAddress;

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.channel.paired;
 
+import io.tensorrelay.reactive.engine.wire.Peer;
+
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
@@ -13,9 +15,9 @@ class PairedChannelTest {
   @Test
   void aLeaderCannotQueueChunksWithoutEnd() {
     // Announcing touches nothing but the queue.
-    PairedChannel route = new PairedChannel(null, null, PairedChannel.Role.FOLLOWER, null, null, 1);
+    PairedChannel channel = new PairedChannel(null, null, Peer.Role.FOLLOWER, null, null, 1);
     Span oneByte = new Span(new Region(Arena.ofAuto().allocate(1), null), 0, 1);
-    Runnable announce = () -> route.receive(oneByte, null, null);
+    Runnable announce = () -> channel.receive(oneByte, null, null);
     IntStream.range(0, 1 << 16).forEach(_ -> announce.run());
     assertThatThrownBy(announce::run)
         .isInstanceOf(ProtocolException.class)

@@ -55,9 +55,9 @@ class LostAnswerTest {
     receive(meeting.connect(builder(1)));
     sender = first.join();
     Numbered.put(sender, 1).block(Meeting.LIMIT);
-    ReactiveRelay engine = (ReactiveRelay) sender;
-    Link link = engine.neighbours().find(1);
-    Loop loop = engine.host().loop();
+    ReactiveRelay relay = (ReactiveRelay) sender;
+    Link link = relay.neighbours().find(1);
+    Loop loop = relay.engine().loop();
     // A poller runs behind the link's, which has then made the offer and read no answer.
     loop.execute(() ->
         loop.add(

@@ -1,5 +1,11 @@
 package io.tensorrelay.reactive.engine.loop;
 
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicLong;
+import java.time.Duration;
+import java.util.List;
+import java.util.stream.Stream;
+
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -29,7 +35,7 @@ class LoopThreadTest {
 
   @ParameterizedTest
   @EnumSource
-  void noStrategyLosesAWakeUp(IdleStrategy strategy) {
+  void noStrategyLosesARingOfTheDoorbell(IdleStrategy strategy) {
     try (Pair pair = Pair.connect(builder -> builder.transport("shm").idleStrategy(strategy))) {
       CompletableFuture<Long> arrived =
           pair.b().receive().map(Numbered::take).take(200).count().toFuture();
@@ -39,5 +45,58 @@ class LoopThreadTest {
 
       assertThat(arrived.join()).isEqualTo(200);
     }
+  }
+
+  @ParameterizedTest
+  @EnumSource(names = {"BACK_OFF", "PARK"})
+  void aCommandWakesAThreadThatWouldParkForAnHour(IdleStrategy strategy) {
+    LoopThread thread = new LoopThread("parking", strategy, Duration.ofHours(1).toNanos());
+    thread.start();
+    try {
+      for (int round = 0; round < 5; round++) {
+        Pair.await(thread::isParked, () -> "awake");
+        assertThat(thread.loop().call(() -> "woken").block(Duration.ofSeconds(30))).isEqualTo("woken");
+      }
+    } finally {
+      thread.finish().subscribe();
+    }
+  }
+
+  @Test
+  void aTurnVisitsOnlyThePollersThatAreAwake() {
+    AtomicLong clock = new AtomicLong();
+    AtomicInteger visits = new AtomicInteger();
+    Loop loop = new Loop(clock::get, () -> {}, 10);
+    List<Waker> wakers = Stream.generate(() -> loop.register(sleepy(visits))).limit(1000).toList();
+    wakers.forEach(Waker::wake);
+    loop.turn();
+    clock.set(10);
+    loop.turn();
+    assertThat(visits.getAndSet(0)).isEqualTo(2000);
+
+    loop.turn();
+    wakers.get(7).wake();
+    loop.turn();
+    assertThat(visits).hasValue(1);
+  }
+
+  private static Poller sleepy(AtomicInteger visits) {
+    return new Poller() {
+      @Override
+      public int poll() {
+        visits.incrementAndGet();
+        return 0;
+      }
+
+      @Override
+      public boolean isBusy() {
+        return false;
+      }
+
+      @Override
+      public boolean trySleep() {
+        return true;
+      }
+    };
   }
 }

@@ -156,7 +156,7 @@ class SurvivalTest {
     try (Pair pair = Pair.connect(_ -> {});
         Logs _ = new Logs()) {
       var waiting = Numbered.put(pair.a(), 1).toFuture();
-      Loop loop = ((ReactiveRelay) pair.a()).host().loop();
+      Loop loop = ((ReactiveRelay) pair.a()).engine().loop();
       var cutOff =
           loop.call(
                   () -> {
@@ -195,7 +195,7 @@ class SurvivalTest {
   void aDeadlineCountsFromTheEndOfALongCallback() {
     AtomicLong clock = new AtomicLong();
     AtomicBoolean rang = new AtomicBoolean();
-    Loop loop = new Loop(clock::get, () -> {});
+    Loop loop = new Loop(clock::get, () -> {}, 0);
     loop.execute(() -> {
       clock.addAndGet(300);
       loop.execute(() -> loop.schedule(Timer.of(() -> rang.set(true)), 200));
@@ -224,7 +224,7 @@ class SurvivalTest {
         }
       });
       var stats = relay.stats().toFuture();
-      relay.statsOnLoop().block(LIMIT);
+      relay.engine().stats().block(LIMIT);
 
       callbacks.dispose();
 

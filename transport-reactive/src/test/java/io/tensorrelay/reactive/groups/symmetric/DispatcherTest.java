@@ -1,10 +1,11 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
+import io.tensorrelay.reactive.engine.loop.Loop;
+
 import static java.lang.foreign.ValueLayout.JAVA_INT;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.reactive.groups.collective.Terms;
-import io.tensorrelay.reactive.loop.Loop;
 import io.tensorrelay.spi.Signaller.Step;
 import io.tensorrelay.spi.Signaller.Word;
 import io.tensorrelay.tensor.Region;
@@ -24,7 +25,7 @@ class DispatcherTest {
   private static final int SIGNAL = 4;
 
   private final MemorySegment words = Arena.ofAuto().allocate(JAVA_INT, 5);
-  private final Loop loop = new Loop(() -> 0, () -> {});
+  private final Loop loop = new Loop(() -> 0, () -> {}, 0);
   private final HostSignaller signaller = new HostSignaller();
   private final Dispatcher dispatcher = new Dispatcher(loop, signaller, signaller::force);
 
