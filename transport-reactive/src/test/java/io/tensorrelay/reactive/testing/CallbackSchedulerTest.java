@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.testing;
 
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
 import static io.tensorrelay.reactive.testing.CallbackRelays.pair;
 import static io.tensorrelay.reactive.testing.CallbackRelays.world;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -184,33 +186,23 @@ class CallbackSchedulerTest {
   }
 
   @Test
-  void anErrorDoesNotOvertakeTheCallbackBeforeIt() {
+  void aMessageThatACancelTookBackWaitsForASubscriberThatItSuits() {
     Deque<Runnable> tasks = new ArrayDeque<>();
-    try (TestRelays relays = world(3, Schedulers.fromExecutor(tasks::add));
-        Message two =
-            Message.of(Numbered.tensor(relays.rank(1), 1), Numbered.tensor(relays.rank(1), 2))) {
+    try (TestRelays relays = world(2, Schedulers.fromExecutor(tasks::add));
+        Message two = Message.of(Numbered.tensor(relays.rank(1), 1), Numbered.tensor(relays.rank(1), 2))) {
       Relay receiver = relays.rank(0);
       Disposable first = receiver.messages().subscribe(Message::close);
       relays.rank(1).to(0).put(two).block(LIMIT);
       first.dispose();
 
-      List<String> signals = new ArrayList<>();
-      receiver
-          .receive()
-          .map(Numbered::take)
-          .subscribe(n -> signals.add("next " + n), _ -> signals.add("error"));
-      Numbered.put(relays.rank(2), relays.rank(2).to(0), 7, TransferOptions.DEFAULT).block(LIMIT);
-      // The message of two comes back from the cancelled subscriber, and does not suit the new one.
-      tasks.removeFirst().run();
+      var unsuited = receiver.receive().then().toFuture();
+      var suited = receiver.messages().next().toFuture();
       while (!tasks.isEmpty()) {
         tasks.removeLast().run();
       }
 
-      receiver.from(1).messages().take(1).subscribe(Message::close);
-      while (!tasks.isEmpty()) {
-        tasks.removeFirst().run();
-      }
-      assertThat(signals).containsExactly("next 7", "error");
+      assertThatThrownBy(unsuited::join).hasMessageContaining("take that with messages()");
+      assertThat(suited.join().tensors().stream().map(Numbered::take)).containsExactly(1, 2);
     }
   }
 
