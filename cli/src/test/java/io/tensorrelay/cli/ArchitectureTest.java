@@ -1,10 +1,5 @@
 package io.tensorrelay.cli;
 
-import java.util.ArrayDeque;
-import java.util.Deque;
-import java.util.HashMap;
-import java.util.Map;
-
 import static com.tngtech.archunit.core.domain.JavaClass.Predicates.resideInAPackage;
 import static com.tngtech.archunit.core.domain.JavaClass.Predicates.resideOutsideOfPackages;
 import static com.tngtech.archunit.lang.syntax.ArchRuleDefinition.noClasses;
@@ -19,8 +14,12 @@ import java.lang.module.ModuleDescriptor;
 import java.lang.module.ModuleFinder;
 import java.net.URI;
 import java.nio.file.Path;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
@@ -67,7 +66,8 @@ class ArchitectureTest {
           .resideInAnyPackage(packages.subList(i + 1, packages.size()).toArray(String[]::new))
           .check(Main.CLASSES);
     }
-    String members = module.isEmpty() ? ROOT + "(\\.(?!cli$|reactive$)\\w+)?" : ROOT + module + "\\..*";
+    String members =
+        module.isEmpty() ? ROOT + "(\\.(?!cli$|reactive$)\\w+)?" : ROOT + module + "\\..*";
     assertThat(
             Main.CLASSES.stream()
                 .map(JavaClass::getPackageName)
@@ -109,7 +109,10 @@ class ArchitectureTest {
 
     assertThat(uses).hasSizeGreaterThan(200);
     reach.forEach((name, reached) ->
-        assertThat(reached.stream().filter(other -> reach.getOrDefault(other, Set.of()).contains(name))).hasSizeLessThanOrEqualTo(6));
+        assertThat(
+                reached.stream()
+                    .filter(other -> reach.getOrDefault(other, Set.of()).contains(name)))
+            .hasSizeLessThanOrEqualTo(6));
   }
 
   /// Each nested class counts as its outermost one.
@@ -117,7 +120,8 @@ class ArchitectureTest {
     Map<String, Set<String>> uses = new HashMap<>();
     for (JavaClass type : Main.CLASSES.that(resideInAPackage(module))) {
       Set<String> used = uses.computeIfAbsent(outermost(type), _ -> new HashSet<>());
-      type.getDirectDependenciesFromSelf().forEach(use -> used.add(outermost(use.getTargetClass().getBaseComponentType())));
+      type.getDirectDependenciesFromSelf()
+          .forEach(use -> used.add(outermost(use.getTargetClass().getBaseComponentType())));
     }
     return uses;
   }

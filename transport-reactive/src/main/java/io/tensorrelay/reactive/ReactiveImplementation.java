@@ -1,10 +1,5 @@
 package io.tensorrelay.reactive;
 
-import io.tensorrelay.reactive.engine.net.Libraries;
-import io.tensorrelay.reactive.ranks.OfferJson;
-import io.tensorrelay.reactive.ranks.Relays;
-import io.tensorrelay.reactive.ranks.store.TcpStores;
-
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
@@ -15,11 +10,15 @@ import io.tensorrelay.group.Peers;
 import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.internal.Implementation;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.net.Libraries;
 import io.tensorrelay.reactive.groups.GroupBackend;
 import io.tensorrelay.reactive.groups.MeetingId;
 import io.tensorrelay.reactive.groups.OwnRanks;
 import io.tensorrelay.reactive.groups.foreign.ForeignRanks;
 import io.tensorrelay.reactive.groups.symmetric.SymmetricMemories;
+import io.tensorrelay.reactive.ranks.OfferJson;
+import io.tensorrelay.reactive.ranks.Relays;
+import io.tensorrelay.reactive.ranks.store.TcpStores;
 import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;

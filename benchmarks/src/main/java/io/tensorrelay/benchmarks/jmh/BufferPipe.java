@@ -1,8 +1,7 @@
 package io.tensorrelay.benchmarks.jmh;
 
-import io.tensorrelay.reactive.engine.wire.Pipe;
-
 import io.tensorrelay.reactive.engine.wire.FrameDecoder;
+import io.tensorrelay.reactive.engine.wire.Pipe;
 import java.nio.ByteBuffer;
 
 /// A pipe into a buffer, so that the codec is measured without a ring or a socket.
@@ -27,7 +26,6 @@ final class BufferPipe implements Pipe {
 
   @Override
   public void flush() {}
-
 
   @Override
   public void discard() {}

@@ -1,7 +1,5 @@
 package io.tensorrelay.nccl.comm;
 
-import io.tensorrelay.launch.Launch;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;

@@ -1,18 +1,17 @@
 package io.tensorrelay.reactive.callbacks;
 
-import reactor.core.publisher.Flux;
-import io.tensorrelay.reactive.engine.loop.Hop;
-import reactor.core.publisher.Mono;
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.internal.ThreadHop;
+import io.tensorrelay.reactive.engine.loop.Hop;
 import io.tensorrelay.reactive.engine.loop.Workers;
-
+import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Scheduler;
 
 /// What `callbacksOn` does. Every signal of the relay's publishers, and the start of every handler,
-/// runs as a task on the scheduler. One subscriber's signals stay in order, and demand is unchanged.
-/// A cancel interrupts a handler that is still starting, once, and never a signal.
+/// runs as a task on the scheduler. One subscriber's signals stay in order, and demand is
+/// unchanged. A cancel interrupts a handler that is still starting, once, and never a signal.
 public final class Callbacks implements Hop {
   private final LosslessScheduler scheduler;
 
@@ -34,8 +33,8 @@ public final class Callbacks implements Hop {
     return ThreadHop.onDemand(source, scheduler);
   }
 
-  /// A task, and no `subscribeOn`, which would keep a worker that counts as load on its thread for as
-  /// long as the handler waits.
+  /// A task, and no `subscribeOn`, which would keep a worker that counts as load on its thread for
+  /// as long as the handler waits.
   @Override
   public Disposable run(Runnable task) {
     return scheduler.schedule(task);

@@ -1,26 +1,25 @@
 package io.tensorrelay.reactive.channel;
 
-import io.tensorrelay.reactive.engine.memory.Allocator;
-import java.util.ArrayList;
-import io.tensorrelay.reactive.engine.channel.ChannelProvider;
-import java.util.Collections;
-import io.tensorrelay.reactive.channel.direct.DirectProvider;
-import io.tensorrelay.reactive.engine.Hardware;
-import java.util.ServiceLoader;
-import io.tensorrelay.reactive.engine.shm.SharedDirectory;
-import io.tensorrelay.reactive.engine.shm.SharedMemory;
-import io.tensorrelay.reactive.channel.mapped.ShmProvider;
-import io.tensorrelay.reactive.channel.tcp.TcpProvider;
-import io.tensorrelay.reactive.engine.loop.Timer;
-
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.channel.direct.DirectProvider;
+import io.tensorrelay.reactive.channel.mapped.ShmProvider;
+import io.tensorrelay.reactive.channel.tcp.TcpProvider;
+import io.tensorrelay.reactive.engine.Hardware;
+import io.tensorrelay.reactive.engine.channel.ChannelProvider;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.Allocator;
+import io.tensorrelay.reactive.engine.shm.SharedDirectory;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.tensor.Device;
+import java.util.ArrayList;
+import java.util.Collections;
 import java.util.List;
 import java.util.Objects;
+import java.util.ServiceLoader;
 import java.util.Set;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -34,7 +33,10 @@ public final class Discovery {
           .map(ServiceLoader.Provider::get)
           .toList();
   private final List<String> hostTransports =
-      Stream.concat(Stream.of(Transport.AUTO, ShmProvider.NAME, TcpProvider.NAME), installed.stream().map(ChannelProvider::name)).toList();
+      Stream.concat(
+              Stream.of(Transport.AUTO, ShmProvider.NAME, TcpProvider.NAME),
+              installed.stream().map(ChannelProvider::name))
+          .toList();
 
   private Discovery(RelaySettings.Placement placement, RelaySettings.Timing timing) {
     this.placement = placement;
@@ -42,7 +44,8 @@ public final class Discovery {
   }
 
   /// May block. Unless the settings name a GPU, it takes `preferredGpu` modulo their number.
-  public static Hardware open(RelaySettings.Placement placement, RelaySettings.Timing timing, int preferredGpu) {
+  public static Hardware open(
+      RelaySettings.Placement placement, RelaySettings.Timing timing, int preferredGpu) {
     return new Discovery(placement, timing).open(preferredGpu);
   }
 
@@ -53,11 +56,15 @@ public final class Discovery {
         placement.transport().equals(TcpProvider.NAME)
             ? new SharedMemory(null, "tcp needs none")
             : SharedMemory.open(placement.sharedMemoryDirectory());
-    List<ChannelProvider> providers = new ArrayList<>(List.of(new DirectProvider(), new ShmProvider(shared)));
+    List<ChannelProvider> providers =
+        new ArrayList<>(List.of(new DirectProvider(), new ShmProvider(shared)));
     providers.addAll(installed);
     Collections.addAll(providers, new TcpProvider(), onGpu);
     // Host tensors are shared only if shm might carry them.
-    SharedDirectory files = Set.of(Transport.AUTO, ShmProvider.NAME).contains(placement.transport()) ? shared.opened() : null;
+    SharedDirectory files =
+        Set.of(Transport.AUTO, ShmProvider.NAME).contains(placement.transport())
+            ? shared.opened()
+            : null;
     return new Hardware(
         gpu,
         gpu == null ? Device.cpu() : Objects.requireNonNullElse(placement.device(), gpu.device()),
@@ -125,10 +132,18 @@ public final class Discovery {
         .filter(backend -> backend.transports().contains(name))
         .findFirst()
         .orElseThrow(() -> {
-          Stream<String> known = Stream.concat(hostTransports.stream(), backends.stream().flatMap(backend -> backend.transports().stream()));
+          Stream<String> known =
+              Stream.concat(
+                  hostTransports.stream(),
+                  backends.stream().flatMap(backend -> backend.transports().stream()));
           return new IllegalArgumentException(
-              "unknown transport '" + name + "': choose from " + known.toList()
-                  + (backends.isEmpty() ? ", or add io.tensorrelay:transport-nccl for cuda-ipc and nccl" : ""));
+              "unknown transport '"
+                  + name
+                  + "': choose from "
+                  + known.toList()
+                  + (backends.isEmpty()
+                      ? ", or add io.tensorrelay:transport-nccl for cuda-ipc and nccl"
+                      : ""));
         });
   }
 }

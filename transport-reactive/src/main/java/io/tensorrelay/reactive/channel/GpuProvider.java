@@ -1,21 +1,18 @@
 package io.tensorrelay.reactive.channel;
 
+import io.tensorrelay.Transport;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.channel.mapped.MappingTrial;
+import io.tensorrelay.reactive.channel.paired.PairTrial;
+import io.tensorrelay.reactive.channel.paired.PairedChannel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.channel.ChannelProvider;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.channel.Direction;
-import io.tensorrelay.reactive.engine.wire.Fields;
-import io.tensorrelay.reactive.channel.mapped.MappingTrial;
-import io.tensorrelay.reactive.channel.paired.PairTrial;
-import io.tensorrelay.reactive.channel.paired.PairedChannel;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.memory.Staging;
-import java.util.StringJoiner;
-import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.engine.channel.Trial;
-
-import static java.util.Objects.requireNonNull;
-import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.engine.memory.Staging;
+import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.DeviceTransport;
 import io.tensorrelay.spi.MappingTransport;
@@ -23,6 +20,7 @@ import io.tensorrelay.spi.PairedTransport;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.StringJoiner;
 import org.jspecify.annotations.Nullable;
 
 /// Opens the transports of a GPU back end, each as a mapped or a paired channel.
@@ -31,7 +29,11 @@ import org.jspecify.annotations.Nullable;
 /// @param whyNoGpu what to tell a peer that wants one, if `gpu` is null
 /// @param stallNs how long a posted group may take
 record GpuProvider(
-    @Nullable Accelerator gpu, List<String> transports, String whyNoGpu, Map<String, String> options, long stallNs)
+    @Nullable Accelerator gpu,
+    List<String> transports,
+    String whyNoGpu,
+    Map<String, String> options,
+    long stallNs)
     implements ChannelProvider {
   @Override
   public String name() {
@@ -55,7 +57,8 @@ record GpuProvider(
   }
 
   @Override
-  public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial) throws Trial.Unavailable {
+  public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial)
+      throws Trial.Unavailable {
     if (!transport.equals(Transport.AUTO)) {
       shareLanesIfPossible(trial);
       return openOne(transport, context, trial);
@@ -70,7 +73,8 @@ record GpuProvider(
         problems.add(name + " did not work: " + e.getMessage());
       }
     }
-    throw new Trial.Unavailable(problems.setEmptyValue("the back ends have none in common").toString());
+    throw new Trial.Unavailable(
+        problems.setEmptyValue("the back ends have none in common").toString());
   }
 
   private static void shareLanesIfPossible(Trial trial) {
@@ -93,7 +97,8 @@ record GpuProvider(
         .stream().filter(name -> transports.contains(name) && theirs.contains(name)).toList();
   }
 
-  private ChannelTable.Choice openOne(String name, ChannelContext context, Trial trial) throws Trial.Unavailable {
+  private ChannelTable.Choice openOne(String name, ChannelContext context, Trial trial)
+      throws Trial.Unavailable {
     List<Staging> slots = new ArrayList<>();
     Runnable addSlots =
         () -> {
@@ -118,7 +123,13 @@ record GpuProvider(
               new Transport(name, "the two sides can map each other's GPU memory"));
       case PairedTransport paired ->
           new ChannelTable.Choice(
-              new PairedChannel(context, PairTrial.connect(paired, peer.text("version"), trial), trial.peer().role(), slots.get(0), slots.get(1), stallNs),
+              new PairedChannel(
+                  context,
+                  PairTrial.connect(paired, peer.text("version"), trial),
+                  trial.peer().role(),
+                  slots.get(0),
+                  slots.get(1),
+                  stallNs),
               new Transport(name, "both sides have a GPU and the same version of it"));
     };
   }

@@ -1,16 +1,14 @@
 package io.tensorrelay.reactive.engine;
 
-import java.util.concurrent.Executor;
-import io.tensorrelay.reactive.engine.loop.Hop;
-import io.tensorrelay.reactive.engine.memory.Memories;
-
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.Tensors;
+import io.tensorrelay.reactive.engine.loop.Hop;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.memory.Block;
+import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
 import io.tensorrelay.spi.Accelerator;
@@ -24,6 +22,7 @@ import java.time.Duration;
 import java.time.Instant;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.MonoSink;
 import reactor.util.retry.Retry;
@@ -39,7 +38,8 @@ public final class Allocations {
   private final Runnable checkOpen;
   private final Set<Wait> waits = ConcurrentHashMap.newKeySet();
 
-  public Allocations(Memories memories, Executor workers, Duration timeout, Hop hop, Runnable checkOpen) {
+  public Allocations(
+      Memories memories, Executor workers, Duration timeout, Hop hop, Runnable checkOpen) {
     this.memories = memories;
     this.workers = workers;
     this.timeoutNs = Timer.nanos(timeout);
@@ -136,8 +136,7 @@ public final class Allocations {
         } catch (Error e) {
           // Wrapped, since the retry would rethrow a fatal error and not signal it.
           String message = "allocating " + wait.spec + " failed: " + e;
-          workers
-              .execute(() -> sink.error(new NativeFailureException(message, Arrival.NO, e)));
+          workers.execute(() -> sink.error(new NativeFailureException(message, Arrival.NO, e)));
         }
       });
     });

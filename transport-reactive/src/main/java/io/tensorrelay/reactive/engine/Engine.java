@@ -1,35 +1,34 @@
 package io.tensorrelay.reactive.engine;
 
-import io.tensorrelay.reactive.engine.credit.Budget;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import java.util.concurrent.CopyOnWriteArrayList;
-import io.tensorrelay.reactive.engine.link.DefaultStream;
-import io.tensorrelay.tensor.Device;
-import reactor.core.Disposable;
-import java.time.Duration;
-import java.util.function.Function;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.receive.Inbox;
-import io.tensorrelay.reactive.engine.send.Keys;
-import io.tensorrelay.reactive.engine.receive.Landing;
-import io.tensorrelay.reactive.engine.link.Link;
-import io.tensorrelay.reactive.engine.link.Links;
-import java.util.List;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.reactive.engine.observe.Observers;
-import org.reactivestreams.Publisher;
-import io.tensorrelay.reactive.engine.stream.Publishers;
-import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.RelayStats;
-import io.tensorrelay.reactive.engine.receive.RetryWindow;
-import io.tensorrelay.reactive.engine.stream.Server;
-import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
 import io.tensorrelay.TensorStream;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.credit.Budget;
+import io.tensorrelay.reactive.engine.link.DefaultStream;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.link.Links;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Workers;
-
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.observe.Observers;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.receive.Inbox;
+import io.tensorrelay.reactive.engine.receive.Landing;
+import io.tensorrelay.reactive.engine.receive.RetryWindow;
+import io.tensorrelay.reactive.engine.send.Keys;
+import io.tensorrelay.reactive.engine.stream.Publishers;
+import io.tensorrelay.reactive.engine.stream.Server;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.tensor.Device;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Function;
+import org.reactivestreams.Publisher;
+import reactor.core.Disposable;
+import reactor.core.publisher.Mono;
 
 /// Owns a loop, its memory and its links, and knows of its peers only what their links say. It has
 /// no thread: a [Node] or a test turns its loop. Thread-safe, unless a method is for the loop.
@@ -51,7 +50,13 @@ public final class Engine {
   ///
   /// @param device where it allocates by default
   /// @param teardown stops the loop and frees what is left, when the links have ended
-  public Engine(EngineSettings settings, Loop loop, Workers workers, Memories memories, Device device, Mono<Void> teardown) {
+  public Engine(
+      EngineSettings settings,
+      Loop loop,
+      Workers workers,
+      Memories memories,
+      Device device,
+      Mono<Void> teardown) {
     RelaySettings.Flow flow = settings.flow();
     Duration timeout = settings.timing().operation();
     this.settings = settings;
@@ -59,12 +64,29 @@ public final class Engine {
     this.memories = memories;
     this.device = device;
     this.observers = new Observers(settings.self().id());
-    this.landing = new Landing(memories, workers, new Budget(flow.streamBudget(), flow.totalBudget()), device, settings.placement().landing());
+    this.landing =
+        new Landing(
+            memories,
+            workers,
+            new Budget(flow.streamBudget(), flow.totalBudget()),
+            device,
+            settings.placement().landing());
     this.publishers = new Publishers(loop, memories, flow, timeout, settings.hop());
     this.server = new Server(settings.hop(), settings.timing().close());
-    this.links = new Links(loop, workers, settings.self(), flow, memories.copier(), landing, publishers, server, observers);
-    this.shutdown = new Shutdown(loop, settings.self(), links, defaultInboxes, teardown);
-    this.allocations = new Allocations(memories, workers, timeout, settings.hop(), shutdown::checkOpen);
+    this.links =
+        new Links(
+            loop,
+            workers,
+            settings.self(),
+            flow,
+            memories.copier(),
+            landing,
+            publishers,
+            server,
+            observers);
+    this.shutdown = new Shutdown(loop, settings.self(), links, landing, defaultInboxes, teardown);
+    this.allocations =
+        new Allocations(memories, workers, timeout, settings.hop(), shutdown::checkOpen);
     loop.execute(() -> memories.copier().join(loop));
     memories.onRetire(slab ->
         loop.execute(() -> {
@@ -101,7 +123,8 @@ public final class Engine {
     return allocations;
   }
 
-  /// The default stream of one peer, for all its links. A subscriber may wait on it before the first.
+  /// The default stream of one peer, for all its links. A subscriber may wait on it before the
+  /// first.
   public DefaultStream newDefaultStream(Identity peer) {
     int window = settings.flow().retryWindow();
     Inbox inbox = new Inbox(loop, landing, peer, "", null);
@@ -116,7 +139,8 @@ public final class Engine {
   }
 
   /// Runs `handler` for each stream that a peer opens, until the result is disposed.
-  public Disposable serve(Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
+  public Disposable serve(
+      Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
     Disposable service = server.serve(handler, maxStreams);
     loop.execute(() -> links.all().forEach(link -> link.streams().offerUnclaimed()));
     return service;

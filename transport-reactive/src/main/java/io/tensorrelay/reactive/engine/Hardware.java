@@ -1,13 +1,12 @@
 package io.tensorrelay.reactive.engine;
 
-import io.tensorrelay.spi.Accelerator;
-import io.tensorrelay.reactive.engine.memory.Allocator;
 import io.tensorrelay.reactive.engine.channel.ChannelProvider;
+import io.tensorrelay.reactive.engine.memory.Allocator;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
+import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.Device;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
-import io.tensorrelay.reactive.engine.shm.SharedMemory;
-
 
 /// What an engine has to work with on this host.
 ///
@@ -15,4 +14,8 @@ import io.tensorrelay.reactive.engine.shm.SharedMemory;
 /// @param hostMemory where host tensors come from
 /// @param providers best first
 public record Hardware(
-    @Nullable Accelerator gpu, Device device, SharedMemory shared, Allocator hostMemory, List<ChannelProvider> providers) {}
+    @Nullable Accelerator gpu,
+    Device device,
+    SharedMemory shared,
+    Allocator hostMemory,
+    List<ChannelProvider> providers) {}

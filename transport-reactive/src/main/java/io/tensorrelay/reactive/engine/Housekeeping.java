@@ -3,7 +3,6 @@ package io.tensorrelay.reactive.engine;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
 
-
 /// Runs a chore on a loop once a second, for what no event prompts, such as shrinking idle pools.
 public final class Housekeeping extends Timer {
   private static final long PERIOD_NS = 1_000_000_000;

@@ -1,30 +1,29 @@
 package io.tensorrelay.reactive.engine;
 
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.engine.handshake.Attempt;
-import java.util.concurrent.ConcurrentHashMap;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import java.util.concurrent.CopyOnWriteArrayList;
-import java.time.Duration;
-import java.util.function.Function;
 import io.tensorrelay.reactive.engine.handshake.Greeting;
 import io.tensorrelay.reactive.engine.handshake.Handshake;
-import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.handshake.Negotiation;
 import io.tensorrelay.reactive.engine.link.Link;
-import java.util.List;
-import reactor.util.Logger;
-import reactor.util.Loggers;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.LoopThread;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.reactive.engine.handshake.Negotiation;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.error.RelayClosedException;
-import java.util.Set;
-import io.tensorrelay.reactive.engine.net.Sockets;
 import io.tensorrelay.reactive.engine.loop.Workers;
-
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.net.Sockets;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import java.time.Duration;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Function;
+import reactor.core.publisher.Mono;
+import reactor.util.Logger;
+import reactor.util.Loggers;
 
 /// An engine with a thread, memory and sockets of its own, which turns greeted peers into links.
 /// Thread-safe.
@@ -46,7 +45,12 @@ public final class Node {
   public Node(EngineSettings settings, Hardware hardware) {
     Memories memories;
     try {
-      memories = new Memories(hardware.hostMemory(), hardware.gpu(), settings.placement().poolCacheBytes(), workers);
+      memories =
+          new Memories(
+              hardware.hostMemory(),
+              hardware.gpu(),
+              settings.placement().poolCacheBytes(),
+              workers);
     } catch (RuntimeException e) {
       hardware.shared().close();
       throw e;
@@ -54,9 +58,28 @@ public final class Node {
     this.settings = settings;
     this.hardware = hardware;
     this.thread = new LoopThread("tensor-relay-" + settings.self().name(), settings.idle());
-    this.engine = new Engine(settings, thread.loop(), workers, memories, hardware.device(), thread.finish().then(free(memories::close)));
-    this.negotiation = new Negotiation(settings.self(), hardware.providers(), hardware.shared(), thread.loop(), workers, memories);
-    this.handshake = new Handshake(settings.self(), settings.access().secret(), settings.placement(), negotiation.features());
+    this.engine =
+        new Engine(
+            settings,
+            thread.loop(),
+            workers,
+            memories,
+            hardware.device(),
+            thread.finish().then(free(memories::close)));
+    this.negotiation =
+        new Negotiation(
+            settings.self(),
+            hardware.providers(),
+            hardware.shared(),
+            thread.loop(),
+            workers,
+            memories);
+    this.handshake =
+        new Handshake(
+            settings.self(),
+            settings.access().secret(),
+            settings.placement(),
+            negotiation.features());
     engine.lingerAfter(free(memories::closePools).doFirst(thread::rest));
     Housekeeping.start(thread.loop(), memories::tick);
     thread.start();
@@ -82,7 +105,8 @@ public final class Node {
   /// On subscription, negotiates with a peer that was admitted, on a worker, and warms the link up.
   ///
   /// @param adopt runs on the loop, and has the engine add the link
-  public Mono<Link> link(Greeting greeting, Identity peer, Peer.Role role, Function<Connection, Link> adopt) {
+  public Mono<Link> link(
+      Greeting greeting, Identity peer, Peer.Role role, Function<Connection, Link> adopt) {
     return Mono.create(sink ->
         workers.execute(() -> {
           Attempt attempt = new Attempt(settings.self().label(), settings.timing().connect());
@@ -98,7 +122,8 @@ public final class Node {
         }));
   }
 
-  private Link link(Greeting greeting, Peer peer, Function<Connection, Link> adopt, Attempt attempt) {
+  private Link link(
+      Greeting greeting, Peer peer, Function<Connection, Link> adopt, Attempt attempt) {
     Link link =
         negotiation.run(
             greeting,
@@ -115,7 +140,11 @@ public final class Node {
       engine.loop().execute(() -> link.lose("the warm-up failed: " + e.getMessage()));
       throw e;
     }
-    LOG.info("{} reaches {} by {}", settings.self().label(), peer.label(), link.transportOf(hardware.device()));
+    LOG.info(
+        "{} reaches {} by {}",
+        settings.self().label(),
+        peer.label(),
+        link.transportOf(hardware.device()));
     return link;
   }
 
@@ -123,7 +152,8 @@ public final class Node {
   private Mono<Void> free(Runnable freeMemory) {
     Runnable work =
         () -> {
-          linking.forEach(attempt -> attempt.fail(new RelayClosedException("the relay is closed", Arrival.NO)));
+          linking.forEach(
+              attempt -> attempt.fail(new RelayClosedException("the relay is closed", Arrival.NO)));
           onClose.forEach(Runnable::run);
           hardware.shared().close();
           workers.execute(freeMemory);

@@ -1,15 +1,15 @@
 package io.tensorrelay.reactive.engine;
 
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.receive.Inbox;
-import io.tensorrelay.reactive.engine.link.Links;
-import io.tensorrelay.reactive.engine.wire.Reason;
-
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.link.Links;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.receive.Inbox;
+import io.tensorrelay.reactive.engine.receive.Landing;
 import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Reason;
 import java.time.Duration;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
@@ -27,11 +27,12 @@ final class Shutdown {
   private final Loop loop;
   private final Identity self;
   private final Links links;
+  private final Landing landing;
   private final List<Inbox> defaultInboxes;
   private final Mono<Void> teardown;
   private final Cause cause;
   private final Sinks.Empty<Void> closed = Sinks.empty();
-  private final Timer drainTimer = Timer.of(this::closeLinks);
+  private final Timer drainTimer = Timer.of(this::onDeadline);
   private final Timer finishTimer = Timer.of(this::finish);
   private final Timer letGoTimer = Timer.of(this::giveUp);
   private @Nullable Mono<Void> leave;
@@ -39,14 +40,22 @@ final class Shutdown {
   private boolean ended;
 
   private boolean begun;
+  private boolean overdue;
   private long deadlineNs;
   private boolean finished;
 
   /// Makes a shutdown that ends by subscribing to `teardown`, on the loop.
-  Shutdown(Loop loop, Identity self, Links links, List<Inbox> defaultInboxes, Mono<Void> teardown) {
+  Shutdown(
+      Loop loop,
+      Identity self,
+      Links links,
+      Landing landing,
+      List<Inbox> defaultInboxes,
+      Mono<Void> teardown) {
     this.loop = loop;
     this.self = self;
     this.links = links;
+    this.landing = landing;
     this.defaultInboxes = defaultInboxes;
     this.teardown = teardown;
     this.cause = Cause.closed("the relay of " + self.label() + " is closed");
@@ -100,9 +109,23 @@ final class Shutdown {
 
   private void onEnded() {
     ended = true;
-    loop.schedule(finishTimer, 0);
+    loop.cancel(letGoTimer);
+    landing.onHandedOver(() -> loop.execute(this::finishIfHandedOver));
+    finishIfHandedOver();
   }
 
+  /// What a sender was told has arrived must not be cut off by the exit that follows a close.
+  private void finishIfHandedOver() {
+    if (ended && !finished && (overdue || !landing.isHandingOver())) {
+      loop.schedule(finishTimer, 0);
+    }
+  }
+
+  private void onDeadline() {
+    overdue = true;
+    closeLinks();
+    finishIfHandedOver();
+  }
 
   private void closeLinks() {
     links.all().forEach(link -> link.closeNow(cause));

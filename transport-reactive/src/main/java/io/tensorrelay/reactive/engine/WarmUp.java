@@ -1,23 +1,22 @@
 package io.tensorrelay.reactive.engine;
 
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.tensor.TensorSpec;
-
 import io.tensorrelay.Discards;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.engine.memory.Memories;
-import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.Identity;
 import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorSpec;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -50,7 +49,8 @@ final class WarmUp {
           memories.hasGpu()
               ? List.of(Device.cpu(), memories.gpu().device())
               : List.of(Device.cpu())) {
-        sent.add(engine.allocations().allocate(TensorSpec.of(DType.UINT8, Shape.of(BYTES)), device));
+        sent.add(
+            engine.allocations().allocate(TensorSpec.of(DType.UINT8, Shape.of(BYTES)), device));
         sent.getLast().copyFrom(pattern(peer, self.id(), sent.size()));
       }
       Mono<Void> exchange =
@@ -71,7 +71,8 @@ final class WarmUp {
           throw new NativeFailureException(
               "the warm-up from "
                   + peer.label()
-                  + " to " + self.label()
+                  + " to "
+                  + self.label()
                   + " arrived with wrong bytes");
         }
       }

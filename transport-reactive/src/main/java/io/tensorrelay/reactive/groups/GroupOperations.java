@@ -1,13 +1,12 @@
 package io.tensorrelay.reactive.groups;
 
-import io.tensorrelay.reactive.engine.loop.Timer;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Batch;
 import io.tensorrelay.group.Collectives;
 import io.tensorrelay.group.Operation;
 import io.tensorrelay.group.SparseRows;
+import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.groups.collective.GroupInfo;
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
 import io.tensorrelay.reactive.groups.collective.Planner;

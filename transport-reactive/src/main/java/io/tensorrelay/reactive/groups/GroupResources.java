@@ -1,22 +1,5 @@
 package io.tensorrelay.reactive.groups;
 
-import io.tensorrelay.reactive.engine.Engine;
-import io.tensorrelay.reactive.engine.EngineSettings;
-import java.util.concurrent.Executor;
-import io.tensorrelay.reactive.ranks.Ranks;
-
-import io.tensorrelay.reactive.engine.net.Addresses;
-import io.tensorrelay.reactive.engine.Allocations;
-import io.tensorrelay.reactive.engine.memory.Allocator;
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-import io.tensorrelay.reactive.ranks.Connector;
-import io.tensorrelay.reactive.engine.net.Exposure;
-import io.tensorrelay.reactive.ranks.store.FileStore;
-import io.tensorrelay.reactive.engine.Housekeeping;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
@@ -28,11 +11,25 @@ import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.internal.Tensors;
+import io.tensorrelay.reactive.engine.Allocations;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.EngineSettings;
+import io.tensorrelay.reactive.engine.Housekeeping;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.memory.Allocator;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.net.Addresses;
+import io.tensorrelay.reactive.engine.net.Exposure;
 import io.tensorrelay.reactive.groups.collective.Communicators;
 import io.tensorrelay.reactive.groups.collective.GroupInfo;
 import io.tensorrelay.reactive.groups.collective.LaunchQueue;
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
 import io.tensorrelay.reactive.groups.collective.ReceiveDelay;
+import io.tensorrelay.reactive.ranks.Connector;
+import io.tensorrelay.reactive.ranks.Ranks;
+import io.tensorrelay.reactive.ranks.store.FileStore;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.CopyQueue;
@@ -48,6 +45,7 @@ import java.util.Deque;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentLinkedDeque;
+import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.BiFunction;
@@ -252,7 +250,10 @@ public final class GroupResources {
     Workers workers = new Workers(Workers.THREADS);
     Memories memories =
         new Memories(
-            Allocator.privateHost(gpu), gpu, engine.settings().placement().poolCacheBytes(), workers);
+            Allocator.privateHost(gpu),
+            gpu,
+            engine.settings().placement().poolCacheBytes(),
+            workers);
     onClose(() -> {
       workers.execute(memories::close);
       workers.awaitIdle(FREE_LIMIT);
@@ -263,7 +264,8 @@ public final class GroupResources {
 
   private Allocations newAllocations(Engine engine, Memories memories, Executor workers) {
     EngineSettings shared = engine.settings();
-    return new Allocations(memories, workers, shared.timing().operation(), shared.hop(), this::checkOpen);
+    return new Allocations(
+        memories, workers, shared.timing().operation(), shared.hop(), this::checkOpen);
   }
 
   /// Communicators with a thread of their own. See [Communicators#threaded].

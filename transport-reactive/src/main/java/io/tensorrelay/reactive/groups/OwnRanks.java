@@ -1,12 +1,11 @@
 package io.tensorrelay.reactive.groups;
 
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.reactive.groups.collective.Communicators;
 import io.tensorrelay.reactive.groups.collective.LaunchQueue;
 import io.tensorrelay.reactive.groups.collective.ReceiveDelay;

@@ -1,11 +1,10 @@
 package io.tensorrelay.reactive.groups;
 
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-import io.tensorrelay.reactive.engine.loop.Timer;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
 import io.tensorrelay.reactive.groups.collective.Terms;
 import io.tensorrelay.spi.Communicator;

@@ -2,7 +2,6 @@ package io.tensorrelay.reactive.groups;
 
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.loop.Workers;
-
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.metrics;
 
-import io.tensorrelay.reactive.engine.link.Link;
-
 import static java.util.Objects.requireNonNull;
 
 import io.micrometer.core.instrument.Counter;
@@ -11,6 +9,7 @@ import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.Timer;
 import io.tensorrelay.Relay;
+import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.reactive.engine.observe.Transfer;
@@ -87,9 +86,9 @@ public final class RelayMeters implements AutoCloseable {
     // Looked up each time, since a peer that rejoins has a new link.
     Supplier<Number> inUse =
         () -> {
-Link link = relay.neighbours().find(peer);
-return link == null ? 0 : link.sender().credits().inUse();
-};
+          Link link = relay.neighbours().find(peer);
+          return link == null ? 0 : link.sender().credits().inUse();
+        };
     keep(
         Gauge.builder("tensorrelay.credits.used", inUse)
             .tags(common.and("peer", String.valueOf(peer)))

@@ -1,24 +1,21 @@
 package io.tensorrelay.reactive.ranks;
 
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-import io.tensorrelay.reactive.engine.handshake.Conversation;
-import io.tensorrelay.reactive.channel.Discovery;
-import io.tensorrelay.reactive.engine.EngineSettings;
-import io.tensorrelay.reactive.engine.Housekeeping;
-import io.tensorrelay.reactive.engine.link.Link;
-import io.tensorrelay.reactive.engine.Node;
-import io.tensorrelay.reactive.engine.wire.Peer;
-
-import static java.util.Objects.requireNonNull;
-
 import io.tensorrelay.Relay;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.callbacks.Callbacks;
+import io.tensorrelay.reactive.channel.Discovery;
+import io.tensorrelay.reactive.engine.EngineSettings;
+import io.tensorrelay.reactive.engine.Housekeeping;
+import io.tensorrelay.reactive.engine.Node;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.handshake.Conversation;
+import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.net.Addresses;
 import io.tensorrelay.reactive.engine.net.SocketPipe;
 import io.tensorrelay.reactive.engine.net.Sockets;
-import io.tensorrelay.reactive.callbacks.Callbacks;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.time.Duration;
@@ -67,7 +64,11 @@ public final class Connector {
 
   private ReactiveRelay connect() {
     EngineSettings engine = Ranks.engineOf(settings);
-    Node node = new Node(engine, Discovery.open(settings.placement(), settings.timing(), settings.identity().localRank()));
+    Node node =
+        new Node(
+            engine,
+            Discovery.open(
+                settings.placement(), settings.timing(), settings.identity().localRank()));
     node.onClose(rendezvous::close);
     if (engine.hop() instanceof Callbacks callbacks) {
       Housekeeping.start(node.engine().loop(), callbacks::rescue);
@@ -106,20 +107,16 @@ public final class Connector {
                         e)),
             () -> "the listener has not started");
     node.onClose(() -> {
- if (listener.channel().isOpen()) {
-listener.dispose();
-}
-});
+      if (listener.channel().isOpen()) {
+        listener.dispose();
+      }
+    });
     Card card = Site.newCard(bound.getAddress(), listener.port(), towardsStore);
     address = card.besideStore() ? bound.getAddress() : card.address().getAddress();
     hostName = site.hostOf(card);
     Matchmaker matchmaker =
         new Matchmaker(
-            settings,
-            card,
-            peer -> sockets.dial(site.route(peer)),
-node, neighbours,
-            attempt);
+            settings, card, peer -> sockets.dial(site.route(peer)), node, neighbours, attempt);
     onAccept.set(matchmaker::onAccept);
 
     Consumer<Map<Integer, Card>> onCards = cards -> loop.execute(() -> matchmaker.onCards(cards));
@@ -153,9 +150,14 @@ node, neighbours,
       Mono<Link> link =
           sockets
               .loopback()
-              .map(socket -> node.handshake().toSelf(new Conversation(node.engine().loop(), socket)))
+              .map(
+                  socket -> node.handshake().toSelf(new Conversation(node.engine().loop(), socket)))
               .flatMap(greeting ->
-                  node.link(greeting, Ranks.peer(self.rank(), self.engineId()), Peer.Role.SELF, connection -> neighbours.link(connection, edges, "")));
+                  node.link(
+                      greeting,
+                      Ranks.peer(self.rank(), self.engineId()),
+                      Peer.Role.SELF,
+                      connection -> neighbours.link(connection, edges, "")));
       var _ = attempt.await(link, () -> "its link to itself is not ready");
     }
   }

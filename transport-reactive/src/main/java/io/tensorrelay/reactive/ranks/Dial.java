@@ -2,17 +2,17 @@ package io.tensorrelay.reactive.ranks;
 
 import io.tensorrelay.reactive.engine.handshake.Admission;
 import io.tensorrelay.reactive.engine.handshake.Greeting;
-import java.util.HashMap;
 import io.tensorrelay.reactive.engine.handshake.Hello;
-import java.util.Map;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
-
+import java.util.HashMap;
+import java.util.Map;
 
 /// A rank's call to whoever has the card `target`.
 ///
 /// @param rank the one that should answer
 /// @param lostEpoch names a link to it that this side has dropped, or is 0
-record Dial(RankHello own, String runId, int rank, Card target, long lostEpoch) implements Admission {
+record Dial(RankHello own, String runId, int rank, Card target, long lostEpoch)
+    implements Admission {
   @Override
   public Map<String, String> fields() {
     Map<String, String> fields = new HashMap<>(own.fields());
@@ -32,6 +32,7 @@ record Dial(RankHello own, String runId, int rank, Card target, long lostEpoch) 
   @Override
   public void admit(Greeting greeting) {
     var _ = own.edgesWith(greeting);
-    ProtocolException.check(RankHello.read(greeting.peer()).rank() == rank, "another rank answered");
+    ProtocolException.check(
+        RankHello.read(greeting.peer()).rank() == rank, "another rank answered");
   }
 }

@@ -1,14 +1,5 @@
 package io.tensorrelay.reactive.ranks;
 
-import io.tensorrelay.reactive.engine.handshake.Admission;
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-import io.tensorrelay.reactive.engine.handshake.Conversation;
-import io.tensorrelay.reactive.engine.handshake.Declined;
-import io.tensorrelay.reactive.engine.handshake.Greeting;
-import io.tensorrelay.reactive.engine.handshake.Hello;
-import io.tensorrelay.reactive.engine.Node;
-import io.tensorrelay.reactive.engine.handshake.Declined.Verdict;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.MismatchException;
@@ -17,6 +8,14 @@ import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.Node;
+import io.tensorrelay.reactive.engine.handshake.Admission;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.handshake.Conversation;
+import io.tensorrelay.reactive.engine.handshake.Declined;
+import io.tensorrelay.reactive.engine.handshake.Declined.Verdict;
+import io.tensorrelay.reactive.engine.handshake.Greeting;
+import io.tensorrelay.reactive.engine.handshake.Hello;
 import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
@@ -194,7 +193,9 @@ final class Matchmaker implements Admission {
         .apply(card)
         .flatMap(socket -> {
           Conversation conversation = new Conversation(loop, socket);
-          return node.handshake().probe(conversation, new Dial(own, runId, self.rank(), card, 0)).doFinally(_ -> conversation.close());
+          return node.handshake()
+              .probe(conversation, new Dial(own, runId, self.rank(), card, 0))
+              .doFinally(_ -> conversation.close());
         })
         .map(RankHello::read)
         .filter(hello -> hello.rank() == self.rank())
@@ -258,7 +259,8 @@ final class Matchmaker implements Admission {
     Timer limit = Timer.of(socket::close);
     loop.schedule(limit, HELLO_LIMIT.toNanos());
     var _ =
-        node.handshake().answer(conversation, this)
+        node.handshake()
+            .answer(conversation, this)
             .doOnTerminate(() -> {
               unproven--;
               loop.cancel(limit);
@@ -321,8 +323,7 @@ final class Matchmaker implements Admission {
     boolean outranked =
         other.dialling != null && self.rank() > rank && caller.card().equals(other.card);
     if (!hasReadCards || node.engine().isClosing() || other.isTaken() || outranked) {
-      throw new Declined(
-          Verdict.LATER, "it is busy with an earlier connection");
+      throw new Declined(Verdict.LATER, "it is busy with an earlier connection");
     }
   }
 
@@ -361,7 +362,8 @@ final class Matchmaker implements Admission {
             .apply(card)
             .flatMap(socket -> {
               Conversation conversation = new Conversation(loop, socket);
-              return node.handshake().dial(conversation, new Dial(own, runId, other.rank, card, lostEpoch))
+              return node.handshake()
+                  .dial(conversation, new Dial(own, runId, other.rank, card, lostEpoch))
                   .doOnError(_ -> conversation.close())
                   .doOnCancel(conversation::close);
             })
@@ -385,8 +387,7 @@ final class Matchmaker implements Admission {
     }
     other.dialling = null;
     loop.cancel(other);
-    Verdict verdict =
-        error instanceof Declined declined ? declined.verdict() : Verdict.LATER;
+    Verdict verdict = error instanceof Declined declined ? declined.verdict() : Verdict.LATER;
     other.problem =
         Sockets.isRefusal(error)
             ? "nothing of it answers at " + Addresses.describe(requireNonNull(other.card).address())
@@ -443,7 +444,11 @@ final class Matchmaker implements Admission {
     other.problem = "its link is not ready";
     String nonce = peer.card().nonce();
     var _ =
-        node.link(greeting, Ranks.peer(peer.rank(), peer.identity().engineId()), Ranks.role(self.rank(), peer.rank()), connection -> neighbours.link(connection, edges, nonce))
+        node.link(
+                greeting,
+                Ranks.peer(peer.rank(), peer.identity().engineId()),
+                Ranks.role(self.rank(), peer.rank()),
+                connection -> neighbours.link(connection, edges, nonce))
             .subscribe(
                 link -> loop.execute(() -> onLinked(other, link, nonce)),
                 error -> loop.execute(() -> onLinkFailed(other, error)));

@@ -1,16 +1,15 @@
 package io.tensorrelay.reactive.ranks;
 
 import io.tensorrelay.Completion;
-import reactor.core.publisher.Flux;
 import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.Offer;
-import org.reactivestreams.Publisher;
-import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.TensorSink;
 import io.tensorrelay.TensorSource;
 import io.tensorrelay.TransferOptions;
-
+import io.tensorrelay.tensor.Tensor;
+import org.reactivestreams.Publisher;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 
 /// Stands for a rank that the topology rules out: its publishers all fail.
 record Misaddressed(String problem) implements TensorSink, TensorSource {

@@ -1,20 +1,20 @@
 package io.tensorrelay.reactive.ranks;
 
-import io.tensorrelay.error.Arrival;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.link.DefaultStream;
-import io.tensorrelay.reactive.engine.receive.Delivery;
-import io.tensorrelay.reactive.engine.Engine;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.receive.Inbox;
-import io.tensorrelay.reactive.engine.link.Link;
-import io.tensorrelay.reactive.engine.send.Outbox;
-import io.tensorrelay.error.PeerLostException;
-import io.tensorrelay.reactive.engine.send.Put;
-import io.tensorrelay.error.RelayException;
-
 import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.link.DefaultStream;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.receive.Delivery;
+import io.tensorrelay.reactive.engine.receive.Inbox;
+import io.tensorrelay.reactive.engine.send.Outbox;
+import io.tensorrelay.reactive.engine.send.Put;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.Identity;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
@@ -22,7 +22,8 @@ import java.util.function.Predicate;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/// A relay's current link to each rank, and the edges that it serves. A rank may come late, or again.
+/// A relay's current link to each rank, and the edges that it serves. A rank may come late, or
+/// again.
 ///
 /// One that was lost keeps its dead link, which fails operations with the cause. Lookups are
 /// thread-safe; changes are for the loop.

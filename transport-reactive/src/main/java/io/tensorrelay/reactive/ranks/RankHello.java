@@ -1,15 +1,14 @@
 package io.tensorrelay.reactive.ranks;
 
-import java.util.stream.Collectors;
-import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.engine.handshake.Greeting;
 import io.tensorrelay.reactive.engine.handshake.Hello;
+import io.tensorrelay.reactive.engine.wire.Fields;
 import java.util.Map;
-import io.tensorrelay.error.MismatchException;
-import org.jspecify.annotations.Nullable;
-import io.tensorrelay.internal.RelaySettings;
 import java.util.Set;
-
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
 
 /// What a rank adds to its HELLO.
 record RankHello(RelaySettings.Identity identity, Card card) {
@@ -19,7 +18,13 @@ record RankHello(RelaySettings.Identity identity, Card card) {
     Fields read = hello.fields();
     return new RankHello(
         new RelaySettings.Identity(
-            "", hello.name(), (int) read.number("rank"), (int) read.number("world"), 0, ranks(read.raw("sendTo")), ranks(read.raw("receiveFrom"))),
+            "",
+            hello.name(),
+            (int) read.number("rank"),
+            (int) read.number("world"),
+            0,
+            ranks(read.raw("sendTo")),
+            ranks(read.raw("receiveFrom"))),
         Card.parse(read.text("card")));
   }
 
@@ -43,7 +48,8 @@ record RankHello(RelaySettings.Identity identity, Card card) {
     RankHello peer = read(greeting.peer());
     if (identity.worldSize() != peer.identity.worldSize()) {
       throw new MismatchException(
-          "rank %d has world size %d, but rank %d has world size %d".formatted(rank(), identity.worldSize(), peer.rank(), peer.identity.worldSize()));
+          "rank %d has world size %d, but rank %d has world size %d"
+              .formatted(rank(), identity.worldSize(), peer.rank(), peer.identity.worldSize()));
     }
     Edges edges = Edges.between(identity, peer.identity);
     if (edges.any()) {
@@ -53,13 +59,17 @@ record RankHello(RelaySettings.Identity identity, Card card) {
   }
 
   private static String text(@Nullable Set<Integer> ranks) {
-    return ranks == null ? OPEN : ranks.stream().sorted().map(String::valueOf).collect(Collectors.joining(","));
+    return ranks == null
+        ? OPEN
+        : ranks.stream().sorted().map(String::valueOf).collect(Collectors.joining(","));
   }
 
   private static @Nullable Set<Integer> ranks(String text) {
     if (text.equals(OPEN)) {
       return null;
     }
-    return Fields.list(text).stream().map(rank -> (int) Fields.parse(rank)).collect(Collectors.toUnmodifiableSet());
+    return Fields.list(text).stream()
+        .map(rank -> (int) Fields.parse(rank))
+        .collect(Collectors.toUnmodifiableSet());
   }
 }

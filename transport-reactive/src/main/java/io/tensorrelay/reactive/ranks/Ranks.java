@@ -1,12 +1,11 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.callbacks.Callbacks;
 import io.tensorrelay.reactive.engine.EngineSettings;
 import io.tensorrelay.reactive.engine.wire.Identity;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.internal.RelaySettings;
-
 
 /// What ranks are to the engine.
 public final class Ranks {
@@ -19,7 +18,8 @@ public final class Ranks {
   /// Its label has the engine id too, unless that is the default.
   public static Identity peer(int rank, String engineId) {
     boolean usual = engineId.equals("rank-" + rank);
-    return new Identity(rank, engineId, label(rank) + (usual ? "" : " (" + Limits.printable(engineId) + ")"));
+    return new Identity(
+        rank, engineId, label(rank) + (usual ? "" : " (" + Limits.printable(engineId) + ")"));
   }
 
   /// The lower rank leads.
@@ -31,6 +31,11 @@ public final class Ranks {
     RelaySettings.Identity self = settings.identity();
     return new EngineSettings(
         new Identity(self.rank(), self.engineId(), label(self.rank())),
-        settings.access(), settings.placement(), settings.flow(), settings.timing(), settings.idle(), Callbacks.on(settings.callbacks()));
+        settings.access(),
+        settings.placement(),
+        settings.flow(),
+        settings.timing(),
+        settings.idle(),
+        Callbacks.on(settings.callbacks()));
   }
 }

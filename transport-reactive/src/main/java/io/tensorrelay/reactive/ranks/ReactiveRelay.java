@@ -1,12 +1,5 @@
 package io.tensorrelay.reactive.ranks;
 
-import io.tensorrelay.reactive.engine.wire.Revocation;
-
-import io.tensorrelay.reactive.engine.Allocations;
-import io.tensorrelay.error.Arrival;
-import io.tensorrelay.reactive.engine.Engine;
-import io.tensorrelay.reactive.engine.stream.Publishers;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -21,13 +14,18 @@ import io.tensorrelay.TensorSource;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.Transport;
+import io.tensorrelay.error.Arrival;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.Allocations;
+import io.tensorrelay.reactive.engine.Engine;
 import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.stream.Publishers;
 import io.tensorrelay.reactive.engine.stream.StreamTable;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.wire.Revocation;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
@@ -50,8 +48,8 @@ import reactor.core.scheduler.Schedulers;
 import reactor.util.Logger;
 import reactor.util.Loggers;
 
-/// The application's view of a relay. It checks arguments, finds the rank's link, and passes
-/// work to the engine.
+/// The application's view of a relay. It checks arguments, finds the rank's link, and passes work
+/// to the engine.
 public final class ReactiveRelay implements Relay {
   private static final Logger LOG = Loggers.getLogger(ReactiveRelay.class);
   private static final Duration TEARDOWN_LIMIT = Duration.ofSeconds(10);
@@ -126,7 +124,9 @@ public final class ReactiveRelay implements Relay {
   public Transport transport(int peer, Device memory) {
     Neighbours.Neighbour neighbour = neighbours.neighbour(peer);
     Link link = neighbour.link();
-    return link != null ? link.transportOf(memory) : new Transport("none", String.valueOf(neighbour.absent(Arrival.NO).getMessage()));
+    return link != null
+        ? link.transportOf(memory)
+        : new Transport("none", String.valueOf(neighbour.absent(Arrival.NO).getMessage()));
   }
 
   @Override
@@ -196,7 +196,8 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public Mono<Completion> get(Offer offer, List<Tensor> destinations, TransferOptions options) {
-    return publishers.get(() -> sourceOf(offer).requireLink().receiver().fetches(), offer, destinations, options);
+    return publishers.get(
+        () -> sourceOf(offer).requireLink().receiver().fetches(), offer, destinations, options);
   }
 
   @Override
@@ -209,7 +210,8 @@ public final class ReactiveRelay implements Relay {
   }
 
   @Override
-  public Mono<PutOperation> prepare(int peer, Tensor tensor, String requestId, TransferOptions options) {
+  public Mono<PutOperation> prepare(
+      int peer, Tensor tensor, String requestId, TransferOptions options) {
     return Mono.defer(() -> {
       Neighbours.Neighbour destination = neighbours.destination(peer);
       Limits.checkName("the request id", requestId);
@@ -219,7 +221,8 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public Mono<PutOperation> prepare(Tensor tensor) {
-    return Mono.defer(() -> prepare(neighbours.onlyDestination().identity().id(), tensor, "", TransferOptions.DEFAULT));
+    return Mono.defer(() ->
+        prepare(neighbours.onlyDestination().identity().id(), tensor, "", TransferOptions.DEFAULT));
   }
 
   @Override
@@ -237,7 +240,8 @@ public final class ReactiveRelay implements Relay {
   }
 
   @Override
-  public Disposable serve(Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
+  public Disposable serve(
+      Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
     return engine.serve(handler, maxStreams);
   }
 

@@ -1,9 +1,8 @@
 package io.tensorrelay.reactive.ranks;
 
-import io.tensorrelay.reactive.engine.net.Libraries;
-
 import io.tensorrelay.Relay;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.net.Libraries;
 import reactor.core.publisher.Mono;
 
 /// Connects the relays that the API builds.

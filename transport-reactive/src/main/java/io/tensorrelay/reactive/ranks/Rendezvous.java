@@ -1,13 +1,12 @@
 package io.tensorrelay.reactive.ranks;
 
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;

@@ -1,9 +1,8 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.reactive.engine.handshake.Hello;
-
-import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.engine.net.Addresses;
 import io.tensorrelay.reactive.engine.net.Exposure;
 import java.net.InetAddress;

@@ -13,7 +13,7 @@ import reactor.core.Disposables;
 import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
 
-/// FeederQueue several loops on whichever thread gives one of them work, until all are quiet.
+/// Turns several loops on whichever thread gives one of them work, until all are quiet.
 ///
 /// Time comes from `Schedulers.parallel()` as it is at each moment, so it is virtual while a
 /// `StepVerifier.withVirtualTime` runs.

@@ -1,27 +1,26 @@
 package io.tensorrelay.reactive.testing;
 
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.Engine;
-import io.tensorrelay.reactive.ranks.Ranks;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.channel.direct.DirectChannel;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.engine.memory.Allocator;
 import io.tensorrelay.reactive.engine.memory.Memories;
-import io.tensorrelay.reactive.ranks.Edges;
-import io.tensorrelay.reactive.ranks.ReactiveRelay;
-import io.tensorrelay.reactive.channel.direct.DirectChannel;
-import io.tensorrelay.reactive.engine.channel.ChannelContext;
-import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.shm.LocalEnd;
-import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.transfer.Connection;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.ranks.Edges;
+import io.tensorrelay.reactive.ranks.Ranks;
+import io.tensorrelay.reactive.ranks.ReactiveRelay;
 import io.tensorrelay.tensor.Device;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -151,7 +150,14 @@ public final class TestRelays implements AutoCloseable {
             Allocator.privateHost(null), null, settings.placement().poolCacheBytes(), workers);
     tensors.add(new OpenTensors());
     memories.pool(Device.cpu()).track(tensors.getLast());
-    Engine engine = new Engine(Ranks.engineOf(settings), driver.newLoop(), workers, memories, Device.cpu(), Mono.fromRunnable(memories::close));
+    Engine engine =
+        new Engine(
+            Ranks.engineOf(settings),
+            driver.newLoop(),
+            workers,
+            memories,
+            Device.cpu(),
+            Mono.fromRunnable(memories::close));
     relays.add(new ReactiveRelay(settings, engine, false));
   }
 
@@ -174,8 +180,15 @@ public final class TestRelays implements AutoCloseable {
     }
     FrameWriter out = new FrameWriter();
     ChannelContext context = new ChannelContext(engine.loop(), workers, engine.memories(), out, 0);
-    ChannelTable channels = ChannelTable.single(DirectChannel.open(context, end.exposed(), end.other().exposed()));
+    ChannelTable channels =
+        ChannelTable.single(DirectChannel.open(context, end.exposed(), end.other().exposed()));
     Peer far = new Peer(Ranks.peer(peer, other.engineId()), Ranks.role(rank, peer), epoch);
-    var _ = relay.neighbours().link(new Connection(far, end.newPipe(), out, channels, end.lane(), end.other().lane()), edges, "");
+    var _ =
+        relay
+            .neighbours()
+            .link(
+                new Connection(far, end.newPipe(), out, channels, end.lane(), end.other().lane()),
+                edges,
+                "");
   }
 }

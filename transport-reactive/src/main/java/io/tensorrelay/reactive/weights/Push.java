@@ -1,14 +1,13 @@
 package io.tensorrelay.reactive.weights;
 
-import io.tensorrelay.reactive.engine.net.Exposure;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.internal.GroupSettings;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.net.Exposure;
 import io.tensorrelay.reactive.groups.GroupBackend;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.reactive.weights.PushProgress.Stage;

@@ -1,10 +1,9 @@
 package io.tensorrelay.reactive.weights;
 
-import io.tensorrelay.internal.Timeouts;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.GroupBuilder;
+import io.tensorrelay.internal.Timeouts;
 import io.tensorrelay.reactive.engine.loop.Workers;
 import java.net.InetSocketAddress;
 import java.net.URI;

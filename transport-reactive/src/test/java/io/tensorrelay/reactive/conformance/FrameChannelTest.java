@@ -1,35 +1,33 @@
 package io.tensorrelay.reactive.conformance;
 
-import java.lang.foreign.Arena;
-import java.util.ArrayDeque;
-import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.Transport;
+import io.tensorrelay.kit.Conformance;
+import io.tensorrelay.kit.Subject;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.channel.ChannelProvider;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
-import io.tensorrelay.reactive.engine.memory.CopyListener;
-import io.tensorrelay.tensor.Device;
 import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.channel.Trial;
+import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.memory.Staging;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import java.lang.foreign.MemorySegment;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
-import java.util.Queue;
+import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
-import io.tensorrelay.reactive.engine.memory.Staging;
-import io.tensorrelay.kit.Subject;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
+import java.util.ArrayDeque;
+import java.util.Queue;
 import java.util.function.Supplier;
 import org.junit.jupiter.api.Tag;
-import io.tensorrelay.Transport;
-import io.tensorrelay.reactive.engine.channel.Trial;
 
-
-import io.tensorrelay.kit.Conformance;
-
-/// A whole channel in one file, which carries each chunk inside its frame. `META-INF/services` names
-/// its provider, and the engine knows nothing else of it.
+/// A whole channel in one file, which carries each chunk inside its frame. `META-INF/services`
+/// names its provider, and the engine knows nothing else of it.
 @Tag("slow")
 public class FrameChannelTest extends Conformance {
   private static final int CHUNK_BYTES = 256 << 10;
@@ -51,7 +49,8 @@ public class FrameChannelTest extends Conformance {
 
     @Override
     public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial) {
-      return new ChannelTable.Choice(new Frames(context), new Transport(name(), "it works anywhere"));
+      return new ChannelTable.Choice(
+          new Frames(context), new Transport(name(), "it works anywhere"));
     }
   }
 
@@ -62,7 +61,8 @@ public class FrameChannelTest extends Conformance {
 
     Frames(ChannelContext context) {
       this.context = context;
-      this.staging = new Staging(context.memories().pool(Device.cpu()), context.loop(), context.workers());
+      this.staging =
+          new Staging(context.memories().pool(Device.cpu()), context.loop(), context.workers());
     }
 
     @Override
@@ -107,12 +107,16 @@ public class FrameChannelTest extends Conformance {
       MemorySegment bytes = Arena.ofAuto().allocate(destination.bytes());
       frame.payload(bytes, 0, (int) destination.bytes());
       context.begin(FrameType.TAKEN).end();
-      context.memories().copier().copy(destination, new Span(new Region(bytes, null), 0, bytes.byteSize()), listener);
+      context
+          .memories()
+          .copier()
+          .copy(destination, new Span(new Region(bytes, null), 0, bytes.byteSize()), listener);
     }
 
     @Override
     public void onFrame(FrameType type, FrameReader frame) {
-      ProtocolException.check(type == FrameType.TAKEN && !unanswered.isEmpty(), "it names no chunk");
+      ProtocolException.check(
+          type == FrameType.TAKEN && !unanswered.isEmpty(), "it names no chunk");
       unanswered.remove().onCopied(null);
     }
 

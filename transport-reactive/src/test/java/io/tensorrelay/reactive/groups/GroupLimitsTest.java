@@ -1,8 +1,5 @@
 package io.tensorrelay.reactive.groups;
 
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.loop.Timer;
-
 import static java.util.Collections.nCopies;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -15,6 +12,8 @@ import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.group.SparseRows;
 import io.tensorrelay.kit.process.Ports;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.model.ModelCollectives;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.ReduceOp;

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.model;
 
-import io.tensorrelay.launch.Launch;
-
 import io.tensorrelay.Relay;
 import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.kit.process.Ports;

@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.model;
 
-import io.tensorrelay.reactive.support.Damage;
 import io.tensorrelay.reactive.engine.wire.FrameDecoder;
 import io.tensorrelay.reactive.engine.wire.Pipe;
+import io.tensorrelay.reactive.support.Damage;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.ArrayList;

@@ -1,35 +1,33 @@
 package io.tensorrelay.reactive.model;
 
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.channel.Direction;
-import io.tensorrelay.reactive.engine.Engine;
-import java.util.function.IntFunction;
-import io.tensorrelay.reactive.ranks.Ranks;
-import io.tensorrelay.reactive.engine.channel.ChannelTable.Choice;
-
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.Transport;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.channel.direct.DirectChannel;
+import io.tensorrelay.reactive.channel.mapped.MappedChannel;
+import io.tensorrelay.reactive.channel.mapped.Mapper;
+import io.tensorrelay.reactive.channel.paired.PairedChannel;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.channel.ChannelTable.Choice;
+import io.tensorrelay.reactive.engine.channel.Direction;
 import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.engine.memory.Allocator;
 import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.memory.Staging;
-import io.tensorrelay.reactive.ranks.Edges;
-import io.tensorrelay.reactive.ranks.ReactiveRelay;
-import io.tensorrelay.reactive.channel.direct.DirectChannel;
-import io.tensorrelay.reactive.channel.mapped.MappedChannel;
-import io.tensorrelay.reactive.channel.mapped.Mapper;
-import io.tensorrelay.reactive.channel.paired.PairedChannel;
-import io.tensorrelay.reactive.engine.channel.ChannelContext;
-import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.shm.LocalEnd;
-import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.transfer.Connection;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.Pipe;
+import io.tensorrelay.reactive.ranks.Edges;
+import io.tensorrelay.reactive.ranks.Ranks;
+import io.tensorrelay.reactive.ranks.ReactiveRelay;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -38,6 +36,7 @@ import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
+import java.util.function.IntFunction;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
 import reactor.core.publisher.Mono;
@@ -68,8 +67,17 @@ final class SteppedPair {
     Link link;
 
     End(RelaySettings settings) {
-      memories = new Memories(Allocator.privateHost(gpu), gpu, settings.placement().poolCacheBytes(), workers);
-      Engine engine = new Engine(Ranks.engineOf(settings), loop, workers, memories, gpu.device(), Mono.fromRunnable(memories::close));
+      memories =
+          new Memories(
+              Allocator.privateHost(gpu), gpu, settings.placement().poolCacheBytes(), workers);
+      Engine engine =
+          new Engine(
+              Ranks.engineOf(settings),
+              loop,
+              workers,
+              memories,
+              gpu.device(),
+              Mono.fromRunnable(memories::close));
       relay = new ReactiveRelay(settings, engine, false);
     }
   }
@@ -145,27 +153,52 @@ final class SteppedPair {
     int rank = end.relay.rank();
     Peer peer = new Peer(Ranks.peer(1 - rank, "rank-" + (1 - rank)), Ranks.role(rank, 1 - rank), 1);
     FrameWriter out = new FrameWriter();
-    IntFunction<ChannelContext> context = index -> new ChannelContext(end.loop, end.workers, end.memories, out, index);
+    IntFunction<ChannelContext> context =
+        index -> new ChannelContext(end.loop, end.workers, end.memories, out, index);
     Supplier<Staging> staging = () -> new Staging(end.memories.pool(gpu.device()), true);
     Transport named = new Transport(kind.name(), "a model");
-    IntFunction<Choice> direct = index -> DirectChannel.open(context.apply(index), side.exposed(), side.other().exposed());
-    Supplier<Choice> mapped = () -> new Choice(new MappedChannel(context.apply(0), Mapper.device(gpu, end.memories), staging.get()), named);
+    IntFunction<Choice> direct =
+        index -> DirectChannel.open(context.apply(index), side.exposed(), side.other().exposed());
+    Supplier<Choice> mapped =
+        () ->
+            new Choice(
+                new MappedChannel(
+                    context.apply(0), Mapper.device(gpu, end.memories), staging.get()),
+                named);
     ChannelTable channels =
         switch (kind) {
           case DIRECT -> ChannelTable.single(direct.apply(0));
           case MAPPED -> ChannelTable.single(mapped.get());
           case PAIRED ->
               ChannelTable.single(
-                  new Choice(new PairedChannel(context.apply(0), gpu.nccl().connect(id, rank, 2), peer.role(), staging.get(), staging.get(), Long.MAX_VALUE), named));
+                  new Choice(
+                      new PairedChannel(
+                          context.apply(0),
+                          gpu.nccl().connect(id, rank, 2),
+                          peer.role(),
+                          staging.get(),
+                          staging.get(),
+                          Long.MAX_VALUE),
+                      named));
           case BY_DESTINATION -> byDestination(mapped.get(), direct.apply(1));
         };
-    Connection connection = new Connection(peer, tap.apply(side.newPipe()), out, channels, side.lane(), side.other().lane());
+    Connection connection =
+        new Connection(
+            peer, tap.apply(side.newPipe()), out, channels, side.lane(), side.other().lane());
     end.link = end.relay.neighbours().link(connection, new Edges(true, true), "");
   }
 
   private static ChannelTable byDestination(Choice toGpu, Choice toHost) {
     return new ChannelTable(
         List.of(toGpu.channel(), toHost.channel()),
-        Map.of(Direction.HOST_TO_GPU, toGpu, Direction.GPU_TO_GPU, toGpu, Direction.HOST_TO_HOST, toHost, Direction.GPU_TO_HOST, toHost));
+        Map.of(
+            Direction.HOST_TO_GPU,
+            toGpu,
+            Direction.GPU_TO_GPU,
+            toGpu,
+            Direction.HOST_TO_HOST,
+            toHost,
+            Direction.GPU_TO_HOST,
+            toHost));
   }
 }

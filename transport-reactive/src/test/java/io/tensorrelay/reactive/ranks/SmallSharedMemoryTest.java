@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.ranks;
 
-import io.tensorrelay.reactive.engine.handshake.Hello;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
@@ -10,6 +8,7 @@ import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.engine.handshake.Hello;
 import io.tensorrelay.reactive.support.Meeting;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;

@@ -128,8 +128,6 @@ class CallbackHandlerTest {
     }
   }
 
-
-
   @Test
   void aHandlerMayEndElsewhereWhenTheCloseTimeoutIsEndless() {
     CompletableFuture<Void> end = new CompletableFuture<>();
@@ -156,7 +154,6 @@ class CallbackHandlerTest {
       serving.dispose();
     }
   }
-
 
   @Test
   void thePeerHearsOfAHandlersFatalErrorOrRefusedStart() {

@@ -1,16 +1,14 @@
 package io.tensorrelay.reactive.testing;
 
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
-
 import static io.tensorrelay.reactive.testing.CallbackRelays.pair;
 import static io.tensorrelay.reactive.testing.CallbackRelays.world;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.Completion;
 import io.tensorrelay.Message;
 import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
-import io.tensorrelay.TransferOptions;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
@@ -189,7 +187,8 @@ class CallbackSchedulerTest {
   void aMessageThatACancelTookBackWaitsForASubscriberThatItSuits() {
     Deque<Runnable> tasks = new ArrayDeque<>();
     try (TestRelays relays = world(2, Schedulers.fromExecutor(tasks::add));
-        Message two = Message.of(Numbered.tensor(relays.rank(1), 1), Numbered.tensor(relays.rank(1), 2))) {
+        Message two =
+            Message.of(Numbered.tensor(relays.rank(1), 1), Numbered.tensor(relays.rank(1), 2))) {
       Relay receiver = relays.rank(0);
       Disposable first = receiver.messages().subscribe(Message::close);
       relays.rank(1).to(0).put(two).block(LIMIT);

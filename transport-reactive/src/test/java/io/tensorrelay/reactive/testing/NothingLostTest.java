@@ -139,11 +139,71 @@ class NothingLostTest {
         .expectNextCount(3)
         .verifyComplete();
 
-    StepVerifier.create(relays.rank(1).closeGracefully(Duration.ofSeconds(30)))
+    StepVerifier.withVirtualTime(() -> relays.rank(1).closeGracefully(Duration.ofSeconds(30)))
+        .expectSubscription()
+        .expectNoEvent(Duration.ofSeconds(29))
         .then(this::runCallbacks)
         .verifyComplete();
 
     assertThat(received).containsExactly(0, 1, 2, END);
+  }
+
+  @Test
+  void aStuckSchedulerHoldsACloseOnlyUntilItsDeadline() {
+    holdTheReceiversCallbacks();
+    collect(relays.rank(1).receive());
+    Numbered.put(relays.rank(0), 0).block();
+
+    StepVerifier.withVirtualTime(() -> relays.rank(1).closeGracefully(Duration.ofSeconds(30)))
+        .thenAwait(Duration.ofSeconds(30))
+        .verifyComplete();
+
+    runCallbacks();
+    assertThat(received).containsExactly(0, END);
+  }
+
+  @Test
+  void aNamedStreamWhoseMessagesWereTakenBackAndFreedDoesNotEndNormally() {
+    holdTheReceiversCallbacks();
+    TensorStream stream = relays.rank(1).stream(0, "s");
+    Disposable first = stream.receive().subscribe(Tensor::close);
+    relays.rank(0).stream(1, "s").send(Numbered.range(relays.rank(0), 2)).blockLast();
+
+    first.dispose();
+    collect(stream.receive());
+    runCallbacks();
+    stream.close();
+
+    assertThat(received).containsExactly(RelayClosedException.class);
+  }
+
+  @Test
+  void whatAnEarlierSubscriberGivesBackComesFirst() {
+    holdTheReceiversCallbacks();
+    Disposable first =
+        relays.rank(1).from(0).nextTensor(Duration.ofSeconds(30)).subscribe(Tensor::close);
+    Numbered.put(relays.rank(0), 0).block();
+    collect(relays.rank(1).receive(0).take(2));
+    Numbered.put(relays.rank(0), 1).subscribe();
+
+    first.dispose();
+    runCallbacks();
+
+    assertThat(received).containsExactly(0, 1, END);
+  }
+
+  @Test
+  void whatAnEarlierSubscriberGivesBackComesBeforeTheEnd() {
+    holdTheReceiversCallbacks();
+    Disposable first = relays.rank(1).receive(0).subscribe(Tensor::close);
+    Numbered.put(relays.rank(0), 0).block();
+    relays.rank(0).closeGracefully(Duration.ofSeconds(30)).block();
+    collect(relays.rank(1).receive(0));
+
+    first.dispose();
+    runCallbacks();
+
+    assertThat(received).containsExactly(0, END);
   }
 
   @Test

@@ -1,11 +1,10 @@
 package io.tensorrelay.reactive.channel.direct;
 
-import io.tensorrelay.reactive.engine.channel.ChannelContext;
-import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.channel.pull.Location;
 import io.tensorrelay.reactive.channel.pull.PullChannel;
-
-import io.tensorrelay.Transport;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.tensor.Region;
@@ -21,7 +20,8 @@ public final class DirectChannel extends PullChannel {
   private long nextKey;
 
   /// A channel over two concurrent maps, which the peer has the other way round.
-  public static ChannelTable.Choice open(ChannelContext context, Map<Long, Region> own, Map<Long, Region> peers) {
+  public static ChannelTable.Choice open(
+      ChannelContext context, Map<Long, Region> own, Map<Long, Region> peers) {
     return new ChannelTable.Choice(new DirectChannel(context, own, peers), TRANSPORT);
   }
 
@@ -35,7 +35,6 @@ public final class DirectChannel extends PullChannel {
   public boolean reaches(Span source) {
     return true;
   }
-
 
   @Override
   protected long exposeRegion(Region source) {

@@ -3,16 +3,15 @@ package io.tensorrelay.reactive.channel.direct;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.channel.ChannelProvider;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
-import java.util.concurrent.ConcurrentHashMap;
 import io.tensorrelay.reactive.engine.channel.Direction;
-import io.tensorrelay.reactive.engine.shm.Lane;
-import java.util.Map;
+import io.tensorrelay.reactive.engine.channel.Trial;
 import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.shm.Lane;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.tensor.Region;
-import io.tensorrelay.reactive.engine.channel.Trial;
+import java.util.Map;
 import java.util.UUID;
-
+import java.util.concurrent.ConcurrentHashMap;
 
 /// Links engines in one JVM that have the same GPU, or none.
 public final class DirectProvider implements ChannelProvider {
@@ -47,10 +46,12 @@ public final class DirectProvider implements ChannelProvider {
   }
 
   @Override
-  public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial) throws Trial.Unavailable {
+  public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial)
+      throws Trial.Unavailable {
     Memories memories = context.memories();
     String gpu = memories.hasGpu() ? memories.gpu().device().toString() : "";
-    if (!trial.isSameProcess() || !trial.exchange(() -> Map.of("gpu", gpu)).raw("gpu").equals(gpu)) {
+    if (!trial.isSameProcess()
+        || !trial.exchange(() -> Map.of("gpu", gpu)).raw("gpu").equals(gpu)) {
       throw new Trial.Unavailable("the two sides have different processes or GPUs");
     }
     End own = new End(Lane.inProcess(), new ConcurrentHashMap<>());

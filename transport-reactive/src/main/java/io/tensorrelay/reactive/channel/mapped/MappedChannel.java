@@ -1,11 +1,10 @@
 package io.tensorrelay.reactive.channel.mapped;
 
-import io.tensorrelay.reactive.engine.channel.ChannelContext;
-import io.tensorrelay.reactive.channel.pull.Location;
-import io.tensorrelay.reactive.channel.pull.PullChannel;
-
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.channel.pull.Location;
+import io.tensorrelay.reactive.channel.pull.PullChannel;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.memory.Allocation;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.memory.CountedRegion;

@@ -1,20 +1,19 @@
 package io.tensorrelay.reactive.channel.mapped;
 
-import io.tensorrelay.spi.Accelerator;
-import java.util.Arrays;
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
-import io.tensorrelay.reactive.engine.wire.Fields;
-import java.util.HexFormat;
-import java.util.Map;
-import io.tensorrelay.spi.MappingTransport;
-import java.lang.foreign.MemorySegment;
-import io.tensorrelay.error.NativeFailureException;
-import java.security.SecureRandom;
+import io.tensorrelay.reactive.engine.channel.Trial;
 import io.tensorrelay.reactive.engine.memory.Slab;
 import io.tensorrelay.reactive.engine.memory.Staging;
-import io.tensorrelay.reactive.engine.channel.Trial;
-
+import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.MappingTransport;
+import java.lang.foreign.MemorySegment;
+import java.security.SecureRandom;
+import java.util.Arrays;
+import java.util.HexFormat;
+import java.util.Map;
 
 /// Tries a back end's [MappingTransport]. Each side reads random bytes out of the other's memory,
 /// since host names would prove nothing.
@@ -25,7 +24,9 @@ public final class MappingTrial {
 
   private MappingTrial() {}
 
-  public static Channel run(MappingTransport mapping, Staging staging, ChannelContext context, Trial trial) throws Trial.Unavailable {
+  public static Channel run(
+      MappingTransport mapping, Staging staging, ChannelContext context, Trial trial)
+      throws Trial.Unavailable {
     Accelerator gpu = context.memories().gpu();
     Slab slab = staging.slab();
     Fields peer =
@@ -33,7 +34,11 @@ public final class MappingTrial {
           byte[] probe = new byte[PROBE_BYTES];
           RANDOM.nextBytes(probe);
           gpu.write(slab.address(), MemorySegment.ofArray(probe));
-          return Map.of("handle", HEX.formatHex(mapping.export(slab.address(), slab.byteSize())), "probe", HEX.formatHex(probe));
+          return Map.of(
+              "handle",
+              HEX.formatHex(mapping.export(slab.address(), slab.byteSize())),
+              "probe",
+              HEX.formatHex(probe));
         });
     trial.confirm(() -> {
       byte[] seen = new byte[PROBE_BYTES];

@@ -1,23 +1,23 @@
 package io.tensorrelay.reactive.channel.mapped;
 
-import java.util.ArrayList;
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.channel.ChannelProvider;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
-import io.tensorrelay.tensor.Device;
 import io.tensorrelay.reactive.engine.channel.Direction;
-import java.io.IOException;
-import io.tensorrelay.reactive.engine.shm.Lane;
-import java.util.List;
-import java.util.Map;
+import io.tensorrelay.reactive.engine.channel.Trial;
 import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.reactive.engine.memory.Staging;
+import io.tensorrelay.reactive.engine.shm.Lane;
 import io.tensorrelay.reactive.engine.shm.SharedDirectory;
 import io.tensorrelay.reactive.engine.shm.SharedMemory;
-import io.tensorrelay.reactive.engine.memory.Staging;
-import io.tensorrelay.Transport;
-import io.tensorrelay.reactive.engine.channel.Trial;
-import static java.util.Objects.requireNonNull;
-
+import io.tensorrelay.tensor.Device;
+import java.io.IOException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
 
 /// Opens `shm`, between sides that can map each other's files of shared memory.
 public final class ShmProvider implements ChannelProvider {
@@ -48,7 +48,8 @@ public final class ShmProvider implements ChannelProvider {
   }
 
   @Override
-  public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial) throws Trial.Unavailable {
+  public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial)
+      throws Trial.Unavailable {
     Pool pool = context.memories().pool(Device.cpu());
     List<Staging> made = new ArrayList<>();
     trial.confirm(() -> {

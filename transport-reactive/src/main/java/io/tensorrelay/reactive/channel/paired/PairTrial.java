@@ -1,19 +1,18 @@
 package io.tensorrelay.reactive.channel.paired;
 
-import java.util.ArrayList;
+import io.tensorrelay.reactive.engine.channel.Trial;
+import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.spi.PairChannel;
+import io.tensorrelay.spi.PairedTransport;
+import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.HexFormat;
-import io.tensorrelay.reactive.engine.wire.Limits;
 import java.util.List;
 import java.util.Map;
 import reactor.core.publisher.Mono;
-import io.tensorrelay.spi.PairChannel;
-import io.tensorrelay.spi.PairedTransport;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.channel.Trial;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 
 /// Tries a back end's [PairedTransport], by making its communicator.
 public final class PairTrial {
@@ -22,10 +21,17 @@ public final class PairTrial {
   private PairTrial() {}
 
   /// Joins the peer, which has `peerVersion` of the library.
-  public static PairChannel connect(PairedTransport paired, String peerVersion, Trial trial) throws Trial.Unavailable {
+  public static PairChannel connect(PairedTransport paired, String peerVersion, Trial trial)
+      throws Trial.Unavailable {
     if (!Limits.printable(paired.version()).equals(peerVersion)) {
       throw new Trial.Unavailable(
-          trial.self().label() + " has " + paired.version() + ", but " + trial.peer().label() + " has " + peerVersion);
+          trial.self().label()
+              + " has "
+              + paired.version()
+              + ", but "
+              + trial.peer().label()
+              + " has "
+              + peerVersion);
     }
     Peer.Role role = trial.peer().role();
     Map<String, String> own = new HashMap<>();
@@ -37,7 +43,8 @@ public final class PairTrial {
     byte[] id = (role == Peer.Role.FOLLOWER ? peer : new Fields(own)).bytes("id");
     List<PairChannel> made = new ArrayList<>();
     trial.confirmAlone(() -> {
-      PairChannel connected = trial.await(join(paired, id, role), "has not joined the communicator");
+      PairChannel connected =
+          trial.await(join(paired, id, role), "has not joined the communicator");
       trial.onFailure(() -> Workers.THREADS.execute(connected::abort));
       made.add(connected);
       return Map.of();
@@ -50,7 +57,9 @@ public final class PairTrial {
     return Mono.create(sink ->
         Workers.THREADS.execute(() -> {
           try {
-            PairChannel connected = paired.connect(id, role == Peer.Role.FOLLOWER ? 1 : 0, role == Peer.Role.SELF ? 1 : 2);
+            PairChannel connected =
+                paired.connect(
+                    id, role == Peer.Role.FOLLOWER ? 1 : 0, role == Peer.Role.SELF ? 1 : 2);
             sink.onCancel(connected::abort).success(connected);
           } catch (RuntimeException e) {
             sink.error(e);

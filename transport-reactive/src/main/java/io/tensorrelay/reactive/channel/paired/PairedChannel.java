@@ -1,10 +1,8 @@
 package io.tensorrelay.reactive.channel.paired;
 
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
-import io.tensorrelay.reactive.engine.wire.Peer.Role;
-
-import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.memory.Staging;
@@ -12,6 +10,7 @@ import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Peer.Role;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.spi.PairChannel;
 import io.tensorrelay.tensor.Span;

@@ -1,16 +1,15 @@
 package io.tensorrelay.reactive.channel.pull;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
+import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
-
-import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
 import java.util.List;

@@ -2,19 +2,16 @@ package io.tensorrelay.reactive.channel.tcp;
 
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
-import io.tensorrelay.tensor.Device;
-import io.tensorrelay.reactive.engine.wire.PayloadSink;
-import io.tensorrelay.reactive.engine.memory.Pool;
-
-import static java.util.Objects.requireNonNull;
-
 import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.reactive.engine.memory.Slab;
 import io.tensorrelay.reactive.engine.memory.Staging;
 import io.tensorrelay.reactive.engine.net.SocketPipe;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.PayloadSink;
+import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
 import java.lang.foreign.MemorySegment;
@@ -41,7 +38,9 @@ final class TcpChannel implements Channel {
     this.socket = socket;
     this.staging = new Staging(pool, context.loop(), context.workers());
     this.landing = new Staging(pool, context.loop(), context.workers());
-    context.loop().execute(() -> socket.readInPlace(() -> arriving == null ? null : arriving.place()));
+    context
+        .loop()
+        .execute(() -> socket.readInPlace(() -> arriving == null ? null : arriving.place()));
   }
 
   @Override
@@ -175,10 +174,7 @@ final class TcpChannel implements Channel {
       if (slot == null) {
         listener.onCopied(failure);
       } else if (failure == null) {
-        context
-            .memories()
-            .copier()
-            .copy(destination, slot, landing.giveAfter(slot, listener));
+        context.memories().copier().copy(destination, slot, landing.giveAfter(slot, listener));
       } else {
         landing.giveAfter(slot, listener).onCopied(failure);
       }

@@ -1,12 +1,11 @@
 package io.tensorrelay.reactive.channel.tcp;
 
+import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.channel.ChannelProvider;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.channel.Direction;
-import io.tensorrelay.Transport;
 import io.tensorrelay.reactive.engine.channel.Trial;
-
 
 /// Opens `tcp`, which works wherever a link does.
 public final class TcpProvider implements ChannelProvider {
@@ -29,6 +28,7 @@ public final class TcpProvider implements ChannelProvider {
 
   @Override
   public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial) {
-    return new ChannelTable.Choice(new TcpChannel(context, trial.socket()), new Transport(NAME, ""));
+    return new ChannelTable.Choice(
+        new TcpChannel(context, trial.socket()), new Transport(NAME, ""));
   }
 }

@@ -1,15 +1,13 @@
 package io.tensorrelay.reactive.engine.channel;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.memory.Slab;
+import io.tensorrelay.reactive.engine.memory.Staging;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
-import io.tensorrelay.reactive.engine.memory.Slab;
-import io.tensorrelay.reactive.engine.memory.Staging;
-
-import static java.util.Objects.requireNonNull;
 import io.tensorrelay.tensor.Span;
 import java.util.function.Supplier;
 
@@ -30,8 +28,8 @@ public interface Channel {
 
   Mover mover();
 
-  /// Whether it can send this memory where it lies. The engine first copies any other into a slot of
-  /// [#staging()].
+  /// Whether it can send this memory where it lies. The engine first copies any other into a slot
+  /// of [#staging()].
   boolean reaches(Span source);
 
   /// The slots for sources that it does not reach. Only a channel that reaches all needs none.

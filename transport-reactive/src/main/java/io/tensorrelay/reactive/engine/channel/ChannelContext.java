@@ -1,11 +1,10 @@
 package io.tensorrelay.reactive.engine.channel;
 
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 
 /// What a channel works with.
 ///

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.channel;
 
-
 /// Opens one kind of [Channel], by trying it with the peer. Both sides run the same providers in
 /// the same order. Thread-safe.
 public interface ChannelProvider {
@@ -28,5 +27,6 @@ public interface ChannelProvider {
   /// Opens a channel for `transport`, which is a name that it answers to, or `auto`. May block.
   ///
   /// @throws Trial.Unavailable on both sides, if it does not work on either
-  ChannelTable.Choice open(String transport, ChannelContext context, Trial trial) throws Trial.Unavailable;
+  ChannelTable.Choice open(String transport, ChannelContext context, Trial trial)
+      throws Trial.Unavailable;
 }

@@ -1,13 +1,13 @@
 package io.tensorrelay.reactive.engine.channel;
 
-import java.util.stream.Collectors;
-import java.util.EnumMap;
-import java.util.Map;
-import java.util.stream.Stream;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Transport;
+import java.util.EnumMap;
 import java.util.List;
+import java.util.Map;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 
 /// The channel that a link uses in each [Direction]. Both sides have the same table.
 public final class ChannelTable {
@@ -22,7 +22,8 @@ public final class ChannelTable {
   public ChannelTable(List<Channel> channels, Map<Direction, Choice> choices) {
     this.choices = new EnumMap<>(choices);
     this.channels = List.copyOf(channels);
-    this.dependsOnDestination = Stream.of(Direction.values()).anyMatch(way -> !of(way).equals(of(way.usual())));
+    this.dependsOnDestination =
+        Stream.of(Direction.values()).anyMatch(way -> !of(way).equals(of(way.usual())));
   }
 
   public static ChannelTable single(Choice choice) {

@@ -2,7 +2,6 @@ package io.tensorrelay.reactive.engine.channel;
 
 import io.tensorrelay.tensor.Device;
 
-
 /// The kinds of memory that a tensor moves from and to.
 public enum Direction {
   HOST_TO_HOST,

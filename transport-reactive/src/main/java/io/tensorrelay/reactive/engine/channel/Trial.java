@@ -1,14 +1,13 @@
 package io.tensorrelay.reactive.engine.channel;
 
-import io.tensorrelay.reactive.engine.wire.Fields;
-import java.io.IOException;
-import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.net.SocketPipe;
 import io.tensorrelay.reactive.engine.shm.Lane;
+import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import java.io.IOException;
 import java.util.Map;
 import reactor.core.publisher.Mono;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.net.SocketPipe;
-
 
 /// A provider's dialogue with its counterpart. In each step, both sides say something and hear the
 /// other. Its methods block.

@@ -3,7 +3,6 @@ package io.tensorrelay.reactive.engine.handshake;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
-
 /// The handshake's second step, which says who may be a peer. The engine leaves it to its user. For
 /// the loop.
 public interface Admission {

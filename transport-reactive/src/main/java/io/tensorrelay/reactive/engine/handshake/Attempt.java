@@ -94,10 +94,7 @@ public final class Attempt {
       throw Exceptions.propagate(requireNonNull(e.getCause()));
     } catch (TimeoutException e) {
       throw new RelayTimeoutException(
-          who + " could not connect within "
-              + Timer.describe(timeoutNs)
-              + ": "
-              + waitingFor.get(),
+          who + " could not connect within " + Timer.describe(timeoutNs) + ": " + waitingFor.get(),
           Arrival.NO);
     } catch (InterruptedException e) {
       Thread.currentThread().interrupt();

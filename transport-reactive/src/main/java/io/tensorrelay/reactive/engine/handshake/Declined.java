@@ -2,7 +2,6 @@ package io.tensorrelay.reactive.engine.handshake;
 
 import org.jspecify.annotations.Nullable;
 
-
 /// A dial that the listener did not welcome.
 public final class Declined extends RuntimeException {
   private static final long serialVersionUID = 1L;

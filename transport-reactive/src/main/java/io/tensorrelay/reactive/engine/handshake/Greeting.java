@@ -1,8 +1,7 @@
 package io.tensorrelay.reactive.engine.handshake;
 
-import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.Transport;
-
+import io.tensorrelay.error.MismatchException;
 
 /// A peer that has proved the secret, and the connection to it.
 public record Greeting(Conversation conversation, Hello own, Hello peer) {
@@ -18,7 +17,9 @@ public record Greeting(Conversation conversation, Hello own, Hello peer) {
     String ours = own.transport();
     String theirs = peer.transport();
     if (!ours.equals(theirs) && !ours.equals(Transport.AUTO) && !theirs.equals(Transport.AUTO)) {
-      throw new MismatchException("%s asks for transport %s, but %s asks for transport %s".formatted(ownLabel, ours, peerLabel, theirs));
+      throw new MismatchException(
+          "%s asks for transport %s, but %s asks for transport %s"
+              .formatted(ownLabel, ours, peerLabel, theirs));
     }
     return ours.equals(Transport.AUTO) ? theirs : ours;
   }

@@ -1,19 +1,17 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.handshake.Declined.Verdict;
 import io.tensorrelay.reactive.engine.wire.Fields;
 import io.tensorrelay.reactive.engine.wire.Identity;
 import io.tensorrelay.reactive.engine.wire.Limits;
-import java.util.List;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
-
-import io.tensorrelay.error.MismatchException;
-import io.tensorrelay.internal.RelaySettings;
+import java.util.List;
 import java.util.Map;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
-
-import io.tensorrelay.reactive.engine.handshake.Declined.Verdict;
 
 /// The first of the three steps to a link, authenticating, around the second, an [Admission]. The
 /// third is a [Negotiation].
@@ -29,7 +27,11 @@ public final class Handshake {
   private final RelaySettings.Placement placement;
   private final List<String> features;
 
-  public Handshake(Identity self, @Nullable String secret, RelaySettings.Placement placement, List<String> features) {
+  public Handshake(
+      Identity self,
+      @Nullable String secret,
+      RelaySettings.Placement placement,
+      List<String> features) {
     this.self = self;
     this.secret = new Secret(secret);
     this.placement = placement;
@@ -45,7 +47,8 @@ public final class Handshake {
           return conversation
               .hear()
               .map(answer -> {
-                if (!secret.accepts(new Fields(answer).raw("proof"), LISTENER, said(own), said(peer))
+                if (!secret.accepts(
+                        new Fields(answer).raw("proof"), LISTENER, said(own), said(peer))
                     || Verdict.UNPROVEN.name().equals(answer.get("verdict"))) {
                   throw unproven(peer, admission);
                 }
@@ -75,8 +78,12 @@ public final class Handshake {
             throw new ProtocolException("it was meant for another relay");
           }
           conversation.say(said(own));
-          ProtocolException.check(peer.fields().number("version") == Limits.VERSION, "it speaks another version");
-          return conversation.hear().map(answer -> judge(new Greeting(conversation, own, peer), new Fields(answer), admission));
+          ProtocolException.check(
+              peer.fields().number("version") == Limits.VERSION, "it speaks another version");
+          return conversation
+              .hear()
+              .map(answer ->
+                  judge(new Greeting(conversation, own, peer), new Fields(answer), admission));
         });
   }
 
@@ -96,7 +103,13 @@ public final class Handshake {
           long version = peer.fields().number("version");
           if (version != Limits.VERSION) {
             throw new MismatchException(
-                self.label() + " speaks protocol version " + Limits.VERSION + ", but " + admission.label(peer) + " speaks version " + version);
+                self.label()
+                    + " speaks protocol version "
+                    + Limits.VERSION
+                    + ", but "
+                    + admission.label(peer)
+                    + " speaks version "
+                    + version);
           }
           return peer;
         });
@@ -116,7 +129,8 @@ public final class Handshake {
       return greeting;
     } catch (Declined | MismatchException e) {
       Verdict verdict = e instanceof Declined declined ? declined.verdict() : Verdict.REFUSED;
-      conversation.say(Map.of("proof", proof, "verdict", verdict.name(), "why", String.valueOf(e.getMessage())));
+      conversation.say(
+          Map.of("proof", proof, "verdict", verdict.name(), "why", String.valueOf(e.getMessage())));
       throw e;
     }
   }
@@ -132,12 +146,19 @@ public final class Handshake {
   private static void checkVerdict(Map<String, String> fields) {
     String name = fields.getOrDefault("verdict", Verdict.WELCOME.name());
     if (!name.equals(Verdict.WELCOME.name())) {
-      Verdict verdict = Stream.of(Verdict.values()).filter(known -> known.name().equals(name)).findFirst().orElse(Verdict.REFUSED);
+      Verdict verdict =
+          Stream.of(Verdict.values())
+              .filter(known -> known.name().equals(name))
+              .findFirst()
+              .orElse(Verdict.REFUSED);
       throw new Declined(verdict, new Fields(fields).text("why"));
     }
   }
 
   private Declined unproven(Hello peer, Admission admission) {
-    return new Declined(Verdict.UNPROVEN, self.label() + " and " + admission.label(peer) + " do not have the same secret", peer);
+    return new Declined(
+        Verdict.UNPROVEN,
+        self.label() + " and " + admission.label(peer) + " do not have the same secret",
+        peer);
   }
 }

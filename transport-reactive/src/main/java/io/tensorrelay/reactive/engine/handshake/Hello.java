@@ -1,15 +1,14 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.engine.wire.Fields;
 import io.tensorrelay.reactive.engine.wire.Identity;
 import io.tensorrelay.reactive.engine.wire.Limits;
-import java.util.List;
-
-import io.tensorrelay.internal.RelaySettings;
 import java.security.NoSuchAlgorithmException;
 import java.security.SecureRandom;
 import java.util.HashMap;
 import java.util.HexFormat;
+import java.util.List;
 import java.util.Map;
 
 /// What each side says first: the engine's fields, beside those that its [Admission] adds.
@@ -21,7 +20,11 @@ public record Hello(Fields fields) {
   private static final String PROCESS = randomName();
 
   /// A new one, with a fresh challenge.
-  static Hello of(Identity self, RelaySettings.Placement placement, List<String> features, Map<String, String> more) {
+  static Hello of(
+      Identity self,
+      RelaySettings.Placement placement,
+      List<String> features,
+      Map<String, String> more) {
     boolean direct = !"false".equals(placement.options().get(DIRECT_OPTION));
     Map<String, String> fields = new HashMap<>(more);
     fields.put("version", Integer.toString(Limits.VERSION));
@@ -35,7 +38,8 @@ public record Hello(Fields fields) {
   }
 
   public static String randomName() {
-    return HexFormat.of().toHexDigits(RANDOM.nextLong()) + HexFormat.of().toHexDigits(RANDOM.nextLong());
+    return HexFormat.of().toHexDigits(RANDOM.nextLong())
+        + HexFormat.of().toHexDigits(RANDOM.nextLong());
   }
 
   /// Its sender's engine id.

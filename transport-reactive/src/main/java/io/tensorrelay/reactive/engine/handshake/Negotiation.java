@@ -1,38 +1,38 @@
 package io.tensorrelay.reactive.engine.handshake;
 
-import io.tensorrelay.reactive.engine.channel.Channel;
-import io.tensorrelay.reactive.engine.channel.ChannelContext;
-import io.tensorrelay.reactive.engine.channel.ChannelProvider;
-import io.tensorrelay.reactive.engine.channel.ChannelTable;
-import java.util.stream.Collectors;
-import java.util.Comparator;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.channel.Direction;
-import java.util.EnumMap;
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import java.util.function.Function;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import java.util.function.IntFunction;
-import java.util.Iterator;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.wire.ProtocolException;
-import java.util.concurrent.Semaphore;
-import io.tensorrelay.reactive.engine.shm.SharedMemory;
-import java.util.stream.Stream;
-import io.tensorrelay.reactive.engine.channel.Trial;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.ChannelProvider;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.channel.Trial;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.EnumMap;
+import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.concurrent.Semaphore;
+import java.util.function.Function;
+import java.util.function.IntFunction;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /// The handshake's third step, which chooses a link's channels by trying providers, best first.
@@ -49,7 +49,13 @@ public final class Negotiation {
   private final Memories memories;
   private final Semaphore alone = new Semaphore(1, true);
 
-  public Negotiation(Identity self, List<ChannelProvider> providers, SharedMemory shared, Loop loop, Workers workers, Memories memories) {
+  public Negotiation(
+      Identity self,
+      List<ChannelProvider> providers,
+      SharedMemory shared,
+      Loop loop,
+      Workers workers,
+      Memories memories) {
     this.self = self;
     this.providers = providers;
     this.shared = shared;
@@ -60,14 +66,18 @@ public final class Negotiation {
 
   /// What this side lists in its HELLO.
   public List<String> features() {
-    return Stream.concat(Stream.of(DESTINATIONS), providers.stream().filter(ChannelProvider::isExtension).map(Negotiation::featureOf)).toList();
+    return Stream.concat(
+            Stream.of(DESTINATIONS),
+            providers.stream().filter(ChannelProvider::isExtension).map(Negotiation::featureOf))
+        .toList();
   }
 
   /// Negotiates, and has `adopt` take the connection over on the loop. Blocks.
   public <T> T run(Greeting greeting, Peer peer, Attempt attempt, Function<Connection, T> adopt) {
     Steps steps = new Steps(self, peer, greeting, attempt, shared, alone);
     FrameWriter out = new FrameWriter();
-    IntFunction<ChannelContext> contexts = index -> new ChannelContext(loop, workers, memories, out, index);
+    IntFunction<ChannelContext> contexts =
+        index -> new ChannelContext(loop, workers, memories, out, index);
     String transport = Transport.AUTO;
     boolean adopted = false;
     try {
@@ -79,13 +89,17 @@ public final class Negotiation {
               : named(transport, common, contexts.apply(0), steps);
       // Nothing but link frames and doorbells follows this step.
       steps.confirm(Map::of);
-      T result = requireNonNull(loop.call(() -> adopt.apply(steps.toConnection(out, channels))).block());
+      T result =
+          requireNonNull(loop.call(() -> adopt.apply(steps.toConnection(out, channels))).block());
       adopted = true;
       return result;
     } catch (Trial.Unavailable e) {
-      throw new NativeFailureException("transport %s cannot link %s and %s: %s".formatted(transport, self.label(), peer.label(), e.getMessage()));
+      throw new NativeFailureException(
+          "transport %s cannot link %s and %s: %s"
+              .formatted(transport, self.label(), peer.label(), e.getMessage()));
     } catch (ProtocolException e) {
-      throw new PeerLostException("lost " + peer.label() + " while connecting: " + e.getMessage(), peer.id(), Arrival.NO);
+      throw new PeerLostException(
+          "lost " + peer.label() + " while connecting: " + e.getMessage(), peer.id(), Arrival.NO);
     } finally {
       if (!adopted) {
         steps.undoTo(0);
@@ -96,56 +110,84 @@ public final class Negotiation {
 
   /// The providers that both sides have. Extensions keep their places, in the leader's order.
   private List<ChannelProvider> common(Greeting greeting, Peer peer) {
-    List<String> order = (peer.role() == Peer.Role.FOLLOWER ? greeting.peer() : greeting.own()).features();
-    List<ChannelProvider> usable = providers.stream().filter(provider -> !provider.isExtension() || greeting.bothHave(featureOf(provider))).toList();
+    List<String> order =
+        (peer.role() == Peer.Role.FOLLOWER ? greeting.peer() : greeting.own()).features();
+    List<ChannelProvider> usable =
+        providers.stream()
+            .filter(provider -> !provider.isExtension() || greeting.bothHave(featureOf(provider)))
+            .toList();
     Iterator<ChannelProvider> extensions =
-        usable.stream().filter(ChannelProvider::isExtension).sorted(Comparator.comparingInt(provider -> order.indexOf(featureOf(provider)))).iterator();
-    return usable.stream().map(provider -> provider.isExtension() ? extensions.next() : provider).toList();
+        usable.stream()
+            .filter(ChannelProvider::isExtension)
+            .sorted(Comparator.comparingInt(provider -> order.indexOf(featureOf(provider))))
+            .iterator();
+    return usable.stream()
+        .map(provider -> provider.isExtension() ? extensions.next() : provider)
+        .toList();
   }
 
-  private static ChannelTable named(String transport, List<ChannelProvider> common, ChannelContext context, Trial trial) throws Trial.Unavailable {
+  private static ChannelTable named(
+      String transport, List<ChannelProvider> common, ChannelContext context, Trial trial)
+      throws Trial.Unavailable {
     for (ChannelProvider provider : common) {
       if (provider.answersTo(transport)) {
         Channel channel = provider.open(transport, context, trial).channel();
-        return ChannelTable.single(new ChannelTable.Choice(channel, new Transport(transport, "asked for by name")));
+        return ChannelTable.single(
+            new ChannelTable.Choice(channel, new Transport(transport, "asked for by name")));
       }
     }
     throw new Trial.Unavailable("they do not both have it");
   }
 
   /// Each direction gets the first provider that suits it and works, or else that of the host.
-  private static ChannelTable best(List<ChannelProvider> common, boolean byDestination, IntFunction<ChannelContext> contexts, Trial trial) throws Trial.Unavailable {
+  private static ChannelTable best(
+      List<ChannelProvider> common,
+      boolean byDestination,
+      IntFunction<ChannelContext> contexts,
+      Trial trial)
+      throws Trial.Unavailable {
     List<Channel> opened = new ArrayList<>();
     Map<Direction, ChannelTable.Choice> choices = new EnumMap<>(Direction.class);
     Map<Direction, List<String>> problems = new EnumMap<>(Direction.class);
     for (ChannelProvider provider : common) {
       List<Direction> wanted =
-          Stream.of(Direction.values()).filter(way -> !choices.containsKey(way) && provider.suits(byDestination ? way : way.usual())).toList();
+          Stream.of(Direction.values())
+              .filter(way ->
+                  !choices.containsKey(way) && provider.suits(byDestination ? way : way.usual()))
+              .toList();
       if (wanted.isEmpty()) {
         continue;
       }
       try {
-        ChannelTable.Choice choice = trial.attempt(() -> provider.open(Transport.AUTO, contexts.apply(opened.size()), trial));
+        ChannelTable.Choice choice =
+            trial.attempt(
+                () -> provider.open(Transport.AUTO, contexts.apply(opened.size()), trial));
         opened.add(choice.channel());
         wanted.forEach(way -> choices.put(way, explained(choice, problems.get(way))));
       } catch (Trial.Unavailable e) {
         String problem = provider.name() + " did not work: " + e.getMessage();
-        wanted.stream().filter(_ -> !provider.failsQuietly()).forEach(way -> problems.computeIfAbsent(way, _ -> new ArrayList<>()).add(problem));
+        wanted.stream()
+            .filter(_ -> !provider.failsQuietly())
+            .forEach(way -> problems.computeIfAbsent(way, _ -> new ArrayList<>()).add(problem));
       }
     }
     ChannelTable.Choice host = choices.get(Direction.HOST_TO_HOST);
     if (host == null) {
       throw new Trial.Unavailable("no channel carries host memory");
     }
-    Stream.of(Direction.values()).forEach(way -> choices.putIfAbsent(way, explained(host, problems.get(way))));
+    Stream.of(Direction.values())
+        .forEach(way -> choices.putIfAbsent(way, explained(host, problems.get(way))));
     return new ChannelTable(opened, choices);
   }
 
   /// Says first why the better ones did not work.
-  private static ChannelTable.Choice explained(ChannelTable.Choice choice, @Nullable List<String> problems) {
+  private static ChannelTable.Choice explained(
+      ChannelTable.Choice choice, @Nullable List<String> problems) {
     Transport transport = choice.transport();
     String reason =
-        Stream.concat(Objects.requireNonNullElse(problems, List.<String>of()).stream(), Stream.of(transport.reason()))
+        Stream.concat(
+                Objects.requireNonNullElse(problems, List.<String>of()).stream(),
+                Stream.of(transport.reason()))
             .filter(words -> !words.isEmpty())
             .collect(Collectors.joining("; "));
     return new ChannelTable.Choice(choice.channel(), new Transport(transport.name(), reason));

@@ -1,33 +1,33 @@
 package io.tensorrelay.reactive.engine.handshake;
 
-import io.tensorrelay.reactive.engine.memory.Allocation;
-import java.util.ArrayList;
-import io.tensorrelay.reactive.engine.channel.ChannelTable;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.wire.Fields;
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.shm.Lane;
-import io.tensorrelay.reactive.engine.wire.Limits;
-import java.util.List;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import org.jspecify.annotations.Nullable;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.wire.Pipe;
-import io.tensorrelay.reactive.engine.shm.RingPipe;
-import io.tensorrelay.reactive.engine.shm.SharedMemory;
-import io.tensorrelay.reactive.engine.net.SocketPipe;
-import io.tensorrelay.reactive.engine.channel.Trial;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.channel.Trial;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.memory.Allocation;
+import io.tensorrelay.reactive.engine.net.SocketPipe;
+import io.tensorrelay.reactive.engine.shm.Lane;
+import io.tensorrelay.reactive.engine.shm.RingPipe;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.Fields;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.Pipe;
 import java.io.IOException;
 import java.nio.file.FileSystemException;
 import java.time.Duration;
 import java.util.ArrayDeque;
+import java.util.ArrayList;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Semaphore;
+import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
 /// The frames of one negotiation, as the [Trial] that each provider is given.
@@ -44,7 +44,13 @@ final class Steps implements Trial {
   private @Nullable Lane outLane;
   private @Nullable Lane inLane;
 
-  Steps(Identity self, Peer peer, Greeting greeting, Attempt attempt, SharedMemory shared, Semaphore alone) {
+  Steps(
+      Identity self,
+      Peer peer,
+      Greeting greeting,
+      Attempt attempt,
+      SharedMemory shared,
+      Semaphore alone) {
     this.self = self;
     this.peer = peer;
     this.greeting = greeting;
@@ -79,10 +85,17 @@ final class Steps implements Trial {
     try {
       own = step.run();
     } catch (IOException | NativeFailureException | RejectedException e) {
-      own = Map.of(PROBLEM, Limits.printable(e instanceof FileSystemException ? e.toString() : String.valueOf(e.getMessage())));
+      own =
+          Map.of(
+              PROBLEM,
+              Limits.printable(
+                  e instanceof FileSystemException
+                      ? e.toString()
+                      : String.valueOf(e.getMessage())));
     }
     greeting.conversation().say(own);
-    Fields theirs = new Fields(await(greeting.conversation().hear(), "has not finished the handshake"));
+    Fields theirs =
+        new Fields(await(greeting.conversation().hear(), "has not finished the handshake"));
     // If both have a problem, both name the leader's.
     if (theirs.values().containsKey(PROBLEM) && (!own.containsKey(PROBLEM) || isFollower())) {
       throw new Unavailable("on " + peer.label() + ", " + theirs.text(PROBLEM));
@@ -139,22 +152,23 @@ final class Steps implements Trial {
   @Override
   public void shareLanes() throws Unavailable {
     List<Lane> lanes = new ArrayList<>();
-    var _ = attempt(() -> {
-      Fields theirs =
-          exchange(() -> {
-            Allocation memory = shared.directory().allocate(Lane.BYTES, null);
-            lanes.add(lane(memory));
-            lanes.getFirst().setToken(greeting.own().salt());
-            return Map.of("lane", memory.handle());
+    var _ =
+        attempt(() -> {
+          Fields theirs =
+              exchange(() -> {
+                Allocation memory = shared.directory().allocate(Lane.BYTES, null);
+                lanes.add(lane(memory));
+                lanes.getFirst().setToken(greeting.own().salt());
+                return Map.of("lane", memory.handle());
+              });
+          return exchange(() -> {
+            lanes.add(lane(shared.directory().open(theirs.raw("lane"), Lane.BYTES, null)));
+            if (lanes.getLast().token() != greeting.peer().salt()) {
+              throw new IOException("the peer's shared memory holds something else");
+            }
+            return Map.of();
           });
-      return exchange(() -> {
-        lanes.add(lane(shared.directory().open(theirs.raw("lane"), Lane.BYTES, null)));
-        if (lanes.getLast().token() != greeting.peer().salt()) {
-          throw new IOException("the peer's shared memory holds something else");
-        }
-        return Map.of();
-      });
-    });
+        });
     useLanes(lanes.get(0), lanes.get(1));
   }
 
@@ -170,7 +184,10 @@ final class Steps implements Trial {
 
   /// What the steps have come to. For the loop.
   Connection toConnection(FrameWriter out, ChannelTable channels) {
-    Pipe pipe = outLane == null ? socket() : new RingPipe(outLane, requireNonNull(inLane), socket().asDoorbell());
+    Pipe pipe =
+        outLane == null
+            ? socket()
+            : new RingPipe(outLane, requireNonNull(inLane), socket().asDoorbell());
     return new Connection(peer, pipe, out, channels, outLane, inLane);
   }
 

@@ -1,9 +1,8 @@
 package io.tensorrelay.reactive.engine.link;
 
 import io.tensorrelay.reactive.engine.receive.Inbox;
-import io.tensorrelay.reactive.engine.send.Keys;
 import io.tensorrelay.reactive.engine.receive.RetryWindow;
-
+import io.tensorrelay.reactive.engine.send.Keys;
 
 /// What of a peer's default stream can outlive a link: the messages that have arrived, their
 /// subscriber, and both sides' memory of keys. For the loop.

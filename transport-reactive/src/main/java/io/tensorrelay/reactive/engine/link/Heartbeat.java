@@ -1,13 +1,12 @@
 package io.tensorrelay.reactive.engine.link;
 
-import java.time.Duration;
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import java.util.function.LongSupplier;
 import io.tensorrelay.reactive.engine.loop.Loop;
-
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import java.time.Duration;
 import java.util.function.Consumer;
+import java.util.function.LongSupplier;
 
 /// Pings a peer, and notices when nothing comes from it. For the loop.
 ///
@@ -26,7 +25,12 @@ final class Heartbeat extends Timer {
   private long bytesAtLastBeat;
   private int silentBeats;
 
-  Heartbeat(Loop loop, FrameWriter out, Duration timeout, LongSupplier bytesHeard, Consumer<String> onSilence) {
+  Heartbeat(
+      Loop loop,
+      FrameWriter out,
+      Duration timeout,
+      LongSupplier bytesHeard,
+      Consumer<String> onSilence) {
     this.loop = loop;
     this.out = out;
     this.bytesHeard = bytesHeard;
@@ -37,8 +41,6 @@ final class Heartbeat extends Timer {
   void scheduleBeat() {
     loop.schedule(this, timeoutNs / BEATS);
   }
-
-
 
   @Override
   protected void onDeadline() {

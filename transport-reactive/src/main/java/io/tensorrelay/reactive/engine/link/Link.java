@@ -1,42 +1,40 @@
 package io.tensorrelay.reactive.engine.link;
 
-import io.tensorrelay.reactive.engine.wire.Revocation;
-
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.memory.Copier;
-import io.tensorrelay.reactive.engine.channel.Direction;
-import java.time.Duration;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.send.Outbox;
-import io.tensorrelay.reactive.engine.send.Put;
-import io.tensorrelay.reactive.engine.send.Revocations;
-import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
-import io.tensorrelay.reactive.engine.loop.Waker;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.PeerLostException;
-import io.tensorrelay.reactive.engine.loop.Poller;
-import io.tensorrelay.reactive.engine.memory.Slab;
 import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Poller;
+import io.tensorrelay.reactive.engine.loop.Waker;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.memory.Copier;
+import io.tensorrelay.reactive.engine.memory.Slab;
+import io.tensorrelay.reactive.engine.receive.Inbox;
+import io.tensorrelay.reactive.engine.receive.Receiver;
+import io.tensorrelay.reactive.engine.send.Outbox;
+import io.tensorrelay.reactive.engine.send.Put;
+import io.tensorrelay.reactive.engine.send.Revocations;
+import io.tensorrelay.reactive.engine.send.Sender;
 import io.tensorrelay.reactive.engine.shm.Lane;
 import io.tensorrelay.reactive.engine.stream.StreamTable;
-import io.tensorrelay.reactive.engine.receive.Inbox;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.receive.Receiver;
-import io.tensorrelay.reactive.engine.send.Sender;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameDecoder;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Identity;
 import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.Pipe;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.reactive.engine.wire.Revocation;
 import io.tensorrelay.tensor.Device;
+import java.time.Duration;
 import java.util.Objects;
 import java.util.function.LongFunction;
 import java.util.stream.Stream;
@@ -96,7 +94,17 @@ public final class Link implements Poller {
   private boolean outputEnded;
   private boolean peerLetGo;
 
-  Link(Loop loop, Workers workers, Copier copier, Identity self, Connection connection, Sender sender, Receiver receiver, StreamTable streams, Revocations revocations, Inbox defaultInbox) {
+  Link(
+      Loop loop,
+      Workers workers,
+      Copier copier,
+      Identity self,
+      Connection connection,
+      Sender sender,
+      Receiver receiver,
+      StreamTable streams,
+      Revocations revocations,
+      Inbox defaultInbox) {
     this.loop = loop;
     this.workers = workers;
     this.copier = copier;
@@ -107,7 +115,9 @@ public final class Link implements Poller {
     this.channels = connection.channels().all().toArray(Channel[]::new);
     // Each write to a socket and each posted group costs too much to have more of them.
     this.readsInBatches =
-        connection.peer().role() != Peer.Role.SELF && Stream.of(channels).allMatch(channel -> channel.mover() == Channel.Mover.RECEIVER_READS);
+        connection.peer().role() != Peer.Role.SELF
+            && Stream.of(channels)
+                .allMatch(channel -> channel.mover() == Channel.Mover.RECEIVER_READS);
     this.sender = sender;
     this.receiver = receiver;
     this.streams = streams;
@@ -300,21 +310,19 @@ public final class Link implements Poller {
   }
 
   private boolean hasRoomInBatch() {
-    return ++framesRead < BATCH_FRAMES
-        && copier.freshHostBytes() < BATCH_HOST_BYTES;
+    return ++framesRead < BATCH_FRAMES && copier.freshHostBytes() < BATCH_HOST_BYTES;
   }
 
   /// Ends a request's stream, prepared puts and gets. Callable from any thread.
   public void cleanup(String requestId, Revocation why) {
     revocations.revokeRequest(requestId, why);
     long when = revocations.now();
-    loop
-        .execute(() -> {
-          streams.cleanup(requestId, why);
-          sender.cleanup(requestId, why);
-          receiver.cleanup(requestId, why);
-          revocations.onReset(requestId, when);
-        });
+    loop.execute(() -> {
+      streams.cleanup(requestId, why);
+      sender.cleanup(requestId, why);
+      receiver.cleanup(requestId, why);
+      revocations.onReset(requestId, when);
+    });
   }
 
   /// Asks the peer to unmap a slab that is to be freed.
@@ -360,8 +368,7 @@ public final class Link implements Poller {
       leave(
           ByeReason.BROKEN,
           why,
-          arrival ->
-              new PeerLostException("lost " + label() + ": " + why, peer().id(), arrival));
+          arrival -> new PeerLostException("lost " + label() + ": " + why, peer().id(), arrival));
     }
   }
 
@@ -396,7 +403,8 @@ public final class Link implements Poller {
     if (lane != null) {
       lane.revokeAll();
     }
-    // Operations fail before any channel stops, so that no ticket behind an abort counts as success.
+    // Operations fail before any channel stops, so that no ticket behind an abort counts as
+    // success.
     stopOperations(cause);
     endDefaultStream(endsNormally ? null : cause);
     for (Channel channel : channels) {

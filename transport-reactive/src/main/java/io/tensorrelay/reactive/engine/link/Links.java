@@ -1,27 +1,27 @@
 package io.tensorrelay.reactive.engine.link;
 
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.memory.Copier;
-import io.tensorrelay.reactive.engine.credit.CreditPool;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.receive.Landing;
-import io.tensorrelay.reactive.engine.transfer.LinkEvents;
-import java.util.LinkedHashSet;
-import java.util.List;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import org.jspecify.annotations.Nullable;
-import io.tensorrelay.reactive.engine.observe.Observers;
-import io.tensorrelay.reactive.engine.stream.Publishers;
-import io.tensorrelay.reactive.engine.receive.Receiver;
-import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.reactive.engine.send.Revocations;
-import io.tensorrelay.reactive.engine.send.Sender;
-import io.tensorrelay.reactive.engine.stream.Server;
-import java.util.Set;
-import io.tensorrelay.reactive.engine.stream.StreamTable;
-import io.tensorrelay.reactive.engine.loop.Workers;
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.credit.CreditPool;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.memory.Copier;
+import io.tensorrelay.reactive.engine.observe.Observers;
+import io.tensorrelay.reactive.engine.receive.Landing;
+import io.tensorrelay.reactive.engine.receive.Receiver;
+import io.tensorrelay.reactive.engine.send.Revocations;
+import io.tensorrelay.reactive.engine.send.Sender;
+import io.tensorrelay.reactive.engine.stream.Publishers;
+import io.tensorrelay.reactive.engine.stream.Server;
+import io.tensorrelay.reactive.engine.stream.StreamTable;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.transfer.LinkEvents;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
 
 /// Makes an engine's links, and knows each until it has ended. For the loop.
 public final class Links {
@@ -36,7 +36,16 @@ public final class Links {
   private final Server server;
   private final Observers observers;
 
-  public Links(Loop loop, Workers workers, Identity self, RelaySettings.Flow flow, Copier copier, Landing landing, Publishers publishers, Server server, Observers observers) {
+  public Links(
+      Loop loop,
+      Workers workers,
+      Identity self,
+      RelaySettings.Flow flow,
+      Copier copier,
+      Landing landing,
+      Publishers publishers,
+      Server server,
+      Observers observers) {
     this.loop = loop;
     this.workers = workers;
     this.self = self;
@@ -53,10 +62,26 @@ public final class Links {
     Relayed events = new Relayed();
     CreditPool credits = new CreditPool(flow.credits(), flow.bytesInFlight());
     Revocations revocations = new Revocations();
-    Sender sender = new Sender(loop, self, connection, credits, stream.sent(), copier, observers, events);
-    Receiver receiver = new Receiver(loop, self, connection, stream.received(), flow.maxMessageBytes(), observers, events);
-    StreamTable streams = new StreamTable(loop, connection, sender, receiver, landing, publishers, revocations, server);
-    Link link = new Link(loop, workers, copier, self, connection, sender, receiver, streams, revocations, stream.inbox());
+    Sender sender =
+        new Sender(loop, self, connection, credits, stream.sent(), copier, observers, events);
+    Receiver receiver =
+        new Receiver(
+            loop, self, connection, stream.received(), flow.maxMessageBytes(), observers, events);
+    StreamTable streams =
+        new StreamTable(
+            loop, connection, sender, receiver, landing, publishers, revocations, server);
+    Link link =
+        new Link(
+            loop,
+            workers,
+            copier,
+            self,
+            connection,
+            sender,
+            receiver,
+            streams,
+            revocations,
+            stream.inbox());
     events.link = link;
     unended.add(link);
     var _ = link.ended().subscribe(null, null, () -> unended.remove(link));

@@ -1,8 +1,7 @@
 package io.tensorrelay.reactive.engine.loop;
 
-import io.tensorrelay.internal.Timeouts;
-
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.Timeouts;
 import java.time.Duration;
 import java.util.function.Function;
 import java.util.function.Supplier;

@@ -5,7 +5,6 @@ import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
-
 /// Carries what the engine gives the application to the application's threads, if it has asked for
 /// that. The engine knows no more of them.
 public interface Hop {
@@ -29,7 +28,8 @@ public interface Hop {
         }
       };
 
-  /// Passes demand on unchanged, but lets at most `capacity` elements wait. A cancel discards those.
+  /// Passes demand on unchanged, but lets at most `capacity` elements wait. A cancel discards
+  /// those.
   <T> Flux<T> apply(Flux<T> source, int capacity);
 
   <T> Mono<T> apply(Mono<T> source);

@@ -1,17 +1,16 @@
 package io.tensorrelay.reactive.engine.loop;
 
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.function.Predicate;
-
-import io.tensorrelay.error.Arrival;
-import io.tensorrelay.error.NativeFailureException;
 import java.util.Queue;
 import java.util.concurrent.Executor;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.LongSupplier;
+import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.jctools.queues.atomic.MpscUnboundedAtomicArrayQueue;
 import org.jspecify.annotations.Nullable;
@@ -25,6 +24,7 @@ import reactor.util.Loggers;
 /// [#execute], so the engine is never re-entered. Every other method is for the driver's thread.
 public final class Loop implements Executor {
   private static final Logger LOG = Loggers.getLogger(Loop.class);
+
   /// Waking a link costs its peer a write to a socket, so one sleeps only after this long.
   public static final long QUIET_NS = 100_000_000;
 
@@ -49,8 +49,8 @@ public final class Loop implements Executor {
 
   private @Nullable Object cutOff;
 
-  /// Makes a loop that calls `wake`, from any thread, after each command is queued. A poller
-  /// may sleep once it has had no work for `quietNs`.
+  /// Makes a loop that calls `wake`, from any thread, after each command is queued. A poller may
+  /// sleep once it has had no work for `quietNs`.
   public Loop(LongSupplier clock, Runnable wake, long quietNs) {
     this.quietNs = quietNs;
     this.clock = clock;
@@ -70,7 +70,6 @@ public final class Loop implements Executor {
     }
   }
 
-
   /// On subscription, computes a value on the loop.
   public <T> Mono<T> call(Supplier<T> supplier) {
     return Mono.create(sink ->
@@ -86,7 +85,8 @@ public final class Loop implements Executor {
                 sink::error)));
   }
 
-  /// Runs commands, due timers and the pollers that are awake once, and returns how much work that was.
+  /// Runs commands, due timers and the pollers that are awake once, and returns how much work that
+  /// was.
   public int turn() {
     checkThread();
     try {

@@ -61,7 +61,11 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
     super(name);
     this.maxParkNs = maxParkNs;
     this.strategy = strategy;
-    this.loop = new Loop(System::nanoTime, this::wake, strategy == IdleStrategy.SPIN ? Long.MAX_VALUE : Loop.QUIET_NS);
+    this.loop =
+        new Loop(
+            System::nanoTime,
+            this::wake,
+            strategy == IdleStrategy.SPIN ? Long.MAX_VALUE : Loop.QUIET_NS);
     setDaemon(true);
     loop.confineTo(this);
   }

@@ -1,7 +1,6 @@
 package io.tensorrelay.reactive.engine.loop;
 
 import io.tensorrelay.internal.Timeouts;
-
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
 
@@ -27,7 +26,6 @@ public abstract class Timer {
   public static long nanos(Duration duration) {
     return TimeUnit.NANOSECONDS.convert(Timeouts.capped(duration));
   }
-
 
   /// As [#nanos], for a timeout that the application gave.
   public static long positiveNanos(Duration timeout) {

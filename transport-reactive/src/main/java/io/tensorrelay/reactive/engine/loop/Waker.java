@@ -2,7 +2,6 @@ package io.tensorrelay.reactive.engine.loop;
 
 import java.util.function.Consumer;
 
-
 /// A poller's place on its [Loop], which visits it only while it is awake. For the loop's thread.
 public final class Waker {
   private final Poller poller;

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.memory;
 
-import org.openjdk.jmh.annotations.Scope;
-
 import io.tensorrelay.internal.Reusable;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.engine.credit.Budget;

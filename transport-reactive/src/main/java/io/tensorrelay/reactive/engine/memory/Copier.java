@@ -1,11 +1,10 @@
 package io.tensorrelay.reactive.engine.memory;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Poller;
 import io.tensorrelay.reactive.engine.loop.Waker;
-
-import static java.util.Objects.requireNonNull;
-
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
@@ -45,7 +44,8 @@ public final class Copier implements Poller {
     waker = loop.register(this);
   }
 
-  /// Fills `to`, which is not empty, from `from`. The listener is called from a later [#start()] or [#poll()].
+  /// Fills `to`, which is not empty, from `from`. The listener is called from a later [#start()] or
+  /// [#poll()].
   public void copy(Span to, Span from, CopyListener listener) {
     Copy copy = new Copy(to, from, listener);
     fresh.add(copy);

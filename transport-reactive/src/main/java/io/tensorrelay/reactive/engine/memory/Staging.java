@@ -1,12 +1,12 @@
 package io.tensorrelay.reactive.engine.memory;
 
-import java.util.concurrent.Executor;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.error.NativeFailureException;
-import org.jspecify.annotations.Nullable;
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.tensor.Span;
+import java.util.concurrent.Executor;
+import org.jspecify.annotations.Nullable;
 
 /// A few equal slots for tensors that a channel cannot reach where they lie.
 public final class Staging {
@@ -32,14 +32,15 @@ public final class Staging {
   public Staging(Pool pool, Loop loop, Executor workers) {
     this.slotBytes = HOST_SLOT_BYTES;
     this.allocate =
-        () -> workers.execute(() -> {
-          try {
-            Slab made = pool.newSlab(HOST_BYTES, slotBytes);
-            loop.execute(() -> onAllocated(made));
-          } catch (RuntimeException e) {
-            loop.execute(() -> failure = e);
-          }
-        });
+        () ->
+            workers.execute(() -> {
+              try {
+                Slab made = pool.newSlab(HOST_BYTES, slotBytes);
+                loop.execute(() -> onAllocated(made));
+              } catch (RuntimeException e) {
+                loop.execute(() -> failure = e);
+              }
+            });
   }
 
   private void onAllocated(Slab made) {

@@ -1,8 +1,7 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
-
 import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
 
 /// Tells a stream's sender how many offers it may have made in all. For the loop.
 final class Advertiser {

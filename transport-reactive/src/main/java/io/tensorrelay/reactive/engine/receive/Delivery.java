@@ -1,17 +1,17 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import java.util.ArrayDeque;
-import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-import io.tensorrelay.reactive.engine.loop.Timer;
-
 import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.OneWithin;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -179,6 +179,7 @@ public final class Delivery<T> implements Subscription {
       T element = form.make(incoming);
       if (element instanceof Claim<?> claim) {
         remember(new Emitted(from, claim));
+        from.onClaimed(this, claim);
       }
       subscriber.onNext(element);
     } catch (Throwable e) {
@@ -205,7 +206,8 @@ public final class Delivery<T> implements Subscription {
     inbox.detach(false);
     failures.compute(inbox, (_, _) -> failure);
     if (inboxes.isEmpty()) {
-      terminate(failures.isEmpty() ? null : failures.values().iterator().next().toError(Arrival.NO));
+      terminate(
+          failures.isEmpty() ? null : failures.values().iterator().next().toError(Arrival.NO));
     }
   }
 
@@ -226,9 +228,11 @@ public final class Delivery<T> implements Subscription {
   private void onDeadline() {
     String from = inboxes.size() == 1 ? inboxes.getFirst().source().label() : "any source";
     String waited = Timer.describe(Timer.nanos(requireNonNull(one).timeout()));
-    var error = new RelayTimeoutException("nothing came from " + from + " within " + waited, Arrival.NO);
+    var error =
+        new RelayTimeoutException("nothing came from " + from + " within " + waited, Arrival.NO);
     // Retrying a call would run its handler again.
-    abort(inboxes.stream().allMatch(inbox -> inbox.name().isEmpty()) ? error : error.afterProgress());
+    abort(
+        inboxes.stream().allMatch(inbox -> inbox.name().isEmpty()) ? error : error.afterProgress());
   }
 
   private void takeRequests() {

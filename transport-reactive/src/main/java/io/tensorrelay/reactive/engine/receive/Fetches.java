@@ -1,21 +1,16 @@
 package io.tensorrelay.reactive.engine.receive;
 
 import io.tensorrelay.Completion;
-import reactor.core.Disposable;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
-import io.tensorrelay.reactive.engine.transfer.LinkEvents;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import reactor.core.publisher.MonoSink;
-import io.tensorrelay.reactive.engine.wire.Peer;
-
-import static java.util.Objects.requireNonNull;
-
 import io.tensorrelay.Offer;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.transfer.LinkEvents;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.tensor.TensorSpec;
@@ -27,6 +22,8 @@ import java.util.Map;
 import java.util.Set;
 import java.util.function.Predicate;
 import org.jspecify.annotations.Nullable;
+import reactor.core.Disposable;
+import reactor.core.publisher.MonoSink;
 
 /// Matches the application's gets and rejections with one link's offers. For the loop.
 ///
@@ -50,7 +47,8 @@ public final class Fetches {
   }
 
   /// Starts a get, from any thread. The result cancels it.
-  public Disposable get(Offer offer, LeasedTensors destination, long timeoutNs, MonoSink<Completion> sink) {
+  public Disposable get(
+      Offer offer, LeasedTensors destination, long timeoutNs, MonoSink<Completion> sink) {
     Get get = new Get(loop, this, offer, destination, timeoutNs, sink);
     loop.execute(get);
     return get;
@@ -171,7 +169,9 @@ public final class Fetches {
     get.claim(incoming);
     String mismatch = mismatch(incoming.offer().specs(), get.destination().specs());
     if (mismatch != null) {
-      get.abort(new Reason(Reason.Kind.MISMATCH, mismatch), _ -> new MismatchException("get from " + peer().label() + ": " + mismatch));
+      get.abort(
+          new Reason(Reason.Kind.MISMATCH, mismatch),
+          _ -> new MismatchException("get from " + peer().label() + ": " + mismatch));
     } else {
       acceptWhenReady(get);
     }

@@ -1,14 +1,14 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import java.util.function.Function;
-
 import io.tensorrelay.Message;
 import io.tensorrelay.Offer;
 import io.tensorrelay.tensor.Tensor;
+import java.util.function.Function;
 
 /// What a subscriber wants arriving messages as.
 public final class Form<T> {
-  public static final Form<Tensor> TENSORS = new Form<>(true, false, incoming -> incoming.toTensor(0));
+  public static final Form<Tensor> TENSORS =
+      new Form<>(true, false, incoming -> incoming.toTensor(0));
   public static final Form<Message> MESSAGES = new Form<>(false, false, Incoming::toMessage);
   public static final Form<Offer> OFFERS = new Form<>(false, true, Incoming::toOffer);
 

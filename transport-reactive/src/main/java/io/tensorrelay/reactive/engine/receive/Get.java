@@ -1,21 +1,21 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.reactive.engine.loop.Operation;
-import io.tensorrelay.reactive.engine.wire.Reason;
-import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-import io.tensorrelay.reactive.engine.loop.Timer;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Operation;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.Reason;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.publisher.MonoSink;
@@ -32,7 +32,13 @@ final class Get extends Timer implements Operation, Disposable, Incoming.Fetch {
   private boolean ended;
   private long startNs;
 
-  Get(Loop loop, Fetches fetches, Offer offer, LeasedTensors destination, long timeoutNs, MonoSink<Completion> sink) {
+  Get(
+      Loop loop,
+      Fetches fetches,
+      Offer offer,
+      LeasedTensors destination,
+      long timeoutNs,
+      MonoSink<Completion> sink) {
     this.loop = loop;
     this.fetches = fetches;
     this.offer = offer;
@@ -72,7 +78,9 @@ final class Get extends Timer implements Operation, Disposable, Incoming.Fetch {
         requireNonNull(claimed).accept();
       }
     } catch (RuntimeException e) {
-      abort(Reason.failed(e), arrival -> new NativeFailureException(String.valueOf(e.getMessage()), arrival, e));
+      abort(
+          Reason.failed(e),
+          arrival -> new NativeFailureException(String.valueOf(e.getMessage()), arrival, e));
     }
     return true;
   }
@@ -102,20 +110,35 @@ final class Get extends Timer implements Operation, Disposable, Incoming.Fetch {
   }
 
   void describe(SnapshotBuilder snapshot) {
-    snapshot.add(RelaySnapshot.Kind.GET, fetches.peer().id(), offer.requestId(), LeasedTensors.describe(destination.specs()), obstacle(), startNs);
+    snapshot.add(
+        RelaySnapshot.Kind.GET,
+        fetches.peer().id(),
+        offer.requestId(),
+        LeasedTensors.describe(destination.specs()),
+        obstacle(),
+        startNs);
   }
 
   private String obstacle() {
     String local = claimed == null ? null : destination.obstacle();
-    return local != null ? local : fetches.peer().label() + (claimed == null ? " has not made this offer" : " has not finished sending it");
+    return local != null
+        ? local
+        : fetches.peer().label()
+            + (claimed == null ? " has not made this offer" : " has not finished sending it");
   }
 
   @Override
   protected void onDeadline() {
     String message =
         "get of %s from %s timed out after %s: %s"
-            .formatted(LeasedTensors.describe(destination.specs()), fetches.peer().label(), Timer.describe(timeoutNs), obstacle());
-    abort(Reason.cancelled("its get timed out"), arrival -> new RelayTimeoutException(message, arrival));
+            .formatted(
+                LeasedTensors.describe(destination.specs()),
+                fetches.peer().label(),
+                Timer.describe(timeoutNs),
+                obstacle());
+    abort(
+        Reason.cancelled("its get timed out"),
+        arrival -> new RelayTimeoutException(message, arrival));
   }
 
   @Override

@@ -1,16 +1,16 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Identity;
 import io.tensorrelay.reactive.engine.wire.Limits;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.transfer.ParkReason;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.reactive.engine.wire.Reason;
-import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-
-import static java.util.Objects.requireNonNull;
-import io.tensorrelay.error.RelayException;
 import io.tensorrelay.tensor.Device;
 import java.util.ArrayDeque;
 import java.util.List;
@@ -42,11 +42,16 @@ public final class Inbox implements Incoming.Queue {
   private @Nullable Receiver receiver;
   private @Nullable Advertiser advertiser;
   private @Nullable Delivery<?> delivery;
+
+  /// Its latest claim, and whose that is.
+  private @Nullable Claim<?> claim;
+
+  private @Nullable Delivery<?> claimant;
   private boolean scheduled;
   private boolean emittedOffers;
   private boolean used;
   private @Nullable Reason refusal;
-  private boolean discarded;
+  private @Nullable Cause discarded;
   private boolean ended;
   private @Nullable Cause failure;
 
@@ -142,7 +147,7 @@ public final class Inbox implements Incoming.Queue {
       failure = cause;
     }
     refusal = reason;
-    discarded = true;
+    discarded = cause;
     dropFrom(0, reason);
   }
 
@@ -197,7 +202,10 @@ public final class Inbox implements Incoming.Queue {
 
   /// How many are ahead of an offer. One that was refused as it came is behind all.
   private int positionOf(Incoming incoming) {
-    return (int) Stream.concat(admitted.stream(), waiting.stream()).takeWhile(ahead -> !ahead.equals(incoming)).count();
+    return (int)
+        Stream.concat(admitted.stream(), waiting.stream())
+            .takeWhile(ahead -> !ahead.equals(incoming))
+            .count();
   }
 
   private void dropFrom(int position, Reason reason) {
@@ -219,11 +227,16 @@ public final class Inbox implements Incoming.Queue {
       // Its cancellation may be queued behind the new subscription.
       delivery.detachIfCancelled();
     }
-    String stream = (name.isEmpty() ? "the default stream" : "stream '" + Limits.printable(name) + "'") + " from " + source.label();
+    String stream =
+        (name.isEmpty() ? "the default stream" : "stream '" + Limits.printable(name) + "'")
+            + " from "
+            + source.label();
     if (delivery != null) {
       return stream + " already has a subscriber";
     }
-    return admitted.stream().allMatch(next::canTake) ? null : stream + " holds what arrived for an earlier subscriber: take that with messages()";
+    return admitted.stream().allMatch(next::canTake)
+        ? null
+        : stream + " holds what arrived for an earlier subscriber: take that with messages()";
   }
 
   void attach(Delivery<?> subscriber) {
@@ -264,8 +277,8 @@ public final class Inbox implements Incoming.Queue {
         delivery.reserve(1);
       }
     }
-    if (discarded) {
-      dropFrom(0, requireNonNull(refusal));
+    if (discarded != null) {
+      discard(requireNonNull(refusal), discarded);
     } else if (!announced && delivery != null && !delivery.canTake(incoming)) {
       delivery.refuse(this);
     }
@@ -283,8 +296,22 @@ public final class Inbox implements Incoming.Queue {
     }
   }
 
+  void onClaimed(Delivery<?> subscriber, Claim<?> latest) {
+    claim = latest;
+    claimant = subscriber;
+    landing.trackHandOver(latest);
+  }
+
   void drain() {
     scheduled = false;
+    if (claim != null && claim.isSettled()) {
+      claim = null;
+      claimant = null;
+    } else if (claim != null && delivery != null && !delivery.equals(claimant)) {
+      // It may yet come back, and belongs ahead of all that the next subscriber hears.
+      claim.whenSettled(this::schedule, loop);
+      return;
+    }
     while (emitHead()) {
       // Emitting frees no demand, so one pass of each is enough.
     }
@@ -344,7 +371,11 @@ public final class Inbox implements Incoming.Queue {
     } else if (!subscriber.hasFreeDemand()) {
       head.park(ParkReason.NO_DEMAND, "");
     } else if (!subscriber.canTake(head)) {
-      head.refuse(new Reason(Reason.Kind.MISMATCH, "it subscribed with receive(), which takes single tensors, and not with messages()"), null);
+      head.refuse(
+          new Reason(
+              Reason.Kind.MISMATCH,
+              "it subscribed with receive(), which takes single tensors, and not with messages()"),
+          null);
     } else {
       return tryFindMemory(head, subscriber);
     }
@@ -356,7 +387,11 @@ public final class Inbox implements Incoming.Queue {
     try {
       wait = reservation.tryAdmit(head);
     } catch (RelayException e) {
-      head.refuse(new Reason(e.isRetryable() ? Reason.Kind.BUSY : Reason.Kind.FAILED, String.valueOf(e.getMessage())), _ -> e);
+      head.refuse(
+          new Reason(
+              e.isRetryable() ? Reason.Kind.BUSY : Reason.Kind.FAILED,
+              String.valueOf(e.getMessage())),
+          _ -> e);
       return false;
     }
     if (wait != null) {

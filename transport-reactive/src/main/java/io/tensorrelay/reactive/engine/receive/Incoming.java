@@ -1,31 +1,31 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.transfer.Attachment;
-import io.tensorrelay.reactive.engine.memory.Block;
-import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.channel.Channel;
-import io.tensorrelay.Completion;
-import io.tensorrelay.reactive.engine.memory.CopyListener;
-import io.tensorrelay.reactive.engine.channel.Direction;
-import io.tensorrelay.reactive.engine.wire.FrameReader;
-import io.tensorrelay.reactive.engine.wire.FrameType;
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
-import io.tensorrelay.reactive.engine.transfer.OfferFrame;
-import io.tensorrelay.reactive.engine.transfer.ParkReason;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.wire.ProtocolException;
-import io.tensorrelay.reactive.engine.wire.Reason;
-import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-import io.tensorrelay.reactive.engine.observe.Transfer;
-
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
+
+import io.tensorrelay.Completion;
 import io.tensorrelay.Message;
 import io.tensorrelay.Offer;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.memory.Block;
+import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.observe.Transfer;
+import io.tensorrelay.reactive.engine.transfer.Attachment;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.transfer.OfferFrame;
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.FrameReader;
+import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
@@ -88,7 +88,8 @@ final class Incoming implements CopyListener {
   /// Whether it is being copied on the word of its OFFER alone, which may be revoked.
   private boolean eager;
 
-  /// What its chunks have named, for as long as more may come: from ACCEPT until COMMIT or WITHDRAW.
+  /// What its chunks have named, for as long as more may come: from ACCEPT until COMMIT or
+  /// WITHDRAW.
   private @Nullable Coverage coverage;
 
   private int chunksMoving;
@@ -179,14 +180,17 @@ final class Incoming implements CopyListener {
 
   /// Moves an offer that was admitted as it came, while its frame is still there to read.
   void start(FrameReader frame) {
-    boolean attached = offer.attachment() != Attachment.NONE && channel(0).equals(link.channels().of(direction(0).usual()));
+    boolean attached =
+        offer.attachment() != Attachment.NONE
+            && channel(0).equals(link.channels().of(direction(0).usual()));
     if (attached && offer.attachment() == Attachment.LOCATION) {
       ProtocolException.check(link.canBeRevoked(), "this link cannot take a location");
       channel(0).read(frame.i64(), frame.i64(), destination(0), this);
       eager = true;
       chunksMoving++;
     } else if (attached && !destination(0).isOnGpu()) {
-      frame.payload(destination(0).region().segment(), destination(0).offset(), (int) offer.bytes());
+      frame.payload(
+          destination(0).region().segment(), destination(0).offset(), (int) offer.bytes());
     } else if (offer.bytes() > 0) {
       accept();
       return;
@@ -204,7 +208,9 @@ final class Incoming implements CopyListener {
     startMoving();
     coverage = new Coverage(offer.specs());
     FrameWriter out = link.out().begin(FrameType.ACCEPT, id).i64(chunkLimit);
-    for (int part = 0; link.channels().dependsOnDestination() && part < offer.specs().length; part++) {
+    for (int part = 0;
+        link.channels().dependsOnDestination() && part < offer.specs().length;
+        part++) {
       out.flag(destination(part).isOnGpu());
     }
     out.end();
@@ -225,7 +231,10 @@ final class Incoming implements CopyListener {
     Span whole = destination(part);
     Channel channel = channel(part);
     ProtocolException.check(
-        offset >= 0 && bytes > 0 && bytes <= whole.bytes() - offset && bytes <= channel.maxChunkBytesInto(whole),
+        offset >= 0
+            && bytes > 0
+            && bytes <= whole.bytes() - offset
+            && bytes <= channel.maxChunkBytesInto(whole),
         "a chunk lies outside its tensor");
     channel.receive(whole.slice(offset, bytes), frame, this);
     named.add(part, offset, bytes);
@@ -233,7 +242,8 @@ final class Incoming implements CopyListener {
   }
 
   void onCommit() {
-    ProtocolException.check(accepted(FrameType.COMMIT).isExact(), "COMMIT follows chunks that leave a gap or overlap");
+    ProtocolException.check(
+        accepted(FrameType.COMMIT).isExact(), "COMMIT follows chunks that leave a gap or overlap");
     coverage = null;
     answerIfLetGo();
   }
@@ -362,21 +372,32 @@ final class Incoming implements CopyListener {
     }
   }
 
-  /// Makes the tensor of a message that has arrived, which takes over its memory. For any thread, as
-  /// are the next two.
+  /// Makes the tensor of a message that has arrived, which takes over its memory. For any thread,
+  /// as are the next two.
   Tensor toTensor(int part) {
     return requireNonNull(blocks)[part].toTensor(offer.specs()[part]);
   }
 
   Message toMessage() {
-    return new Message(IntStream.range(0, offer.specs().length).mapToObj(this::toTensor).toList(), offer.attributes(), link.peer().id());
+    return new Message(
+        IntStream.range(0, offer.specs().length).mapToObj(this::toTensor).toList(),
+        offer.attributes(),
+        link.peer().id());
   }
 
   Offer toOffer() {
     Peer peer = link.peer();
     Device device = offer.devices().length == 0 ? Device.cpu() : offer.devices()[0];
     return new Offer(
-        peer.identity().name(), peer.id(), link.self().id(), peer.epoch(), id, requestId(), List.of(offer.specs()), device, offer.attributes());
+        peer.identity().name(),
+        peer.id(),
+        link.self().id(),
+        peer.epoch(),
+        id,
+        requestId(),
+        List.of(offer.specs()),
+        device,
+        offer.attributes());
   }
 
   void describe(SnapshotBuilder snapshot) {
@@ -388,13 +409,31 @@ final class Incoming implements CopyListener {
           case MOVING, ARRIVED -> "its bytes have not all come";
           case DROPPED -> "it was dropped, and the sender or the device has not let go";
         };
-    snapshot.add(RelaySnapshot.Kind.OFFER, link.peer().id(), requestId(), LeasedTensors.describe(offer.specs()), waitingFor, startNs);
+    snapshot.add(
+        RelaySnapshot.Kind.OFFER,
+        link.peer().id(),
+        requestId(),
+        LeasedTensors.describe(offer.specs()),
+        waitingFor,
+        startNs);
   }
 
   private Transfer toReport() {
     String outcome =
-        state != State.DROPPED ? Transfer.COMPLETED : failure == null ? Transfer.CANCELLED : Transfer.outcomeOf(failure.toError(Arrival.NO));
-    return new Transfer(false, link.peer().id(), transport().name(), requestId(), offer.bytes(), outcome, link.nowNs() - startNs, -1);
+        state != State.DROPPED
+            ? Transfer.COMPLETED
+            : failure == null
+                ? Transfer.CANCELLED
+                : Transfer.outcomeOf(failure.toError(Arrival.NO));
+    return new Transfer(
+        false,
+        link.peer().id(),
+        transport().name(),
+        requestId(),
+        offer.bytes(),
+        outcome,
+        link.nowNs() - startNs,
+        -1);
   }
 
   private Cause causeOf(Reason reason) {
@@ -416,7 +455,11 @@ final class Incoming implements CopyListener {
   private Transport transport() {
     int part = LeasedTensors.largest(offer.specs());
     Direction direction =
-        part < 0 ? Direction.HOST_TO_HOST : hasMoved && state != State.DROPPED ? direction(part) : Direction.usualFrom(offer.devices()[part]);
+        part < 0
+            ? Direction.HOST_TO_HOST
+            : hasMoved && state != State.DROPPED
+                ? direction(part)
+                : Direction.usualFrom(offer.devices()[part]);
     return link.channels().transportOf(direction);
   }
 }

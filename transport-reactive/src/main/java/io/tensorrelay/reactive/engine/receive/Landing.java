@@ -1,13 +1,13 @@
 package io.tensorrelay.reactive.engine.receive;
 
 import io.tensorrelay.reactive.engine.credit.Budget;
-import io.tensorrelay.reactive.engine.memory.Collector;
-import io.tensorrelay.tensor.Device;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import org.jspecify.annotations.Nullable;
-import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.reactive.engine.loop.Workers;
-
+import io.tensorrelay.reactive.engine.memory.Collector;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.tensor.Device;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.jspecify.annotations.Nullable;
 
 /// Where the messages of all of an engine's inboxes land, and how many wait there. For the loop.
 public final class Landing {
@@ -16,10 +16,14 @@ public final class Landing {
   private final Budget budget;
   private final Device device;
   private final @Nullable Device chosen;
+  private final AtomicInteger handingOver = new AtomicInteger();
+  private volatile Runnable onHandedOver = () -> {};
   private int waiting;
 
-  /// Tensors land on `chosen`. Without that, those of a GPU land on `device` and others on the host.
-  public Landing(Memories memories, Workers workers, Budget budget, Device device, @Nullable Device chosen) {
+  /// Tensors land on `chosen`. Without that, those of a GPU land on `device` and others on the
+  /// host.
+  public Landing(
+      Memories memories, Workers workers, Budget budget, Device device, @Nullable Device chosen) {
     this.memories = memories;
     this.workers = workers;
     this.budget = budget;
@@ -30,6 +34,25 @@ public final class Landing {
   /// The messages that have arrived, and have not been emitted.
   public int waiting() {
     return waiting;
+  }
+
+  /// Whether a message is on its way to a subscriber's thread, or that is busy with one.
+  public boolean isHandingOver() {
+    return handingOver.get() > 0;
+  }
+
+  /// Sets what runs, on any thread, whenever that ceases.
+  public void onHandedOver(Runnable action) {
+    onHandedOver = action;
+  }
+
+  void trackHandOver(Claim<?> claim) {
+    handingOver.incrementAndGet();
+    claim.onOver(() -> {
+      if (handingOver.decrementAndGet() == 0) {
+        onHandedOver.run();
+      }
+    });
   }
 
   void countWaiting(int change) {

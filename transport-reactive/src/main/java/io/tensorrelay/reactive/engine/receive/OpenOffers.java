@@ -1,24 +1,23 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.channel.ChannelTable;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.shm.Lane;
-import io.tensorrelay.reactive.engine.transfer.LinkEvents;
-import java.util.List;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import org.jspecify.annotations.Nullable;
-import io.tensorrelay.reactive.engine.observe.Observers;
-import io.tensorrelay.reactive.engine.transfer.OfferFrame;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import java.util.function.Predicate;
-import java.util.Queue;
-import io.tensorrelay.reactive.engine.wire.Reason;
-import io.tensorrelay.reactive.engine.transfer.SlotTable;
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.observe.Observers;
+import io.tensorrelay.reactive.engine.shm.Lane;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.transfer.LinkEvents;
+import io.tensorrelay.reactive.engine.transfer.OfferFrame;
+import io.tensorrelay.reactive.engine.transfer.SlotTable;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import java.util.List;
+import java.util.function.Predicate;
+import org.jspecify.annotations.Nullable;
 
 /// The offers of one link that have no answer yet, and what it takes to answer them. For the loop.
 final class OpenOffers {
@@ -34,7 +33,13 @@ final class OpenOffers {
   private final LinkEvents link;
   private int moving;
 
-  OpenOffers(Loop loop, Identity self, Connection connection, RetryWindow window, Observers observers, LinkEvents link) {
+  OpenOffers(
+      Loop loop,
+      Identity self,
+      Connection connection,
+      RetryWindow window,
+      Observers observers,
+      LinkEvents link) {
     this.loop = loop;
     this.self = self;
     this.peer = connection.peer();

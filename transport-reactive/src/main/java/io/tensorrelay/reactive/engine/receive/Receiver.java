@@ -1,21 +1,19 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.observe.Observers;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
 import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.transfer.LinkEvents;
+import io.tensorrelay.reactive.engine.transfer.OfferFrame;
+import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.transfer.LinkEvents;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.observe.Observers;
-import io.tensorrelay.reactive.engine.transfer.OfferFrame;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.reactive.engine.wire.Revocation;
-import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
-
-import static java.util.Objects.requireNonNull;
 import java.util.ArrayDeque;
 import java.util.function.LongFunction;
 import org.jspecify.annotations.Nullable;
@@ -35,7 +33,14 @@ public final class Receiver {
   private boolean refusing;
   private boolean down;
 
-  public Receiver(Loop loop, Identity self, Connection connection, RetryWindow window, long maxBytes, Observers observers, LinkEvents link) {
+  public Receiver(
+      Loop loop,
+      Identity self,
+      Connection connection,
+      RetryWindow window,
+      long maxBytes,
+      Observers observers,
+      LinkEvents link) {
     this.loop = loop;
     this.offers = new OpenOffers(loop, self, connection, window, observers, link);
     this.fetches = new Fetches(loop, offers, link);
@@ -86,7 +91,8 @@ public final class Receiver {
     if (refusing) {
       incoming.refuse(new Reason(Reason.Kind.CLOSED, ""), null);
     } else if (offer.bytes() > maxBytes) {
-      String text = "its " + offer.bytes() + " bytes are over maxMessageBytes, which is " + maxBytes;
+      String text =
+          "its " + offer.bytes() + " bytes are over maxMessageBytes, which is " + maxBytes;
       incoming.refuse(new Reason(Reason.Kind.REJECTED, text), null);
     } else if (prepared) {
       incoming.announce();
@@ -105,7 +111,9 @@ public final class Receiver {
     Incoming incoming = offers.find(frame.i64());
     if (incoming == null) {
       // The answer may have crossed a withdrawal.
-      ProtocolException.check(type == FrameType.WITHDRAW, type + " names no accepted offer");
+      if (type != FrameType.WITHDRAW) {
+        throw new ProtocolException(type + " names no accepted offer");
+      }
       return;
     }
     switch (type) {

@@ -1,15 +1,14 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.transfer.OfferFrame;
-import io.tensorrelay.reactive.engine.transfer.ParkReason;
-
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.credit.Budget;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.memory.Block;
 import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.reactive.engine.transfer.OfferFrame;
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
 import io.tensorrelay.tensor.Device;
 import java.util.Arrays;
 import java.util.stream.Stream;

@@ -1,10 +1,9 @@
 package io.tensorrelay.reactive.engine.receive;
 
 import io.tensorrelay.reactive.engine.transfer.Fingerprint;
-import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.transfer.OfferFrame;
 import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
-
+import io.tensorrelay.reactive.engine.wire.Limits;
 import java.util.LinkedHashMap;
 import java.util.SequencedMap;
 import org.jspecify.annotations.Nullable;
@@ -34,7 +33,9 @@ public final class RetryWindow {
   @Nullable String mismatch(long stream, OfferFrame offer) {
     Fingerprint arrived = find(stream, offer);
     String difference = arrived == null ? null : arrived.differenceFrom(fingerprint(offer));
-    return difference == null ? null : "key '" + Limits.printable(offer.key()) + "' was used for " + difference;
+    return difference == null
+        ? null
+        : "key '" + Limits.printable(offer.key()) + "' was used for " + difference;
   }
 
   /// Notes an arrival, and returns whether it is a duplicate.

@@ -2,7 +2,6 @@ package io.tensorrelay.reactive.engine.send;
 
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.memory.Copier;
-
 import java.util.ArrayDeque;
 
 /// Gives the accepted puts of one link a chunk each, round and round. For the loop.

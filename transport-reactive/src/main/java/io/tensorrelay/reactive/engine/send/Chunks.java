@@ -1,20 +1,19 @@
 package io.tensorrelay.reactive.engine.send;
 
-import java.util.BitSet;
-import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.channel.Direction;
 import io.tensorrelay.reactive.engine.memory.Copier;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
-import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
-import io.tensorrelay.error.NativeFailureException;
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.tensor.Span;
+import java.util.BitSet;
 import java.util.function.Supplier;
-
+import org.jspecify.annotations.Nullable;
 
 /// Cuts one accepted put into chunks, and commits it when all have been read. For the loop.
 final class Chunks implements CopyListener {
@@ -36,7 +35,9 @@ final class Chunks implements CopyListener {
   /// @param toGpu the tensors that land on a GPU, or null if that makes no difference
   record Terms(long limit, @Nullable BitSet toGpu) {
     Direction directionOf(LeasedTensors tensors, int part) {
-      return toGpu == null ? Direction.usualFrom(tensors.device(part)) : Direction.of(tensors.span(part).isOnGpu(), toGpu.get(part));
+      return toGpu == null
+          ? Direction.usualFrom(tensors.device(part))
+          : Direction.of(tensors.span(part).isOnGpu(), toGpu.get(part));
     }
   }
 
@@ -97,9 +98,12 @@ final class Chunks implements CopyListener {
     int index = part;
     long start = offset;
     Span rest = whole.slice(start, whole.bytes() - start);
-    long limit = Math.min(terms.limit(), inPlace ? channel.maxChunkBytes(rest) : channel.staging().slotBytes());
+    long limit =
+        Math.min(
+            terms.limit(), inPlace ? channel.maxChunkBytes(rest) : channel.staging().slotBytes());
     Span source = rest.slice(0, Math.min(limit, rest.bytes()));
-    Supplier<FrameWriter> header = () -> out.begin(FrameType.CHUNK, id).i32(index).i64(start).i64(source.bytes());
+    Supplier<FrameWriter> header =
+        () -> out.begin(FrameType.CHUNK, id).i32(index).i64(start).i64(source.bytes());
     offset += source.bytes();
     skipSentParts();
     moving++;
@@ -128,11 +132,14 @@ final class Chunks implements CopyListener {
             }));
   }
 
-  private static void send(Channel channel, Span source, Supplier<FrameWriter> header, CopyListener listener) {
+  private static void send(
+      Channel channel, Span source, Supplier<FrameWriter> header, CopyListener listener) {
     try {
       channel.send(source, header, listener);
     } catch (NativeFailureException | IllegalStateException e) {
-      listener.onCopied(arrival -> new NativeFailureException("could not send from the source: " + e.getMessage(), arrival, e));
+      listener.onCopied(arrival ->
+          new NativeFailureException(
+              "could not send from the source: " + e.getMessage(), arrival, e));
     }
   }
 

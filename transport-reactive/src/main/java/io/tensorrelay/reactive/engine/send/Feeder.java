@@ -2,7 +2,6 @@ package io.tensorrelay.reactive.engine.send;
 
 import io.tensorrelay.reactive.engine.wire.Cause;
 
-
 /// A `send` that fills an outbox. For the loop.
 public interface Feeder {
   void onDemand();

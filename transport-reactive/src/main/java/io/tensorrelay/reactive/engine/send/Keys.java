@@ -1,14 +1,13 @@
 package io.tensorrelay.reactive.engine.send;
 
-import io.tensorrelay.reactive.engine.transfer.Fingerprint;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
-import io.tensorrelay.reactive.engine.wire.Peer;
-
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.PeerLostException;
+import io.tensorrelay.reactive.engine.transfer.Fingerprint;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.Map;
@@ -115,7 +114,9 @@ public final class Keys {
 
   void onOffered(String key, long id, LeasedTensors tensors) {
     traffic.offered++;
-    entries.computeIfAbsent(key, _ -> new Entry(key, Fingerprint.of(tensors), traffic.answered)).unanswered = id;
+    entries.computeIfAbsent(key, _ -> new Entry(key, Fingerprint.of(tensors), traffic.answered))
+            .unanswered =
+        id;
   }
 
   /// Takes the answer to an offer, if it has had none yet.

@@ -1,18 +1,16 @@
 package io.tensorrelay.reactive.engine.send;
 
-import io.tensorrelay.reactive.engine.wire.Revocation;
-
-import io.tensorrelay.reactive.engine.transfer.ParkReason;
-import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.engine.credit.CreditPool;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
+import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.wire.Revocation;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
@@ -36,7 +34,6 @@ public final class Outbox {
       return false;
     }
   }
-
 
   private final Sender sender;
   private final String name;
@@ -86,7 +83,10 @@ public final class Outbox {
 
   Keys keys() {
     if (keys == null) {
-      keys = number == StreamNumbers.DEFAULT ? sender.defaultKeys() : sender.defaultKeys().newSibling();
+      keys =
+          number == StreamNumbers.DEFAULT
+              ? sender.defaultKeys()
+              : sender.defaultKeys().newSibling();
     }
     return keys;
   }
@@ -249,7 +249,11 @@ public final class Outbox {
   @Nullable Cause add(Put put) {
     Cause refusal = closed != null ? closed : sender.refusal(put.isElement());
     if (refusal == null && queued.size() >= Limits.QUEUED_PUTS) {
-      String message = Limits.QUEUED_PUTS + " puts to " + sender.peer().label() + " are already waiting on this stream";
+      String message =
+          Limits.QUEUED_PUTS
+              + " puts to "
+              + sender.peer().label()
+              + " are already waiting on this stream";
       refusal = _ -> new RejectedException(message, true);
     }
     used = true;
@@ -335,8 +339,7 @@ public final class Outbox {
             ? localObstacle(requireNonNull(queued.first()))
             : peer + " " + parkedWords;
       }
-      case PARKED ->
-          peer + " " + (put.isPrepared() ? ParkReason.UNANSWERED.words() : parkedWords);
+      case PARKED -> peer + " " + (put.isPrepared() ? ParkReason.UNANSWERED.words() : parkedWords);
       case ACCEPTED -> localObstacle(accepted.element());
       case NEW, OFFERED, MOVING, RELEASED -> peer + " has not finished receiving it";
     };

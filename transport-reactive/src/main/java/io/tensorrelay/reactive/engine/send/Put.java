@@ -1,42 +1,41 @@
 package io.tensorrelay.reactive.engine.send;
 
-import io.tensorrelay.reactive.engine.transfer.Attachment;
-import java.util.BitSet;
-import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.channel.Channel;
-import io.tensorrelay.reactive.engine.credit.CreditPool;
-import io.tensorrelay.reactive.engine.channel.Direction;
-import io.tensorrelay.reactive.engine.wire.FrameReader;
-import io.tensorrelay.reactive.engine.wire.FrameType;
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
-import io.tensorrelay.reactive.engine.wire.Limits;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.reactive.engine.transfer.OfferFrame;
-import io.tensorrelay.reactive.engine.loop.Operation;
-import io.tensorrelay.reactive.engine.transfer.ParkReason;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.error.PeerCancelledException;
-import io.tensorrelay.reactive.engine.wire.ProtocolException;
-import io.tensorrelay.reactive.engine.wire.Reason;
-import io.tensorrelay.reactive.engine.wire.Revocation;
-import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-import io.tensorrelay.tensor.Span;
-import io.tensorrelay.reactive.groups.collective.Terms;
-import io.tensorrelay.reactive.engine.loop.Timer;
-import io.tensorrelay.reactive.engine.observe.Transfer;
-import java.lang.invoke.VarHandle;
-
 import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.credit.CreditPool;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Operation;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.observe.Transfer;
+import io.tensorrelay.reactive.engine.transfer.Attachment;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.transfer.OfferFrame;
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.FrameReader;
+import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.wire.Revocation;
+import io.tensorrelay.tensor.Span;
+import java.lang.invoke.VarHandle;
+import java.util.BitSet;
 import java.util.List;
 import java.util.Map;
 import org.jspecify.annotations.Nullable;
@@ -45,9 +44,9 @@ import reactor.core.Disposable;
 /// One message on its way out, and the only writer of its state. It is made on the subscriber's
 /// thread, and belongs to the loop after that, except for [#dispose()] and [#revoke].
 ///
-/// It has two ends. It is *settled* when it has arrived, failed or been cancelled, which its listener
-/// hears at once. It is *released*, with its slot, credit and tensors, when the receiver and the
-/// channel have both let go.
+/// It has two ends. It is *settled* when it has arrived, failed or been cancelled, which its
+/// listener hears at once. It is *released*, with its slot, credit and tensors, when the receiver
+/// and the channel have both let go.
 public final class Put extends PutList.Node<Put> implements Operation, Disposable, Chunks.Owner {
   /// Where puts go.
   public interface Target {
@@ -133,7 +132,14 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   private volatile boolean cancelled;
   private volatile @Nullable Revocation revocation;
 
-  Put(Loop loop, Target target, LeasedTensors tensors, Kind kind, String key, long timeoutNs, Listener listener) {
+  Put(
+      Loop loop,
+      Target target,
+      LeasedTensors tensors,
+      Kind kind,
+      String key,
+      long timeoutNs,
+      Listener listener) {
     this.loop = loop;
     this.target = target;
     this.tensors = tensors;
@@ -338,7 +344,16 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     Identity self = sender().self();
     Peer peer = sender().peer();
     listener.onOffered(
-        new Offer(self.name(), self.id(), peer.id(), peer.epoch(), id, outbox().name(), List.of(tensors.specs()), tensors.device(0), Map.of()));
+        new Offer(
+            self.name(),
+            self.id(),
+            peer.id(),
+            peer.epoch(),
+            id,
+            outbox().name(),
+            List.of(tensors.specs()),
+            tensors.device(0),
+            Map.of()));
   }
 
   private void takeId(State next) {
@@ -349,7 +364,8 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
 
   private FrameWriter beginOffer(Attachment attachment) {
     FrameWriter out = sender().out().begin(FrameType.OFFER, id).i64(outbox().number());
-    return OfferFrame.write(out, isElement(), key, isPrepared() ? outbox().name() : "", tensors, attachment);
+    return OfferFrame.write(
+        out, isElement(), key, isPrepared() ? outbox().name() : "", tensors, attachment);
   }
 
   /// With the source's location or its bytes, if the channel allows.
@@ -365,7 +381,8 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
         return beginOffer(Attachment.LOCATION).i64(exposedKey).i64(source.offset());
       }
       if (bytes() <= Limits.INLINE_BYTES && !source.isOnGpu() && channel.inlines(source)) {
-        return beginOffer(Attachment.INLINE).payload(source.region().segment(), source.offset(), (int) bytes());
+        return beginOffer(Attachment.INLINE)
+            .payload(source.region().segment(), source.offset(), (int) bytes());
       }
     } catch (NativeFailureException | IllegalStateException e) {
       // The first chunk meets the same failure, and fails the put in the usual way.
@@ -381,7 +398,8 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   }
 
   void onAccept(FrameReader frame) {
-    ProtocolException.check(state == State.OFFERED || state == State.PARKED, "an offer is accepted twice");
+    ProtocolException.check(
+        state == State.OFFERED || state == State.PARKED, "an offer is accepted twice");
     long limit = frame.i64();
     ProtocolException.check(limit > 0, "ACCEPT allows no bytes");
     BitSet toGpu = sender().channels().dependsOnDestination() ? new BitSet() : null;
@@ -413,14 +431,18 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   }
 
   void onDone(boolean duplicate) {
-    ProtocolException.check(state != State.ACCEPTED && (chunks == null || chunks.isCommitted()), "DONE comes before COMMIT");
+    ProtocolException.check(
+        state != State.ACCEPTED && (chunks == null || chunks.isCommitted()),
+        "DONE comes before COMMIT");
     onAnswered(true);
     succeed(duplicate);
   }
 
   void onDropped() {
     onAnswered(false);
-    fail(arrival -> new PeerCancelledException(sender().peer().label() + " dropped " + subject(), "dropped", false, arrival));
+    fail(arrival ->
+        new PeerCancelledException(
+            sender().peer().label() + " dropped " + subject(), "dropped", false, arrival));
     releaseIfLetGo();
   }
 
@@ -460,7 +482,8 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   @Override
   protected void onDeadline() {
     if (kind == Kind.PATIENT_ELEMENT) {
-      long leftNs = outbox().isStarved(this) ? timeoutNs : outbox().demandNs() + timeoutNs - loop.nowNs();
+      long leftNs =
+          outbox().isStarved(this) ? timeoutNs : outbox().demandNs() + timeoutNs - loop.nowNs();
       if (leftNs > 0) {
         loop.schedule(this, leftNs);
         return;
@@ -468,7 +491,12 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     }
     String message =
         "put of %s to %s %s after %s: %s"
-            .formatted(subject(), sender().peer().label(), isPrepared() ? "expired" : "timed out", Timer.describe(timeoutNs), outbox().obstacle(this));
+            .formatted(
+                subject(),
+                sender().peer().label(),
+                isPrepared() ? "expired" : "timed out",
+                Timer.describe(timeoutNs),
+                outbox().obstacle(this));
     fail(arrival -> new RelayTimeoutException(message, arrival));
   }
 
@@ -619,25 +647,43 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
         sender().peer().id(),
         outbox().name(),
         LeasedTensors.describe(tensors.specs()),
-        settled ? "it has ended, and the receiver or the device has not let go" : outbox().obstacle(this),
+        settled
+            ? "it has ended, and the receiver or the device has not let go"
+            : outbox().obstacle(this),
         startNs);
   }
 
   private Transfer toReport() {
-    String outcome = completion != null ? Transfer.COMPLETED : error == null ? Transfer.CANCELLED : Transfer.outcomeOf(error);
-    return new Transfer(true, sender().peer().id(), transport().name(), outbox().name(), bytes(), outcome, loop.nowNs() - startNs, creditWaitNs);
+    String outcome =
+        completion != null
+            ? Transfer.COMPLETED
+            : error == null ? Transfer.CANCELLED : Transfer.outcomeOf(error);
+    return new Transfer(
+        true,
+        sender().peer().id(),
+        transport().name(),
+        outbox().name(),
+        bytes(),
+        outcome,
+        loop.nowNs() - startNs,
+        creditWaitNs);
   }
 
   private String subject() {
     String name = outbox().name();
     String where = isPrepared() ? " for request '" : " on stream '";
-    return LeasedTensors.describe(tensors.specs()) + (name.isEmpty() ? "" : where + Limits.printable(name) + "'");
+    return LeasedTensors.describe(tensors.specs())
+        + (name.isEmpty() ? "" : where + Limits.printable(name) + "'");
   }
 
   private Transport transport() {
     int part = LeasedTensors.largest(tensors.specs());
     Direction direction =
-        part < 0 ? Direction.HOST_TO_HOST : terms != null ? terms.directionOf(tensors, part) : Direction.usualFrom(tensors.device(part));
+        part < 0
+            ? Direction.HOST_TO_HOST
+            : terms != null
+                ? terms.directionOf(tensors, part)
+                : Direction.usualFrom(tensors.device(part));
     return sender().channels().transportOf(direction);
   }
 

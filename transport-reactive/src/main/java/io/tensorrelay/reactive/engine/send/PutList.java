@@ -1,7 +1,6 @@
 package io.tensorrelay.reactive.engine.send;
 
 import io.tensorrelay.reactive.engine.loop.Timer;
-
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;

@@ -1,16 +1,15 @@
 package io.tensorrelay.reactive.engine.send;
 
-import java.time.Duration;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
-import java.util.List;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import java.util.Map;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import java.util.Objects;
-import io.tensorrelay.tensor.Tensor;
-import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.TransferOptions;
-
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
 
 /// Starts puts, on their subscribers' threads. Thread-safe.
 public final class Puts {
@@ -30,7 +29,12 @@ public final class Puts {
   /// The lock keeps puts in the order of their leases. One that overtook an older lease could wait
   /// for a copy that waits for that lease.
   public synchronized void start(
-      Put.Target target, List<Tensor> tensors, Map<String, String> attributes, Put.Kind kind, TransferOptions options, Put.Listener listener) {
+      Put.Target target,
+      List<Tensor> tensors,
+      Map<String, String> attributes,
+      Put.Kind kind,
+      TransferOptions options,
+      Put.Listener listener) {
     long timeoutNs = Timer.nanos(Objects.requireNonNullElse(options.timeout(), timeout));
     LeasedTensors leased = LeasedTensors.source(memories, tensors, attributes, options);
     Put put = new Put(loop, target, leased, kind, options.key(), timeoutNs, listener);

@@ -1,13 +1,12 @@
 package io.tensorrelay.reactive.engine.send;
 
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.reactive.engine.wire.Revocation;
-
 import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Predicate;
+import org.jspecify.annotations.Nullable;
 
 /// The puts of one link that have no outcome yet, by the name of their stream or request.
 /// Thread-safe.

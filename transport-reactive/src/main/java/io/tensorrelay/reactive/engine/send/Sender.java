@@ -1,38 +1,37 @@
 package io.tensorrelay.reactive.engine.send;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.Completion;
+import io.tensorrelay.Transport;
+import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.memory.Copier;
 import io.tensorrelay.reactive.engine.credit.CreditPool;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.memory.Copier;
+import io.tensorrelay.reactive.engine.observe.Observers;
+import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.shm.Lane;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.transfer.LinkEvents;
+import io.tensorrelay.reactive.engine.transfer.ParkReason;
+import io.tensorrelay.reactive.engine.transfer.SlotTable;
+import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.shm.Lane;
 import io.tensorrelay.reactive.engine.wire.Limits;
-import io.tensorrelay.reactive.engine.transfer.LinkEvents;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.observe.Observers;
-import io.tensorrelay.reactive.engine.transfer.ParkReason;
 import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.reactive.engine.wire.Revocation;
-import io.tensorrelay.reactive.engine.transfer.SlotTable;
-import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
-import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
-
-import io.tensorrelay.Completion;
-import io.tensorrelay.Transport;
-import io.tensorrelay.error.RejectedException;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Iterator;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/// The sending side of one link. It gives its streams a credit each, round and round, and passes the
-/// receiver's answers to their puts. For the loop.
+/// The sending side of one link. It gives its streams a credit each, round and round, and passes
+/// the receiver's answers to their puts. For the loop.
 public final class Sender {
   private static final Outbox.Owner NO_OWNER = new Outbox.Owner() {};
 
@@ -64,7 +63,15 @@ public final class Sender {
   private @Nullable Cause closing;
   private @Nullable Cause down;
 
-  public Sender(Loop loop, Identity self, Connection connection, CreditPool credits, Keys defaultKeys, Copier copier, Observers observers, LinkEvents link) {
+  public Sender(
+      Loop loop,
+      Identity self,
+      Connection connection,
+      CreditPool credits,
+      Keys defaultKeys,
+      Copier copier,
+      Observers observers,
+      LinkEvents link) {
     this.loop = loop;
     this.self = self;
     this.peer = connection.peer();
@@ -260,7 +267,9 @@ public final class Sender {
     if (prepared < Limits.PREPARED_PUTS && offers.size() < Limits.SLOTS) {
       return null;
     }
-    return _ -> new RejectedException(prepared + " prepared puts to " + peer.label() + " are already open", true);
+    return _ ->
+        new RejectedException(
+            prepared + " prepared puts to " + peer.label() + " are already open", true);
   }
 
   int contenders() {
@@ -292,7 +301,9 @@ public final class Sender {
   }
 
   boolean hasSlotFor(int streamOffers) {
-    return streamOffers == 0 || (streamOffers < Limits.OFFERS_PER_STREAM && offers.size() - prepared < Limits.SHARED_SLOTS);
+    return streamOffers == 0
+        || (streamOffers < Limits.OFFERS_PER_STREAM
+            && offers.size() - prepared < Limits.SHARED_SLOTS);
   }
 
   /// Gives a put a slot, and returns its id.
@@ -329,7 +340,10 @@ public final class Sender {
   /// A stream repeats one completion, which is then made once.
   Completion completion(long bytes, Transport transport, boolean duplicate) {
     Completion last = lastCompletion;
-    if (last == null || last.bytes() != bytes || !last.transport().equals(transport) || last.duplicate() != duplicate) {
+    if (last == null
+        || last.bytes() != bytes
+        || !last.transport().equals(transport)
+        || last.duplicate() != duplicate) {
       last = new Completion(peer.id(), bytes, transport, duplicate);
       lastCompletion = last;
     }

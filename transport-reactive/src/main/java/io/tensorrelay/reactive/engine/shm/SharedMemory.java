@@ -1,8 +1,7 @@
 package io.tensorrelay.reactive.engine.shm;
 
-import java.nio.file.Path;
-
 import java.io.IOException;
+import java.nio.file.Path;
 import org.jspecify.annotations.Nullable;
 
 /// An engine's folder of shared memory, or why it has none.

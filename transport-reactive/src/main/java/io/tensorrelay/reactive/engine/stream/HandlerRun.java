@@ -1,10 +1,9 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.loop.Hop;
-
 import io.tensorrelay.Discards;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.RelayException;
+import io.tensorrelay.reactive.engine.loop.Hop;
 import java.time.Duration;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Function;
@@ -38,7 +37,12 @@ final class HandlerRun {
 
   /// `complete` ends the stream normally. `onOver` runs once, before the peer can hear that the
   /// handler has ended.
-  HandlerRun(Function<? super TensorStream, ? extends Publisher<?>> handler, TensorStream stream, Runnable complete, Duration grace, Runnable onOver) {
+  HandlerRun(
+      Function<? super TensorStream, ? extends Publisher<?>> handler,
+      TensorStream stream,
+      Runnable complete,
+      Duration grace,
+      Runnable onOver) {
     this.handler = handler;
     this.stream = stream;
     this.complete = complete;
@@ -114,7 +118,8 @@ final class HandlerRun {
   }
 
   private void onFailed(Throwable error) {
-    boolean interruptedByCancel = cancelled && Exceptions.unwrap(error) instanceof InterruptedException;
+    boolean interruptedByCancel =
+        cancelled && Exceptions.unwrap(error) instanceof InterruptedException;
     if (interruptedByCancel || error instanceof RelayException) {
       LOG.debug("The handler of {} ended: {}", stream, error.toString());
     } else {

@@ -1,16 +1,15 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.receive.Claim;
-import io.tensorrelay.reactive.engine.receive.Delivery;
-import io.tensorrelay.reactive.engine.receive.Form;
-import io.tensorrelay.reactive.engine.loop.Hop;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.loop.Operation;
-import io.tensorrelay.error.RelayException;
-
 import io.tensorrelay.Message;
 import io.tensorrelay.Offer;
 import io.tensorrelay.TensorSource;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.reactive.engine.loop.Hop;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Operation;
+import io.tensorrelay.reactive.engine.receive.Claim;
+import io.tensorrelay.reactive.engine.receive.Delivery;
+import io.tensorrelay.reactive.engine.receive.Form;
 import io.tensorrelay.tensor.Tensor;
 import java.util.function.Consumer;
 import reactor.core.CoreSubscriber;
@@ -35,7 +34,16 @@ record InboxSource(Loop loop, Hop hop, Consumer<Delivery<?>> attach) implements 
 
   /// A hop carries claims, so that a cancel loses nothing there. The receive budget bounds them.
   private <T> Flux<T> signalled(Form<T> form) {
-    return hop.equals(Hop.NONE) ? as(form) : hop.apply(as(form.claims()), Integer.MAX_VALUE).mapNotNull(Claim::take);
+    if (hop.equals(Hop.NONE)) {
+      return as(form);
+    }
+    Flux<Claim<T>> claims = hop.apply(as(form.claims()), Integer.MAX_VALUE);
+    return new Flux<>() {
+      @Override
+      public void subscribe(CoreSubscriber<? super T> subscriber) {
+        claims.subscribe(new ClaimTaker<T>(subscriber));
+      }
+    };
   }
 
   private <T> Flux<T> as(Form<T> form) {

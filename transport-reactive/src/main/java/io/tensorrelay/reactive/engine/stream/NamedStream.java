@@ -1,14 +1,5 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.wire.Revocation;
-
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import java.util.function.Consumer;
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
-import io.tensorrelay.reactive.engine.receive.Landing;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.reactive.engine.wire.Peer;
-
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayException;
@@ -17,20 +8,27 @@ import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
 import io.tensorrelay.reactive.engine.receive.Inbox;
-import io.tensorrelay.reactive.engine.send.Outbox;
+import io.tensorrelay.reactive.engine.receive.Landing;
 import io.tensorrelay.reactive.engine.receive.Receiver;
+import io.tensorrelay.reactive.engine.send.Outbox;
 import io.tensorrelay.reactive.engine.send.Revocations;
 import io.tensorrelay.reactive.engine.send.Sender;
+import io.tensorrelay.reactive.engine.transfer.Connection;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameType;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.wire.Revocation;
 import java.util.Map;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
 
-/// One side's state of a named stream: who holds it, and how each direction ends. It is the only writer
-/// of that. For the loop.
+/// One side's state of a named stream: who holds it, and how each direction ends. It is the only
+/// writer of that. For the loop.
 final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   private enum Ending {
     OPEN,
@@ -74,7 +72,16 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   private Runnable onUnheardAbort = () -> {};
   private Runnable onHeardAbort = () -> {};
 
-  NamedStream(Loop loop, Connection connection, Sender sender, Receiver receiver, Landing landing, Revocations revocations, long number, String name, Consumer<NamedStream> onFinished) {
+  NamedStream(
+      Loop loop,
+      Connection connection,
+      Sender sender,
+      Receiver receiver,
+      Landing landing,
+      Revocations revocations,
+      long number,
+      String name,
+      Consumer<NamedStream> onFinished) {
     this.loop = loop;
     this.peer = connection.peer();
     this.out = connection.out();
@@ -127,7 +134,8 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
             : !joined
                 ? peer.label() + " has not taken it up"
                 : sending == Ending.ENDED
-                    ? peer.label() + " has not ended its direction, or this side has not received all of it"
+                    ? peer.label()
+                        + " has not ended its direction, or this side has not received all of it"
                     : receiving == Ending.ENDED
                         ? "this side has not ended its direction"
                         : "both directions are open";
@@ -248,7 +256,6 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     outbox.onLimit(limit, subscribed);
   }
 
-
   void onEnd(Map<String, String> closing) {
     receiving = Ending.ENDED;
     inbox.end(null);
@@ -315,11 +322,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   @Override
   protected void onDeadline() {
     String message =
-        peer.label()
-            + " has not taken up "
-            + subject()
-            + " within "
-            + Timer.describe(takeUpNs);
+        peer.label() + " has not taken up " + subject() + " within " + Timer.describe(takeUpNs);
     reset(
         Reason.cancelled("it was not taken up in time"),
         arrival -> new RelayTimeoutException(message, arrival));

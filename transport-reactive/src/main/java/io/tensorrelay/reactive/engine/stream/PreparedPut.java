@@ -1,8 +1,5 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.loop.Hop;
-import io.tensorrelay.reactive.engine.send.Puts;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -11,7 +8,9 @@ import io.tensorrelay.PutOperation;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
+import io.tensorrelay.reactive.engine.loop.Hop;
 import io.tensorrelay.reactive.engine.send.Put;
+import io.tensorrelay.reactive.engine.send.Puts;
 import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 import java.util.Map;
@@ -33,13 +32,21 @@ final class PreparedPut implements PutOperation, Put.Listener {
     this.created = created;
   }
 
-  static Mono<PutOperation> prepare(Puts puts, Hop hop, Put.Target target, Tensor tensor, TransferOptions options) {
+  static Mono<PutOperation> prepare(
+      Puts puts, Hop hop, Put.Target target, Tensor tensor, TransferOptions options) {
     Mono<PutOperation> operation =
         Mono.create(sink -> {
           if (!options.key().isEmpty()) {
-            throw new IllegalArgumentException("an offer is fetched at most once, so prepare takes no key");
+            throw new IllegalArgumentException(
+                "an offer is fetched at most once, so prepare takes no key");
           }
-          puts.start(target, List.of(tensor), Map.of(), Put.Kind.PREPARED, options, new PreparedPut(hop, sink));
+          puts.start(
+              target,
+              List.of(tensor),
+              Map.of(),
+              Put.Kind.PREPARED,
+              options,
+              new PreparedPut(hop, sink));
         });
     return hop.apply(operation).doOnDiscard(PutOperation.class, PutOperation::close);
   }

@@ -1,35 +1,34 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.Completion;
-import java.util.function.Consumer;
-import io.tensorrelay.reactive.engine.receive.Delivery;
-import io.tensorrelay.tensor.Device;
-import java.time.Duration;
-import io.tensorrelay.reactive.engine.receive.Fetches;
-import java.util.function.Function;
-import io.tensorrelay.reactive.engine.loop.Hop;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
-import java.util.List;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import reactor.core.publisher.Mono;
-import java.util.Objects;
 import io.tensorrelay.Offer;
-import io.tensorrelay.reactive.engine.send.Put;
 import io.tensorrelay.PutOperation;
-import io.tensorrelay.reactive.engine.send.Puts;
-import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.reactive.engine.send.Revocations;
-import java.util.function.Supplier;
-import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.TensorSink;
 import io.tensorrelay.TensorSource;
 import io.tensorrelay.TensorStream;
-import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.TransferOptions;
-
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.loop.Hop;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.receive.Delivery;
+import io.tensorrelay.reactive.engine.receive.Fetches;
+import io.tensorrelay.reactive.engine.send.Put;
+import io.tensorrelay.reactive.engine.send.Puts;
+import io.tensorrelay.reactive.engine.send.Revocations;
+import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
+import java.util.List;
+import java.util.Objects;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import reactor.core.publisher.Mono;
 
 /// Makes the publishers that the application holds. Thread-safe.
 public final class Publishers {
@@ -41,11 +40,13 @@ public final class Publishers {
   private final Hop hop;
 
   /// `timeout` is for operations that name none.
-  public Publishers(Loop loop, Memories memories, RelaySettings.Flow flow, Duration timeout, Hop hop) {
+  public Publishers(
+      Loop loop, Memories memories, RelaySettings.Flow flow, Duration timeout, Hop hop) {
     this(loop, memories, new Puts(loop, memories, timeout), flow, timeout, hop);
   }
 
-  private Publishers(Loop loop, Memories memories, Puts puts, RelaySettings.Flow flow, Duration timeout, Hop hop) {
+  private Publishers(
+      Loop loop, Memories memories, Puts puts, RelaySettings.Flow flow, Duration timeout, Hop hop) {
     this.loop = loop;
     this.memories = memories;
     this.puts = puts;
@@ -70,11 +71,20 @@ public final class Publishers {
   }
 
   /// On subscription, fetches an offer through what `fetches` then gives.
-  public Mono<Completion> get(Supplier<Fetches> fetches, Offer offer, List<Tensor> destinations, TransferOptions options) {
+  public Mono<Completion> get(
+      Supplier<Fetches> fetches, Offer offer, List<Tensor> destinations, TransferOptions options) {
     List<Tensor> tensors = List.copyOf(destinations);
     long timeoutNs = Timer.nanos(Objects.requireNonNullElse(options.timeout(), timeout));
     return hop.apply(
-        Mono.create(sink -> sink.onCancel(fetches.get().get(offer, LeasedTensors.destination(memories, tensors, options), timeoutNs, sink))));
+        Mono.create(sink ->
+            sink.onCancel(
+                fetches
+                    .get()
+                    .get(
+                        offer,
+                        LeasedTensors.destination(memories, tensors, options),
+                        timeoutNs,
+                        sink))));
   }
 
   /// A stream that could not be opened, whose every operation fails.

@@ -1,8 +1,5 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.send.Feeder;
-import io.tensorrelay.reactive.engine.send.Puts;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -14,8 +11,10 @@ import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Operation;
+import io.tensorrelay.reactive.engine.send.Feeder;
 import io.tensorrelay.reactive.engine.send.Outbox;
 import io.tensorrelay.reactive.engine.send.Put;
+import io.tensorrelay.reactive.engine.send.Puts;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
@@ -32,7 +31,8 @@ import reactor.util.context.Context;
 /// It asks its publisher only for what the receiver has asked for, plus one, so a slow receiver
 /// slows the producer itself. The Reactive Streams methods may be called from any thread, and pass
 /// their work to the loop.
-final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener, Put.Target, Feeder {
+final class Sending<T>
+    implements CoreSubscriber<T>, Subscription, Put.Listener, Put.Target, Feeder {
   /// Host elements that are made further ahead leave the processor's cache before they are copied.
   private static final long HOST_WINDOW_BYTES = 8 << 20;
 
@@ -71,7 +71,10 @@ final class Sending<T> implements CoreSubscriber<T>, Subscription, Put.Listener,
   private @Nullable Throwable error;
 
   Sending(
-Loop loop, Puts puts, RelaySettings.Flow flow, Put.Target target,
+      Loop loop,
+      Puts puts,
+      RelaySettings.Flow flow,
+      Put.Target target,
       Function<T, Message> asMessage,
       TransferOptions options,
       CoreSubscriber<? super Completion> downstream) {
@@ -127,11 +130,10 @@ Loop loop, Puts puts, RelaySettings.Flow flow, Put.Target target,
   @Override
   public void request(long n) {
     if (Operators.validate(n)) {
-      loop
-          .execute(() -> {
-            demand = Operators.addCap(demand, n);
-            pull();
-          });
+      loop.execute(() -> {
+        demand = Operators.addCap(demand, n);
+        pull();
+      });
     }
   }
 
@@ -198,13 +200,12 @@ Loop loop, Puts puts, RelaySettings.Flow flow, Put.Target target,
   @Override
   public void onClosed(Cause cause) {
     // As a command, so that a completion which is already queued counts first.
-    loop
-        .execute(() -> {
-          if (!sourceEnded) {
-            stopSource();
-            onSourceEnded(cause.toError(Arrival.NO));
-          }
-        });
+    loop.execute(() -> {
+      if (!sourceEnded) {
+        stopSource();
+        onSourceEnded(cause.toError(Arrival.NO));
+      }
+    });
   }
 
   /// Looked up once, so that a send ends with its link and does not go on after a gap.

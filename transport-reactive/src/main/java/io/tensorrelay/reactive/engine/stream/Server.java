@@ -1,13 +1,12 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import java.time.Duration;
-import io.tensorrelay.reactive.engine.loop.Hop;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.TensorStream;
+import io.tensorrelay.reactive.engine.loop.Hop;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Reason;
+import java.time.Duration;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Function;
@@ -79,9 +78,7 @@ public final class Server {
     // Counted down before the peer can hear of the end, so that its next stream finds room.
     HandlerRun run =
         new HandlerRun(
-            service.handler,
-handle, handle::complete, grace,
-            service.running::decrementAndGet);
+            service.handler, handle, handle::complete, grace, service.running::decrementAndGet);
     run.start(hop);
     stream.onAbort(run::cancelLater, run::cancel);
   }

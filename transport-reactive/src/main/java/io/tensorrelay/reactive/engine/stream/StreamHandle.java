@@ -1,15 +1,5 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.wire.Revocation;
-
-import io.tensorrelay.error.Arrival;
-import io.tensorrelay.reactive.engine.wire.Cause;
-import java.util.function.Consumer;
-import io.tensorrelay.reactive.engine.wire.Identity;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.send.Outbox;
-import io.tensorrelay.reactive.engine.send.Put;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -19,12 +9,20 @@ import io.tensorrelay.TensorSink;
 import io.tensorrelay.TensorSource;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.send.Outbox;
+import io.tensorrelay.reactive.engine.send.Put;
 import io.tensorrelay.reactive.engine.send.Revocations;
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.Identity;
 import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Revocation;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
@@ -48,7 +46,8 @@ final class StreamHandle implements TensorStream, Put.Target {
   /// Set in its place if there is no link.
   private volatile @Nullable Cause refusal;
 
-  StreamHandle(Loop loop, Publishers publishers, Revocations revocations, Identity peer, String name) {
+  StreamHandle(
+      Loop loop, Publishers publishers, Revocations revocations, Identity peer, String name) {
     this.loop = loop;
     this.publishers = publishers;
     this.revocations = revocations;

@@ -1,28 +1,27 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.receive.Landing;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.engine.wire.Revocation;
-import io.tensorrelay.reactive.engine.send.Revocations;
-import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
-
 import static java.util.Objects.requireNonNull;
 
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
 import io.tensorrelay.reactive.engine.receive.Inbox;
+import io.tensorrelay.reactive.engine.receive.Landing;
 import io.tensorrelay.reactive.engine.receive.Receiver;
+import io.tensorrelay.reactive.engine.send.Revocations;
 import io.tensorrelay.reactive.engine.send.Sender;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.wire.Revocation;
 import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -31,8 +30,8 @@ import org.jspecify.annotations.Nullable;
 
 /// The named streams of one link, and how the two sides come to hold the same one. For the loop.
 ///
-/// The side that opens a stream numbers it: the leader evenly, the follower oddly. If both open
-/// one name at once, the leader's number stands and the follower joins that.
+/// The side that opens a stream numbers it: the leader evenly, the follower oddly. If both open one
+/// name at once, the leader's number stands and the follower joins that.
 public final class StreamTable {
   private static final Reason SUPERSEDED = Reason.cancelled("both sides opened it");
 
@@ -60,7 +59,15 @@ public final class StreamTable {
   private long lastPeerNumber;
   private @Nullable Cause closed;
 
-  public StreamTable(Loop loop, Connection connection, Sender sender, Receiver receiver, Landing landing, Publishers publishers, Revocations revocations, Server server) {
+  public StreamTable(
+      Loop loop,
+      Connection connection,
+      Sender sender,
+      Receiver receiver,
+      Landing landing,
+      Publishers publishers,
+      Revocations revocations,
+      Server server) {
     this.loop = loop;
     this.connection = connection;
     this.peer = connection.peer();
@@ -198,8 +205,7 @@ public final class StreamTable {
         ? null
         : _ ->
             new RejectedException(
-                peer.label() + " has yet to read the streams that were opened before",
-                true);
+                peer.label() + " has yet to read the streams that were opened before", true);
   }
 
   private void onOpen(long number, String name, Map<String, String> attributes) {
@@ -236,12 +242,11 @@ public final class StreamTable {
       NamedStream stream = add(number, name);
       stream.onOpen(number, attributes);
       // Behind the commands, among which there may be a claim that was made before this frame came.
-      loop
-          .execute(() -> {
-            if (!stream.isHeld() && stream.equals(byNumber.get(number))) {
-              offer(stream);
-            }
-          });
+      loop.execute(() -> {
+        if (!stream.isHeld() && stream.equals(byNumber.get(number))) {
+          offer(stream);
+        }
+      });
     }
   }
 
@@ -274,7 +279,7 @@ public final class StreamTable {
     server.offer(
         stream,
         () -> {
-stream.takeUp(Map.of());
+          stream.takeUp(Map.of());
           StreamHandle handle = newHandle(stream.name());
           handle.bind(stream);
           return handle;
@@ -282,7 +287,12 @@ stream.takeUp(Map.of());
   }
 
   private StreamHandle newHandle(String name) {
-    return new StreamHandle(loop, isReserved(name) ? publishers.withoutHop() : publishers, revocations, peer.identity(), name);
+    return new StreamHandle(
+        loop,
+        isReserved(name) ? publishers.withoutHop() : publishers,
+        revocations,
+        peer.identity(),
+        name);
   }
 
   private void uncross(String name) {
@@ -297,7 +307,9 @@ stream.takeUp(Map.of());
   }
 
   private NamedStream add(long number, String name) {
-    NamedStream stream = new NamedStream(loop, connection, sender, receiver, landing, revocations, number, name, this::remove);
+    NamedStream stream =
+        new NamedStream(
+            loop, connection, sender, receiver, landing, revocations, number, name, this::remove);
     byNumber.put(number, stream);
     byName.put(name, stream);
     return stream;

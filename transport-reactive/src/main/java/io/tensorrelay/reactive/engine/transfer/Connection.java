@@ -1,16 +1,21 @@
 package io.tensorrelay.reactive.engine.transfer;
 
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.shm.Lane;
-import org.jspecify.annotations.Nullable;
+import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.Pipe;
-
+import org.jspecify.annotations.Nullable;
 
 /// What a handshake has made, and a link is built on.
 ///
 /// @param out gathers the frames for `pipe`
 /// @param outLane where this side revokes its offers; null if the two share no memory
 /// @param inLane where the peer revokes its own
-public record Connection(Peer peer, Pipe pipe, FrameWriter out, ChannelTable channels, @Nullable Lane outLane, @Nullable Lane inLane) {}
+public record Connection(
+    Peer peer,
+    Pipe pipe,
+    FrameWriter out,
+    ChannelTable channels,
+    @Nullable Lane outLane,
+    @Nullable Lane inLane) {}

@@ -24,14 +24,17 @@ public record Fingerprint(List<TensorSpec> specs, int attributes, long checksum)
 
   /// Of a source that is ready.
   public static Fingerprint of(LeasedTensors tensors) {
-    return new Fingerprint(List.of(tensors.specs()), tensors.attributes().hashCode(), checksum(tensors));
+    return new Fingerprint(
+        List.of(tensors.specs()), tensors.attributes().hashCode(), checksum(tensors));
   }
 
   /// This message in words that set it apart from `other`, or null if the two look the same.
   public @Nullable String differenceFrom(Fingerprint other) {
     String subject = LeasedTensors.describe(specs.toArray(TensorSpec[]::new));
     if (!specs.equals(other.specs)) {
-      return subject + ", and not " + LeasedTensors.describe(other.specs.toArray(TensorSpec[]::new));
+      return subject
+          + ", and not "
+          + LeasedTensors.describe(other.specs.toArray(TensorSpec[]::new));
     }
     if (attributes != other.attributes) {
       return subject + " with other attributes";

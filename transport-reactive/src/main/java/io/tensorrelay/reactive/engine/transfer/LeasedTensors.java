@@ -1,13 +1,12 @@
 package io.tensorrelay.reactive.engine.transfer;
 
-import io.tensorrelay.tensor.DeviceOrder;
-import io.tensorrelay.reactive.engine.memory.Memories;
-
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
+import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
@@ -56,12 +55,16 @@ public final class LeasedTensors {
 
   /// Leases tensors to send, on the subscriber's thread. It throws if they cannot be sent.
   public static LeasedTensors source(
-      Memories memories, List<Tensor> tensors, Map<String, String> attributes, TransferOptions options) {
+      Memories memories,
+      List<Tensor> tensors,
+      Map<String, String> attributes,
+      TransferOptions options) {
     return new LeasedTensors(memories, tensors, attributes, options, false);
   }
 
   /// Leases tensors to receive into.
-  public static LeasedTensors destination(Memories memories, List<Tensor> tensors, TransferOptions options) {
+  public static LeasedTensors destination(
+      Memories memories, List<Tensor> tensors, TransferOptions options) {
     return new LeasedTensors(memories, tensors, Map.of(), options, true);
   }
 
@@ -113,7 +116,6 @@ public final class LeasedTensors {
   public Device device(int part) {
     return span(part).region().device();
   }
-
 
   public Span span(int part) {
     return leases[part].span();

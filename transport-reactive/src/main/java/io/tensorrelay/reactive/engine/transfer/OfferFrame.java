@@ -26,8 +26,17 @@ public record OfferFrame(
 
   /// Writes what follows the stream number. What the attachment adds is for the caller to write.
   public static FrameWriter write(
-      FrameWriter out, boolean element, String key, String requestId, LeasedTensors tensors, Attachment attachment) {
-    out.flag(element).string(key).string(requestId).attributes(tensors.attributes()).i32(tensors.count());
+      FrameWriter out,
+      boolean element,
+      String key,
+      String requestId,
+      LeasedTensors tensors,
+      Attachment attachment) {
+    out.flag(element)
+        .string(key)
+        .string(requestId)
+        .attributes(tensors.attributes())
+        .i32(tensors.count());
     for (int part = 0; part < tensors.count(); part++) {
       out.spec(tensors.specs()[part]).i32(tensors.device(part).index() + 1);
     }

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.transfer;
 
-
 /// The stream numbers with a fixed meaning.
 public final class StreamNumbers {
   public static final long DEFAULT = 0;

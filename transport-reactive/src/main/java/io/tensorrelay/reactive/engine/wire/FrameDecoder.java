@@ -11,7 +11,6 @@ public final class FrameDecoder {
     boolean onFrame(FrameType type, FrameReader frame);
   }
 
-
   private static final int HEADER = Integer.BYTES;
 
   private final FrameReader reader = new FrameReader();
@@ -26,7 +25,6 @@ public final class FrameDecoder {
     this.maxFrameBytes = maxFrameBytes;
     this.handler = handler;
   }
-
 
   /// Consumes `bytes`, and returns false if the handler or a sink asked to pause.
   public boolean feed(ByteBuffer bytes) {

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.wire;
 
-import org.jspecify.annotations.Nullable;
-
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.TensorSpec;
@@ -13,6 +11,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.Map;
+import org.jspecify.annotations.Nullable;
 
 /// Reads the fields of one frame, and trusts none of them. Valid only while its frame is handled.
 public final class FrameReader {

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.wire;
 
-
 /// Who one end of a link is. The engine only passes these on.
 ///
 /// @param id the number by which the application knows it, as in a `Completion`

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.wire;
 
-
 /// The other end of a link.
 ///
 /// @param role this side's part towards it

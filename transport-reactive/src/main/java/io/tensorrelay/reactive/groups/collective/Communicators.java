@@ -1,8 +1,7 @@
 package io.tensorrelay.reactive.groups.collective;
 
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 import io.tensorrelay.IdleStrategy;
+import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.spi.Communicator;
 import java.util.ArrayList;
 import java.util.HashMap;

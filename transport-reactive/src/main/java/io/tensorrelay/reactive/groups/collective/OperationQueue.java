@@ -1,10 +1,5 @@
 package io.tensorrelay.reactive.groups.collective;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.loop.Timer;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -12,6 +7,10 @@ import io.tensorrelay.Relay;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.group.Operation;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Communicator;
 import io.tensorrelay.tensor.Fence;

@@ -51,7 +51,8 @@ final class Unclaimed {
     return work.plan.transfers.stream().mapToLong(call -> call.to().bytes()).sum();
   }
 
-  /// FeederQueue a finished operation into the copies of its messages to `memory`, for posting again.
+  /// FeederQueue a finished operation into the copies of its messages to `memory`, for posting
+  /// again.
   void keep(Work work, Tensor memory) {
     Plan plan = work.plan;
     List<Message> messages = new ArrayList<>();

@@ -1,12 +1,11 @@
 package io.tensorrelay.reactive.groups.foreign;
 
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.Peers;
 import io.tensorrelay.internal.GroupSettings;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
 import io.tensorrelay.reactive.groups.collective.LaunchQueue;

@@ -1,14 +1,13 @@
 package io.tensorrelay.reactive.groups.foreign;
 
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-import io.tensorrelay.reactive.ranks.store.FileStore;
-
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.HostedStores;
+import io.tensorrelay.reactive.ranks.store.FileStore;
 import io.tensorrelay.store.Store;
 import java.nio.file.Path;
 import java.util.concurrent.atomic.AtomicInteger;

@@ -1,18 +1,16 @@
 package io.tensorrelay.reactive.groups.foreign;
 
-import io.tensorrelay.reactive.ranks.Ranks;
-
-import io.tensorrelay.reactive.engine.handshake.Attempt;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.internal.GroupSettings;
+import io.tensorrelay.reactive.engine.handshake.Attempt;
+import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
 import io.tensorrelay.reactive.groups.SubgroupFactory;
 import io.tensorrelay.reactive.groups.collective.LaunchQueue;
+import io.tensorrelay.reactive.ranks.Ranks;
 import io.tensorrelay.spi.Communicator;
 import java.util.List;
 import java.util.Optional;
@@ -72,7 +70,8 @@ final class Splits {
         settings,
         parent.groupBackend(),
         resources -> {
-          resources.standAlone(new Attempt(Ranks.label(settings.rank()), settings.timing().connect()));
+          resources.standAlone(
+              new Attempt(Ranks.label(settings.rank()), settings.timing().connect()));
           SubgroupFactory relatives = subgroups.apply(resources);
           return resources.start(
               resources.threaded(LaunchQueue.of(child, _ -> {}), null), relatives);

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.groups.host;
 
-import io.tensorrelay.launch.Launch;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;

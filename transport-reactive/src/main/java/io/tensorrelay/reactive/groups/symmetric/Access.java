@@ -1,9 +1,5 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
-import io.tensorrelay.reactive.engine.loop.Deadlines;
-import io.tensorrelay.reactive.engine.loop.Timer;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -13,6 +9,9 @@ import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Tensors;
+import io.tensorrelay.reactive.engine.loop.Deadlines;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
 import io.tensorrelay.reactive.groups.collective.Terms;
 import io.tensorrelay.spi.Accelerator;

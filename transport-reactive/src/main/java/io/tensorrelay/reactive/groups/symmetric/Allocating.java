@@ -1,15 +1,14 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
-import io.tensorrelay.reactive.engine.wire.Limits;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.loop.Workers;
-
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.internal.GroupSettings;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.groups.GroupBackend;
 import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.ReactiveGroup;

@@ -1,13 +1,12 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
+import io.tensorrelay.Relay;
+import io.tensorrelay.error.Arrival;
+import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.engine.loop.Deadlines;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.loop.Workers;
-
-import io.tensorrelay.Relay;
-import io.tensorrelay.error.Arrival;
-import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.reactive.groups.Exchange;
 import io.tensorrelay.reactive.groups.GroupResources;
 import io.tensorrelay.reactive.groups.ReactiveGroup;

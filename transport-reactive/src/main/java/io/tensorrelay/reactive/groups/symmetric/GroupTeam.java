@@ -1,12 +1,11 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
-import io.tensorrelay.reactive.engine.wire.Limits;
-
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.error.RejectedException;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.groups.Exchange;
 import io.tensorrelay.reactive.groups.collective.OperationQueue;
 import io.tensorrelay.spi.Communicator;

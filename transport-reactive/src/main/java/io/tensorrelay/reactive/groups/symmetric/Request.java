@@ -1,12 +1,11 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.loop.Timer;
-
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.internal.Lease;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.groups.collective.Terms;
 import io.tensorrelay.spi.Signaller;
 import java.util.ArrayList;

@@ -1,11 +1,10 @@
 package io.tensorrelay.reactive.ranks.store;
 
-import io.tensorrelay.internal.Timeouts;
-
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.Timeouts;
 import io.tensorrelay.reactive.engine.loop.Deadlines;
 import io.tensorrelay.reactive.engine.net.Addresses;
 import java.net.InetAddress;

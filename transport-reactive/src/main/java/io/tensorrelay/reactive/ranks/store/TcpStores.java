@@ -1,7 +1,6 @@
 package io.tensorrelay.reactive.ranks.store;
 
 import io.tensorrelay.reactive.engine.net.Libraries;
-
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
 import java.net.InetSocketAddress;

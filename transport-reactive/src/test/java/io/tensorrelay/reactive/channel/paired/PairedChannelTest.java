@@ -1,9 +1,8 @@
 package io.tensorrelay.reactive.channel.paired;
 
-import io.tensorrelay.reactive.engine.wire.Peer;
-
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;

@@ -1,9 +1,9 @@
 package io.tensorrelay.reactive.engine.handshake;
 
-import java.util.Map;
-import org.junit.jupiter.api.Test;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import java.util.Map;
+import org.junit.jupiter.api.Test;
 
 class SecretTest {
   @Test
@@ -18,5 +18,4 @@ class SecretTest {
     assertThat(secret.accepts(proof, "dialler", one, Map.of("challenge", "3"))).isFalse();
     assertThat(secret.accepts("", "dialler", one, two)).isFalse();
   }
-
 }

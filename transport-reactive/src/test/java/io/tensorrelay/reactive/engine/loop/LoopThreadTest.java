@@ -1,19 +1,18 @@
 package io.tensorrelay.reactive.engine.loop;
 
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.concurrent.atomic.AtomicLong;
-import java.time.Duration;
-import java.util.List;
-import java.util.stream.Stream;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.IdleStrategy;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;
+import java.time.Duration;
+import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
@@ -55,7 +54,8 @@ class LoopThreadTest {
     try {
       for (int round = 0; round < 5; round++) {
         Pair.await(thread::isParked, () -> "awake");
-        assertThat(thread.loop().call(() -> "woken").block(Duration.ofSeconds(30))).isEqualTo("woken");
+        assertThat(thread.loop().call(() -> "woken").block(Duration.ofSeconds(30)))
+            .isEqualTo("woken");
       }
     } finally {
       thread.finish().subscribe();

@@ -1,10 +1,9 @@
 package io.tensorrelay.reactive.groups.collective;
 
-import io.tensorrelay.reactive.engine.loop.Loop;
-
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.groups.Ranks;
 import io.tensorrelay.reactive.groups.ReactiveGroup;
 import io.tensorrelay.symmetric.Signal;

@@ -1,10 +1,9 @@
 package io.tensorrelay.reactive.groups.symmetric;
 
-import io.tensorrelay.reactive.engine.loop.Loop;
-
 import static java.lang.foreign.ValueLayout.JAVA_INT;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.groups.collective.Terms;
 import io.tensorrelay.spi.Signaller.Step;
 import io.tensorrelay.spi.Signaller.Word;
