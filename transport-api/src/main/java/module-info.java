@@ -12,6 +12,7 @@ module io.tensorrelay.api {
   exports io.tensorrelay.dlpack;
   exports io.tensorrelay.error;
   exports io.tensorrelay.group;
+  exports io.tensorrelay.service;
   exports io.tensorrelay.spi;
   exports io.tensorrelay.store;
   exports io.tensorrelay.symmetric;

@@ -44,13 +44,13 @@ class ArchitectureTest {
 
   @ParameterizedTest
   @CsvSource({
-    "'', error launch tensor store spi . dlpack group symmetric",
+    "'', error launch tensor store spi . dlpack group symmetric service",
     ".nccl, ffi cuda ipc nvshmem comm provider",
     ".reactive, engine.loop engine.wire engine.observe engine.credit engine.memory engine.shm engine.net engine.channel"
         + " engine.transfer engine.send engine.receive engine.stream engine.link engine.handshake engine"
         + " channel.pull channel.direct channel.mapped channel.paired channel.tcp channel callbacks ranks.store ranks"
         + " groups.host groups.collective groups groups.foreign groups.symmetric"
-        + " safetensors torch weights.staging weights metrics testing ."
+        + " service service.server service.client safetensors torch weights.staging weights metrics testing ."
   })
   void eachPackageUsesOnlyThoseBeforeIt(String module, String order) {
     List<String> packages =

@@ -1,5 +1,7 @@
 package io.tensorrelay.internal;
 
+import io.tensorrelay.service.TensorClient;
+import io.tensorrelay.service.TensorServer;
 import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
 import io.tensorrelay.group.Group;
@@ -26,7 +28,11 @@ public interface Implementation {
 
   Mono<Relay> connect(RelaySettings settings);
 
-  String writeOffer(Offer offer);
+  Mono<TensorServer> listen(ServerSettings settings, boolean ready);
+
+TensorClient client(ClientSettings settings);
+
+String writeOffer(Offer offer);
 
   Offer readOffer(String json);
 

@@ -33,7 +33,7 @@ public final class Storage {
   private final Device device;
   private final Runnable onRelease;
   private final TensorSpec spec;
-  private final Cleaner.Cleanable cleanable;
+  private final Cleaner.@Nullable Cleanable cleanable;
 
   private int handles = 1;
   private int writers;
@@ -62,8 +62,13 @@ public final class Storage {
     this.device = device;
     this.spec = spec;
     this.onRelease = onRelease;
-    this.cleanable = CLEANER.register(anchor, this::reclaim);
-  }
+    this.cleanable = onRelease.equals(Collected.BY_COLLECTOR) ? null : CLEANER.register(anchor, this::reclaim);
+}
+
+/// Whether the collector owns it, so that its handles are not counted.
+public boolean isCollected() {
+return cleanable == null;
+}
 
   /// How many memories of this process were reclaimed because their handles had been lost.
   public static long reclaimed() {
@@ -72,7 +77,7 @@ public final class Storage {
 
   public synchronized void openHandle() {
     checkOpen();
-    handles++;
+handles += isCollected() ? 0 : 1;
   }
 
   public void closeHandle() {
@@ -83,7 +88,7 @@ public final class Storage {
       }
       free = newest == null;
     }
-    cleanable.clean();
+    requireNonNull(cleanable).clean();
     if (free) {
       release();
     }

@@ -1,5 +1,6 @@
 package io.tensorrelay.internal;
 
+import java.util.function.BiFunction;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.tensor.Region;
@@ -29,7 +30,7 @@ public final class Tensors {
       Making making,
       Leasing leasing,
       Function<Tensor, Storage> storage,
-      Consumer<Tensor> discard) {}
+      Consumer<Tensor> discard, BiFunction<Tensor, String, Tensor> alias) {}
 
   /// A record in a constant, so that the JIT compiles each call as a direct one.
   private static final class Constant {
@@ -40,8 +41,8 @@ public final class Tensors {
 
   /// [Tensor] hands its private methods over with this, as it is initialised.
   public static void open(
-      Making making, Leasing leasing, Function<Tensor, Storage> storage, Consumer<Tensor> discard) {
-    opened = new Parts(making, leasing, storage, discard);
+      Making making, Leasing leasing, Function<Tensor, Storage> storage, Consumer<Tensor> discard, BiFunction<Tensor, String, Tensor> alias) {
+opened = new Parts(making, leasing, storage, discard, alias);
   }
 
   /// The first handle on part of a region.
@@ -70,7 +71,12 @@ public final class Tensors {
     Constant.PARTS.discard().accept(tensor);
   }
 
-  private static Parts parts() {
+  /// The same handle under another name. Unlike `named`, it leaves `tensor` as it is.
+public static Tensor alias(Tensor tensor, String name) {
+return Constant.PARTS.alias().apply(tensor, name);
+}
+
+private static Parts parts() {
     try {
       MethodHandles.lookup().ensureInitialized(Tensor.class);
     } catch (IllegalAccessException e) {

@@ -1,5 +1,11 @@
 package io.tensorrelay.tensor;
 
+import java.util.Arrays;
+import io.tensorrelay.error.BadValueException;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.stream.IntStream;
+import io.tensorrelay.internal.SmallFloats;
 import io.tensorrelay.internal.HalfFloats;
 import java.lang.foreign.MemorySegment;
 import java.util.Set;
@@ -8,12 +14,15 @@ import java.util.function.IntFunction;
 
 /// Copies between a [Tensor] and Java arrays.
 ///
-/// The array must match the tensor in length and element type; a `byte[]` matches any type. These
+/// The array must match the tensor in length and element type; a `byte[]` matches any type. Reading
+/// also widens integers to integers and floats to floats, which is exact. These
 /// call [#copyFrom(MemorySegment)] and [#copyTo(MemorySegment)], and block as those do.
 public abstract sealed class ArrayCopies permits Tensor {
   private static final Set<DType> SHORTS =
       Set.of(DType.INT16, DType.UINT16, DType.FLOAT16, DType.BFLOAT16);
-  private static final Set<DType> HALVES = Set.of(DType.FLOAT16, DType.BFLOAT16);
+  private static final Set<DType> BYTES = Set.of(DType.INT8, DType.UINT8);
+private static final Set<DType> NARROW = Set.of(DType.INT8, DType.UINT8, DType.INT16, DType.UINT16);
+private static final Set<DType> HALVES = Set.of(DType.FLOAT16, DType.BFLOAT16);
   private static final Set<DType> INTS = Set.of(DType.INT32, DType.UINT32);
   private static final Set<DType> LONGS = Set.of(DType.INT64, DType.UINT64);
   private static final Set<DType> FLOATS = Set.of(DType.FLOAT32, DType.COMPLEX64);
@@ -91,22 +100,48 @@ public abstract sealed class ArrayCopies permits Tensor {
     return values;
   }
 
-  public final short[] toShortArray() {
+  /// A copy of the bytes, in native order.
+public final ByteBuffer toByteBuffer() {
+return ByteBuffer.wrap(toByteArray()).order(ByteOrder.nativeOrder());
+}
+
+public final short[] toShortArray() {
+if (BYTES.contains(dtype())) {
+byte[] narrow = toByteArray();
+int mask = dtype() == DType.UINT8 ? 0xFF : -1;
+short[] values = new short[narrow.length];
+for (int i = 0; i < values.length; i++) {
+values[i] = (short) (narrow[i] & mask);
+}
+return values;
+}
     expect(SHORTS, "short");
     return toArray(Short.BYTES, short[]::new, MemorySegment::ofArray);
   }
 
   public final int[] toIntArray() {
+if (NARROW.contains(dtype())) {
+short[] narrow = toShortArray();
+int mask = dtype() == DType.UINT16 ? 0xFFFF : -1;
+return IntStream.range(0, narrow.length).map(i -> narrow[i] & mask).toArray();
+}
     expect(INTS, "int");
     return toArray(Integer.BYTES, int[]::new, MemorySegment::ofArray);
   }
 
   public final long[] toLongArray() {
+if (NARROW.contains(dtype()) || INTS.contains(dtype())) {
+long mask = dtype() == DType.UINT32 ? 0xFFFF_FFFFL : -1;
+return Arrays.stream(toIntArray()).mapToLong(value -> value & mask).toArray();
+}
     expect(LONGS, "long");
     return toArray(Long.BYTES, long[]::new, MemorySegment::ofArray);
   }
 
   public final float[] toFloatArray() {
+if (SmallFloats.TYPES.contains(dtype())) {
+return SmallFloats.widen(dtype(), toByteArray());
+}
     if (HALVES.contains(dtype())) {
       return HalfFloats.widen(dtype(), toShortArray());
     }
@@ -115,6 +150,10 @@ public abstract sealed class ArrayCopies permits Tensor {
   }
 
   public final double[] toDoubleArray() {
+if (FLOATS.contains(dtype()) || HALVES.contains(dtype()) || SmallFloats.TYPES.contains(dtype())) {
+float[] narrow = toFloatArray();
+return IntStream.range(0, narrow.length).mapToDouble(i -> narrow[i]).toArray();
+}
     expect(Set.of(DType.FLOAT64), "double");
     return toArray(Double.BYTES, double[]::new, MemorySegment::ofArray);
   }
@@ -131,7 +170,7 @@ public abstract sealed class ArrayCopies permits Tensor {
 
   private void expect(Set<DType> types, String element) {
     if (!types.contains(dtype())) {
-      throw new IllegalArgumentException(this + " does not hold " + element + " values");
+      throw new BadValueException(this + " does not hold " + element + " values");
     }
   }
 }

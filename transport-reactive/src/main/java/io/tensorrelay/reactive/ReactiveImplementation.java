@@ -1,5 +1,11 @@
 package io.tensorrelay.reactive;
 
+import io.tensorrelay.reactive.service.server.Acceptor;
+import io.tensorrelay.internal.ClientSettings;
+import io.tensorrelay.reactive.service.client.ReactiveClient;
+import io.tensorrelay.internal.ServerSettings;
+import io.tensorrelay.service.TensorClient;
+import io.tensorrelay.service.TensorServer;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
@@ -28,7 +34,7 @@ import java.time.Duration;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 
-/// Gives the API its relays, stores, groups and symmetric memory.
+/// Gives the API its relays, services, stores, groups and symmetric memory.
 public final class ReactiveImplementation implements Implementation {
   public ReactiveImplementation() {}
 
@@ -38,7 +44,19 @@ public final class ReactiveImplementation implements Implementation {
   }
 
   @Override
-  public String writeOffer(Offer offer) {
+public Mono<TensorServer> listen(ServerSettings settings, boolean ready) {
+Libraries.check();
+return Acceptor.listen(settings, ready);
+}
+
+@Override
+public TensorClient client(ClientSettings settings) {
+Libraries.check();
+return ReactiveClient.of(settings);
+}
+
+@Override
+public String writeOffer(Offer offer) {
     return OfferJson.write(offer);
   }
 

@@ -46,10 +46,15 @@ public final class Discovery {
   /// May block. Unless the settings name a GPU, it takes `preferredGpu` modulo their number.
   public static Hardware open(
       RelaySettings.Placement placement, RelaySettings.Timing timing, int preferredGpu) {
-    return new Discovery(placement, timing).open(preferredGpu);
-  }
+    return new Discovery(placement, timing).open(preferredGpu, false);
+}
 
-  private Hardware open(int preferredGpu) {
+/// The same for a client or a server, whose links hold no memory while they are idle.
+public static Hardware openForServices(RelaySettings.Placement placement, RelaySettings.Timing timing, int preferredGpu) {
+return new Discovery(placement, timing).open(preferredGpu, true);
+}
+
+  private Hardware open(int preferredGpu, boolean forServices) {
     GpuProvider onGpu = openGpu(preferredGpu);
     Accelerator gpu = onGpu.gpu();
     SharedMemory shared =
@@ -57,9 +62,9 @@ public final class Discovery {
             ? new SharedMemory(null, "tcp needs none")
             : SharedMemory.open(placement.sharedMemoryDirectory());
     List<ChannelProvider> providers =
-        new ArrayList<>(List.of(new DirectProvider(), new ShmProvider(shared)));
+        new ArrayList<>(forServices ? List.of(new ServiceShmProvider(shared)) : List.of(new DirectProvider(), new ShmProvider(shared)));
     providers.addAll(installed);
-    Collections.addAll(providers, new TcpProvider(), onGpu);
+    Collections.addAll(providers, new TcpProvider(), forServices ? onGpu.forServices(shared) : onGpu);
     // Host tensors are shared only if shm might carry them.
     SharedDirectory files =
         Set.of(Transport.AUTO, ShmProvider.NAME).contains(placement.transport())
@@ -95,7 +100,7 @@ public final class Discovery {
         // A missing library is reported now, without waiting for a peer.
         var _ = gpu.transport(placement.transport(), placement.options());
       }
-      return new GpuProvider(gpu, backend.transports(), "", placement.options(), stallNs);
+      return new GpuProvider(gpu, backend.transports(), "", placement.options(), stallNs, null);
     } catch (NativeFailureException e) {
       if (wanted != null || byTransport) {
         throw e;
@@ -105,7 +110,7 @@ public final class Discovery {
   }
 
   private GpuProvider none(String why) {
-    return new GpuProvider(null, List.of(), why, placement.options(), stallNs);
+    return new GpuProvider(null, List.of(), why, placement.options(), stallNs, null);
   }
 
   private static @Nullable Device gpuNamedBy(RelaySettings.Placement placement) {

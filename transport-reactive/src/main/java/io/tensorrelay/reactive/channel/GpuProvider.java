@@ -1,5 +1,11 @@
 package io.tensorrelay.reactive.channel;
 
+import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.channel.mapped.MappedChannel;
+import io.tensorrelay.reactive.channel.mapped.Mapper;
+import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.reactive.channel.mapped.SameHost;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.channel.mapped.MappingTrial;
@@ -28,15 +34,20 @@ import org.jspecify.annotations.Nullable;
 /// @param transports the back end's, best first
 /// @param whyNoGpu what to tell a peer that wants one, if `gpu` is null
 /// @param stallNs how long a posted group may take
+/// @param services set for the links of services, which prove with it that they share a host
 record GpuProvider(
     @Nullable Accelerator gpu,
     List<String> transports,
     String whyNoGpu,
     Map<String, String> options,
-    long stallNs)
+    long stallNs, @Nullable SharedMemory services)
     implements ChannelProvider {
-  @Override
-  public String name() {
+  GpuProvider forServices(SharedMemory shared) {
+return new GpuProvider(gpu, transports, whyNoGpu, options, stallNs, shared);
+}
+
+@Override
+public String name() {
     return "a GPU transport";
   }
 
@@ -60,13 +71,15 @@ record GpuProvider(
   public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial)
       throws Trial.Unavailable {
     if (!transport.equals(Transport.AUTO)) {
-      shareLanesIfPossible(trial);
-      return openOne(transport, context, trial);
+      if (services == null) {
+shareLanesIfPossible(trial);
+}
+return openOne(transport, true, context, trial);
     }
     StringJoiner problems = new StringJoiner("; ");
     for (String name : common(trial)) {
       try {
-        ChannelTable.Choice opened = trial.attempt(() -> openOne(name, context, trial));
+        ChannelTable.Choice opened = trial.attempt(() -> openOne(name, false, context, trial));
         String reason = problems.add(opened.transport().reason()).toString();
         return new ChannelTable.Choice(opened.channel(), new Transport(name, reason));
       } catch (Trial.Unavailable e) {
@@ -97,7 +110,7 @@ record GpuProvider(
         .stream().filter(name -> transports.contains(name) && theirs.contains(name)).toList();
   }
 
-  private ChannelTable.Choice openOne(String name, ChannelContext context, Trial trial)
+  private ChannelTable.Choice openOne(String name, boolean named, ChannelContext context, Trial trial)
       throws Trial.Unavailable {
     List<Staging> slots = new ArrayList<>();
     Runnable addSlots =
@@ -109,7 +122,10 @@ record GpuProvider(
     Fields peer =
         trial.exchange(() -> {
           loaded.add(load(name));
-          addSlots.run();
+if (services != null && !named && loaded.getFirst() instanceof PairedTransport) {
+throw new NativeFailureException("it takes GPU memory for each idle link, so a service has to ask for it by name");
+}
+addSlots.run();
           if (loaded.getFirst() instanceof PairedTransport paired) {
             addSlots.run();
             return Map.of("version", paired.version());
@@ -119,7 +135,7 @@ record GpuProvider(
     return switch (loaded.getFirst()) {
       case MappingTransport mapping ->
           new ChannelTable.Choice(
-              MappingTrial.run(mapping, slots.getFirst(), context, trial),
+              openMapped(mapping, slots.getFirst(), context, trial),
               new Transport(name, "the two sides can map each other's GPU memory"));
       case PairedTransport paired ->
           new ChannelTable.Choice(
@@ -134,7 +150,18 @@ record GpuProvider(
     };
   }
 
-  private DeviceTransport load(String name) {
+  private Channel openMapped(MappingTransport mapping, Staging slots, ChannelContext context, Trial trial) throws Trial.Unavailable {
+if (services == null) {
+return new MappedChannel(context, MappingTrial.run(mapping, slots.slab(), context, trial), slots);
+}
+var _ = SameHost.prove(services, trial);
+Mapper mapper = MappingTrial.run(mapping, slots.slab(), context, trial);
+slots.close();
+Pool pool = context.memories().pool(requireGpu().device());
+return new MappedChannel(context, mapper, new Staging(pool, true, context.loop(), context.workers()));
+}
+
+private DeviceTransport load(String name) {
     Accelerator present = requireGpu();
     if (!transports.contains(name)) {
       throw new NativeFailureException("the back end has no such transport");

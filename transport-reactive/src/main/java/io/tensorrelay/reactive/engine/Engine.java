@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine;
 
+import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.TensorStream;
@@ -35,7 +37,8 @@ import reactor.core.publisher.Mono;
 public final class Engine {
   private final EngineSettings settings;
   private final Loop loop;
-  private final Memories memories;
+  private final Workers workers;
+private final Memories memories;
   private final Device device;
   private final Observers observers;
   private final Landing landing;
@@ -61,7 +64,8 @@ public final class Engine {
     Duration timeout = settings.timing().operation();
     this.settings = settings;
     this.loop = loop;
-    this.memories = memories;
+    this.workers = workers;
+this.memories = memories;
     this.device = device;
     this.observers = new Observers(settings.self().id());
     this.landing =
@@ -120,8 +124,13 @@ public final class Engine {
   }
 
   public Allocations allocations() {
-    return allocations;
-  }
+return allocations;
+}
+
+/// The same from a part of its memory.
+public Allocations allocationsFrom(Memories part) {
+return new Allocations(part, workers, settings.timing().operation(), settings.hop(), shutdown::checkOpen);
+}
 
   /// The default stream of one peer, for all its links. A subscriber may wait on it before the
   /// first.
@@ -138,7 +147,16 @@ public final class Engine {
     return links.add(connection, stream);
   }
 
-  /// Runs `handler` for each stream that a peer opens, until the result is disposed.
+  /// Starts a link that carries only calls. For the loop.
+public Link addCallLink(Connection connection) {
+Inbox inbox = new Inbox(loop, landing, connection.peer().identity(), "", null);
+String why = "a service takes only calls";
+inbox.discard(new Reason(Reason.Kind.REJECTED, why), Cause.closed(why));
+int window = settings.flow().retryWindow();
+return addLink(connection, new DefaultStream(inbox, new Keys(window), new RetryWindow(window)));
+}
+
+/// Runs `handler` for each stream that a peer opens, until the result is disposed.
   public Disposable serve(
       Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
     Disposable service = server.serve(handler, maxStreams);
@@ -186,7 +204,12 @@ public final class Engine {
     shutdown.lingerAfter(leave);
   }
 
-  public boolean isClosing() {
+  /// Completes when it has closed.
+public Mono<Void> closed() {
+return shutdown.closed();
+}
+
+public boolean isClosing() {
     return shutdown.isRequested();
   }
 

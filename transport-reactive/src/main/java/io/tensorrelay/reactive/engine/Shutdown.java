@@ -66,7 +66,11 @@ final class Shutdown {
     leave = leaving;
   }
 
-  boolean isRequested() {
+  Mono<Void> closed() {
+return closed.asMono();
+}
+
+boolean isRequested() {
     return requested;
   }
 

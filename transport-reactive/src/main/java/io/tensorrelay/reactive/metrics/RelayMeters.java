@@ -26,26 +26,24 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 import reactor.core.Disposable;
 
-/// A relay's meters in a Micrometer registry. Only this class needs `micrometer-core`.
+/// A relay's meters in a Micrometer registry. Only this package needs `micrometer-core`.
 public final class RelayMeters implements AutoCloseable {
   private record Key(boolean sent, int peer, String transport, String outcome) {}
 
-  /// The tags that are in use in each registry, which merges meters whose tags are equal.
-  private static final Map<MeterRegistry, Set<Tags>> TAKEN = new WeakHashMap<>();
-
   private final MeterRegistry registry;
   private final Tags common;
-  private final Set<Meter> registered = ConcurrentHashMap.newKeySet();
+  private final MeterSet meters;
 
   /// For the relay's thread.
   private final Map<Key, Consumer<Transfer>> recorders = new HashMap<>();
 
   private final Disposable listening;
-  private volatile boolean closed;
+  
 
   private RelayMeters(ReactiveRelay relay, MeterRegistry registry) {
     this.registry = registry;
-    this.common = take(registry, relay.settings().identity().name(), relay.rank());
+    this.meters = new MeterSet(registry, "relay", relay.settings().identity().name(), Tags.of("rank", String.valueOf(relay.rank())));
+this.common = meters.tags();
     for (int peer = 0; peer < relay.worldSize(); peer++) {
       if (relay.neighbours().has(peer)) {
         addCredits(relay, peer);
@@ -68,19 +66,9 @@ public final class RelayMeters implements AutoCloseable {
     return new RelayMeters(engine, registry);
   }
 
-  private static synchronized Tags take(MeterRegistry registry, String name, int rank) {
-    Set<Tags> taken = TAKEN.computeIfAbsent(registry, _ -> new HashSet<>());
-    for (int n = 1; ; n++) {
-      Tags tags = Tags.of("relay", n == 1 ? name : name + "-" + n, "rank", String.valueOf(rank));
-      if (taken.add(tags)) {
-        return tags;
-      }
-    }
-  }
+  
 
-  private static synchronized void giveBack(MeterRegistry registry, Tags tags) {
-    requireNonNull(TAKEN.get(registry)).remove(tags);
-  }
+  
 
   private void addCredits(ReactiveRelay relay, int peer) {
     // Looked up each time, since a peer that rejoins has a new link.
@@ -89,7 +77,7 @@ public final class RelayMeters implements AutoCloseable {
           Link link = relay.neighbours().find(peer);
           return link == null ? 0 : link.sender().credits().inUse();
         };
-    keep(
+    meters.keep(
         Gauge.builder("tensorrelay.credits.used", inUse)
             .tags(common.and("peer", String.valueOf(peer)))
             .register(registry));
@@ -98,12 +86,12 @@ public final class RelayMeters implements AutoCloseable {
   private void addPool(Device device, Memories memories) {
     Pool pool = memories.pool(device);
     Tags tags = common.and("device", device.toString());
-    keep(
+    meters.keep(
         Gauge.builder("tensorrelay.pool.used", pool::usedBytes)
             .baseUnit("bytes")
             .tags(tags)
             .register(registry));
-    keep(
+    meters.keep(
         Gauge.builder("tensorrelay.pool.size", pool::allocatedBytes)
             .baseUnit("bytes")
             .tags(tags)
@@ -119,24 +107,24 @@ public final class RelayMeters implements AutoCloseable {
   }
 
   private Consumer<Transfer> recorder(Key key) {
-    Tags route = common.and("peer", String.valueOf(key.peer()), "transport", key.transport());
-    Tags tags = route.and("direction", key.sent() ? "sent" : "received");
+    Tags path = common.and("peer", String.valueOf(key.peer()), "transport", key.transport());
+    Tags tags = path.and("direction", key.sent() ? "sent" : "received");
     if (!key.outcome().equals(Transfer.COMPLETED)) {
       Counter ended =
-          keep(
+          meters.keep(
               key.outcome().equals(Transfer.CANCELLED)
                   ? registry.counter("tensorrelay.cancellations", tags)
                   : registry.counter("tensorrelay.errors", tags.and("error", key.outcome())));
       return _ -> ended.increment();
     }
-    Timer transfers = keep(registry.timer("tensorrelay.transfers", tags));
+    Timer transfers = meters.keep(registry.timer("tensorrelay.transfers", tags));
     Counter bytes =
-        keep(
+        meters.keep(
             Counter.builder("tensorrelay.transferred")
                 .baseUnit("bytes")
                 .tags(tags)
                 .register(registry));
-    Timer creditWait = key.sent() ? keep(registry.timer("tensorrelay.credits.wait", route)) : null;
+    Timer creditWait = key.sent() ? meters.keep(registry.timer("tensorrelay.credits.wait", path)) : null;
     return transfer -> {
       transfers.record(transfer.nanos(), TimeUnit.NANOSECONDS);
       bytes.increment((double) transfer.bytes());
@@ -146,24 +134,12 @@ public final class RelayMeters implements AutoCloseable {
     };
   }
 
-  private <M extends Meter> M keep(M meter) {
-    registered.add(meter);
-    // The relay's thread may be making a meter while another closes this.
-    if (closed) {
-      registry.remove(meter);
-    }
-    return meter;
-  }
+  
 
   /// Stops measuring, and removes the meters, which would keep the relay from being collected.
   @Override
-  public synchronized void close() {
-    if (closed) {
-      return;
-    }
-    closed = true;
-    listening.dispose();
-    registered.forEach(registry::remove);
-    giveBack(registry, common);
-  }
+  public void close() {
+listening.dispose();
+meters.close();
+}
 }

@@ -75,7 +75,7 @@ public final class Connector {
     }
     ReactiveRelay relay = new ReactiveRelay(settings, node.engine(), true);
     try {
-      Sockets sockets = node.newSockets();
+      Sockets sockets = node.newSockets(true);
       if (settings.identity().worldSize() > 1) {
         meetPeers(node, sockets, relay.neighbours());
       }
@@ -95,16 +95,7 @@ public final class Connector {
     AtomicReference<Consumer<SocketPipe>> onAccept = new AtomicReference<>(SocketPipe::close);
     var listener =
         attempt.await(
-            sockets
-                .listen(bound, socket -> onAccept.get().accept(socket))
-                .onErrorMap(e ->
-                    new RejectedException(
-                        "cannot listen on "
-                            + Addresses.describe(bound)
-                            + ": "
-                            + Addresses.describe(e),
-                        false,
-                        e)),
+            sockets.listen(bound, socket -> onAccept.get().accept(socket)),
             () -> "the listener has not started");
     node.onClose(() -> {
       if (listener.channel().isOpen()) {

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.reactive.engine.Closing;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -51,8 +52,7 @@ import reactor.util.Loggers;
 /// The application's view of a relay. It checks arguments, finds the rank's link, and passes work
 /// to the engine.
 public final class ReactiveRelay implements Relay {
-  private static final Logger LOG = Loggers.getLogger(ReactiveRelay.class);
-  private static final Duration TEARDOWN_LIMIT = Duration.ofSeconds(10);
+  
 
   private final RelaySettings settings;
   private final RelaySettings.Identity identity;
@@ -272,19 +272,9 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public void close() {
-    Duration deadline = settings.timing().close();
-    CompletableFuture<?> closed = engine.close(deadline).toFuture();
-    if (!threaded || Schedulers.isInNonBlockingThread()) {
-      return;
-    }
-    try {
-      closed.get(Timer.nanos(deadline) + TEARDOWN_LIMIT.toNanos(), TimeUnit.NANOSECONDS);
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-    } catch (ExecutionException | TimeoutException e) {
-      LOG.warn("Rank {} did not close cleanly", rank(), e);
-    }
-  }
+Duration deadline = settings.timing().close();
+Closing.await(engine.close(deadline), deadline, threaded, this);
+}
 
   @Override
   public String toString() {

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.testing;
 
+import io.tensorrelay.service.TensorPool;
 import io.tensorrelay.Relay;
 import io.tensorrelay.reactive.engine.memory.Block;
 import io.tensorrelay.reactive.engine.memory.Pool;
@@ -66,6 +67,7 @@ final class OpenTensors implements Pool.Tracker {
         || name.startsWith("reactor.")
         || type == Relay.class
         || type == TensorFactory.class
+|| type == TensorPool.class
         || (name.startsWith(ENGINE) && isSameJar(type));
   }
 

@@ -41,9 +41,9 @@ import reactor.core.publisher.Mono;
 /// a callback must therefore not block. Deadlines follow `StepVerifier.withVirtualTime`. Closing
 /// asserts that nothing has leaked.
 public final class TestRelays implements AutoCloseable {
-  private final Workers workers = new Workers(Runnable::run);
+  
   private final InlineDriver driver = new InlineDriver();
-  private final List<OpenTensors> tensors = new ArrayList<>();
+  private final List<InlineEngine> engines = new ArrayList<>();
   private final List<ReactiveRelay> relays = new ArrayList<>();
 
   private TestRelays(int worldSize, ObjIntConsumer<RelayBuilder> configure) {
@@ -115,19 +115,9 @@ public final class TestRelays implements AutoCloseable {
   public void assertNoLeaks() {
     IntStream.range(0, relays.size()).forEach(this::resume);
     long startNs = System.nanoTime();
-    for (ReactiveRelay relay : relays) {
-      while (!stats(relay).equals(RelayStats.IDLE)) {
-        if (System.nanoTime() - startNs > TimeUnit.SECONDS.toNanos(1)) {
-          throw new AssertionError(
-              "rank "
-                  + relay.rank()
-                  + " still holds "
-                  + stats(relay)
-                  + tensors.get(relay.rank()).describe());
-        }
-        LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(1));
-      }
-    }
+    for (int rank = 0; rank < engines.size(); rank++) {
+engines.get(rank).assertIdle(Ranks.label(rank), startNs);
+}
   }
 
   /// Asserts that nothing has leaked, and closes the relays either way.
@@ -140,26 +130,12 @@ public final class TestRelays implements AutoCloseable {
     }
   }
 
-  private static RelayStats stats(ReactiveRelay relay) {
-    return requireNonNull(relay.engine().stats().toFuture().join());
-  }
+  
 
   private void add(RelaySettings settings) {
-    Memories memories =
-        new Memories(
-            Allocator.privateHost(null), null, settings.placement().poolCacheBytes(), workers);
-    tensors.add(new OpenTensors());
-    memories.pool(Device.cpu()).track(tensors.getLast());
-    Engine engine =
-        new Engine(
-            Ranks.engineOf(settings),
-            driver.newLoop(),
-            workers,
-            memories,
-            Device.cpu(),
-            Mono.fromRunnable(memories::close));
-    relays.add(new ReactiveRelay(settings, engine, false));
-  }
+engines.add(InlineEngine.start(Ranks.engineOf(settings), driver));
+relays.add(new ReactiveRelay(settings, engines.getLast().engine(), false));
+}
 
   private void link(int low, int high, long epoch) {
     LocalEnd lowEnd = low == high ? LocalEnd.loopback() : LocalEnd.ofPair();
@@ -171,24 +147,14 @@ public final class TestRelays implements AutoCloseable {
 
   private void link(int rank, int peer, long epoch, LocalEnd end) {
     ReactiveRelay relay = relays.get(rank);
-    Engine engine = relay.engine();
+    
     RelaySettings.Identity other = relays.get(peer).settings().identity();
     Edges edges = Edges.between(relay.settings().identity(), other);
     if (!edges.any()) {
       relay.neighbours().exclude(peer);
       return;
     }
-    FrameWriter out = new FrameWriter();
-    ChannelContext context = new ChannelContext(engine.loop(), workers, engine.memories(), out, 0);
-    ChannelTable channels =
-        ChannelTable.single(DirectChannel.open(context, end.exposed(), end.other().exposed()));
     Peer far = new Peer(Ranks.peer(peer, other.engineId()), Ranks.role(rank, peer), epoch);
-    var _ =
-        relay
-            .neighbours()
-            .link(
-                new Connection(far, end.newPipe(), out, channels, end.lane(), end.other().lane()),
-                edges,
-                "");
-  }
+    var _ = relay.neighbours().link(engines.get(rank).connect(far, end), edges, "");
+}
 }

@@ -98,13 +98,13 @@ class TwoPeersTest {
                 .subscribe();
     var listener =
         server
-            .newSockets()
+            .newSockets(true)
             .listen(new InetSocketAddress(InetAddress.getLoopbackAddress(), 0), accept)
             .block(LIMIT);
 
     Link link =
         client
-            .newSockets()
+            .newSockets(true)
             .dial((InetSocketAddress) listener.address())
             .flatMap(socket ->
                 client.handshake().dial(new Conversation(client.engine().loop(), socket), ANYONE))

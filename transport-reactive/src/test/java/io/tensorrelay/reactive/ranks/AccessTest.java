@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.ranks;
 
+import io.tensorrelay.reactive.support.Certificates;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -43,7 +44,6 @@ import reactor.test.StepVerifier;
 
 /// Who can reach a relay, and what they can do to it.
 class AccessTest {
-  private static final char[] PASSWORD = "test-only".toCharArray();
 
   private final Meeting meeting = new Meeting();
 
@@ -236,31 +236,6 @@ class AccessTest {
 
   /// A context that holds a fresh self-signed key, and trusts only that.
   private SSLContext context(String name) throws Exception {
-    Path file = folder.resolve(name + ".p12");
-    String keytool = Path.of(System.getProperty("java.home"), "bin", "keytool").toString();
-    Process made =
-        new ProcessBuilder(
-                keytool,
-                "-genkeypair",
-                "-keyalg",
-                "EC",
-                "-dname",
-                "CN=" + name,
-                "-keystore",
-                file.toString(),
-                "-storepass",
-                new String(PASSWORD))
-            .start();
-    assertThat(made.waitFor()).isZero();
-    KeyStore keys = KeyStore.getInstance(file.toFile(), PASSWORD);
-    KeyManagerFactory keyManagers =
-        KeyManagerFactory.getInstance(KeyManagerFactory.getDefaultAlgorithm());
-    keyManagers.init(keys, PASSWORD);
-    TrustManagerFactory trustManagers =
-        TrustManagerFactory.getInstance(TrustManagerFactory.getDefaultAlgorithm());
-    trustManagers.init(keys);
-    SSLContext context = SSLContext.getInstance("TLS");
-    context.init(keyManagers.getKeyManagers(), trustManagers.getTrustManagers(), null);
-    return context;
-  }
+return Certificates.make(folder, name).context();
+}
 }

@@ -15,7 +15,8 @@ public final class Proxy implements AutoCloseable {
   private final ServerSocket server;
   private final List<Socket> sockets = new CopyOnWriteArrayList<>();
   private volatile UnaryOperator<byte[]> inbound = bytes -> bytes;
-  private volatile boolean silent;
+  private volatile UnaryOperator<byte[]> outbound = bytes -> bytes;
+private volatile boolean silent;
 
   /// Listens on `port`, or on a free one for 0.
   public Proxy(int port, int target) throws IOException {
@@ -23,7 +24,7 @@ public final class Proxy implements AutoCloseable {
     Thread.ofPlatform().daemon().start(() -> accept(target));
   }
 
-  int port() {
+  public int port() {
     return server.getLocalPort();
   }
 
@@ -37,7 +38,20 @@ public final class Proxy implements AutoCloseable {
     inbound = change;
   }
 
-  private void accept(int target) {
+  /// The same for the caller.
+public void rewriteOutbound(UnaryOperator<byte[]> change) {
+outbound = change;
+}
+
+/// Ends the connections that there are.
+public void hangUpAll() {
+for (Socket socket : sockets) {
+sockets.remove(socket);
+hangUp(socket);
+}
+}
+
+private void accept(int target) {
     try {
       while (true) {
         Socket caller = server.accept();
@@ -47,7 +61,7 @@ public final class Proxy implements AutoCloseable {
         Thread.ofPlatform()
             .daemon()
             .start(() -> pump(caller, callee, bytes -> inbound.apply(bytes)));
-        Thread.ofPlatform().daemon().start(() -> pump(callee, caller, bytes -> bytes));
+        Thread.ofPlatform().daemon().start(() -> pump(callee, caller, bytes -> outbound.apply(bytes)));
       }
     } catch (IOException e) {
       // The proxy was closed.
@@ -85,6 +99,6 @@ public final class Proxy implements AutoCloseable {
   @Override
   public void close() throws IOException {
     server.close();
-    sockets.forEach(Proxy::hangUp);
+    hangUpAll();
   }
 }

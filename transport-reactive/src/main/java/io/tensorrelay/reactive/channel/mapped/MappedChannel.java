@@ -40,8 +40,8 @@ public final class MappedChannel extends PullChannel {
     super(context);
     this.staging = staging;
     this.mapper = mapper;
-    this.onGpu = staging.slab().device().isGpu();
-    if (!onGpu) {
+    this.onGpu = staging.isOnGpu();
+if (!onGpu && staging.isAllocated()) {
       // Mapped now, it still works after someone has removed the files of shared memory.
       var _ = exposeRegion(staging.slab());
     }

@@ -26,8 +26,8 @@ public interface Mapper {
   /// @throws NativeFailureException if it cannot
   Allocation open(byte[] handle, long bytes);
 
-  /// The mapper of `shm`.
-  static Mapper host(SharedDirectory directory, Memories memories) {
+  /// The mapper of `shm`, which opens only the peer's handles that start with `prefix`.
+static Mapper host(SharedDirectory directory, Memories memories, String prefix) {
     return new Mapper() {
       @Override
       public boolean canExport(Slab slab) {
@@ -47,8 +47,12 @@ public interface Mapper {
 
       @Override
       public Allocation open(byte[] handle, long bytes) {
-        try {
-          return directory.open(new String(handle, StandardCharsets.US_ASCII), bytes, null);
+        String name = new String(handle, StandardCharsets.US_ASCII);
+if (!name.startsWith(prefix)) {
+throw new NativeFailureException("the peer named a file that is not its own");
+}
+try {
+return directory.open(name, bytes, null);
         } catch (IOException e) {
           throw new NativeFailureException(String.valueOf(e.getMessage()), Arrival.NO, e);
         }

@@ -24,11 +24,11 @@ public final class MappingTrial {
 
   private MappingTrial() {}
 
-  public static Channel run(
-      MappingTransport mapping, Staging staging, ChannelContext context, Trial trial)
+  /// It overwrites the start of `slab`.
+public static Mapper run(MappingTransport mapping, Slab slab, ChannelContext context, Trial trial)
       throws Trial.Unavailable {
     Accelerator gpu = context.memories().gpu();
-    Slab slab = staging.slab();
+    
     Fields peer =
         trial.exchange(() -> {
           byte[] probe = new byte[PROBE_BYTES];
@@ -50,6 +50,6 @@ public final class MappingTrial {
       }
       return Map.of();
     });
-    return new MappedChannel(context, Mapper.device(mapping, context.memories()), staging);
+    return Mapper.device(mapping, context.memories());
   }
 }

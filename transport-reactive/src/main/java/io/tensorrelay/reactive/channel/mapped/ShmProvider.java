@@ -68,7 +68,7 @@ public final class ShmProvider implements ChannelProvider {
       return Map.of();
     });
     trial.shareLanes();
-    Mapper mapper = Mapper.host(requireNonNull(shared.opened()), context.memories());
+    Mapper mapper = Mapper.host(requireNonNull(shared.opened()), context.memories(), "");
     return new ChannelTable.Choice(
         new MappedChannel(context, mapper, made.getFirst()),
         new Transport(NAME, "the two sides can map each other's shared memory"));

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.channel.tcp;
 
+import io.tensorrelay.internal.Collected;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
@@ -36,8 +37,8 @@ final class TcpChannel implements Channel {
     Pool pool = context.memories().pool(Device.cpu());
     this.context = context;
     this.socket = socket;
-    this.staging = new Staging(pool, context.loop(), context.workers());
-    this.landing = new Staging(pool, context.loop(), context.workers());
+    this.staging = new Staging(pool, false, context.loop(), context.workers());
+    this.landing = new Staging(pool, false, context.loop(), context.workers());
     context
         .loop()
         .execute(() -> socket.readInPlace(() -> arriving == null ? null : arriving.place()));
@@ -129,14 +130,14 @@ final class TcpChannel implements Channel {
       this.listener = listener;
     }
 
-    /// Where the socket may put the next bytes. Only pool memory will do: the owner of any other
+    /// Where the socket may put the next bytes. Only our own memory will do: the owner of any other
     /// could free it under the system call.
     @Nullable ByteBuffer place() {
       Span target = slot != null ? slot : destination;
       if (listener.isAbandoned()
           || target.isOnGpu()
           || target.isScattered()
-          || !(target.region() instanceof Slab)) {
+          || !(target.region() instanceof Slab || target.region() instanceof Collected)) {
         return null;
       }
       return target

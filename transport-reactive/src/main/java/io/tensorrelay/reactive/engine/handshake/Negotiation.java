@@ -46,7 +46,7 @@ public final class Negotiation {
   private final SharedMemory shared;
   private final Loop loop;
   private final Workers workers;
-  private final Memories memories;
+  
   private final Semaphore alone = new Semaphore(1, true);
 
   public Negotiation(
@@ -54,14 +54,13 @@ public final class Negotiation {
       List<ChannelProvider> providers,
       SharedMemory shared,
       Loop loop,
-      Workers workers,
-      Memories memories) {
+      Workers workers) {
     this.self = self;
     this.providers = providers;
     this.shared = shared;
     this.loop = loop;
     this.workers = workers;
-    this.memories = memories;
+    
   }
 
   /// What this side lists in its HELLO.
@@ -73,7 +72,9 @@ public final class Negotiation {
   }
 
   /// Negotiates, and has `adopt` take the connection over on the loop. Blocks.
-  public <T> T run(Greeting greeting, Peer peer, Attempt attempt, Function<Connection, T> adopt) {
+///
+/// @param memories whose pools the peer may be shown
+public <T> T run(Greeting greeting, Peer peer, Memories memories, Attempt attempt, Function<Connection, T> adopt) {
     Steps steps = new Steps(self, peer, greeting, attempt, shared, alone);
     FrameWriter out = new FrameWriter();
     IntFunction<ChannelContext> contexts =

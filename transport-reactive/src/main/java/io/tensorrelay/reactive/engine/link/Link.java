@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.link;
 
+import java.util.function.Consumer;
+import io.tensorrelay.reactive.engine.wire.ServerState;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
@@ -85,7 +87,8 @@ public final class Link implements Poller {
   private final Sinks.Empty<Void> ended = Sinks.empty();
 
   private @Nullable Heartbeat heartbeat;
-  private long bytesHeard;
+  private @Nullable Consumer<ServerState> onState;
+private long bytesHeard;
   private @Nullable Cause closing;
   private int framesRead;
   private boolean down;
@@ -93,6 +96,7 @@ public final class Link implements Poller {
   private boolean orderly;
   private boolean outputEnded;
   private boolean peerLetGo;
+private boolean peerSaidBye;
 
   Link(
       Loop loop,
@@ -303,13 +307,33 @@ public final class Link implements Poller {
         channels[index].onFrame(type, frame);
       }
       case BYE -> onBye(frame.code(ByeReason.values()), frame.text());
-      case PING -> {}
+      case STATE -> onState(frame);
+case PING -> {}
       case HANDSHAKE -> throw new ProtocolException("the handshake is over");
     }
     return !down && (!readsInBatches || hasRoomInBatch());
   }
 
-  private boolean hasRoomInBatch() {
+  private void onState(FrameReader frame) {
+if (onState == null) {
+throw new ProtocolException("only a server sends STATE");
+}
+onState.accept(frame.code(ServerState.values()));
+}
+
+/// Sets who hears a server's state.
+public void onState(Consumer<ServerState> listener) {
+onState = listener;
+}
+
+/// Tells a client this server's state.
+public void sendState(ServerState state) {
+if (!down) {
+out.begin(FrameType.STATE).code(state).end();
+}
+}
+
+private boolean hasRoomInBatch() {
     return ++framesRead < BATCH_FRAMES && copier.freshHostBytes() < BATCH_HOST_BYTES;
   }
 
@@ -364,7 +388,12 @@ public final class Link implements Poller {
   /// Drops the link as lost, and tells the peer if it can.
   public void lose(String why) {
     if (!down) {
-      LOG.warn("{} lost its link to {}: {}", self.label(), label(), why);
+      // Clients come and go, and their calls say what that has cost.
+if (streams.acceptsCalls() && peer().role() == Peer.Role.LEADER) {
+LOG.debug("{} lost its link to {}: {}", self.label(), label(), why);
+} else {
+LOG.warn("{} lost its link to {}: {}", self.label(), label(), why);
+}
       leave(
           ByeReason.BROKEN,
           why,
@@ -383,8 +412,8 @@ public final class Link implements Poller {
     if (reason == ByeReason.BROKEN) {
       lose("it dropped the link: " + text);
     } else {
-      goDown(
-          Cause.peerClosed(
+peerSaidBye = true;
+goDown(Cause.peerClosed(
               label()
                   + " has closed"
                   + (reason == ByeReason.DRAINED ? "" : " with puts unfinished")),
@@ -424,7 +453,7 @@ public final class Link implements Poller {
     whyDown = cause;
     receiver.onLinkDown(cause);
     // Streams first, or a failed `send` would end its stream with an error of its own.
-    streams.stop(cause);
+    streams.stop(cause, peerSaidBye);
     sender.stop(cause);
     receiver.stop(cause);
   }
@@ -490,9 +519,12 @@ public final class Link implements Poller {
       return false;
     }
     boolean quiet = prepareToPark() && !pipe.hasEnded();
-    if (!quiet) {
-      unparked();
-    }
+    if (quiet) {
+out.shrink();
+decoder.shrink();
+} else {
+unparked();
+}
     return quiet;
   }
 

@@ -162,7 +162,12 @@ public final class Loop implements Executor {
     return nowNs;
   }
 
-  /// Reads the clock again, since a callback may have held this turn for long.
+  /// The time now. Callable from any thread.
+public long readClock() {
+return clock.getAsLong();
+}
+
+/// Reads the clock again, since a callback may have held this turn for long.
   public void schedule(Timer timer, long delayNs) {
     checkThread();
     nowNs = clock.getAsLong();

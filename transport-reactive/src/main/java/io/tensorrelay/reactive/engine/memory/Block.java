@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.memory;
 
+import io.tensorrelay.internal.Collected;
 import io.tensorrelay.internal.Reusable;
 import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.engine.credit.Budget;
@@ -39,8 +40,14 @@ public final class Block implements Reusable {
     return Tensors.in(span, spec, this);
   }
 
-  @Override
-  public MemorySegment view(Object owner) {
+  /// Hands a block of collected memory over to a tensor that needs no closing.
+public Tensor toPlainTensor(TensorSpec spec) {
+run();
+return Tensors.in(span, spec, Collected.BY_COLLECTOR);
+}
+
+@Override
+public MemorySegment view(Object owner) {
     return span.region() instanceof Slab slab ? slab.pool.view(this, owner) : span.segment();
   }
 

@@ -23,7 +23,7 @@ import reactor.core.scheduler.Schedulers;
 /// Blocks up to 1 MiB share slabs by powers of two, and a larger one has a slab to itself. Unused
 /// slabs are let go when the pool must grow, or when they have been idle for a while, so a steady
 /// load never allocates.
-public final class Pool {
+public final class Pool implements BlockSource {
   private static final long SLAB_BYTES = 2 << 20;
   private static final int MIN_SHIFT = 8;
   private static final int MAX_SHIFT = 20;
@@ -45,6 +45,7 @@ public final class Pool {
   private final Allocator allocator;
   private final Region nothing;
   private final long cacheBytes;
+private int cacheTicks = CACHE_TICKS;
   private final Workers workers;
   private final Executor grower;
   private final Consumer<Slab> onRetire;
@@ -81,8 +82,17 @@ public final class Pool {
     }
   }
 
-  /// A block from what the pool has, or null. Never blocks.
-  public synchronized @Nullable Block tryTake(long bytes) {
+  /// Another pool of the same memory, which keeps nothing for long.
+Pool newSibling() {
+Pool sibling = new Pool(allocator, nothing, cacheBytes, workers, onRetire);
+sibling.cacheTicks = SURPLUS_TICKS;
+sibling.tracker = tracker;
+return sibling;
+}
+
+/// A block from what the pool has, or null.
+@Override
+public synchronized @Nullable Block tryTake(long bytes) {
     if (bytes == 0) {
       return new Block(new Span(nothing, 0, 0));
     }
@@ -100,9 +110,8 @@ public final class Pool {
   }
 
   /// A block, for which the pool grows on this thread if it must.
-  ///
-  /// @throws RejectedException if there is no room
-  public Block take(long bytes) {
+  @Override
+public Block take(long bytes) {
     Block block = tryTake(bytes);
     if (block != null) {
       return block;
@@ -131,7 +140,8 @@ public final class Pool {
   }
 
   /// Runs a task that may grow the pool. One runs at a time, so that a burst shares new slabs.
-  public void grow(Runnable task) {
+  @Override
+public void grow(Runnable task) {
     grower.execute(task);
   }
 
@@ -144,7 +154,12 @@ public final class Pool {
     return new Slab(this, counted(allocation), blockBytes, workers);
   }
 
-  private @Nullable Allocation allocate(long bytes) {
+  /// Frees a slab of [#newSlab], once the peers that have mapped it have let go.
+void retire(Slab slab) {
+onRetire.accept(slab);
+}
+
+private @Nullable Allocation allocate(long bytes) {
     return bytes > Limits.MESSAGE_BYTES ? null : allocator.allocate(bytes);
   }
 
@@ -251,7 +266,7 @@ public final class Pool {
     views.flush();
     if (ageUnused()) {
       // One that was used since the last tick has aged by 1.
-      trim(0, allocator.isScarce() ? 2 : CACHE_TICKS);
+      trim(0, allocator.isScarce() ? 2 : cacheTicks);
       trim(cacheBytes, SURPLUS_TICKS);
     }
   }

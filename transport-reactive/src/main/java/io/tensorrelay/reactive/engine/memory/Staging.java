@@ -1,53 +1,86 @@
 package io.tensorrelay.reactive.engine.memory;
 
-import static java.util.Objects.requireNonNull;
-
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.tensor.Span;
 import java.util.concurrent.Executor;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.error.NativeFailureException;
 import org.jspecify.annotations.Nullable;
-
+import io.tensorrelay.tensor.Span;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import static java.util.Objects.requireNonNull;
 /// A few equal slots for tensors that a channel cannot reach where they lie.
 public final class Staging {
   private static final int SLOTS = 4;
   private static final long HOST_SLOT_BYTES = 1 << 20;
   private static final long DEVICE_SLOT_BYTES = 4 << 20;
+  private static final long IDLE_NS = 2_000_000_000;
 
   public static final long HOST_BYTES = SLOTS * HOST_SLOT_BYTES;
 
-  private final long slotBytes;
+  private final Pool pool;
+  private final boolean onGpu;
   private Runnable allocate = () -> {};
   private @Nullable Slab slab;
   private @Nullable RuntimeException failure;
+  private boolean allocating;
+  private boolean used;
   private boolean closed;
 
   /// Allocates the slots, which may block. After that, only the loop uses them.
   public Staging(Pool pool, boolean onGpu) {
-    this.slotBytes = onGpu ? DEVICE_SLOT_BYTES : HOST_SLOT_BYTES;
-    this.slab = pool.newSlab(SLOTS * slotBytes, slotBytes);
+    this.pool = pool;
+    this.onGpu = onGpu;
+    this.slab = newSlab();
   }
 
-  /// Slots on the host that a worker allocates when they are first asked for.
-  public Staging(Pool pool, Loop loop, Executor workers) {
-    this.slotBytes = HOST_SLOT_BYTES;
+  /// Slots that a worker allocates when they are asked for, and that are freed when they have been idle.
+  public Staging(Pool pool, boolean onGpu, Loop loop, Executor workers) {
+    this.pool = pool;
+    this.onGpu = onGpu;
     this.allocate =
-        () ->
-            workers.execute(() -> {
-              try {
-                Slab made = pool.newSlab(HOST_BYTES, slotBytes);
-                loop.execute(() -> onAllocated(made));
-              } catch (RuntimeException e) {
-                loop.execute(() -> failure = e);
-              }
-            });
+        () -> workers.execute(() -> {
+          try {
+            Slab made = newSlab();
+            loop.execute(() -> onAllocated(made, loop));
+          } catch (RuntimeException e) {
+            loop.execute(() -> failure = e);
+          }
+        });
   }
 
-  private void onAllocated(Slab made) {
-    slab = made;
+  private Slab newSlab() {
+    return pool.newSlab(SLOTS * slotBytes(), slotBytes());
+  }
+
+  private void onAllocated(Slab made, Loop loop) {
+    allocating = false;
+    used = true;
     if (closed) {
       made.release();
+    } else {
+      slab = made;
+      freeIfIdle(loop);
     }
+  }
+
+  private void freeIfIdle(Loop loop) {
+    if (closed) {
+      return;
+    }
+    if (used || !slab().isUnused()) {
+      used = false;
+      loop.schedule(Timer.of(() -> freeIfIdle(loop)), IDLE_NS);
+    } else {
+      pool.retire(slab());
+      slab = null;
+    }
+  }
+
+  public boolean isOnGpu() {
+    return onGpu;
+  }
+
+  public boolean isAllocated() {
+    return slab != null;
   }
 
   public Slab slab() {
@@ -55,7 +88,7 @@ public final class Staging {
   }
 
   public long slotBytes() {
-    return slotBytes;
+    return onGpu ? DEVICE_SLOT_BYTES : HOST_SLOT_BYTES;
   }
 
   /// Whether a slot is free.
@@ -68,14 +101,16 @@ public final class Staging {
     if (failure != null) {
       throw new NativeFailureException("there is no memory for staging: " + failure.getMessage());
     }
-    Runnable once = allocate;
-    allocate = () -> {};
-    once.run();
+    if (!allocating) {
+      allocating = true;
+      allocate.run();
+    }
     return false;
   }
 
   /// Takes the first `bytes` of a free slot.
   public Span take(long bytes) {
+    used = true;
     return new Span(slab(), slab().takeOffset(), bytes);
   }
 
@@ -93,11 +128,11 @@ public final class Staging {
         });
   }
 
-  /// Frees the slots, which nothing may be using.
+  /// Frees the slots, which nothing may be using. Safe to repeat.
   public void close() {
-    closed = true;
-    if (slab != null) {
+    if (slab != null && !closed) {
       slab.release();
     }
+    closed = true;
   }
 }

@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.engine.net;
 
+import io.tensorrelay.error.RejectedException;
+import javax.net.ssl.SSLParameters;
+import io.netty.handler.ssl.SslHandler;
 import static java.util.Objects.requireNonNull;
 
 import io.netty.buffer.ByteBufAllocator;
@@ -51,9 +54,11 @@ public final class Sockets {
   private final ByteBufAllocator buffers;
   private final EventLoopGroup events;
   private final @Nullable SSLContext tls;
+private final boolean mutual;
 
-  /// Makes sockets that speak TLS, with certificates on both sides, if `tls` is given.
-  public Sockets(LoopThread thread, @Nullable SSLContext tls) {
+  /// Makes sockets that speak TLS if `tls` is given, with certificates on both sides if `mutual`.
+public Sockets(LoopThread thread, @Nullable SSLContext tls, boolean mutual) {
+this.mutual = mutual;
     this.tls = tls;
     this.events = thread.sockets();
     this.buffers = thread.buffers();
@@ -74,15 +79,29 @@ public final class Sockets {
         .childOption(ChannelOption.AUTO_CLOSE, false)
         .childOption(ChannelOption.RECVBUF_ALLOCATOR, readBuffers())
         .doOnConnection(connection -> onAccept.accept(new SocketPipe(connection.channel())))
-        .bind();
+        .bind()
+.onErrorMap(e -> new RejectedException("cannot listen on " + Addresses.describe(address) + ": " + Addresses.describe(e), false, e));
   }
 
   /// Connects to a resolved address.
   public Mono<SocketPipe> dial(InetSocketAddress address) {
+return dial(address, _ -> {});
+}
+
+/// The same, and checks the listener's certificate against the host that the address was resolved from.
+public Mono<SocketPipe> dialByName(InetSocketAddress address) {
+return dial(address, handler -> {
+SSLParameters parameters = handler.engine().getSSLParameters();
+parameters.setEndpointIdentificationAlgorithm("HTTPS");
+handler.engine().setSSLParameters(parameters);
+});
+}
+
+private Mono<SocketPipe> dial(InetSocketAddress address, Consumer<SslHandler> checks) {
     TcpClient client =
         (tls == null
                 ? TcpClient.newConnection()
-                : TcpClient.newConnection().secure(spec -> spec.sslContext(context(true))))
+                : TcpClient.newConnection().secure(spec -> spec.sslContext(context(true)).handlerConfigurator(checks)))
             // First, or runOn makes a resolver for this loop, and keeps both in a static cache.
             .resolver(NO_LOOKUP)
             .runOn(_ -> events)
@@ -128,7 +147,7 @@ public final class Sockets {
         null,
         IdentityCipherSuiteFilter.INSTANCE,
         null,
-        ClientAuth.REQUIRE,
+        mutual ? ClientAuth.REQUIRE : ClientAuth.NONE,
         null,
         false);
   }

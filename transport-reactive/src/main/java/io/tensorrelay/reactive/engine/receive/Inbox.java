@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.memory.BlockSource;
+import java.util.function.Function;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RelayException;
@@ -49,6 +51,7 @@ public final class Inbox implements Incoming.Queue {
   private @Nullable Delivery<?> claimant;
   private boolean scheduled;
   private boolean emittedOffers;
+private boolean early;
   private boolean used;
   private @Nullable Reason refusal;
   private @Nullable Cause discarded;
@@ -103,8 +106,19 @@ public final class Inbox implements Incoming.Queue {
   }
 
   public void landOn(Device device) {
-    reservation.landOn(device);
-  }
+    reservation.landIn(landing.on(device));
+}
+
+/// Sets where tensors land from now on, by the sender's device.
+public void landIn(Function<Device, BlockSource> place) {
+reservation.landIn(place);
+}
+
+/// Admits its first offer without a subscriber, if that is small and for the host. Parking it would cost
+/// two more round trips.
+public void admitFirstEarly() {
+early = true;
+}
 
   public boolean hasSubscriber() {
     return delivery != null;
@@ -359,9 +373,13 @@ public final class Inbox implements Incoming.Queue {
   private boolean tryAdmitHead() {
     Incoming head = waiting.element();
     Delivery<?> subscriber = delivery;
-    if (reopening) {
-      head.park(ParkReason.BEHIND, "");
-    } else if (subscriber == null) {
+    boolean first = early;
+early = false;
+if (reopening) {
+head.park(ParkReason.BEHIND, "");
+} else if (subscriber == null && first && head.offer().bytes() <= Limits.INLINE_BYTES && Stream.of(head.offer().devices()).allMatch(landing::isOnHost)) {
+return tryFindMemory(head, null);
+} else if (subscriber == null) {
       head.park(ParkReason.NO_SUBSCRIBER, "");
     } else if (subscriber.wantsOffers()) {
       head.park(subscriber.hasFreeDemand() ? ParkReason.UNANSWERED : ParkReason.NO_DEMAND, "");
@@ -382,7 +400,7 @@ public final class Inbox implements Incoming.Queue {
     return false;
   }
 
-  private boolean tryFindMemory(Incoming head, Delivery<?> subscriber) {
+  private boolean tryFindMemory(Incoming head, @Nullable Delivery<?> subscriber) {
     ParkReason wait;
     try {
       wait = reservation.tryAdmit(head);
@@ -400,7 +418,9 @@ public final class Inbox implements Incoming.Queue {
       return false;
     }
     admitted.add(waiting.remove());
-    subscriber.reserve(1);
-    return true;
+    if (subscriber != null) {
+subscriber.reserve(1);
+}
+return true;
   }
 }

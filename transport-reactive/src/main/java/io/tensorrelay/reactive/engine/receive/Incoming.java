@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import java.util.function.IntFunction;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -373,17 +374,18 @@ final class Incoming implements CopyListener {
   }
 
   /// Makes the tensor of a message that has arrived, which takes over its memory. For any thread,
-  /// as are the next two.
+  /// as are the next three.
   Tensor toTensor(int part) {
     return requireNonNull(blocks)[part].toTensor(offer.specs()[part]);
   }
 
   Message toMessage() {
-    return new Message(
-        IntStream.range(0, offer.specs().length).mapToObj(this::toTensor).toList(),
-        offer.attributes(),
-        link.peer().id());
-  }
+return toMessage(this::toTensor);
+}
+
+Message toPlainMessage() {
+return toMessage(part -> requireNonNull(blocks)[part].toPlainTensor(offer.specs()[part]));
+}
 
   Offer toOffer() {
     Peer peer = link.peer();
@@ -400,7 +402,11 @@ final class Incoming implements CopyListener {
         offer.attributes());
   }
 
-  void describe(SnapshotBuilder snapshot) {
+  private Message toMessage(IntFunction<Tensor> tensors) {
+return new Message(IntStream.range(0, offer.specs().length).mapToObj(tensors).toList(), offer.attributes(), link.peer().id());
+}
+
+void describe(SnapshotBuilder snapshot) {
     String waitingFor =
         switch (state) {
           case WAITING -> "this side " + requireNonNullElse(parked, ParkReason.BEHIND).words();

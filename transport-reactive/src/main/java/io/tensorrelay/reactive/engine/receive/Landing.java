@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.memory.BlockSource;
+import java.util.function.Function;
 import io.tensorrelay.reactive.engine.credit.Budget;
 import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.engine.memory.Collector;
@@ -63,13 +65,32 @@ public final class Landing {
     return budget.open(onRefund);
   }
 
-  /// The pool for a tensor from `source`, on a stream that may have a choice of its own.
-  Pool pool(Device source, @Nullable Device streams) {
-    Device named = streams != null ? streams : chosen;
-    return memories.pool(named != null ? named : source.isGpu() ? device : source);
-  }
+  /// Lands tensors in the engine's pools, on the device of its settings.
+Function<Device, BlockSource> inPools() {
+return inPools(memories);
+}
 
-  /// Looks for tensors that the application has lost.
+/// Lands tensors in the pools of `part`, on the device of the engine's settings.
+public Function<Device, BlockSource> inPools(Memories part) {
+return source -> part.pool(chosen != null ? chosen : source.isGpu() ? device : source);
+}
+
+/// Lands tensors in the engine's pool of this device.
+Function<Device, BlockSource> on(Device named) {
+return _ -> memories.pool(named);
+}
+
+/// Lands tensors in host memory that the collector frees.
+public Function<Device, BlockSource> collected() {
+return _ -> memories.collected();
+}
+
+/// Whether a tensor from `source` lands on the host, unless its stream says otherwise.
+boolean isOnHost(Device source) {
+return !(chosen != null ? chosen : source).isGpu();
+}
+
+/// Looks for tensors that the application has lost.
   void collect() {
     Collector.provoke(workers);
   }

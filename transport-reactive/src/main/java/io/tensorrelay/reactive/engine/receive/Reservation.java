@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.memory.BlockSource;
+import java.util.function.Function;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.credit.Budget;
@@ -25,7 +28,8 @@ final class Reservation extends Timer {
   private final Budget.Account account;
   private final Runnable retry;
 
-  private @Nullable Device device;
+  /// Where a tensor lands, by the sender's device.
+private Function<Device, BlockSource> place;
   private boolean overBudget;
 
   /// The message that the pool is growing for, and what came of it.
@@ -39,12 +43,13 @@ final class Reservation extends Timer {
     this.loop = loop;
     this.landing = landing;
     this.retry = retry;
+this.place = landing.inPools();
     this.account = landing.openAccount(() -> loop.execute(retry));
   }
 
-  void landOn(Device device) {
-    this.device = device;
-  }
+  void landIn(Function<Device, BlockSource> where) {
+place = where;
+}
 
   /// Gives `incoming` its blocks and returns null, or returns what it must wait for.
   ///
@@ -62,11 +67,17 @@ final class Reservation extends Timer {
     if (overBudget) {
       return ParkReason.BUDGET;
     }
-    Block[] blocks = grown != null ? grown : take(incoming.offer(), device, Pool::tryTake);
-    grown = null;
-    if (blocks == null) {
-      account.refund(incoming.offer().bytes());
-      grow(incoming);
+    Block[] blocks = null;
+try {
+blocks = grown != null ? grown : take(incoming.offer(), place, BlockSource::tryTake);
+} finally {
+if (blocks == null) {
+account.refund(incoming.offer().bytes());
+}
+}
+grown = null;
+if (blocks == null) {
+grow(incoming);
       return ParkReason.MEMORY;
     }
     for (Block block : blocks) {
@@ -106,11 +117,11 @@ final class Reservation extends Timer {
 
   private void grow(Incoming incoming) {
     growingFor = incoming;
-    Device chosen = device;
-    pool(incoming.offer(), 0, chosen)
+    Function<Device, BlockSource> chosen = place;
+chosen.apply(incoming.offer().devices()[0])
         .grow(() -> {
           try {
-            Block[] blocks = take(incoming.offer(), chosen, Pool::take);
+            Block[] blocks = take(incoming.offer(), chosen, BlockSource::take);
             loop.execute(() -> onGrown(incoming, blocks, null));
           } catch (RuntimeException e) {
             loop.execute(() -> onGrown(incoming, null, e));
@@ -134,16 +145,16 @@ final class Reservation extends Timer {
   }
 
   private interface Taker {
-    @Nullable Block take(Pool pool, long bytes);
+    @Nullable Block take(BlockSource source, long bytes);
   }
 
   /// Takes a block for every tensor, or for none.
-  private Block @Nullable [] take(OfferFrame offer, @Nullable Device chosen, Taker taker) {
+  private Block @Nullable [] take(OfferFrame offer, Function<Device, BlockSource> chosen, Taker taker) {
     Block[] blocks = new Block[offer.specs().length];
     int taken = 0;
     try {
       for (; taken < blocks.length; taken++) {
-        Block block = taker.take(pool(offer, taken, chosen), offer.specs()[taken].byteSize());
+        Block block = taker.take(placeOf(offer, taken, chosen), offer.specs()[taken].byteSize());
         if (block == null) {
           return null;
         }
@@ -157,11 +168,14 @@ final class Reservation extends Timer {
     }
   }
 
-  private Pool pool(OfferFrame offer, int part, @Nullable Device chosen) {
-    return landing.pool(offer.devices()[part], chosen);
-  }
+  
 
-  private static void free(Block @Nullable [] blocks) {
+  private BlockSource placeOf(OfferFrame offer, int part, Function<Device, BlockSource> chosen) {
+boolean forCpu = offer.specs()[part].name().equals(Limits.ATTRIBUTES_TENSOR);
+return (forCpu ? landing.collected() : chosen).apply(offer.devices()[part]);
+}
+
+private static void free(Block @Nullable [] blocks) {
     if (blocks != null) {
       Stream.of(blocks).forEach(Block::run);
     }

@@ -33,7 +33,7 @@ record InboxSource(Loop loop, Hop hop, Consumer<Delivery<?>> attach) implements 
   }
 
   /// A hop carries claims, so that a cancel loses nothing there. The receive budget bounds them.
-  private <T> Flux<T> signalled(Form<T> form) {
+  <T> Flux<T> signalled(Form<T> form) {
     if (hop.equals(Hop.NONE)) {
       return as(form);
     }

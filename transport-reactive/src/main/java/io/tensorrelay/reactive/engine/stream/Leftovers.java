@@ -13,12 +13,12 @@ import reactor.core.publisher.Flux;
 /// source into one that does.
 ///
 /// Any other is left alone: getting elements out of it could run the application's code.
-final class Leftovers {
+public final class Leftovers {
   private static final String REACTOR = "reactor.core.publisher.";
 
   private Leftovers() {}
 
-  static <T> Flux<T> discarding(Publisher<T> source) {
+  public static <T> Flux<T> discarding(Publisher<T> source) {
     Flux<T> elements = Flux.from(source);
     return holdsOnlyValues(source)
         ? Flux.defer(() -> Flux.fromIterable(elements.collectList().toFuture().resultNow()))

@@ -55,6 +55,14 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   private boolean held;
 
   private boolean joined;
+
+/// Whether its frames may go. Those of a call need no JOIN for that.
+private boolean bound;
+
+/// Whether it is a call, which is ended by its owner and never by a `send`.
+private boolean call;
+
+private Runnable afterFinish = () -> {};
   private Ending sending = Ending.OPEN;
   private Ending receiving = Ending.OPEN;
   private Map<String, String> endAttributes = Map.of();
@@ -159,7 +167,38 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     loop.schedule(this, timeoutNs);
   }
 
-  /// Fails one that this side could not open.
+  /// Opens it as a call, which may make this many offers before it has heard of any demand.
+void openCall(Map<String, String> opening, int offers) {
+held = true;
+mayBeSeen = true;
+out.begin(FrameType.OPEN, number).string(name).attributes(opening).end();
+becomeCall();
+outbox.onLimit(offers, false);
+}
+
+void becomeCall() {
+call = true;
+bind();
+}
+
+boolean isCall() {
+return call;
+}
+
+/// Sets what runs, as a command, when it has finished.
+void afterFinish(Runnable action) {
+afterFinish = action;
+if (finished) {
+loop.execute(action);
+}
+}
+
+/// Whether the peer takes no more of what this side sends.
+boolean isUnheard() {
+return stoppedByPeer || finished;
+}
+
+/// Fails one that this side could not open.
   void refuse(Cause cause) {
     held = true;
     onReset(Reason.cancelled("it was never opened"), cause);
@@ -187,10 +226,17 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
   private void join() {
     joined = true;
     loop.cancel(this);
-    outbox.join(number);
-    inbox.bind(receiver, number);
-    flush();
-  }
+    bind();
+}
+
+private void bind() {
+if (!bound) {
+bound = true;
+outbox.join(number);
+inbox.bind(receiver, number);
+}
+flush();
+}
 
   /// Ends this direction behind the puts made so far.
   void end(Map<String, String> closing) {
@@ -301,9 +347,10 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
 
   @Override
   public void onSendEnded(@Nullable Throwable error, boolean cancelled, boolean keepOpen) {
-    if (stoppedByPeer) {
-      return;
-    }
+    if (stoppedByPeer || call) {
+flush();
+return;
+}
     if (error != null) {
       onRevoked(failure(name, error));
     } else if (cancelled) {
@@ -341,7 +388,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     return "stream '" + Limits.printable(name) + "'";
   }
 
-  private void stopReceiving(String why) {
+  void stopReceiving(String why) {
     if (receiving != Ending.OPEN && inbox.hasSubscriber()) {
       // The subscriber has all but finished, and gets the rest.
       return;
@@ -359,7 +406,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
 
   /// Sends the ends that are due, and finishes the stream after the second.
   private void flush() {
-    if (!joined || finished) {
+    if (!bound || finished) {
       return;
     }
     if (receiving == Ending.REQUESTED) {
@@ -381,6 +428,9 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     finished = true;
     loop.cancel(this);
     onFinished.accept(this);
+if (call) {
+loop.execute(afterFinish);
+}
   }
 
   private void abort(Reason reason, Cause cause) {

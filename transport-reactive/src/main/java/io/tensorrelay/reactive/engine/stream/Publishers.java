@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import reactor.core.publisher.Flux;
+import io.tensorrelay.reactive.engine.receive.Form;
 import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
 import io.tensorrelay.PutOperation;
@@ -65,7 +67,11 @@ public final class Publishers {
     return new InboxSource(loop, hop, attach);
   }
 
-  /// On subscription, offers `tensor` for its peer to fetch.
+  <T> Flux<T> elements(Form<T> form, Consumer<Delivery<?>> attach) {
+return new InboxSource(loop, hop, attach).signalled(form);
+}
+
+/// On subscription, offers `tensor` for its peer to fetch.
   public Mono<PutOperation> prepare(Put.Target target, Tensor tensor, TransferOptions options) {
     return PreparedPut.prepare(puts, hop, target, tensor, options);
   }

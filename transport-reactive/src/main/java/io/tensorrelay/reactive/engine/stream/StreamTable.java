@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import java.util.function.Consumer;
 import static java.util.Objects.requireNonNull;
 
 import io.netty.util.collection.LongObjectHashMap;
@@ -58,6 +59,7 @@ public final class StreamTable {
   private long nextNumber;
   private long lastPeerNumber;
   private @Nullable Cause closed;
+private @Nullable Consumer<CallStream> onCall;
 
   public StreamTable(
       Loop loop,
@@ -89,7 +91,30 @@ public final class StreamTable {
     return handle;
   }
 
-  /// Refuses what no stream can be opened with.
+  /// Opens a call. With `single`, its one request may go at once.
+public CallStream openCall(Map<String, String> opening, boolean single) {
+Cause refusal = closed != null ? closed : refusalOfMore();
+NamedStream stream = add(nextNumber, Long.toString(nextNumber));
+nextNumber += 2;
+if (refusal != null) {
+stream.refuse(refusal);
+} else {
+unjoined.put(stream, opening);
+stream.openCall(opening, single ? 1 : 0);
+}
+return new CallStream(stream, publishers, landing);
+}
+
+/// Has every stream that the peer opens given to `acceptor` as a call, while its OPEN is read.
+public void acceptCalls(Consumer<CallStream> acceptor) {
+onCall = acceptor;
+}
+
+public boolean acceptsCalls() {
+return onCall != null;
+}
+
+/// Refuses what no stream can be opened with.
   public static void check(String name, Map<String, String> attributes) {
     if (name.isEmpty()) {
       throw new IllegalArgumentException("a stream needs a name");
@@ -136,7 +161,7 @@ public final class StreamTable {
         case JOIN -> onJoin(stream, frame.attributes());
         case LIMIT -> stream.onLimit(limit(frame), frame.flag());
         case END -> stream.onEnd(frame.attributes());
-        case STOP -> stream.onStop(frame.reason());
+        case STOP -> onStop(stream, frame.reason());
         default -> {
           Reason reason = frame.reason();
           stream.onReset(reason, reason.from(peer.label(), stream.subject()));
@@ -162,11 +187,11 @@ public final class StreamTable {
     closed = cause;
   }
 
-  /// Fails every stream, because the link is down.
-  public void stop(Cause cause) {
+  /// Fails every stream, because the link is down. A peer that has `saidBye` has sent all its JOINs.
+public void stop(Cause cause, boolean saidBye) {
     closed = cause;
     List.copyOf(byName.values())
-        .forEach(stream -> stream.onReset(Reason.cancelled("the link is down"), cause));
+        .forEach(stream -> stream.onReset(new Reason(saidBye && stream.isCall() ? Reason.Kind.CLOSED : Reason.Kind.CANCELLED, "the link is down"), cause));
   }
 
   private void remove(NamedStream stream) {
@@ -224,7 +249,7 @@ public final class StreamTable {
         "OPEN has a wrong number or no name");
     lastPeerNumber = number;
     NamedStream rival = byName.get(name);
-    if (rival != null && unjoined.containsKey(rival)) {
+    if (rival != null && !rival.isCall() && unjoined.containsKey(rival)) {
       if (isFollower()) {
         yieldTo(number, rival, attributes);
       } else {
@@ -238,8 +263,14 @@ public final class StreamTable {
       refuse(number, new Reason(Reason.Kind.CLOSED, ""));
     } else if (size() >= Limits.STREAMS) {
       refuse(number, new Reason(Reason.Kind.BUSY, tooMany()));
-    } else {
-      NamedStream stream = add(number, name);
+} else if (onCall != null) {
+NamedStream stream = add(number, name);
+stream.onOpen(number, attributes);
+stream.becomeCall();
+stream.inbox().admitFirstEarly();
+onCall.accept(new CallStream(stream, publishers, landing));
+} else {
+NamedStream stream = add(number, name);
       stream.onOpen(number, attributes);
       // Behind the commands, among which there may be a claim that was made before this frame came.
       loop.execute(() -> {
@@ -265,7 +296,16 @@ public final class StreamTable {
     own.takeUp(requireNonNull(unjoined.remove(own)));
   }
 
-  private void onJoin(NamedStream stream, Map<String, String> attributes) {
+  /// A client that wants no more replies has hung up.
+private void onStop(NamedStream stream, Reason reason) {
+if (stream.isCall() && !isFollower()) {
+stream.reset(reason, reason.from(peer.label(), stream.subject()));
+} else {
+stream.onStop(reason);
+}
+}
+
+private void onJoin(NamedStream stream, Map<String, String> attributes) {
     ProtocolException.check(
         unjoined.remove(stream) != null, "JOIN names a stream that is not waiting for one");
     uncross(stream.name());

@@ -12,11 +12,12 @@ public final class FrameDecoder {
   }
 
   private static final int HEADER = Integer.BYTES;
+private static final int USUAL_BYTES = 512;
 
   private final FrameReader reader = new FrameReader();
   private final int maxFrameBytes;
   private final Handler handler;
-  private byte[] frame = new byte[512];
+  private byte[] frame = new byte[USUAL_BYTES];
   private int filled;
   private int needed = HEADER;
   private @Nullable PayloadSink sink;
@@ -41,7 +42,15 @@ public final class FrameDecoder {
     return true;
   }
 
-  private boolean fill(ByteBuffer bytes) {
+  /// Gives up the room that a large frame has taken, unless one is half read.
+public void shrink() {
+if (filled == 0 && frame.length > USUAL_BYTES) {
+frame = new byte[USUAL_BYTES];
+reader.wrap(frame, 0, 0);
+}
+}
+
+private boolean fill(ByteBuffer bytes) {
     int length = Math.min(needed - filled, bytes.remaining());
     bytes.get(frame, filled, length);
     filled += length;

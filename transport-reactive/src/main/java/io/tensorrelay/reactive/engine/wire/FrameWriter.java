@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.wire;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.TensorSpec;
 import java.lang.foreign.MemorySegment;
@@ -17,10 +18,12 @@ public final class FrameWriter {
   /// A backlog is kept in pieces of about this size, so that a long one is never copied.
   private static final int PIECE_BYTES = 4 << 20;
 
-  private final ArrayDeque<ByteBuffer> pieces = new ArrayDeque<>();
+  private static final int USUAL_BYTES = 4096;
+
+private final ArrayDeque<ByteBuffer> pieces = new ArrayDeque<>();
   private long pieceBytes;
   private long attributeBytes;
-  private byte[] bytes = new byte[4096];
+  private byte[] bytes = new byte[USUAL_BYTES];
   private int drained;
   private int complete;
   private int position;
@@ -162,7 +165,14 @@ public final class FrameWriter {
     }
   }
 
-  private int reserve(int length) {
+  /// Gives up the room that a burst has taken, if nothing is left to send.
+public void shrink() {
+if (complete == 0 && bytes.length > USUAL_BYTES) {
+bytes = new byte[USUAL_BYTES];
+}
+}
+
+private int reserve(int length) {
     int at = position;
     position += length;
     if (position > bytes.length) {

@@ -1,34 +1,31 @@
 package io.tensorrelay.reactive.groups.host;
 
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.internal.SmallFloats;
 /// The two 8-bit float types that can be reduced. Rounding is to nearest even, and saturates.
 enum Float8 {
-  E4M3(3, 7, 0x7E),
-  E5M2(2, 15, 0x7B);
+  E4M3(DType.FLOAT8_E4M3, 3, 7, 0x7E),
+  E5M2(DType.FLOAT8_E5M2, 2, 15, 0x7B);
 
   private static final int SIGN = 0x80;
   private static final int NAN = 0x7F;
-  private static final int E5M2_INFINITY = 0x7C;
+  
 
-  private final int mantissaBits;
+  private final DType dtype;
+private final int mantissaBits;
   private final int bias;
   private final int largest;
 
-  Float8(int mantissaBits, int bias, int largest) {
+  Float8(DType dtype, int mantissaBits, int bias, int largest) {
+this.dtype = dtype;
     this.mantissaBits = mantissaBits;
     this.bias = bias;
     this.largest = largest;
   }
 
   double decode(byte bits) {
-    int code = bits & ~SIGN & 0xFF;
-    int exponent = code >> mantissaBits;
-    int significand = (code & ((1 << mantissaBits) - 1)) | (exponent == 0 ? 0 : 1 << mantissaBits);
-    double magnitude =
-        code <= largest
-            ? Math.scalb((double) significand, Math.max(exponent, 1) - bias - mantissaBits)
-            : code == E5M2_INFINITY ? Double.POSITIVE_INFINITY : Double.NaN;
-    return bits < 0 ? -magnitude : magnitude;
-  }
+return SmallFloats.decode(dtype, bits & 0xFF);
+}
 
   byte encode(double value) {
     if (Double.isNaN(value)) {

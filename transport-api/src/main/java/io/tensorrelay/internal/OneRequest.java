@@ -1,0 +1,39 @@
+package io.tensorrelay.internal;
+
+import java.util.ArrayList;
+import reactor.core.CoreSubscriber;
+import reactor.core.publisher.Flux;
+import java.util.List;
+import io.tensorrelay.Message;
+import reactor.core.publisher.Mono;
+import io.tensorrelay.tensor.Tensor;
+/// A call's only request, which is borrowed until [#close()]. Each subscriber gets handles of its own, so
+/// it can go to one server after another.
+public final class OneRequest extends Flux<Message> implements AutoCloseable {
+  private final Message held;
+
+  public OneRequest(Message request) {
+    this.held = retain(request);
+  }
+
+  @Override
+  public void subscribe(CoreSubscriber<? super Message> subscriber) {
+    Mono.fromSupplier(() -> retain(held)).subscribe(subscriber);
+  }
+
+  @Override
+  public void close() {
+    held.close();
+  }
+
+  private static Message retain(Message message) {
+    List<Tensor> handles = new ArrayList<>();
+    try {
+      message.tensors().forEach(tensor -> handles.add(tensor.retain()));
+    } catch (RuntimeException e) {
+      handles.forEach(Tensor::close);
+      throw e;
+    }
+    return Message.of(handles, message.attributes());
+  }
+}
