@@ -105,7 +105,7 @@ final class Batcher {
       if (batch.size() > 1) {
         batch.forEach(entry -> run(List.of(entry)));
       } else if (!batch.getFirst().isCancelled()) {
-        batch.getFirst().onError(e);
+        batch.getFirst().onError(BlockingRun.signallable(e));
       }
       return;
     }

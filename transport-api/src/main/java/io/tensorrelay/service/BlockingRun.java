@@ -1,5 +1,7 @@
 package io.tensorrelay.service;
 
+import java.util.concurrent.CompletionException;
+import reactor.core.Exceptions;
 import io.tensorrelay.internal.CallContext;
 import java.util.function.Consumer;
 import reactor.core.CoreSubscriber;
@@ -50,7 +52,7 @@ final class BlockingRun implements Subscription, Consumer<Message> {
         });
       }
     } catch (Throwable e) {
-      failure = e;
+      failure = signallable(e);
     }
     // First, so that the client's next call finds the place free.
     leave.run();
@@ -83,7 +85,12 @@ final class BlockingRun implements Subscription, Consumer<Message> {
     }
   }
 
-  private synchronized boolean takeDemand() {
+  /// Some operators throw a fatal error that they are signalled, and the call would never end.
+static Throwable signallable(Throwable thrown) {
+return Exceptions.isFatal(thrown) ? new CompletionException(thrown) : thrown;
+}
+
+private synchronized boolean takeDemand() {
     try {
       while (demand == 0 && !over) {
         wait();

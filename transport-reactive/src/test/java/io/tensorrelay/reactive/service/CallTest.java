@@ -117,10 +117,10 @@ class CallTest {
       }
       throw (Exception) error;
     };
-    servers.start("a", builder -> builder.route("blocking", Route.blocking(failing)).route("reactive", _ -> {
+    servers.start("a", builder -> builder.route("signalled", _ -> Mono.error(error)).route("blocking", Route.blocking(failing)).route("reactive", _ -> {
       throw Exceptions.propagate(error);
     }));
-    for (String route : List.of("blocking", "reactive")) {
+    for (String route : List.of("signalled", "blocking", "reactive")) {
       try (Logs logs = new Logs()) {
         StepVerifier.create(client.route(route).call(EMPTY)).verifyErrorMessage(heard);
         assertThat(logs.text()).contains("The handler of route '" + route + "' failed", "secret", "\tat ");

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.service.client;
 
+import reactor.core.publisher.Mono;
 import io.tensorrelay.reactive.service.CallAttributes;
 import io.tensorrelay.service.CallResult;
 import io.tensorrelay.internal.CallSettings;
@@ -229,7 +230,10 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
 
     private void send() {
       Flux<Message> source =
-          Flux.defer(() -> Leftovers.discarding(requests)).map(LongAttributes::pack).doOnError(error -> loop.execute(() -> failWith(error)));
+          Flux.defer(() -> Leftovers.discarding(requests)).map(LongAttributes::pack).onErrorResume(error -> {
+loop.execute(() -> failWith(error));
+return Mono.never();
+});
       sending.update(stream.send(source, settings.order()).subscribe(null, this::onSendFailed, () -> stream.end(Map.of()), subscriber.currentContext()));
     }
 

@@ -51,7 +51,7 @@ public final class Acceptor {
     RelaySettings common = settings.common();
     return Attempt.run(
         Side.SERVER.identity(common.identity().engineId()).label(),
-        common.timing().connect(),
+        common.timing().operation(),
         attempt -> start(settings, ready, attempt),
         server -> server.drain(Duration.ZERO).subscribe());
   }

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.service.server;
 
+import java.util.concurrent.CompletionException;
 import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.BadValueException;
@@ -30,7 +31,7 @@ default -> Status.INTERNAL;
 
 /// Logs an error that is not meant for the client, who learns only its class.
   static StatusException toStatus(Throwable thrown, String route) {
-    Throwable error = Exceptions.unwrap(thrown);
+    Throwable error = thrown instanceof CompletionException && thrown.getCause() != null ? thrown.getCause() : Exceptions.unwrap(thrown);
     if (error instanceof StatusException status) {
       return status;
     }

@@ -76,7 +76,11 @@ private volatile @Nullable Throwable handlerError;
     Flux<Message> messages =
         Flux.defer(() -> Leftovers.discarding(route.handler().handle(handle)))
             .map(LongAttributes::pack)
-.doOnError(error -> handlerError = error)
+// Not doOnError, which throws what Reactor takes for fatal.
+.onErrorMap(error -> {
+handlerError = error;
+return error;
+})
             .contextWrite(Context.of(ServerCall.class, handle, CallContext.Slot.class, this));
     try {
       stream.send(messages, route.order()).subscribe(replies);
