@@ -69,4 +69,13 @@ final class Arguments {
     return InetSocketAddress.createUnresolved(
         match.group(match.group(1) != null ? 1 : 2), Integer.parseInt(match.group(3)));
   }
+
+  /// Splits the `KEY=VALUE` of an option.
+  static Map.Entry<String, String> pair(String option, String text) {
+    int equals = text.indexOf('=');
+    if (equals < 1 || text.startsWith(":")) {
+      throw new IllegalArgumentException(option + " takes KEY=VALUE, with a key that does not start with ':', and not '" + text + "'");
+    }
+    return Map.entry(text.substring(0, equals), text.substring(equals + 1));
+  }
 }

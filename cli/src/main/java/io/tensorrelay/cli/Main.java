@@ -23,6 +23,8 @@ import reactor.core.publisher.Hooks;
       DemoCommand.class,
       SendCommand.class,
       ReceiveCommand.class,
+      ListenCommand.class,
+      CallCommand.class,
       PushWeightsCommand.class,
       StoreCommand.class,
       EchoCommand.class,
@@ -38,7 +40,7 @@ import reactor.core.publisher.Hooks;
       "  bench    Measures latency and throughput: see 'tensor-relay bench --help'.",
       "  soak     Checks for wrong data, hangs and leaks: see 'tensor-relay soak --help'.",
       "",
-      "Exit codes: 0 for success, 1 for a failed transfer, 2 for bad usage or input."
+      "Exit codes: 0 for success, 1 for a failed transfer or call, 2 for bad usage or input."
     })
 public final class Main {
   private static final String LOG_LEVEL = "org.slf4j.simpleLogger.defaultLogLevel";

@@ -1,5 +1,8 @@
 package io.tensorrelay.cli;
 
+import io.tensorrelay.reactive.safetensors.SafetensorsReader;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorFactory;
 import io.tensorrelay.reactive.safetensors.Manifest;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
@@ -17,7 +20,7 @@ record Piece(TensorSpec whole, long offset, long bytes) {
     return manifest.tensors().stream().flatMap(Piece::split);
   }
 
-  private static Stream<Piece> split(TensorSpec spec) {
+  static Stream<Piece> split(TensorSpec spec) {
     long size = spec.byteSize();
     return LongStream.range(0, Math.max(1, Math.ceilDiv(size, MAX_BYTES)))
         .map(index -> index * MAX_BYTES)
@@ -26,8 +29,28 @@ record Piece(TensorSpec whole, long offset, long bytes) {
 
   /// How it travels. It has no name, because a file's names can be longer than the wire's.
   TensorSpec spec() {
-    return bytes == whole.byteSize()
-        ? TensorSpec.of(whole.dtype(), whole.shape())
+    return isWhole() ? TensorSpec.of(whole.dtype(), whole.shape())
         : TensorSpec.of(DType.UINT8, Shape.of(bytes));
+  }
+
+  boolean isWhole() {
+    return bytes == whole.byteSize();
+  }
+
+  boolean isLast() {
+    return offset + bytes == whole.byteSize();
+  }
+
+  boolean follows(Piece other) {
+    return whole.equals(other.whole) && offset == other.offset + other.bytes;
+  }
+
+  /// Reads it into a new tensor, which the caller closes.
+  Tensor load(SafetensorsReader reader, TensorFactory pool) {
+    TensorSpec spec = spec();
+    try (Tensor tensor = pool.allocate(spec.dtype(), spec.shape())) {
+      reader.read(whole.name(), offset, tensor);
+      return tensor.retain();
+    }
   }
 }

@@ -80,7 +80,7 @@ final class SendCommand implements Runnable {
     Flux<Tensor> tensors =
         Mono.fromCallable(() -> describe(manifest, relay))
             .concatWith(
-                Flux.fromStream(() -> Piece.all(manifest)).map(piece -> load(piece, reader, relay)))
+                Flux.fromStream(() -> Piece.all(manifest)).map(piece -> piece.load(reader, relay)))
             .subscribeOn(Schedulers.boundedElastic());
     try (Progress progress = new Progress(manifest)) {
       stream
@@ -98,19 +98,10 @@ final class SendCommand implements Runnable {
 
   private static Tensor describe(Manifest manifest, Relay relay) {
     byte[] json = manifest.toJson();
-    return filled(
-        relay, TensorSpec.of(DType.UINT8, Shape.of(json.length)), tensor -> tensor.copyFrom(json));
+    return relay.copyOf(DType.UINT8, Shape.of(json.length), json);
   }
 
-  private static Tensor load(Piece piece, SafetensorsReader reader, Relay relay) {
-    return filled(
-        relay, piece.spec(), tensor -> reader.read(piece.whole().name(), piece.offset(), tensor));
-  }
+  
 
-  private static Tensor filled(Relay relay, TensorSpec spec, Consumer<Tensor> fill) {
-    try (Tensor tensor = relay.allocate(spec.dtype(), spec.shape())) {
-      fill.accept(tensor);
-      return tensor.retain();
-    }
-  }
+  
 }
