@@ -1,26 +1,30 @@
 package io.tensorrelay;
 
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.error.BadValueException;
 import java.math.BigDecimal;
 import java.util.HashMap;
 import java.util.Map;
-import org.jspecify.annotations.Nullable;
-import java.util.regex.Pattern;
 import java.util.Set;
-import static java.util.Objects.requireNonNull;
+import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
+
 /// How a [Message] keeps values that are not strings: as text or a tensor, beside their type.
 final class Values {
   static final String TYPE = ":type:";
 
   private static final int MAX_NUMBER_CHARS = 400;
   private static final int SHOWN_CHARS = 60;
-  private static final Pattern NUMBER = Pattern.compile("[-+]?([0-9]+\\.?[0-9]*|\\.[0-9]+)([eE][-+]?[0-9]{1,9})?");
+  private static final Pattern NUMBER =
+      Pattern.compile("[-+]?([0-9]+\\.?[0-9]*|\\.[0-9]+)([eE][-+]?[0-9]{1,9})?");
   private static final Set<String> NOT_FINITE = Set.of("NaN", "Infinity", "-Infinity");
 
   private Values() {}
 
   /// `attributes` with this text and type for `name`. A null removes what was there.
-  static Map<String, String> put(Map<String, String> attributes, String name, @Nullable String text, @Nullable String type) {
+  static Map<String, String> put(
+      Map<String, String> attributes, String name, @Nullable String text, @Nullable String type) {
     Map<String, String> more = new HashMap<>(attributes);
     more.compute(requireNonNull(name, "name"), (_, _) -> text);
     more.compute(TYPE + name, (_, _) -> type);
@@ -65,6 +69,7 @@ final class Values {
   }
 
   private static BadValueException bad(String name, String text, String expected) {
-    return new BadValueException("'" + name + "' must be " + expected + ", not '" + shown(text) + "'");
+    return new BadValueException(
+        "'" + name + "' must be " + expected + ", not '" + shown(text) + "'");
   }
 }

@@ -1,21 +1,26 @@
 package io.tensorrelay.internal;
 
-import reactor.core.publisher.Flux;
-import java.util.function.Function;
 import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
+import java.util.function.Function;
 import org.reactivestreams.Publisher;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 /// What both sides of a call do with its messages.
 public final class CallMessages {
   private CallMessages() {}
 
   /// Closes each message when what `use` makes of it has ended, and any that is dropped before.
-  public static <R> Flux<R> using(Flux<Message> leased, Function<? super Message, ? extends Publisher<? extends R>> use) {
-    return leased.<R>concatMap(message -> Flux.using(() -> message, use, Message::close)).doOnDiscard(Message.class, Message::close);
+  public static <R> Flux<R> using(
+      Flux<Message> leased, Function<? super Message, ? extends Publisher<? extends R>> use) {
+    return leased
+        .<R>concatMap(message -> Flux.using(() -> message, use, Message::close))
+        .doOnDiscard(Message.class, Message::close);
   }
 
   /// The only message. `problem` is given "none" or "more".
-  public static Mono<Message> only(Flux<Message> messages, Function<String, RuntimeException> problem) {
+  public static Mono<Message> only(
+      Flux<Message> messages, Function<String, RuntimeException> problem) {
     return messages
         .index()
         .map(numbered -> {

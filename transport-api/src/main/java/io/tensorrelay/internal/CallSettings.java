@@ -1,20 +1,28 @@
 package io.tensorrelay.internal;
 
+import io.tensorrelay.Message;
 import io.tensorrelay.service.CallResult;
-import java.util.function.Consumer;
 import io.tensorrelay.tensor.DeviceOrder;
 import java.time.Duration;
-import reactor.core.publisher.Flux;
 import java.util.HashMap;
 import java.util.Map;
-import io.tensorrelay.Message;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
+import reactor.core.publisher.Flux;
+
 /// What a [ClientCall] has been told.
 ///
 /// @param leased whether its replies land in the pool
 public record CallSettings(
-    String route, Map<String, String> headers, @Nullable Duration timeout, @Nullable String affinity, boolean waitForReady, @Nullable DeviceOrder order, Consumer<CallResult> onEnd, boolean leased) {
+    String route,
+    Map<String, String> headers,
+    @Nullable Duration timeout,
+    @Nullable String affinity,
+    boolean waitForReady,
+    @Nullable DeviceOrder order,
+    Consumer<CallResult> onEnd,
+    boolean leased) {
   /// Makes calls, on each subscription.
   public interface Caller {
     Flux<Message> call(CallSettings settings, Publisher<Message> requests);
@@ -27,13 +35,15 @@ public record CallSettings(
   public CallSettings withHeader(String name, String value) {
     Map<String, String> more = new HashMap<>(headers);
     more.put(checkName(name), value);
-    return new CallSettings(route, Map.copyOf(more), timeout, affinity, waitForReady, order, onEnd, leased);
+    return new CallSettings(
+        route, Map.copyOf(more), timeout, affinity, waitForReady, order, onEnd, leased);
   }
 
   /// A deadline can only come nearer.
   public CallSettings within(Duration limit) {
     Duration nearer = timeout != null && timeout.compareTo(limit) < 0 ? timeout : limit;
-    return new CallSettings(route, headers, Timeouts.capped(nearer), affinity, waitForReady, order, onEnd, leased);
+    return new CallSettings(
+        route, headers, Timeouts.capped(nearer), affinity, waitForReady, order, onEnd, leased);
   }
 
   public CallSettings withAffinity(String key) {
@@ -49,7 +59,8 @@ public record CallSettings(
   }
 
   public CallSettings alsoOnEnd(Consumer<? super CallResult> listener) {
-    return new CallSettings(route, headers, timeout, affinity, waitForReady, order, onEnd.andThen(listener), leased);
+    return new CallSettings(
+        route, headers, timeout, affinity, waitForReady, order, onEnd.andThen(listener), leased);
   }
 
   public CallSettings leasing() {
@@ -59,7 +70,8 @@ public record CallSettings(
   /// Refuses what cannot name a header or a trailer.
   public static String checkName(String name) {
     if (name.isEmpty() || name.startsWith(":")) {
-      throw new IllegalArgumentException("the name of a header or a trailer cannot be empty, or start with ':'");
+      throw new IllegalArgumentException(
+          "the name of a header or a trailer cannot be empty, or start with ':'");
     }
     return name;
   }

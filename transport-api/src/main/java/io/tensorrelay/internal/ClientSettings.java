@@ -1,19 +1,24 @@
 package io.tensorrelay.internal;
 
-import java.util.function.BiFunction;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.service.ClientBuilder;
 import io.tensorrelay.service.ClientCall;
-import reactor.core.publisher.Flux;
-import java.util.function.Function;
 import java.net.InetSocketAddress;
 import java.util.List;
+import java.util.function.BiFunction;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
-import static java.util.Objects.requireNonNull;
+import reactor.core.publisher.Flux;
+
 /// A [ClientBuilder]'s settings, checked. Of `common`, those about ranks and meeting mean nothing.
 ///
 /// @param addresses unresolved
 /// @param routes gives the call of a route that goes through the interceptors to a caller
-public record ClientSettings(RelaySettings common, Flux<List<InetSocketAddress>> addresses, BiFunction<CallSettings.Caller, String, ClientCall> routes) {
+public record ClientSettings(
+    RelaySettings common,
+    Flux<List<InetSocketAddress>> addresses,
+    BiFunction<CallSettings.Caller, String, ClientCall> routes) {
   private static @Nullable Function<ClientBuilder, ClientSettings> reader;
 
   /// [ClientBuilder] hands its private method over with this, as it is initialised.

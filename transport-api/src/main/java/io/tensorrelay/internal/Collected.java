@@ -1,11 +1,12 @@
 package io.tensorrelay.internal;
 
-import java.lang.foreign.Arena;
 import io.tensorrelay.tensor.DeviceAccess;
-import java.lang.foreign.MemorySegment;
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
+import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
+import org.jspecify.annotations.Nullable;
+
 /// Host memory that is freed by the garbage collector, and by nothing else.
 public final class Collected extends Region {
   /// The release of a tensor that needs no closing.

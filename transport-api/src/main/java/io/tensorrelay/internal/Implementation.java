@@ -1,10 +1,10 @@
 package io.tensorrelay.internal;
 
-import io.tensorrelay.service.TensorClient;
-import io.tensorrelay.service.TensorServer;
 import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
 import io.tensorrelay.group.Group;
+import io.tensorrelay.service.TensorClient;
+import io.tensorrelay.service.TensorServer;
 import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
@@ -30,9 +30,9 @@ public interface Implementation {
 
   Mono<TensorServer> listen(ServerSettings settings, boolean ready);
 
-TensorClient client(ClientSettings settings);
+  TensorClient client(ClientSettings settings);
 
-String writeOffer(Offer offer);
+  String writeOffer(Offer offer);
 
   Offer readOffer(String json);
 

@@ -1,14 +1,15 @@
 package io.tensorrelay.internal;
 
+import io.tensorrelay.Message;
+import io.tensorrelay.tensor.Tensor;
 import java.util.ArrayList;
+import java.util.List;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
-import java.util.List;
-import io.tensorrelay.Message;
 import reactor.core.publisher.Mono;
-import io.tensorrelay.tensor.Tensor;
-/// A call's only request, which is borrowed until [#close()]. Each subscriber gets handles of its own, so
-/// it can go to one server after another.
+
+/// A call's only request, which is borrowed until [#close()]. Each subscriber gets handles of its
+/// own, so it can go to one server after another.
 public final class OneRequest extends Flux<Message> implements AutoCloseable {
   private final Message held;
 

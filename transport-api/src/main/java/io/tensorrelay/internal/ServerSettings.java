@@ -1,19 +1,27 @@
 package io.tensorrelay.internal;
 
-import io.tensorrelay.tensor.DeviceOrder;
-import java.time.Duration;
-import java.util.function.Function;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.service.Handler;
-import java.net.InetSocketAddress;
-import java.util.List;
-import java.util.Map;
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.service.ServerBuilder;
 import io.tensorrelay.service.ServerInterceptor;
-import static java.util.Objects.requireNonNull;
+import io.tensorrelay.tensor.DeviceOrder;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+
 /// A [ServerBuilder]'s settings, checked. Of `common`, those about ranks and meeting mean nothing.
 public record ServerSettings(
-    RelaySettings common, InetSocketAddress address, Map<String, Served> routes, List<ServerInterceptor> interceptors, boolean clientCertificates, Duration drainTimeout, boolean drainOnShutdown) {
+    RelaySettings common,
+    InetSocketAddress address,
+    Map<String, Served> routes,
+    List<ServerInterceptor> interceptors,
+    boolean clientCertificates,
+    Duration drainTimeout,
+    boolean drainOnShutdown) {
   private static @Nullable Function<ServerBuilder, ServerSettings> reader;
 
   /// A route.

@@ -2,10 +2,17 @@ package io.tensorrelay.internal;
 
 import io.tensorrelay.tensor.DType;
 import java.util.Set;
+
 /// Reads the float types of 8 and 4 bits, every value of which is a `float`.
 public final class SmallFloats {
   public static final Set<DType> TYPES =
-      Set.of(DType.FLOAT8_E4M3, DType.FLOAT8_E5M2, DType.FLOAT8_E8M0, DType.FLOAT8_E4M3FNUZ, DType.FLOAT8_E5M2FNUZ, DType.FLOAT4_E2M1);
+      Set.of(
+          DType.FLOAT8_E4M3,
+          DType.FLOAT8_E5M2,
+          DType.FLOAT8_E8M0,
+          DType.FLOAT8_E4M3FNUZ,
+          DType.FLOAT8_E5M2FNUZ,
+          DType.FLOAT4_E2M1);
 
   private SmallFloats() {}
 

@@ -62,13 +62,14 @@ public final class Storage {
     this.device = device;
     this.spec = spec;
     this.onRelease = onRelease;
-    this.cleanable = onRelease.equals(Collected.BY_COLLECTOR) ? null : CLEANER.register(anchor, this::reclaim);
-}
+    this.cleanable =
+        onRelease.equals(Collected.BY_COLLECTOR) ? null : CLEANER.register(anchor, this::reclaim);
+  }
 
-/// Whether the collector owns it, so that its handles are not counted.
-public boolean isCollected() {
-return cleanable == null;
-}
+  /// Whether the collector owns it, so that its handles are not counted.
+  public boolean isCollected() {
+    return cleanable == null;
+  }
 
   /// How many memories of this process were reclaimed because their handles had been lost.
   public static long reclaimed() {
@@ -77,7 +78,7 @@ return cleanable == null;
 
   public synchronized void openHandle() {
     checkOpen();
-handles += isCollected() ? 0 : 1;
+    handles += isCollected() ? 0 : 1;
   }
 
   public void closeHandle() {

@@ -1,6 +1,5 @@
 package io.tensorrelay.internal;
 
-import java.util.function.BiFunction;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.tensor.Region;
@@ -8,6 +7,7 @@ import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
 import java.lang.invoke.MethodHandles;
+import java.util.function.BiFunction;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
@@ -30,7 +30,8 @@ public final class Tensors {
       Making making,
       Leasing leasing,
       Function<Tensor, Storage> storage,
-      Consumer<Tensor> discard, BiFunction<Tensor, String, Tensor> alias) {}
+      Consumer<Tensor> discard,
+      BiFunction<Tensor, String, Tensor> alias) {}
 
   /// A record in a constant, so that the JIT compiles each call as a direct one.
   private static final class Constant {
@@ -41,8 +42,12 @@ public final class Tensors {
 
   /// [Tensor] hands its private methods over with this, as it is initialised.
   public static void open(
-      Making making, Leasing leasing, Function<Tensor, Storage> storage, Consumer<Tensor> discard, BiFunction<Tensor, String, Tensor> alias) {
-opened = new Parts(making, leasing, storage, discard, alias);
+      Making making,
+      Leasing leasing,
+      Function<Tensor, Storage> storage,
+      Consumer<Tensor> discard,
+      BiFunction<Tensor, String, Tensor> alias) {
+    opened = new Parts(making, leasing, storage, discard, alias);
   }
 
   /// The first handle on part of a region.
@@ -72,11 +77,11 @@ opened = new Parts(making, leasing, storage, discard, alias);
   }
 
   /// The same handle under another name. Unlike `named`, it leaves `tensor` as it is.
-public static Tensor alias(Tensor tensor, String name) {
-return Constant.PARTS.alias().apply(tensor, name);
-}
+  public static Tensor alias(Tensor tensor, String name) {
+    return Constant.PARTS.alias().apply(tensor, name);
+  }
 
-private static Parts parts() {
+  private static Parts parts() {
     try {
       MethodHandles.lookup().ensureInitialized(Tensor.class);
     } catch (IllegalAccessException e) {

@@ -1,21 +1,23 @@
 package io.tensorrelay.service;
 
-import reactor.core.CoreSubscriber;
-import reactor.core.Disposable;
-import reactor.core.Disposables;
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Message;
 import java.time.Duration;
 import java.util.HashSet;
 import java.util.LinkedHashSet;
 import java.util.List;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
-import org.jspecify.annotations.Nullable;
-import reactor.core.publisher.Operators;
-import reactor.core.scheduler.Schedulers;
 import java.util.SequencedSet;
 import java.util.Set;
 import java.util.concurrent.TimeUnit;
-import static java.util.Objects.requireNonNull;
+import org.jspecify.annotations.Nullable;
+import reactor.core.CoreSubscriber;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Operators;
+import reactor.core.scheduler.Schedulers;
+
 /// Gathers the requests of a route into batches, and runs one batch at a time. Thread-safe.
 final class Batcher {
   private final int maxSize;
@@ -41,7 +43,9 @@ final class Batcher {
         Entry entry = new Entry(request, subscriber);
         subscriber.onSubscribe(entry);
         add(entry);
-        entry.timer.update(Schedulers.parallel().schedule(() -> onDue(entry), maxDelay.toNanos(), TimeUnit.NANOSECONDS));
+        entry.timer.update(
+            Schedulers.parallel()
+                .schedule(() -> onDue(entry), maxDelay.toNanos(), TimeUnit.NANOSECONDS));
       }
     };
   }
@@ -67,20 +71,25 @@ final class Batcher {
   }
 
   private void startIfDue() {
-    if (runner != null || waiting.isEmpty() || (waiting.size() < maxSize && !waiting.getFirst().due)) {
+    if (runner != null
+        || waiting.isEmpty()
+        || (waiting.size() < maxSize && !waiting.getFirst().due)) {
       return;
     }
     List<Entry> batch = waiting.stream().limit(maxSize).toList();
     batch.forEach(waiting::remove);
     running.addAll(batch);
-    runner = Thread.ofVirtual().name("tensor-relay-batch").start(() -> {
-      try {
-        batch.forEach(entry -> entry.timer.dispose());
-        run(batch);
-      } finally {
-        onBatchEnded();
-      }
-    });
+    runner =
+        Thread.ofVirtual()
+            .name("tensor-relay-batch")
+            .start(() -> {
+              try {
+                batch.forEach(entry -> entry.timer.dispose());
+                run(batch);
+              } finally {
+                onBatchEnded();
+              }
+            });
   }
 
   private synchronized void onBatchEnded() {
@@ -99,7 +108,8 @@ final class Batcher {
       replies = List.copyOf(function.apply(batch.stream().map(entry -> entry.request).toList()));
       if (replies.size() != batch.size()) {
         replies.forEach(Message::close);
-        throw new IllegalStateException("a batch of " + batch.size() + " requests got " + replies.size() + " replies");
+        throw new IllegalStateException(
+            "a batch of " + batch.size() + " requests got " + replies.size() + " replies");
       }
     } catch (Throwable e) {
       if (batch.size() > 1) {

@@ -1,16 +1,18 @@
 package io.tensorrelay.service;
 
-import java.util.concurrent.CompletionException;
-import reactor.core.Exceptions;
-import io.tensorrelay.internal.CallContext;
-import java.util.function.Consumer;
-import reactor.core.CoreSubscriber;
-import reactor.core.publisher.Flux;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Operators;
-import java.util.concurrent.locks.ReentrantLock;
-import org.reactivestreams.Subscription;
 import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Message;
+import io.tensorrelay.internal.CallContext;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.Consumer;
+import org.reactivestreams.Subscription;
+import reactor.core.CoreSubscriber;
+import reactor.core.Exceptions;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Operators;
+
 /// A blocking handler's run on one call, as the subscription to its replies.
 final class BlockingRun implements Subscription, Consumer<Message> {
   private final CoreSubscriber<? super Message> subscriber;
@@ -22,10 +24,12 @@ final class BlockingRun implements Subscription, Consumer<Message> {
   private long demand;
   private volatile boolean over;
 
-  private BlockingRun(Route.BlockingStream handler, ServerCall call, CoreSubscriber<? super Message> subscriber) {
+  private BlockingRun(
+      Route.BlockingStream handler, ServerCall call, CoreSubscriber<? super Message> subscriber) {
     Runnable leave = subscriber.currentContext().get(CallContext.Slot.class).hold();
     this.subscriber = subscriber;
-    this.thread = Thread.ofVirtual().name("tensor-relay-handler").unstarted(() -> run(handler, call, leave));
+    this.thread =
+        Thread.ofVirtual().name("tensor-relay-handler").unstarted(() -> run(handler, call, leave));
   }
 
   static Flux<Message> of(Route.BlockingStream handler, ServerCall call) {
@@ -46,10 +50,11 @@ final class BlockingRun implements Subscription, Consumer<Message> {
     Throwable failure = null;
     try {
       if (!over) {
-        ScopedValue.where(CallContext.CURRENT, call).call(() -> {
-          handler.handle(call, this);
-          return true;
-        });
+        ScopedValue.where(CallContext.CURRENT, call)
+            .call(() -> {
+              handler.handle(call, this);
+              return true;
+            });
       }
     } catch (Throwable e) {
       failure = signallable(e);
@@ -86,11 +91,11 @@ final class BlockingRun implements Subscription, Consumer<Message> {
   }
 
   /// Some operators throw a fatal error that they are signalled, and the call would never end.
-static Throwable signallable(Throwable thrown) {
-return Exceptions.isFatal(thrown) ? new CompletionException(thrown) : thrown;
-}
+  static Throwable signallable(Throwable thrown) {
+    return Exceptions.isFatal(thrown) ? new CompletionException(thrown) : thrown;
+  }
 
-private synchronized boolean takeDemand() {
+  private synchronized boolean takeDemand() {
     try {
       while (demand == 0 && !over) {
         wait();

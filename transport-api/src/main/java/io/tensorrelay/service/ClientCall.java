@@ -1,34 +1,37 @@
 package io.tensorrelay.service;
 
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Message;
 import io.tensorrelay.internal.CallMessages;
 import io.tensorrelay.internal.CallSettings;
-import java.util.function.Consumer;
+import io.tensorrelay.internal.OneRequest;
 import io.tensorrelay.tensor.DeviceOrder;
 import java.time.Duration;
-import reactor.core.publisher.Flux;
-import java.util.function.Function;
 import java.util.List;
 import java.util.Map;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.internal.OneRequest;
+import java.util.function.Consumer;
+import java.util.function.Function;
 import org.reactivestreams.Publisher;
-import static java.util.Objects.requireNonNull;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 /// How to call a route. It is immutable, and can be kept and shared.
 ///
-/// Its publishers are cold: each subscription is a call, to a server that is chosen then. Cancelling hangs
-/// up. A status other than OK is a [StatusException], which follows the replies that have arrived.
+/// Its publishers are cold: each subscription is a call, to a server that is chosen then.
+/// Cancelling hangs up. A status other than OK is a [StatusException], which follows the replies
+/// that have arrived.
 ///
-/// A subscriber on one of Reactor Netty's event loops is signalled there. Any other is signalled on the
-/// client's thread, and must not block it.
+/// A subscriber on one of Reactor Netty's event loops is signalled there. Any other is signalled on
+/// the client's thread, and must not block it.
 public final class ClientCall {
-  
 
   private final CallSettings.Caller caller;
   private final List<ClientInterceptor> interceptors;
   private final CallSettings settings;
 
-  ClientCall(CallSettings.Caller caller, List<ClientInterceptor> interceptors, CallSettings settings) {
+  ClientCall(
+      CallSettings.Caller caller, List<ClientInterceptor> interceptors, CallSettings settings) {
     this.caller = caller;
     this.interceptors = interceptors;
     this.settings = settings;
@@ -42,8 +45,8 @@ public final class ClientCall {
     return settings.headers();
   }
 
-  /// Ends a call this long after its subscription, or sooner if it already has a deadline. By default it
-  /// has none, or that of the handler that makes it.
+  /// Ends a call this long after its subscription, or sooner if it already has a deadline. By
+  /// default it has none, or that of the handler that makes it.
   public ClientCall deadline(Duration timeout) {
     return with(settings.within(timeout));
   }
@@ -83,8 +86,8 @@ public final class ClientCall {
     return only(stream(requests));
   }
 
-  /// Sends one request, and emits the replies as plain values, which need no closing. The request is
-  /// borrowed, and must not be changed until the call has ended.
+  /// Sends one request, and emits the replies as plain values, which need no closing. The request
+  /// is borrowed, and must not be changed until the call has ended.
   public Flux<Message> stream(Message request) {
     requireNonNull(request);
     return Flux.using(() -> new OneRequest(request), this::stream);
@@ -92,30 +95,42 @@ public final class ClientCall {
 
   /// Sends requests as the handler has demand, closes each, and emits the replies as plain values.
   ///
-  /// `requests` is subscribed to once a handler has the call, on the client's thread. Its error cancels
-  /// the call, and reaches the subscriber as it is.
+  /// `requests` is subscribed to once a handler has the call, on the client's thread. Its error
+  /// cancels the call, and reaches the subscriber as it is.
   public Flux<Message> stream(Publisher<Message> requests) {
     requireNonNull(requests);
     if (interceptors.isEmpty()) {
       return caller.call(settings, requests);
     }
-    ClientCall next = new ClientCall(caller, interceptors.subList(1, interceptors.size()), settings);
+    ClientCall next =
+        new ClientCall(caller, interceptors.subList(1, interceptors.size()), settings);
     return Flux.defer(() -> interceptors.getFirst().intercept(next, Flux.from(requests)));
   }
 
-  /// As [#stream(Message)], but gives `use` one reply after another in leased memory, on the host or the
-  /// GPU, and closes each when its publisher has ended.
-  public <R> Flux<R> using(Message request, Function<? super Message, ? extends Publisher<? extends R>> use) {
+  /// As [#stream(Message)], but gives `use` one reply after another in leased memory, on the host
+  /// or the GPU, and closes each when its publisher has ended.
+  public <R> Flux<R> using(
+      Message request, Function<? super Message, ? extends Publisher<? extends R>> use) {
     return CallMessages.using(with(settings.leasing()).stream(request), use);
   }
 
   /// The same for [#stream(Publisher)].
-  public <R> Flux<R> using(Publisher<Message> requests, Function<? super Message, ? extends Publisher<? extends R>> use) {
+  public <R> Flux<R> using(
+      Publisher<Message> requests,
+      Function<? super Message, ? extends Publisher<? extends R>> use) {
     return CallMessages.using(with(settings.leasing()).stream(requests), use);
   }
 
   private Mono<Message> only(Flux<Message> replies) {
-    return CallMessages.only(replies, count -> Status.INTERNAL.error("call takes one reply, and route '" + route() + "' sent " + count + ": use stream"));
+    return CallMessages.only(
+        replies,
+        count ->
+            Status.INTERNAL.error(
+                "call takes one reply, and route '"
+                    + route()
+                    + "' sent "
+                    + count
+                    + ": use stream"));
   }
 
   private ClientCall with(CallSettings changed) {

@@ -1,17 +1,19 @@
 package io.tensorrelay.service;
 
-import io.tensorrelay.launch.Checks;
-import java.util.function.Consumer;
-import io.tensorrelay.tensor.DeviceOrder;
-import java.time.Duration;
-import java.util.function.Function;
-import java.util.List;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.internal.ServerSettings;
 import io.tensorrelay.internal.Timeouts;
-import static java.util.Objects.requireNonNull;
+import io.tensorrelay.launch.Checks;
+import io.tensorrelay.tensor.DeviceOrder;
+import java.time.Duration;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Mono;
+
 /// A handler, and how many calls it is given. It is immutable.
 public final class Route {
   /// A function that may block.
@@ -23,8 +25,8 @@ public final class Route {
   /// A handler that may block.
   @FunctionalInterface
   public interface BlockingStream {
-    /// Returning is the status OK. `replies` takes a message over, blocks until the client has demand, and
-    /// throws a [StatusException] once the call is cancelled.
+    /// Returning is the status OK. `replies` takes a message over, blocks until the client has
+    /// demand, and throws a [StatusException] once the call is cancelled.
     void handle(ServerCall call, Consumer<Message> replies) throws Exception;
   }
 
@@ -47,7 +49,8 @@ public final class Route {
   /// One request and one reply, as [#blockingStream] runs them. The call is [ServerCall#current()].
   public static Route blocking(Blocking<Message> function) {
     requireNonNull(function);
-    return blockingStream((call, replies) -> replies.accept(function.apply(requireNonNull(call.request().block()))));
+    return blockingStream(
+        (call, replies) -> replies.accept(function.apply(requireNonNull(call.request().block()))));
   }
 
   /// Runs `handler` on a virtual thread, which a cancel interrupts. The call counts against
@@ -57,11 +60,12 @@ public final class Route {
     return of(call -> BlockingRun.of(handler, call));
   }
 
-  /// Gathers unary calls until there are `maxSize` or the oldest has waited `maxDelay`, and gives their
-  /// requests to `function`, which returns a reply for each. Batches run one at a time, on a virtual thread
-  /// that is interrupted if all their callers hang up.
+  /// Gathers unary calls until there are `maxSize` or the oldest has waited `maxDelay`, and gives
+  /// their requests to `function`, which returns a reply for each. Batches run one at a time, on a
+  /// virtual thread that is interrupted if all their callers hang up.
   ///
-  /// If `function` throws for several requests, it is given each again alone, so that only a bad one fails.
+  /// If `function` throws for several requests, it is given each again alone, so that only a bad
+  /// one fails.
   public static Route batched(int maxSize, Duration maxDelay, Blocking<List<Message>> function) {
     Checks.inRange("maxSize", maxSize, 1, Integer.MAX_VALUE);
     if (maxDelay.isNegative()) {
@@ -85,6 +89,7 @@ public final class Route {
 
   /// Reads each reply only after this GPU work, as that stands when the reply is emitted.
   public Route after(DeviceOrder order) {
-    return new Route(settings.handler(), settings.maxCalls(), settings.queue(), requireNonNull(order));
+    return new Route(
+        settings.handler(), settings.maxCalls(), settings.queue(), requireNonNull(order));
   }
 }

@@ -1,17 +1,19 @@
 package io.tensorrelay.service;
 
-import java.util.ArrayList;
-import io.tensorrelay.launch.Checks;
-import java.time.Duration;
-import java.util.HashMap;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.internal.Implementation;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.internal.ServerSettings;
+import io.tensorrelay.launch.Checks;
 import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import reactor.core.publisher.Mono;
-import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.internal.ServerSettings;
-import static java.util.Objects.requireNonNull;
+
 /// Settings for a [TensorServer].
 public final class ServerBuilder extends ServiceBuilder<ServerBuilder> {
   static {
@@ -45,7 +47,8 @@ public final class ServerBuilder extends ServiceBuilder<ServerBuilder> {
   }
 
   public ServerBuilder route(String name, Route route) {
-    if (routes.putIfAbsent(Checks.label("a route's name", name, MAX_ROUTE_CHARS), route.settings) != null) {
+    if (routes.putIfAbsent(Checks.label("a route's name", name, MAX_ROUTE_CHARS), route.settings)
+        != null) {
       throw new IllegalArgumentException("there is already a route '" + name + "'");
     }
     return this;
@@ -82,8 +85,8 @@ public final class ServerBuilder extends ServiceBuilder<ServerBuilder> {
   }
 
   /// On subscription, listens. The server is not ready until [TensorServer#setReady] says so. The
-  /// settings are read by this call. It signals on a thread that may block, and the subscriber closes the
-  /// server.
+  /// settings are read by this call. It signals on a thread that may block, and the subscriber
+  /// closes the server.
   public Mono<TensorServer> bind() {
     return listen(false);
   }
@@ -108,6 +111,13 @@ public final class ServerBuilder extends ServiceBuilder<ServerBuilder> {
     if (clientCertificates && common.access().tls() == null) {
       throw new IllegalArgumentException("requireClientCertificates needs tls");
     }
-    return new ServerSettings(common, address, Map.copyOf(routes), List.copyOf(interceptors), clientCertificates, drainTimeout, drainOnShutdown);
+    return new ServerSettings(
+        common,
+        address,
+        Map.copyOf(routes),
+        List.copyOf(interceptors),
+        clientCertificates,
+        drainTimeout,
+        drainOnShutdown);
   }
 }

@@ -1,14 +1,15 @@
 package io.tensorrelay.service;
 
+import io.tensorrelay.Message;
 import io.tensorrelay.internal.CallContext;
 import java.time.Duration;
-import reactor.core.publisher.Flux;
-import java.util.function.Function;
 import java.util.Map;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
 import java.util.Optional;
+import java.util.function.Function;
 import org.reactivestreams.Publisher;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 /// One call, as its handler sees it. Thread-safe. Its pool is that of its client, who can read all
 /// that is in it.
 ///
@@ -35,8 +36,8 @@ public interface ServerCall extends TensorPool {
   /// The only request, as a plain value. None, or a second, is `INVALID_ARGUMENT`.
   Mono<Message> request();
 
-  /// Gives `use` one request after another in leased memory, on the host or the GPU, and closes each when
-  /// its publisher has ended. That may emit the request itself as a reply.
+  /// Gives `use` one request after another in leased memory, on the host or the GPU, and closes
+  /// each when its publisher has ended. That may emit the request itself as a reply.
   <R> Flux<R> usingRequests(Function<? super Message, ? extends Publisher<? extends R>> use);
 
   /// The time until the deadline, if there is one. Calls that the handler makes inherit it.

@@ -2,6 +2,7 @@ package io.tensorrelay.service;
 
 import io.tensorrelay.Message;
 import org.reactivestreams.Publisher;
+
 /// Goes around the handler of every route, under the same rules as a [Handler].
 @FunctionalInterface
 public interface ServerInterceptor {

@@ -1,17 +1,19 @@
 package io.tensorrelay.service;
 
-import io.tensorrelay.spi.Backend;
-import io.tensorrelay.launch.Checks;
-import io.tensorrelay.tensor.Device;
-import java.time.Duration;
 import io.tensorrelay.IdleStrategy;
-import java.util.Map;
-import java.nio.file.Path;
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.launch.Checks;
+import io.tensorrelay.spi.Backend;
+import io.tensorrelay.tensor.Device;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Map;
 import javax.net.ssl.SSLContext;
+
 /// The settings that servers and clients share. Not thread-safe.
-public abstract sealed class ServiceBuilder<B extends ServiceBuilder<B>> permits ServerBuilder, ClientBuilder {
+public abstract sealed class ServiceBuilder<B extends ServiceBuilder<B>>
+    permits ServerBuilder, ClientBuilder {
   static final int MAX_ROUTE_CHARS = 256;
 
   /// A relay has the same settings, with the same checks.
@@ -19,7 +21,8 @@ public abstract sealed class ServiceBuilder<B extends ServiceBuilder<B>> permits
       Relay.builder()
           .rank(0)
           .worldSize(1)
-          .engineId(System.getenv().getOrDefault("HOSTNAME", "jvm") + "-" + ProcessHandle.current().pid())
+          .engineId(
+              System.getenv().getOrDefault("HOSTNAME", "jvm") + "-" + ProcessHandle.current().pid())
           .maxMessageBytes(4L << 30)
           .connectTimeout(Duration.ofSeconds(10))
           .idleStrategy(IdleStrategy.PARK);
@@ -94,7 +97,8 @@ public abstract sealed class ServiceBuilder<B extends ServiceBuilder<B>> permits
     return self();
   }
 
-  /// How long a peer may be silent before it counts as lost, 15 s by default. Give both sides the same.
+  /// How long a peer may be silent before it counts as lost, 15 s by default. Give both sides the
+  /// same.
   public B peerTimeout(Duration timeout) {
     engine.peerTimeout(timeout);
     return self();
@@ -111,5 +115,4 @@ public abstract sealed class ServiceBuilder<B extends ServiceBuilder<B>> permits
     engine.environment(variables);
     return self();
   }
-
 }

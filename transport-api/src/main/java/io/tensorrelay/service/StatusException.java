@@ -1,9 +1,11 @@
 package io.tensorrelay.service;
 
+import static java.util.Objects.requireNonNull;
+
 import java.util.Collections;
 import java.util.Map;
 import java.util.TreeMap;
-import static java.util.Objects.requireNonNull;
+
 /// A call has ended with a status other than OK.
 public final class StatusException extends RuntimeException {
   private static final long serialVersionUID = 1L;
@@ -13,7 +15,8 @@ public final class StatusException extends RuntimeException {
   private final String server;
   private final TreeMap<String, String> trailers;
 
-  public StatusException(Status status, String description, String server, Map<String, String> trailers) {
+  public StatusException(
+      Status status, String description, String server, Map<String, String> trailers) {
     super(status + ": " + description);
     if (status == Status.OK) {
       throw new IllegalArgumentException("OK is no error");

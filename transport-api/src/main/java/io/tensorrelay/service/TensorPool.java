@@ -2,12 +2,13 @@ package io.tensorrelay.service;
 
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorFactory;
-/// Memory that a peer on the same host reads where it lies. The caller closes each tensor, or hands it
-/// to what does.
+import reactor.core.publisher.Mono;
+
+/// Memory that a peer on the same host reads where it lies. The caller closes each tensor, or hands
+/// it to what does.
 public interface TensorPool extends TensorFactory {
   /// Where [#allocate(DType, Shape)] puts tensors.
   Device device();

@@ -1,9 +1,10 @@
 package io.tensorrelay.service;
 
-import java.time.Duration;
-import java.net.InetSocketAddress;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.RelayStats;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import reactor.core.publisher.Mono;
+
 /// Serves named routes on one port, to clients that come and go. Thread-safe.
 public interface TensorServer extends AutoCloseable {
   static ServerBuilder builder() {
@@ -15,13 +16,14 @@ public interface TensorServer extends AutoCloseable {
   /// Where it listens, with the port that it was given.
   InetSocketAddress address();
 
-  /// Says whether clients may call. Running calls go on either way, and a server that drains is never
-  /// ready again.
+  /// Says whether clients may call. Running calls go on either way, and a server that drains is
+  /// never ready again.
   void setReady(boolean ready);
 
-  /// On subscription, gives up the port, sends new and queued calls elsewhere, and closes when the running
-  /// ones have finished. Those left at the deadline are cancelled, as `UNAVAILABLE`. A later, shorter
-  /// deadline brings that forward. It completes as [#closed()] does, and cancelling takes nothing back.
+  /// On subscription, gives up the port, sends new and queued calls elsewhere, and closes when the
+  /// running ones have finished. Those left at the deadline are cancelled, as `UNAVAILABLE`. A
+  /// later, shorter deadline brings that forward. It completes as [#closed()] does, and cancelling
+  /// takes nothing back.
   Mono<Void> drain(Duration deadline);
 
   /// Completes when it has drained. Its threads keep no JVM alive, so a `main` blocks for this.
@@ -30,7 +32,8 @@ public interface TensorServer extends AutoCloseable {
   /// What it holds, where a call is a stream.
   Mono<RelayStats> stats();
 
-  /// Drains within [ServerBuilder#drainTimeout], and waits for that unless its thread must not block.
+  /// Drains within [ServerBuilder#drainTimeout], and waits for that unless its thread must not
+  /// block.
   @Override
   void close();
 }

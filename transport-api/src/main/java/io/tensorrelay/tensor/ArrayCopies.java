@@ -1,28 +1,29 @@
 package io.tensorrelay.tensor;
 
-import java.util.Arrays;
 import io.tensorrelay.error.BadValueException;
+import io.tensorrelay.internal.HalfFloats;
+import io.tensorrelay.internal.SmallFloats;
+import java.lang.foreign.MemorySegment;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.util.stream.IntStream;
-import io.tensorrelay.internal.SmallFloats;
-import io.tensorrelay.internal.HalfFloats;
-import java.lang.foreign.MemorySegment;
+import java.util.Arrays;
 import java.util.Set;
 import java.util.function.Function;
 import java.util.function.IntFunction;
+import java.util.stream.IntStream;
 
 /// Copies between a [Tensor] and Java arrays.
 ///
 /// The array must match the tensor in length and element type; a `byte[]` matches any type. Reading
-/// also widens integers to integers and floats to floats, which is exact. These
-/// call [#copyFrom(MemorySegment)] and [#copyTo(MemorySegment)], and block as those do.
+/// also widens integers to integers and floats to floats, which is exact. These call
+/// [#copyFrom(MemorySegment)] and [#copyTo(MemorySegment)], and block as those do.
 public abstract sealed class ArrayCopies permits Tensor {
   private static final Set<DType> SHORTS =
       Set.of(DType.INT16, DType.UINT16, DType.FLOAT16, DType.BFLOAT16);
   private static final Set<DType> BYTES = Set.of(DType.INT8, DType.UINT8);
-private static final Set<DType> NARROW = Set.of(DType.INT8, DType.UINT8, DType.INT16, DType.UINT16);
-private static final Set<DType> HALVES = Set.of(DType.FLOAT16, DType.BFLOAT16);
+  private static final Set<DType> NARROW =
+      Set.of(DType.INT8, DType.UINT8, DType.INT16, DType.UINT16);
+  private static final Set<DType> HALVES = Set.of(DType.FLOAT16, DType.BFLOAT16);
   private static final Set<DType> INTS = Set.of(DType.INT32, DType.UINT32);
   private static final Set<DType> LONGS = Set.of(DType.INT64, DType.UINT64);
   private static final Set<DType> FLOATS = Set.of(DType.FLOAT32, DType.COMPLEX64);
@@ -101,47 +102,47 @@ private static final Set<DType> HALVES = Set.of(DType.FLOAT16, DType.BFLOAT16);
   }
 
   /// A copy of the bytes, in native order.
-public final ByteBuffer toByteBuffer() {
-return ByteBuffer.wrap(toByteArray()).order(ByteOrder.nativeOrder());
-}
+  public final ByteBuffer toByteBuffer() {
+    return ByteBuffer.wrap(toByteArray()).order(ByteOrder.nativeOrder());
+  }
 
-public final short[] toShortArray() {
-if (BYTES.contains(dtype())) {
-byte[] narrow = toByteArray();
-int mask = dtype() == DType.UINT8 ? 0xFF : -1;
-short[] values = new short[narrow.length];
-for (int i = 0; i < values.length; i++) {
-values[i] = (short) (narrow[i] & mask);
-}
-return values;
-}
+  public final short[] toShortArray() {
+    if (BYTES.contains(dtype())) {
+      byte[] narrow = toByteArray();
+      int mask = dtype() == DType.UINT8 ? 0xFF : -1;
+      short[] values = new short[narrow.length];
+      for (int i = 0; i < values.length; i++) {
+        values[i] = (short) (narrow[i] & mask);
+      }
+      return values;
+    }
     expect(SHORTS, "short");
     return toArray(Short.BYTES, short[]::new, MemorySegment::ofArray);
   }
 
   public final int[] toIntArray() {
-if (NARROW.contains(dtype())) {
-short[] narrow = toShortArray();
-int mask = dtype() == DType.UINT16 ? 0xFFFF : -1;
-return IntStream.range(0, narrow.length).map(i -> narrow[i] & mask).toArray();
-}
+    if (NARROW.contains(dtype())) {
+      short[] narrow = toShortArray();
+      int mask = dtype() == DType.UINT16 ? 0xFFFF : -1;
+      return IntStream.range(0, narrow.length).map(i -> narrow[i] & mask).toArray();
+    }
     expect(INTS, "int");
     return toArray(Integer.BYTES, int[]::new, MemorySegment::ofArray);
   }
 
   public final long[] toLongArray() {
-if (NARROW.contains(dtype()) || INTS.contains(dtype())) {
-long mask = dtype() == DType.UINT32 ? 0xFFFF_FFFFL : -1;
-return Arrays.stream(toIntArray()).mapToLong(value -> value & mask).toArray();
-}
+    if (NARROW.contains(dtype()) || INTS.contains(dtype())) {
+      long mask = dtype() == DType.UINT32 ? 0xFFFF_FFFFL : -1;
+      return Arrays.stream(toIntArray()).mapToLong(value -> value & mask).toArray();
+    }
     expect(LONGS, "long");
     return toArray(Long.BYTES, long[]::new, MemorySegment::ofArray);
   }
 
   public final float[] toFloatArray() {
-if (SmallFloats.TYPES.contains(dtype())) {
-return SmallFloats.widen(dtype(), toByteArray());
-}
+    if (SmallFloats.TYPES.contains(dtype())) {
+      return SmallFloats.widen(dtype(), toByteArray());
+    }
     if (HALVES.contains(dtype())) {
       return HalfFloats.widen(dtype(), toShortArray());
     }
@@ -150,10 +151,12 @@ return SmallFloats.widen(dtype(), toByteArray());
   }
 
   public final double[] toDoubleArray() {
-if (FLOATS.contains(dtype()) || HALVES.contains(dtype()) || SmallFloats.TYPES.contains(dtype())) {
-float[] narrow = toFloatArray();
-return IntStream.range(0, narrow.length).mapToDouble(i -> narrow[i]).toArray();
-}
+    if (FLOATS.contains(dtype())
+        || HALVES.contains(dtype())
+        || SmallFloats.TYPES.contains(dtype())) {
+      float[] narrow = toFloatArray();
+      return IntStream.range(0, narrow.length).mapToDouble(i -> narrow[i]).toArray();
+    }
     expect(Set.of(DType.FLOAT64), "double");
     return toArray(Double.BYTES, double[]::new, MemorySegment::ofArray);
   }

@@ -1,7 +1,7 @@
 package io.tensorrelay.tensor;
 
-import io.tensorrelay.internal.Collected;
 import io.tensorrelay.internal.Anchor;
+import io.tensorrelay.internal.Collected;
 import io.tensorrelay.internal.FenceWatcher;
 import io.tensorrelay.internal.Lease;
 import io.tensorrelay.internal.Storage;
@@ -35,7 +35,8 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   private static final Thread STRANGER = Thread.ofVirtual().unstarted(() -> {});
 
   static {
-    Tensors.open(Tensor::in, Tensor::lease, tensor -> tensor.storage, Tensor::discard, Tensor::alias);
+    Tensors.open(
+        Tensor::in, Tensor::lease, tensor -> tensor.storage, Tensor::discard, Tensor::alias);
   }
 
   private final Storage storage;
@@ -67,47 +68,47 @@ public final class Tensor extends ArrayCopies implements AutoCloseable {
   }
 
   /// A plain host tensor of zeros.
-public static Tensor zeros(DType dtype, Shape shape) {
-TensorSpec spec = TensorSpec.of(dtype, shape);
-return in(Collected.allocate(spec.byteSize(), null), spec, Collected.BY_COLLECTOR);
-}
+  public static Tensor zeros(DType dtype, Shape shape) {
+    TensorSpec spec = TensorSpec.of(dtype, shape);
+    return in(Collected.allocate(spec.byteSize(), null), spec, Collected.BY_COLLECTOR);
+  }
 
-/// A plain copy, of uint8 in one dimension.
-public static Tensor of(byte[] values) {
-return zeros(DType.UINT8, Shape.of(values.length)).copyFrom(values);
-}
+  /// A plain copy, of uint8 in one dimension.
+  public static Tensor of(byte[] values) {
+    return zeros(DType.UINT8, Shape.of(values.length)).copyFrom(values);
+  }
 
-/// A plain copy, of bool in one dimension.
-public static Tensor of(boolean[] values) {
-return zeros(DType.BOOL, Shape.of(values.length)).copyFrom(values);
-}
+  /// A plain copy, of bool in one dimension.
+  public static Tensor of(boolean[] values) {
+    return zeros(DType.BOOL, Shape.of(values.length)).copyFrom(values);
+  }
 
-/// A plain copy, of int16 in one dimension.
-public static Tensor of(short[] values) {
-return zeros(DType.INT16, Shape.of(values.length)).copyFrom(values);
-}
+  /// A plain copy, of int16 in one dimension.
+  public static Tensor of(short[] values) {
+    return zeros(DType.INT16, Shape.of(values.length)).copyFrom(values);
+  }
 
-/// A plain copy, of int32 in one dimension.
-public static Tensor of(int[] values) {
-return zeros(DType.INT32, Shape.of(values.length)).copyFrom(values);
-}
+  /// A plain copy, of int32 in one dimension.
+  public static Tensor of(int[] values) {
+    return zeros(DType.INT32, Shape.of(values.length)).copyFrom(values);
+  }
 
-/// A plain copy, of int64 in one dimension.
-public static Tensor of(long[] values) {
-return zeros(DType.INT64, Shape.of(values.length)).copyFrom(values);
-}
+  /// A plain copy, of int64 in one dimension.
+  public static Tensor of(long[] values) {
+    return zeros(DType.INT64, Shape.of(values.length)).copyFrom(values);
+  }
 
-/// A plain copy, of float32 in one dimension.
-public static Tensor of(float[] values) {
-return zeros(DType.FLOAT32, Shape.of(values.length)).copyFrom(values);
-}
+  /// A plain copy, of float32 in one dimension.
+  public static Tensor of(float[] values) {
+    return zeros(DType.FLOAT32, Shape.of(values.length)).copyFrom(values);
+  }
 
-/// A plain copy, of float64 in one dimension.
-public static Tensor of(double[] values) {
-return zeros(DType.FLOAT64, Shape.of(values.length)).copyFrom(values);
-}
+  /// A plain copy, of float64 in one dimension.
+  public static Tensor of(double[] values) {
+    return zeros(DType.FLOAT64, Shape.of(values.length)).copyFrom(values);
+  }
 
-/// Wraps host memory that its owner keeps alive for as long as the tensor is in use.
+  /// Wraps host memory that its owner keeps alive for as long as the tensor is in use.
   public static Tensor wrap(MemorySegment segment, DType dtype, Shape shape) {
     return wrap(segment, dtype, shape, () -> {});
   }
@@ -150,13 +151,13 @@ return zeros(DType.FLOAT64, Shape.of(values.length)).copyFrom(values);
   public Tensor named(String name) {
     spec = new TensorSpec(name, spec.dtype(), spec.shape());
     return new Tensor(this);
-}
+  }
 
-private Tensor alias(String name) {
-Tensor alias = new Tensor(this);
-alias.spec = new TensorSpec(name, dtype(), shape());
-return alias;
-}
+  private Tensor alias(String name) {
+    Tensor alias = new Tensor(this);
+    alias.spec = new TensorSpec(name, dtype(), shape());
+    return alias;
+  }
 
   @Override
   public DType dtype() {
@@ -462,13 +463,13 @@ return alias;
     return spec + " on " + device();
   }
 
-  /// Its description and its first few values, for a log. It never blocks or throws, and so leaves out
-/// values that are on a GPU, scattered, closed or being written.
-public String preview() {
-return Preview.of(this);
-}
+  /// Its description and its first few values, for a log. It never blocks or throws, and so leaves
+  /// out values that are on a GPU, scattered, closed or being written.
+  public String preview() {
+    return Preview.of(this);
+  }
 
-private Anchor checkOpen() {
+  private Anchor checkOpen() {
     Anchor held = handle.anchor;
     if (held == null) {
       throw new IllegalStateException("tensor " + spec + " is closed");

@@ -1,11 +1,5 @@
 package io.tensorrelay.reactive;
 
-import io.tensorrelay.reactive.service.server.Acceptor;
-import io.tensorrelay.internal.ClientSettings;
-import io.tensorrelay.reactive.service.client.ReactiveClient;
-import io.tensorrelay.internal.ServerSettings;
-import io.tensorrelay.service.TensorClient;
-import io.tensorrelay.service.TensorServer;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
 
@@ -13,9 +7,11 @@ import io.tensorrelay.Offer;
 import io.tensorrelay.Relay;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.Peers;
+import io.tensorrelay.internal.ClientSettings;
 import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.internal.Implementation;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.internal.ServerSettings;
 import io.tensorrelay.reactive.engine.net.Libraries;
 import io.tensorrelay.reactive.groups.GroupBackend;
 import io.tensorrelay.reactive.groups.MeetingId;
@@ -25,6 +21,10 @@ import io.tensorrelay.reactive.groups.symmetric.SymmetricMemories;
 import io.tensorrelay.reactive.ranks.OfferJson;
 import io.tensorrelay.reactive.ranks.Relays;
 import io.tensorrelay.reactive.ranks.store.TcpStores;
+import io.tensorrelay.reactive.service.client.ReactiveClient;
+import io.tensorrelay.reactive.service.server.Acceptor;
+import io.tensorrelay.service.TensorClient;
+import io.tensorrelay.service.TensorServer;
 import io.tensorrelay.spi.SymmetricSettings;
 import io.tensorrelay.store.Store;
 import io.tensorrelay.store.StoreServer;
@@ -44,19 +44,19 @@ public final class ReactiveImplementation implements Implementation {
   }
 
   @Override
-public Mono<TensorServer> listen(ServerSettings settings, boolean ready) {
-Libraries.check();
-return Acceptor.listen(settings, ready);
-}
+  public Mono<TensorServer> listen(ServerSettings settings, boolean ready) {
+    Libraries.check();
+    return Acceptor.listen(settings, ready);
+  }
 
-@Override
-public TensorClient client(ClientSettings settings) {
-Libraries.check();
-return ReactiveClient.of(settings);
-}
+  @Override
+  public TensorClient client(ClientSettings settings) {
+    Libraries.check();
+    return ReactiveClient.of(settings);
+  }
 
-@Override
-public String writeOffer(Offer offer) {
+  @Override
+  public String writeOffer(Offer offer) {
     return OfferJson.write(offer);
   }
 

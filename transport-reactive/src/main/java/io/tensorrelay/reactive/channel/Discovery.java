@@ -47,12 +47,13 @@ public final class Discovery {
   public static Hardware open(
       RelaySettings.Placement placement, RelaySettings.Timing timing, int preferredGpu) {
     return new Discovery(placement, timing).open(preferredGpu, false);
-}
+  }
 
-/// The same for a client or a server, whose links hold no memory while they are idle.
-public static Hardware openForServices(RelaySettings.Placement placement, RelaySettings.Timing timing, int preferredGpu) {
-return new Discovery(placement, timing).open(preferredGpu, true);
-}
+  /// The same for a client or a server, whose links hold no memory while they are idle.
+  public static Hardware openForServices(
+      RelaySettings.Placement placement, RelaySettings.Timing timing, int preferredGpu) {
+    return new Discovery(placement, timing).open(preferredGpu, true);
+  }
 
   private Hardware open(int preferredGpu, boolean forServices) {
     GpuProvider onGpu = openGpu(preferredGpu);
@@ -62,9 +63,13 @@ return new Discovery(placement, timing).open(preferredGpu, true);
             ? new SharedMemory(null, "tcp needs none")
             : SharedMemory.open(placement.sharedMemoryDirectory());
     List<ChannelProvider> providers =
-        new ArrayList<>(forServices ? List.of(new ServiceShmProvider(shared)) : List.of(new DirectProvider(), new ShmProvider(shared)));
+        new ArrayList<>(
+            forServices
+                ? List.of(new ServiceShmProvider(shared))
+                : List.of(new DirectProvider(), new ShmProvider(shared)));
     providers.addAll(installed);
-    Collections.addAll(providers, new TcpProvider(), forServices ? onGpu.forServices(shared) : onGpu);
+    Collections.addAll(
+        providers, new TcpProvider(), forServices ? onGpu.forServices(shared) : onGpu);
     // Host tensors are shared only if shm might carry them.
     SharedDirectory files =
         Set.of(Transport.AUTO, ShmProvider.NAME).contains(placement.transport())

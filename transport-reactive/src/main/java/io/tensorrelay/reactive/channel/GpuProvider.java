@@ -1,22 +1,22 @@
 package io.tensorrelay.reactive.channel;
 
-import io.tensorrelay.reactive.engine.channel.Channel;
-import io.tensorrelay.reactive.channel.mapped.MappedChannel;
-import io.tensorrelay.reactive.channel.mapped.Mapper;
-import io.tensorrelay.reactive.engine.memory.Pool;
-import io.tensorrelay.reactive.channel.mapped.SameHost;
-import io.tensorrelay.reactive.engine.shm.SharedMemory;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.channel.mapped.MappedChannel;
+import io.tensorrelay.reactive.channel.mapped.Mapper;
 import io.tensorrelay.reactive.channel.mapped.MappingTrial;
+import io.tensorrelay.reactive.channel.mapped.SameHost;
 import io.tensorrelay.reactive.channel.paired.PairTrial;
 import io.tensorrelay.reactive.channel.paired.PairedChannel;
+import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.channel.ChannelProvider;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.channel.Direction;
 import io.tensorrelay.reactive.engine.channel.Trial;
+import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.reactive.engine.memory.Staging;
+import io.tensorrelay.reactive.engine.shm.SharedMemory;
 import io.tensorrelay.reactive.engine.wire.Fields;
 import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.spi.Accelerator;
@@ -40,14 +40,15 @@ record GpuProvider(
     List<String> transports,
     String whyNoGpu,
     Map<String, String> options,
-    long stallNs, @Nullable SharedMemory services)
+    long stallNs,
+    @Nullable SharedMemory services)
     implements ChannelProvider {
   GpuProvider forServices(SharedMemory shared) {
-return new GpuProvider(gpu, transports, whyNoGpu, options, stallNs, shared);
-}
+    return new GpuProvider(gpu, transports, whyNoGpu, options, stallNs, shared);
+  }
 
-@Override
-public String name() {
+  @Override
+  public String name() {
     return "a GPU transport";
   }
 
@@ -72,9 +73,9 @@ public String name() {
       throws Trial.Unavailable {
     if (!transport.equals(Transport.AUTO)) {
       if (services == null) {
-shareLanesIfPossible(trial);
-}
-return openOne(transport, true, context, trial);
+        shareLanesIfPossible(trial);
+      }
+      return openOne(transport, true, context, trial);
     }
     StringJoiner problems = new StringJoiner("; ");
     for (String name : common(trial)) {
@@ -110,8 +111,8 @@ return openOne(transport, true, context, trial);
         .stream().filter(name -> transports.contains(name) && theirs.contains(name)).toList();
   }
 
-  private ChannelTable.Choice openOne(String name, boolean named, ChannelContext context, Trial trial)
-      throws Trial.Unavailable {
+  private ChannelTable.Choice openOne(
+      String name, boolean named, ChannelContext context, Trial trial) throws Trial.Unavailable {
     List<Staging> slots = new ArrayList<>();
     Runnable addSlots =
         () -> {
@@ -122,10 +123,11 @@ return openOne(transport, true, context, trial);
     Fields peer =
         trial.exchange(() -> {
           loaded.add(load(name));
-if (services != null && !named && loaded.getFirst() instanceof PairedTransport) {
-throw new NativeFailureException("it takes GPU memory for each idle link, so a service has to ask for it by name");
-}
-addSlots.run();
+          if (services != null && !named && loaded.getFirst() instanceof PairedTransport) {
+            throw new NativeFailureException(
+                "it takes GPU memory for each idle link, so a service has to ask for it by name");
+          }
+          addSlots.run();
           if (loaded.getFirst() instanceof PairedTransport paired) {
             addSlots.run();
             return Map.of("version", paired.version());
@@ -150,18 +152,22 @@ addSlots.run();
     };
   }
 
-  private Channel openMapped(MappingTransport mapping, Staging slots, ChannelContext context, Trial trial) throws Trial.Unavailable {
-if (services == null) {
-return new MappedChannel(context, MappingTrial.run(mapping, slots.slab(), context, trial), slots);
-}
-var _ = SameHost.prove(services, trial);
-Mapper mapper = MappingTrial.run(mapping, slots.slab(), context, trial);
-slots.close();
-Pool pool = context.memories().pool(requireGpu().device());
-return new MappedChannel(context, mapper, new Staging(pool, true, context.loop(), context.workers()));
-}
+  private Channel openMapped(
+      MappingTransport mapping, Staging slots, ChannelContext context, Trial trial)
+      throws Trial.Unavailable {
+    if (services == null) {
+      return new MappedChannel(
+          context, MappingTrial.run(mapping, slots.slab(), context, trial), slots);
+    }
+    var _ = SameHost.prove(services, trial);
+    Mapper mapper = MappingTrial.run(mapping, slots.slab(), context, trial);
+    slots.close();
+    Pool pool = context.memories().pool(requireGpu().device());
+    return new MappedChannel(
+        context, mapper, new Staging(pool, true, context.loop(), context.workers()));
+  }
 
-private DeviceTransport load(String name) {
+  private DeviceTransport load(String name) {
     Accelerator present = requireGpu();
     if (!transports.contains(name)) {
       throw new NativeFailureException("the back end has no such transport");

@@ -1,15 +1,16 @@
 package io.tensorrelay.reactive.engine;
 
-import java.util.concurrent.CompletableFuture;
+import io.tensorrelay.reactive.engine.loop.Timer;
 import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
-import reactor.util.Logger;
-import reactor.util.Loggers;
-import reactor.core.publisher.Mono;
-import reactor.core.scheduler.Schedulers;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
-import io.tensorrelay.reactive.engine.loop.Timer;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+import reactor.util.Logger;
+import reactor.util.Loggers;
+
 /// The wait in a `close()`.
 public final class Closing {
   private static final Logger LOG = Loggers.getLogger(Closing.class);
@@ -17,7 +18,8 @@ public final class Closing {
 
   private Closing() {}
 
-  /// Subscribes to a close with this deadline, and waits for it if this thread `mayWait` and may block.
+  /// Subscribes to a close with this deadline, and waits for it if this thread `mayWait` and may
+  /// block.
   public static void await(Mono<Void> close, Duration deadline, boolean mayWait, Object what) {
     CompletableFuture<?> closed = close.toFuture();
     if (!mayWait || Schedulers.isInNonBlockingThread()) {

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.TensorStream;
@@ -22,7 +20,9 @@ import io.tensorrelay.reactive.engine.send.Keys;
 import io.tensorrelay.reactive.engine.stream.Publishers;
 import io.tensorrelay.reactive.engine.stream.Server;
 import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Identity;
+import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.tensor.Device;
 import java.time.Duration;
 import java.util.List;
@@ -38,7 +38,7 @@ public final class Engine {
   private final EngineSettings settings;
   private final Loop loop;
   private final Workers workers;
-private final Memories memories;
+  private final Memories memories;
   private final Device device;
   private final Observers observers;
   private final Landing landing;
@@ -65,7 +65,7 @@ private final Memories memories;
     this.settings = settings;
     this.loop = loop;
     this.workers = workers;
-this.memories = memories;
+    this.memories = memories;
     this.device = device;
     this.observers = new Observers(settings.self().id());
     this.landing =
@@ -124,13 +124,14 @@ this.memories = memories;
   }
 
   public Allocations allocations() {
-return allocations;
-}
+    return allocations;
+  }
 
-/// The same from a part of its memory.
-public Allocations allocationsFrom(Memories part) {
-return new Allocations(part, workers, settings.timing().operation(), settings.hop(), shutdown::checkOpen);
-}
+  /// The same from a part of its memory.
+  public Allocations allocationsFrom(Memories part) {
+    return new Allocations(
+        part, workers, settings.timing().operation(), settings.hop(), shutdown::checkOpen);
+  }
 
   /// The default stream of one peer, for all its links. A subscriber may wait on it before the
   /// first.
@@ -148,15 +149,15 @@ return new Allocations(part, workers, settings.timing().operation(), settings.ho
   }
 
   /// Starts a link that carries only calls. For the loop.
-public Link addCallLink(Connection connection) {
-Inbox inbox = new Inbox(loop, landing, connection.peer().identity(), "", null);
-String why = "a service takes only calls";
-inbox.discard(new Reason(Reason.Kind.REJECTED, why), Cause.closed(why));
-int window = settings.flow().retryWindow();
-return addLink(connection, new DefaultStream(inbox, new Keys(window), new RetryWindow(window)));
-}
+  public Link addCallLink(Connection connection) {
+    Inbox inbox = new Inbox(loop, landing, connection.peer().identity(), "", null);
+    String why = "a service takes only calls";
+    inbox.discard(new Reason(Reason.Kind.REJECTED, why), Cause.closed(why));
+    int window = settings.flow().retryWindow();
+    return addLink(connection, new DefaultStream(inbox, new Keys(window), new RetryWindow(window)));
+  }
 
-/// Runs `handler` for each stream that a peer opens, until the result is disposed.
+  /// Runs `handler` for each stream that a peer opens, until the result is disposed.
   public Disposable serve(
       Function<? super TensorStream, ? extends Publisher<?>> handler, int maxStreams) {
     Disposable service = server.serve(handler, maxStreams);
@@ -205,11 +206,11 @@ return addLink(connection, new DefaultStream(inbox, new Keys(window), new RetryW
   }
 
   /// Completes when it has closed.
-public Mono<Void> closed() {
-return shutdown.closed();
-}
+  public Mono<Void> closed() {
+    return shutdown.closed();
+  }
 
-public boolean isClosing() {
+  public boolean isClosing() {
     return shutdown.isRequested();
   }
 

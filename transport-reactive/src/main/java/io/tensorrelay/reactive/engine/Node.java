@@ -68,11 +68,8 @@ public final class Node {
             thread.finish().then(free(memories::close)));
     this.negotiation =
         new Negotiation(
-            settings.self(),
-            hardware.providers(),
-            hardware.shared(),
-            thread.loop(), workers);
-this.handshake =
+            settings.self(), hardware.providers(), hardware.shared(), thread.loop(), workers);
+    this.handshake =
         new Handshake(
             settings.self(),
             settings.access().secret(),
@@ -92,9 +89,9 @@ this.handshake =
   }
 
   /// Sockets whose TLS, if they have it, wants a certificate of a dialler only if `mutual`.
-public Sockets newSockets(boolean mutual) {
-return new Sockets(thread, settings.access().tls(), mutual);
-}
+  public Sockets newSockets(boolean mutual) {
+    return new Sockets(thread, settings.access().tls(), mutual);
+  }
 
   /// Adds what to give up when the engine closes, such as a port. It may block, and run twice.
   public void onClose(Runnable action) {
@@ -104,50 +101,71 @@ return new Sockets(thread, settings.access().tls(), mutual);
   /// On subscription, negotiates with a peer that was admitted, on a worker, and warms the link up.
   ///
   /// @param adopt runs on the loop, and has the engine add the link
-  public Mono<Link> link(Greeting greeting, Identity peer, Peer.Role role, Function<Connection, Link> adopt) {
-return onWorker(attempt -> {
-Link link = negotiate(greeting, peer, role, engine.memories(), adopt, attempt);
-try {
-WarmUp.run(engine, link, attempt);
-} catch (RuntimeException e) {
-engine.loop().execute(() -> link.lose("the warm-up failed: " + e.getMessage()));
-throw e;
-}
-LOG.info("{} reaches {} by {}", settings.self().label(), peer.label(), link.transportOf(hardware.device()));
-return link;
-});
-}
+  public Mono<Link> link(
+      Greeting greeting, Identity peer, Peer.Role role, Function<Connection, Link> adopt) {
+    return onWorker(attempt -> {
+      Link link = negotiate(greeting, peer, role, engine.memories(), adopt, attempt);
+      try {
+        WarmUp.run(engine, link, attempt);
+      } catch (RuntimeException e) {
+        engine.loop().execute(() -> link.lose("the warm-up failed: " + e.getMessage()));
+        throw e;
+      }
+      LOG.info(
+          "{} reaches {} by {}",
+          settings.self().label(),
+          peer.label(),
+          link.transportOf(hardware.device()));
+      return link;
+    });
+  }
 
-/// The same without a warm-up, for a peer that is shown only the pools of `memories`.
-public Mono<Link> linkCold(Greeting greeting, Identity peer, Peer.Role role, Memories memories, Function<Connection, Link> adopt) {
-return onWorker(attempt -> negotiate(greeting, peer, role, memories, adopt, attempt));
-}
+  /// The same without a warm-up, for a peer that is shown only the pools of `memories`.
+  public Mono<Link> linkCold(
+      Greeting greeting,
+      Identity peer,
+      Peer.Role role,
+      Memories memories,
+      Function<Connection, Link> adopt) {
+    return onWorker(attempt -> negotiate(greeting, peer, role, memories, adopt, attempt));
+  }
 
-private Mono<Link> onWorker(Function<Attempt, Link> steps) {
-return Mono.create(sink ->
-workers.execute(() -> {
-Attempt attempt = new Attempt(settings.self().label(), settings.timing().connect());
-linking.add(attempt);
-try {
-engine.checkOpen();
-sink.success(steps.apply(attempt));
-} catch (Throwable e) {
-sink.error(e);
-} finally {
-linking.remove(attempt);
-}
-}));
-}
+  private Mono<Link> onWorker(Function<Attempt, Link> steps) {
+    return Mono.create(sink ->
+        workers.execute(() -> {
+          Attempt attempt = new Attempt(settings.self().label(), settings.timing().connect());
+          linking.add(attempt);
+          try {
+            engine.checkOpen();
+            sink.success(steps.apply(attempt));
+          } catch (Throwable e) {
+            sink.error(e);
+          } finally {
+            linking.remove(attempt);
+          }
+        }));
+  }
 
-private Link negotiate(Greeting greeting, Identity peer, Peer.Role role, Memories memories, Function<Connection, Link> adopt, Attempt attempt) {
-return negotiation.run(greeting, new Peer(peer, role, greeting.epoch()), memories, attempt, connection -> {
-Link added = adopt.apply(connection);
-added.startHeartbeat(settings.timing().peer());
-return added;
-});
-}
+  private Link negotiate(
+      Greeting greeting,
+      Identity peer,
+      Peer.Role role,
+      Memories memories,
+      Function<Connection, Link> adopt,
+      Attempt attempt) {
+    return negotiation.run(
+        greeting,
+        new Peer(peer, role, greeting.epoch()),
+        memories,
+        attempt,
+        connection -> {
+          Link added = adopt.apply(connection);
+          added.startHeartbeat(settings.timing().peer());
+          return added;
+        });
+  }
 
-/// On subscription, gives up the ports and the files, and runs `freeMemory`. Safe to repeat.
+  /// On subscription, gives up the ports and the files, and runs `freeMemory`. Safe to repeat.
   private Mono<Void> free(Runnable freeMemory) {
     Runnable work =
         () -> {

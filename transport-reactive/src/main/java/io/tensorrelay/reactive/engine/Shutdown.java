@@ -67,10 +67,10 @@ final class Shutdown {
   }
 
   Mono<Void> closed() {
-return closed.asMono();
-}
+    return closed.asMono();
+  }
 
-boolean isRequested() {
+  boolean isRequested() {
     return requested;
   }
 

@@ -1,14 +1,16 @@
 package io.tensorrelay.reactive.metrics;
 
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.HashSet;
-import java.util.Map;
+import static java.util.Objects.requireNonNull;
+
 import io.micrometer.core.instrument.Meter;
 import io.micrometer.core.instrument.MeterRegistry;
-import java.util.Set;
 import io.micrometer.core.instrument.Tags;
+import java.util.HashSet;
+import java.util.Map;
+import java.util.Set;
 import java.util.WeakHashMap;
-import static java.util.Objects.requireNonNull;
+import java.util.concurrent.ConcurrentHashMap;
+
 /// The meters of one relay, server or client, under tags that no other has. Thread-safe.
 final class MeterSet {
   /// The tags that are in use in each registry, which merges meters whose tags are equal.
@@ -25,7 +27,8 @@ final class MeterSet {
     this.tags = take(registry, kind, name, more);
   }
 
-  private static synchronized Tags take(MeterRegistry registry, String kind, String name, Tags more) {
+  private static synchronized Tags take(
+      MeterRegistry registry, String kind, String name, Tags more) {
     Set<Tags> taken = TAKEN.computeIfAbsent(registry, _ -> new HashSet<>());
     for (int n = 1; ; n++) {
       Tags tags = more.and(kind, n == 1 ? name : name + "-" + n);

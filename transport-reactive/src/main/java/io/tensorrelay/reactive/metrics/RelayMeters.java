@@ -1,10 +1,7 @@
 package io.tensorrelay.reactive.metrics;
 
-import static java.util.Objects.requireNonNull;
-
 import io.micrometer.core.instrument.Counter;
 import io.micrometer.core.instrument.Gauge;
-import io.micrometer.core.instrument.Meter;
 import io.micrometer.core.instrument.MeterRegistry;
 import io.micrometer.core.instrument.Tags;
 import io.micrometer.core.instrument.Timer;
@@ -16,11 +13,7 @@ import io.tensorrelay.reactive.engine.observe.Transfer;
 import io.tensorrelay.reactive.ranks.ReactiveRelay;
 import io.tensorrelay.tensor.Device;
 import java.util.HashMap;
-import java.util.HashSet;
 import java.util.Map;
-import java.util.Set;
-import java.util.WeakHashMap;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
@@ -38,12 +31,16 @@ public final class RelayMeters implements AutoCloseable {
   private final Map<Key, Consumer<Transfer>> recorders = new HashMap<>();
 
   private final Disposable listening;
-  
 
   private RelayMeters(ReactiveRelay relay, MeterRegistry registry) {
     this.registry = registry;
-    this.meters = new MeterSet(registry, "relay", relay.settings().identity().name(), Tags.of("rank", String.valueOf(relay.rank())));
-this.common = meters.tags();
+    this.meters =
+        new MeterSet(
+            registry,
+            "relay",
+            relay.settings().identity().name(),
+            Tags.of("rank", String.valueOf(relay.rank())));
+    this.common = meters.tags();
     for (int peer = 0; peer < relay.worldSize(); peer++) {
       if (relay.neighbours().has(peer)) {
         addCredits(relay, peer);
@@ -65,10 +62,6 @@ this.common = meters.tags();
     }
     return new RelayMeters(engine, registry);
   }
-
-  
-
-  
 
   private void addCredits(ReactiveRelay relay, int peer) {
     // Looked up each time, since a peer that rejoins has a new link.
@@ -124,7 +117,8 @@ this.common = meters.tags();
                 .baseUnit("bytes")
                 .tags(tags)
                 .register(registry));
-    Timer creditWait = key.sent() ? meters.keep(registry.timer("tensorrelay.credits.wait", path)) : null;
+    Timer creditWait =
+        key.sent() ? meters.keep(registry.timer("tensorrelay.credits.wait", path)) : null;
     return transfer -> {
       transfers.record(transfer.nanos(), TimeUnit.NANOSECONDS);
       bytes.increment((double) transfer.bytes());
@@ -134,12 +128,10 @@ this.common = meters.tags();
     };
   }
 
-  
-
   /// Stops measuring, and removes the meters, which would keep the relay from being collected.
   @Override
   public void close() {
-listening.dispose();
-meters.close();
-}
+    listening.dispose();
+    meters.close();
+  }
 }

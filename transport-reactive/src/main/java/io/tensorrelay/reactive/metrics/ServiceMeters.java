@@ -1,20 +1,21 @@
 package io.tensorrelay.reactive.metrics;
 
-import io.tensorrelay.reactive.service.CallObservers;
-import io.tensorrelay.service.CallResult;
-import reactor.core.Disposable;
 import io.micrometer.core.instrument.Gauge;
-import java.util.HashMap;
-import java.util.Map;
 import io.micrometer.core.instrument.MeterRegistry;
+import io.micrometer.core.instrument.Tags;
+import io.micrometer.core.instrument.Timer;
+import io.tensorrelay.reactive.service.CallObservers;
 import io.tensorrelay.reactive.service.client.ReactiveClient;
 import io.tensorrelay.reactive.service.server.ReactiveServer;
+import io.tensorrelay.service.CallResult;
 import io.tensorrelay.service.Status;
-import java.util.function.Supplier;
-import io.micrometer.core.instrument.Tags;
 import io.tensorrelay.service.TensorClient;
 import io.tensorrelay.service.TensorServer;
-import io.micrometer.core.instrument.Timer;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.function.Supplier;
+import reactor.core.Disposable;
+
 /// The meters of a server's or a client's routes, in a Micrometer registry.
 public final class ServiceMeters implements AutoCloseable {
   private record Key(String route, Status status) {}
@@ -41,10 +42,11 @@ public final class ServiceMeters implements AutoCloseable {
       throw new IllegalArgumentException(server + " is not a server of transport-reactive");
     }
     ServiceMeters bound = new ServiceMeters(registry, "server", own.id(), own.observers());
-    own.routes().forEach((name, route) -> {
-      bound.addGauge("running", name, route::running);
-      bound.addGauge("queued", name, route::queued);
-    });
+    own.routes()
+        .forEach((name, route) -> {
+          bound.addGauge("running", name, route::running);
+          bound.addGauge("queued", name, route::queued);
+        });
     return bound;
   }
 
@@ -58,12 +60,22 @@ public final class ServiceMeters implements AutoCloseable {
   }
 
   private void addGauge(String name, String route, Supplier<Number> value) {
-    var _ = meters.keep(Gauge.builder(prefix + "." + name, value).tags(meters.tags().and("route", route)).register(registry));
+    var _ =
+        meters.keep(
+            Gauge.builder(prefix + "." + name, value)
+                .tags(meters.tags().and("route", route))
+                .register(registry));
   }
 
   private void record(CallResult result) {
     timers
-        .computeIfAbsent(new Key(result.route(), result.status()), key -> meters.keep(registry.timer(prefix, meters.tags().and("route", key.route(), "status", key.status().name()))))
+        .computeIfAbsent(
+            new Key(result.route(), result.status()),
+            key ->
+                meters.keep(
+                    registry.timer(
+                        prefix,
+                        meters.tags().and("route", key.route(), "status", key.status().name()))))
         .record(result.elapsed());
   }
 

@@ -1,7 +1,6 @@
 package io.tensorrelay.reactive.ranks;
 
 import io.tensorrelay.Relay;
-import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.callbacks.Callbacks;
 import io.tensorrelay.reactive.channel.Discovery;
@@ -12,7 +11,6 @@ import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.reactive.engine.handshake.Conversation;
 import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.net.Addresses;
 import io.tensorrelay.reactive.engine.net.SocketPipe;
 import io.tensorrelay.reactive.engine.net.Sockets;
 import io.tensorrelay.reactive.engine.wire.Peer;

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.ranks;
 
-import io.tensorrelay.reactive.engine.Closing;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -18,6 +17,7 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.engine.Allocations;
+import io.tensorrelay.reactive.engine.Closing;
 import io.tensorrelay.reactive.engine.Engine;
 import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.loop.Timer;
@@ -35,24 +35,16 @@ import io.tensorrelay.tensor.TensorSpec;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ExecutionException;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.TimeoutException;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.reactivestreams.Publisher;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
-import reactor.core.scheduler.Schedulers;
-import reactor.util.Logger;
-import reactor.util.Loggers;
 
 /// The application's view of a relay. It checks arguments, finds the rank's link, and passes work
 /// to the engine.
 public final class ReactiveRelay implements Relay {
-  
 
   private final RelaySettings settings;
   private final RelaySettings.Identity identity;
@@ -272,9 +264,9 @@ public final class ReactiveRelay implements Relay {
 
   @Override
   public void close() {
-Duration deadline = settings.timing().close();
-Closing.await(engine.close(deadline), deadline, threaded, this);
-}
+    Duration deadline = settings.timing().close();
+    Closing.await(engine.close(deadline), deadline, threaded, this);
+  }
 
   @Override
   public String toString() {

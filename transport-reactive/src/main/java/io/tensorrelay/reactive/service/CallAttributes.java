@@ -1,14 +1,15 @@
 package io.tensorrelay.reactive.service;
 
-import java.time.temporal.ChronoUnit;
-import java.time.Duration;
-import java.util.HashMap;
-import io.tensorrelay.reactive.engine.wire.Limits;
-import java.util.Map;
-import org.jspecify.annotations.Nullable;
-import java.util.regex.Pattern;
-import io.tensorrelay.service.Status;
 import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.service.Status;
+import java.time.Duration;
+import java.time.temporal.ChronoUnit;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.regex.Pattern;
+import org.jspecify.annotations.Nullable;
+
 /// The attributes with which a call is opened and ended.
 public final class CallAttributes {
   private static final String ROUTE = ":route";
@@ -23,7 +24,8 @@ public final class CallAttributes {
   /// What a client opens a call with.
   ///
   /// @param single whether exactly one request follows
-  public record Opening(String route, @Nullable Duration timeout, boolean single, Map<String, String> headers) {
+  public record Opening(
+      String route, @Nullable Duration timeout, boolean single, Map<String, String> headers) {
     /// Null if it is malformed.
     public static @Nullable Opening read(Map<String, String> attributes) {
       String route = attributes.get(ROUTE);
@@ -31,7 +33,8 @@ public final class CallAttributes {
       if (route == null || (micros != null && !DIGITS.matcher(micros).matches())) {
         return null;
       }
-      Duration timeout = micros == null ? null : Duration.of(Long.parseLong(micros), ChronoUnit.MICROS);
+      Duration timeout =
+          micros == null ? null : Duration.of(Long.parseLong(micros), ChronoUnit.MICROS);
       return new Opening(route, timeout, attributes.containsKey(SINGLE), own(attributes));
     }
 
@@ -40,7 +43,8 @@ public final class CallAttributes {
       attributes.put(ROUTE, route);
       if (timeout != null) {
         // Rounded up, so that the server's deadline is never the earlier one.
-        attributes.put(TIMEOUT, Long.toString(Math.ceilDiv(Math.max(0, Timer.nanos(timeout)), 1000)));
+        attributes.put(
+            TIMEOUT, Long.toString(Math.ceilDiv(Math.max(0, Timer.nanos(timeout)), 1000)));
       }
       if (single) {
         attributes.put(SINGLE, "");
@@ -54,10 +58,12 @@ public final class CallAttributes {
     public static Ending read(Map<String, String> attributes) {
       String code = attributes.getOrDefault(STATUS, "");
       if (!DIGITS.matcher(code).matches()) {
-        return new Ending(Status.INTERNAL, "the server ended the call without a status", own(attributes));
+        return new Ending(
+            Status.INTERNAL, "the server ended the call without a status", own(attributes));
       }
       Status status = Status.ofCode((int) Math.min(Long.parseLong(code), Integer.MAX_VALUE));
-      return new Ending(status, Limits.printable(attributes.getOrDefault(MESSAGE, "")), own(attributes));
+      return new Ending(
+          status, Limits.printable(attributes.getOrDefault(MESSAGE, "")), own(attributes));
     }
 
     public Map<String, String> write() {
@@ -74,7 +80,8 @@ public final class CallAttributes {
   public static void checkSize(String what, Map<String, String> attributes, int kib) {
     long bytes = Limits.sizeOf(attributes);
     if (bytes > kib * 1024L) {
-      throw new IllegalArgumentException("the " + what + " take " + bytes + " bytes, over the limit of " + kib + " KiB");
+      throw new IllegalArgumentException(
+          "the " + what + " take " + bytes + " bytes, over the limit of " + kib + " KiB");
     }
   }
 

@@ -1,11 +1,12 @@
 package io.tensorrelay.reactive.service;
 
-import io.tensorrelay.service.CallResult;
-import java.util.function.Consumer;
-import java.util.concurrent.CopyOnWriteArrayList;
-import reactor.core.Disposable;
-import java.util.List;
 import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.service.CallResult;
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.function.Consumer;
+import reactor.core.Disposable;
+
 /// Whoever wants to hear how calls have ended. Thread-safe.
 public final class CallObservers {
   private final List<Consumer<CallResult>> listeners = new CopyOnWriteArrayList<>();

@@ -1,20 +1,22 @@
 package io.tensorrelay.reactive.service;
 
-import java.util.Arrays;
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import io.tensorrelay.Message;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.service.Status;
+import io.tensorrelay.tensor.Tensor;
+import java.nio.BufferUnderflowException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.util.Arrays;
 import java.util.HashMap;
-import io.tensorrelay.reactive.engine.wire.Limits;
 import java.util.Map;
-import io.tensorrelay.Message;
-import io.tensorrelay.service.Status;
 import java.util.stream.Stream;
-import io.tensorrelay.tensor.Tensor;
-import static java.nio.charset.StandardCharsets.UTF_8;
-import java.nio.BufferUnderflowException;
+
 /// Carries the attributes of a call's message in a tensor, if they are too long for its offer.
 public final class LongAttributes {
-  
+
   private static final int MAX_BYTES = 256 << 20;
 
   // Each becomes several objects, so a peer could otherwise fill the heap with empty ones.
@@ -30,12 +32,22 @@ public final class LongAttributes {
     }
     if (bytes > MAX_BYTES - Integer.BYTES || message.attributes().size() > MAX_PAIRS) {
       message.close();
-      throw Status.RESOURCE_EXHAUSTED.error("a message holds at most " + MAX_PAIRS + " strings and numbers, of " + MAX_BYTES + " bytes together");
+      throw Status.RESOURCE_EXHAUSTED.error(
+          "a message holds at most "
+              + MAX_PAIRS
+              + " strings and numbers, of "
+              + MAX_BYTES
+              + " bytes together");
     }
-    ByteBuffer out = ByteBuffer.allocate(Integer.BYTES + (int) bytes).order(ByteOrder.LITTLE_ENDIAN).putInt(message.attributes().size());
+    ByteBuffer out =
+        ByteBuffer.allocate(Integer.BYTES + (int) bytes)
+            .order(ByteOrder.LITTLE_ENDIAN)
+            .putInt(message.attributes().size());
     message.attributes().forEach((name, value) -> put(put(out, name), value));
-    Tensor packed = Tensor.of(Arrays.copyOf(out.array(), out.position())).named(Limits.ATTRIBUTES_TENSOR);
-    return Message.of(Stream.concat(message.tensors().stream(), Stream.of(packed)).toList(), Map.of());
+    Tensor packed =
+        Tensor.of(Arrays.copyOf(out.array(), out.position())).named(Limits.ATTRIBUTES_TENSOR);
+    return Message.of(
+        Stream.concat(message.tensors().stream(), Stream.of(packed)).toList(), Map.of());
   }
 
   /// The message as it was sent. It is closed if that throws.
@@ -52,7 +64,8 @@ public final class LongAttributes {
       for (int left = count(in, MAX_PAIRS); left > 0; left--) {
         attributes.put(get(in), get(in));
       }
-      return new Message(message.tensors().subList(0, message.tensors().size() - 1), attributes, message.source());
+      return new Message(
+          message.tensors().subList(0, message.tensors().size() - 1), attributes, message.source());
     } catch (BufferUnderflowException e) {
       message.close();
       throw Status.INTERNAL.error("a message's long attributes are malformed");
@@ -60,7 +73,8 @@ public final class LongAttributes {
   }
 
   private static boolean isPacked(Message message) {
-    return !message.tensors().isEmpty() && message.tensors().getLast().name().equals(Limits.ATTRIBUTES_TENSOR);
+    return !message.tensors().isEmpty()
+        && message.tensors().getLast().name().equals(Limits.ATTRIBUTES_TENSOR);
   }
 
   private static ByteBuffer put(ByteBuffer out, String text) {

@@ -1,18 +1,19 @@
 package io.tensorrelay.reactive.service;
 
-import io.tensorrelay.reactive.engine.handshake.Admission;
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.channel.Discovery;
 import io.tensorrelay.reactive.engine.EngineSettings;
+import io.tensorrelay.reactive.engine.Node;
+import io.tensorrelay.reactive.engine.handshake.Admission;
 import io.tensorrelay.reactive.engine.handshake.Greeting;
 import io.tensorrelay.reactive.engine.handshake.Hello;
 import io.tensorrelay.reactive.engine.loop.Hop;
 import io.tensorrelay.reactive.engine.wire.Identity;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import java.util.Map;
-import io.tensorrelay.error.MismatchException;
-import io.tensorrelay.reactive.engine.Node;
 import org.jspecify.annotations.Nullable;
-import io.tensorrelay.internal.RelaySettings;
+
 /// The two ends of a service's link. Each admits only the other.
 public enum Side implements Admission {
   SERVER(0, "server"),
@@ -33,12 +34,22 @@ public enum Side implements Admission {
   }
 
   public EngineSettings engineOf(RelaySettings settings) {
-    return new EngineSettings(identity(settings.identity().engineId()), settings.access(), settings.placement(), settings.flow(), settings.timing(), settings.idle(), Hop.NONE);
+    return new EngineSettings(
+        identity(settings.identity().engineId()),
+        settings.access(),
+        settings.placement(),
+        settings.flow(),
+        settings.timing(),
+        settings.idle(),
+        Hop.NONE);
   }
 
   /// Starts an engine with a thread. May block.
   public Node startNode(RelaySettings settings) {
-    return new Node(engineOf(settings), Discovery.openForServices(settings.placement(), settings.timing(), settings.identity().localRank()));
+    return new Node(
+        engineOf(settings),
+        Discovery.openForServices(
+            settings.placement(), settings.timing(), settings.identity().localRank()));
   }
 
   @Override

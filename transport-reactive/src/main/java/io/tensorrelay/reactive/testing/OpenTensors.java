@@ -1,10 +1,10 @@
 package io.tensorrelay.reactive.testing;
 
-import io.tensorrelay.service.TensorPool;
 import io.tensorrelay.Relay;
 import io.tensorrelay.reactive.engine.memory.Block;
 import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.service.TensorPool;
 import io.tensorrelay.tensor.TensorFactory;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.LinkedHashMap;
@@ -67,7 +67,7 @@ final class OpenTensors implements Pool.Tracker {
         || name.startsWith("reactor.")
         || type == Relay.class
         || type == TensorFactory.class
-|| type == TensorPool.class
+        || type == TensorPool.class
         || (name.startsWith(ENGINE) && isSameJar(type));
   }
 

@@ -1,38 +1,22 @@
 package io.tensorrelay.reactive.testing;
 
-import static java.util.Objects.requireNonNull;
-
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.RelayStats;
 import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.reactive.channel.direct.DirectChannel;
-import io.tensorrelay.reactive.engine.Engine;
-import io.tensorrelay.reactive.engine.channel.ChannelContext;
-import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.link.Link;
-import io.tensorrelay.reactive.engine.loop.Workers;
-import io.tensorrelay.reactive.engine.memory.Allocator;
-import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.shm.LocalEnd;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.ranks.Edges;
 import io.tensorrelay.reactive.ranks.Ranks;
 import io.tensorrelay.reactive.ranks.ReactiveRelay;
-import io.tensorrelay.tensor.Device;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ThreadLocalRandom;
-import java.util.concurrent.TimeUnit;
-import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import java.util.function.ObjIntConsumer;
 import java.util.stream.IntStream;
-import reactor.core.publisher.Mono;
 
 /// Connected relays in one JVM, for tests. They run the real engine on host memory, without sockets
 /// or threads.
@@ -41,7 +25,7 @@ import reactor.core.publisher.Mono;
 /// a callback must therefore not block. Deadlines follow `StepVerifier.withVirtualTime`. Closing
 /// asserts that nothing has leaked.
 public final class TestRelays implements AutoCloseable {
-  
+
   private final InlineDriver driver = new InlineDriver();
   private final List<InlineEngine> engines = new ArrayList<>();
   private final List<ReactiveRelay> relays = new ArrayList<>();
@@ -116,8 +100,8 @@ public final class TestRelays implements AutoCloseable {
     IntStream.range(0, relays.size()).forEach(this::resume);
     long startNs = System.nanoTime();
     for (int rank = 0; rank < engines.size(); rank++) {
-engines.get(rank).assertIdle(Ranks.label(rank), startNs);
-}
+      engines.get(rank).assertIdle(Ranks.label(rank), startNs);
+    }
   }
 
   /// Asserts that nothing has leaked, and closes the relays either way.
@@ -130,12 +114,10 @@ engines.get(rank).assertIdle(Ranks.label(rank), startNs);
     }
   }
 
-  
-
   private void add(RelaySettings settings) {
-engines.add(InlineEngine.start(Ranks.engineOf(settings), driver));
-relays.add(new ReactiveRelay(settings, engines.getLast().engine(), false));
-}
+    engines.add(InlineEngine.start(Ranks.engineOf(settings), driver));
+    relays.add(new ReactiveRelay(settings, engines.getLast().engine(), false));
+  }
 
   private void link(int low, int high, long epoch) {
     LocalEnd lowEnd = low == high ? LocalEnd.loopback() : LocalEnd.ofPair();
@@ -147,7 +129,7 @@ relays.add(new ReactiveRelay(settings, engines.getLast().engine(), false));
 
   private void link(int rank, int peer, long epoch, LocalEnd end) {
     ReactiveRelay relay = relays.get(rank);
-    
+
     RelaySettings.Identity other = relays.get(peer).settings().identity();
     Edges edges = Edges.between(relay.settings().identity(), other);
     if (!edges.any()) {
@@ -156,5 +138,5 @@ relays.add(new ReactiveRelay(settings, engines.getLast().engine(), false));
     }
     Peer far = new Peer(Ranks.peer(peer, other.engineId()), Ranks.role(rank, peer), epoch);
     var _ = relay.neighbours().link(engines.get(rank).connect(far, end), edges, "");
-}
+  }
 }

@@ -1,69 +1,80 @@
 package io.tensorrelay.reactive.testing;
 
-import java.util.concurrent.atomic.AtomicBoolean;
-import io.tensorrelay.reactive.service.client.Calls;
-import io.tensorrelay.service.ClientBuilder;
 import io.tensorrelay.internal.ClientSettings;
-import java.util.concurrent.ConcurrentHashMap;
-import java.net.ConnectException;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import java.util.function.Consumer;
-import java.util.concurrent.CopyOnWriteArrayList;
-import java.time.Duration;
-import io.tensorrelay.reactive.engine.Engine;
-import java.util.function.Function;
-import java.net.InetSocketAddress;
-import io.tensorrelay.reactive.engine.link.Link;
-import java.util.List;
-import io.tensorrelay.reactive.engine.shm.LocalEnd;
-import java.util.Map;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.reactive.service.client.ReactiveClient;
-import io.tensorrelay.reactive.service.server.ReactiveServer;
 import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.reactive.service.client.Resolver;
-import io.tensorrelay.service.ServerBuilder;
 import io.tensorrelay.internal.ServerSettings;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.shm.LocalEnd;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.service.Side;
-import reactor.core.publisher.Sinks;
+import io.tensorrelay.reactive.service.client.Calls;
+import io.tensorrelay.reactive.service.client.ReactiveClient;
+import io.tensorrelay.reactive.service.client.Resolver;
+import io.tensorrelay.reactive.service.server.ReactiveServer;
+import io.tensorrelay.service.ClientBuilder;
+import io.tensorrelay.service.ServerBuilder;
 import io.tensorrelay.service.TensorClient;
 import io.tensorrelay.service.TensorServer;
+import java.net.ConnectException;
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.ThreadLocalRandom;
-/// Servers and their clients in one JVM, for tests. They run the real engine on host memory, without
-/// sockets, and with no threads but those of blocking handlers.
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+
+/// Servers and their clients in one JVM, for tests. They run the real engine on host memory,
+/// without sockets, and with no threads but those of blocking handlers.
 ///
-/// Work happens on the thread that causes it, so a callback must not block. Deadlines, back-off and the
-/// delay of a batch follow `StepVerifier.withVirtualTime`. Closing asserts that nothing has leaked.
+/// Work happens on the thread that causes it, so a callback must not block. Deadlines, back-off and
+/// the delay of a batch follow `StepVerifier.withVirtualTime`. Closing asserts that nothing has
+/// leaked.
 public final class TestServers implements AutoCloseable {
-  private record Started(ReactiveServer server, InlineEngine engine, List<Runnable> cuts, AtomicBoolean listening) {}
+  private record Started(
+      ReactiveServer server, InlineEngine engine, List<Runnable> cuts, AtomicBoolean listening) {}
 
   private final InlineDriver driver = new InlineDriver();
   private final Map<String, Started> servers = new ConcurrentHashMap<>();
   private final List<Started> everStarted = new CopyOnWriteArrayList<>();
   private final List<TensorClient> clients = new CopyOnWriteArrayList<>();
   private final List<InlineEngine> engines = new CopyOnWriteArrayList<>();
-  private final Sinks.Many<Resolver.Resolved> pool = Sinks.many().replay().latestOrDefault(new Resolver.Resolved(List.of(), List.of()));
+  private final Sinks.Many<Resolver.Resolved> pool =
+      Sinks.many().replay().latestOrDefault(new Resolver.Resolved(List.of(), List.of()));
 
   public TestServers() {}
 
-  /// Starts a server that is ready, and adds it to every client's pool. It may take the id of one that has
-  /// gone. Settings about addresses, transports and devices are ignored.
+  /// Starts a server that is ready, and adds it to every client's pool. It may take the id of one
+  /// that has gone. Settings about addresses, transports and devices are ignored.
   public synchronized TensorServer start(String id, Consumer<ServerBuilder> configure) {
     Started earlier = servers.get(id);
     if (earlier != null && earlier.listening.get()) {
-      throw new IllegalStateException("server '" + id + "' is still running: drain or kill it first");
+      throw new IllegalStateException(
+          "server '" + id + "' is still running: drain or kill it first");
     }
     ServerBuilder builder = TensorServer.builder().environment(Map.of());
     configure.accept(builder);
     ServerSettings settings = ServerSettings.of(builder.id(id));
     InlineEngine engine = newEngine(Side.SERVER, settings.common());
-    Started started = new Started(new ReactiveServer(settings, engine.engine(), true, false), engine, new CopyOnWriteArrayList<>(), new AtomicBoolean(true));
+    Started started =
+        new Started(
+            new ReactiveServer(settings, engine.engine(), true, false),
+            engine,
+            new CopyOnWriteArrayList<>(),
+            new AtomicBoolean(true));
     started.server.boundTo(addressOf(id));
     var _ = started.server.draining().subscribe(null, null, () -> started.listening.set(false));
     servers.put(id, started);
     everStarted.add(started);
-    List<InetSocketAddress> addresses = everStarted.stream().map(each -> each.server.address()).distinct().toList();
+    List<InetSocketAddress> addresses =
+        everStarted.stream().map(each -> each.server.address()).distinct().toList();
     // Taken out first, so that clients dial it now and not after their back-off.
     publish(addresses.stream().filter(address -> !address.equals(addressOf(id))).toList());
     publish(addresses);
@@ -85,7 +96,11 @@ public final class TestServers implements AutoCloseable {
             settings,
             observers -> {
               InlineEngine engine = newEngine(Side.CLIENT, settings.common());
-              return new Calls(engine.engine(), (address, adopt) -> dial(engine, address, adopt), pool.asFlux(), observers);
+              return new Calls(
+                  engine.engine(),
+                  (address, adopt) -> dial(engine, address, adopt),
+                  pool.asFlux(),
+                  observers);
             },
             false);
     clients.add(client);
@@ -118,12 +133,13 @@ public final class TestServers implements AutoCloseable {
     driver.resume(find(id).engine.engine().loop());
   }
 
-  /// Throws an [AssertionError] if a call is still open, or a leased tensor. It names each tensor, and where
-  /// that was made. Work on other threads gets a second to finish.
+  /// Throws an [AssertionError] if a call is still open, or a leased tensor. It names each tensor,
+  /// and where that was made. Work on other threads gets a second to finish.
   public void assertNoLeaks() {
     engines.forEach(engine -> driver.resume(engine.engine().loop()));
     long startNs = System.nanoTime();
-    engines.forEach(engine -> engine.assertIdle(engine.engine().settings().self().label(), startNs));
+    engines.forEach(
+        engine -> engine.assertIdle(engine.engine().settings().self().label(), startNs));
   }
 
   /// Asserts that nothing has leaked, and closes every client and server either way.
@@ -137,7 +153,8 @@ public final class TestServers implements AutoCloseable {
     }
   }
 
-  private Mono<Link> dial(InlineEngine client, InetSocketAddress address, Function<Connection, Link> adopt) {
+  private Mono<Link> dial(
+      InlineEngine client, InetSocketAddress address, Function<Connection, Link> adopt) {
     return Mono.fromCallable(() -> {
       Started started = find(address.getHostString());
       if (!started.listening.get()) {
@@ -146,9 +163,13 @@ public final class TestServers implements AutoCloseable {
       Engine server = started.engine.engine();
       LocalEnd end = LocalEnd.ofPair();
       long epoch = ThreadLocalRandom.current().nextLong(1L << 53);
-      Link link = adopt.apply(client.connect(new Peer(server.settings().self(), Peer.Role.FOLLOWER, epoch), end));
+      Link link =
+          adopt.apply(
+              client.connect(new Peer(server.settings().self(), Peer.Role.FOLLOWER, epoch), end));
       started.cuts.add(() -> client.engine().loop().execute(() -> link.lose("it was killed")));
-      Connection far = started.engine.connect(new Peer(client.engine().settings().self(), Peer.Role.LEADER, epoch), end.other());
+      Connection far =
+          started.engine.connect(
+              new Peer(client.engine().settings().self(), Peer.Role.LEADER, epoch), end.other());
       server.loop().execute(() -> started.server.adopt(far, server.memories().newPart()));
       return link;
     });

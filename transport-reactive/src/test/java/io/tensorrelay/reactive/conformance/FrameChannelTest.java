@@ -62,7 +62,8 @@ public class FrameChannelTest extends Conformance {
     Frames(ChannelContext context) {
       this.context = context;
       this.staging =
-          new Staging(context.memories().pool(Device.cpu()), false, context.loop(), context.workers());
+          new Staging(
+              context.memories().pool(Device.cpu()), false, context.loop(), context.workers());
     }
 
     @Override

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.ranks;
 
-import io.tensorrelay.reactive.support.Certificates;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
@@ -11,6 +10,7 @@ import io.tensorrelay.error.MismatchException;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.support.Certificates;
 import io.tensorrelay.reactive.support.Meeting;
 import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.tensor.Device;
@@ -24,16 +24,13 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.attribute.PosixFilePermissions;
-import java.security.KeyStore;
 import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.Stream;
-import javax.net.ssl.KeyManagerFactory;
 import javax.net.ssl.SSLContext;
-import javax.net.ssl.TrustManagerFactory;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -236,6 +233,6 @@ class AccessTest {
 
   /// A context that holds a fresh self-signed key, and trusts only that.
   private SSLContext context(String name) throws Exception {
-return Certificates.make(folder, name).context();
-}
+    return Certificates.make(folder, name).context();
+  }
 }

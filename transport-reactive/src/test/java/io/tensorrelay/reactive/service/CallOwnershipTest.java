@@ -1,43 +1,59 @@
 package io.tensorrelay.reactive.service;
 
-import org.junit.jupiter.api.AfterEach;
-import java.util.ArrayList;
-import org.junit.jupiter.api.BeforeEach;
-import java.util.concurrent.CompletableFuture;
-import io.tensorrelay.tensor.DType;
+import static io.tensorrelay.reactive.service.Statuses.EMPTY;
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.Discards;
-import reactor.core.publisher.Flux;
-import java.util.stream.IntStream;
-import java.util.List;
 import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.reactive.support.Numbered;
-import org.junit.jupiter.params.ParameterizedTest;
-import reactor.core.scheduler.Schedulers;
+import io.tensorrelay.reactive.testing.TestServers;
 import io.tensorrelay.service.ServerCall;
-import io.tensorrelay.tensor.Shape;
-import reactor.test.StepVerifier;
-import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.service.TensorClient;
 import io.tensorrelay.service.TensorPool;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
-import io.tensorrelay.reactive.testing.TestServers;
+import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
-import static io.tensorrelay.reactive.service.Statuses.EMPTY;
-/// Plain values need no closing, and leased ones are closed for their users. Each test ends in a leak check.
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+import reactor.test.StepVerifier;
+
+/// Plain values need no closing, and leased ones are closed for their users. Each test ends in a
+/// leak check.
 class CallOwnershipTest {
   private final TestServers servers = new TestServers();
   private final TensorClient client = servers.client();
 
   @BeforeEach
   void start() {
-    servers.start("a", builder -> builder
-        .route("plain", ServerCall::requests)
-        .route("leased", call -> call.usingRequests(Mono::just))
-        .route("ignore", _ -> Mono.just(EMPTY))
-        .route("pool", call -> Flux.range(0, 100).map(n -> Message.of("x", call.copyOf(DType.INT32, Shape.of(1), new int[] {n}))))
-        .route("ready", call -> Flux.just(leased(call, 8), leased(call, 8), leased(call, 8), leased(call, 8))));
+    servers.start(
+        "a",
+        builder ->
+            builder
+                .route("plain", ServerCall::requests)
+                .route("leased", call -> call.usingRequests(Mono::just))
+                .route("ignore", _ -> Mono.just(EMPTY))
+                .route(
+                    "pool",
+                    call ->
+                        Flux.range(0, 100)
+                            .map(n ->
+                                Message.of(
+                                    "x", call.copyOf(DType.INT32, Shape.of(1), new int[] {n}))))
+                .route(
+                    "ready",
+                    call ->
+                        Flux.just(
+                            leased(call, 8), leased(call, 8), leased(call, 8), leased(call, 8))));
   }
 
   @AfterEach
@@ -58,9 +74,17 @@ class CallOwnershipTest {
     Flux<Message> replies = client.route("pool").stream(EMPTY);
     Flux<Message> cached = replies.cache();
 
-    assertThat(client.route("plain").stream(cached).map(CallOwnershipTest::value).collectList().block()).hasSize(100).endsWith(99);
-    assertThat(cached.filter(reply -> value(reply) == 5).transform(Discards::close).count().block()).isOne();
-    assertThat(cached.map(CallOwnershipTest::value).collectList().block()).isEqualTo(IntStream.range(0, 100).boxed().toList());
+    assertThat(
+            client.route("plain").stream(cached)
+                .map(CallOwnershipTest::value)
+                .collectList()
+                .block())
+        .hasSize(100)
+        .endsWith(99);
+    assertThat(cached.filter(reply -> value(reply) == 5).transform(Discards::close).count().block())
+        .isOne();
+    assertThat(cached.map(CallOwnershipTest::value).collectList().block())
+        .isEqualTo(IntStream.range(0, 100).boxed().toList());
     assertThat(value(replies.publishOn(Schedulers.parallel()).share().blockFirst())).isZero();
     assertThat(replies.toIterable()).hasSize(100);
   }
@@ -70,13 +94,26 @@ class CallOwnershipTest {
   void aLeasedMessageIsClosedAfterItsFunctionWhateverItsSize(int bytes) {
     List<Tensor> seen = new ArrayList<>();
     servers.kill("a");
-    servers.start("a", builder -> builder.route("leased", call -> call.usingRequests(request -> Mono.just(request).doOnNext(_ -> seen.add(request.tensor("x"))))));
+    servers.start(
+        "a",
+        builder ->
+            builder.route(
+                "leased",
+                call ->
+                    call.usingRequests(request ->
+                        Mono.just(request).doOnNext(_ -> seen.add(request.tensor("x"))))));
 
     try (Message request = leased(client, bytes)) {
-      byte[] back = client.route("leased").using(request, reply -> {
-        seen.add(reply.tensor("x"));
-        return Mono.fromSupplier(() -> reply.bytes("x"));
-      }).blockLast();
+      byte[] back =
+          client
+              .route("leased")
+              .using(
+                  request,
+                  reply -> {
+                    seen.add(reply.tensor("x"));
+                    return Mono.fromSupplier(() -> reply.bytes("x"));
+                  })
+              .blockLast();
 
       assertThat(back).isEqualTo(request.bytes("x"));
     }
@@ -86,8 +123,25 @@ class CallOwnershipTest {
   @Test
   void aCancelClosesWhatEitherSideHolds() {
     StepVerifier.create(client.route("pool").using(EMPTY, _ -> Mono.never())).thenCancel().verify();
-    StepVerifier.create(client.route("ready").stream(EMPTY), 1).expectNextCount(1).thenCancel().verify();
-    StepVerifier.create(client.route("leased").using(Flux.just(leased(client, 8), leased(client, 8), leased(client, 8), leased(client, 8), leased(client, 8)), _ -> Mono.just(1)), 1).expectNext(1).thenCancel().verify();
+    StepVerifier.create(client.route("ready").stream(EMPTY), 1)
+        .expectNextCount(1)
+        .thenCancel()
+        .verify();
+    StepVerifier.create(
+            client
+                .route("leased")
+                .using(
+                    Flux.just(
+                        leased(client, 8),
+                        leased(client, 8),
+                        leased(client, 8),
+                        leased(client, 8),
+                        leased(client, 8)),
+                    _ -> Mono.just(1)),
+            1)
+        .expectNext(1)
+        .thenCancel()
+        .verify();
   }
 
   @Test

@@ -1,19 +1,20 @@
 package io.tensorrelay.reactive.service;
 
-import java.util.ArrayList;
-import io.tensorrelay.service.ClientBuilder;
-import java.time.Duration;
-import reactor.core.publisher.Flux;
-import java.util.List;
-import java.util.Map;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.RelayStats;
+import io.tensorrelay.reactive.support.Pair;
+import io.tensorrelay.service.ClientBuilder;
 import io.tensorrelay.service.ServerBuilder;
 import io.tensorrelay.service.ServerCall;
-import java.util.stream.Stream;
 import io.tensorrelay.service.TensorClient;
 import io.tensorrelay.service.TensorServer;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.Stream;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 /// Servers and clients on real sockets, which are closed together.
 final class Loopback implements AutoCloseable {
   private final List<TensorServer> servers = new ArrayList<>();
@@ -21,7 +22,11 @@ final class Loopback implements AutoCloseable {
 
   /// A server with the routes `echo`, and `leased`, which echoes without a copy.
   static ServerBuilder server() {
-    return TensorServer.builder().environment(Map.of()).id("s").route("echo", ServerCall::requests).route("leased", call -> call.usingRequests(Mono::just));
+    return TensorServer.builder()
+        .environment(Map.of())
+        .id("s")
+        .route("echo", ServerCall::requests)
+        .route("leased", call -> call.usingRequests(Mono::just));
   }
 
   static String addressOf(TensorServer server) {
@@ -50,11 +55,17 @@ final class Loopback implements AutoCloseable {
   @Override
   public void close() {
     try {
-      for (Mono<RelayStats> stats : Stream.concat(servers.stream().map(TensorServer::stats), clients.stream().map(TensorClient::stats)).toList()) {
+      for (Mono<RelayStats> stats :
+          Stream.concat(
+                  servers.stream().map(TensorServer::stats),
+                  clients.stream().map(TensorClient::stats))
+              .toList()) {
         Pair.await(() -> stats.block().equals(RelayStats.IDLE), stats::block);
       }
     } finally {
-      Flux.fromIterable(clients).flatMap(client -> client.closeGracefully(Duration.ZERO)).blockLast();
+      Flux.fromIterable(clients)
+          .flatMap(client -> client.closeGracefully(Duration.ZERO))
+          .blockLast();
       Flux.fromIterable(servers).flatMap(server -> server.drain(Duration.ZERO)).blockLast();
     }
   }

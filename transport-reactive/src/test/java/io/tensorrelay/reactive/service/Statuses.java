@@ -1,14 +1,16 @@
 package io.tensorrelay.reactive.service;
 
-import java.util.function.Consumer;
-import reactor.core.publisher.Flux;
-import java.util.function.Function;
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.Message;
-import org.reactivestreams.Publisher;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.StatusException;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import org.reactivestreams.Publisher;
+import reactor.core.publisher.Flux;
 import reactor.test.StepVerifier;
-import static org.assertj.core.api.Assertions.assertThat;
+
 /// What the tests of services assert with.
 final class Statuses {
   static final Message EMPTY = Message.of();

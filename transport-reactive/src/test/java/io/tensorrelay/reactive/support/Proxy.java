@@ -16,7 +16,7 @@ public final class Proxy implements AutoCloseable {
   private final List<Socket> sockets = new CopyOnWriteArrayList<>();
   private volatile UnaryOperator<byte[]> inbound = bytes -> bytes;
   private volatile UnaryOperator<byte[]> outbound = bytes -> bytes;
-private volatile boolean silent;
+  private volatile boolean silent;
 
   /// Listens on `port`, or on a free one for 0.
   public Proxy(int port, int target) throws IOException {
@@ -39,19 +39,19 @@ private volatile boolean silent;
   }
 
   /// The same for the caller.
-public void rewriteOutbound(UnaryOperator<byte[]> change) {
-outbound = change;
-}
+  public void rewriteOutbound(UnaryOperator<byte[]> change) {
+    outbound = change;
+  }
 
-/// Ends the connections that there are.
-public void hangUpAll() {
-for (Socket socket : sockets) {
-sockets.remove(socket);
-hangUp(socket);
-}
-}
+  /// Ends the connections that there are.
+  public void hangUpAll() {
+    for (Socket socket : sockets) {
+      sockets.remove(socket);
+      hangUp(socket);
+    }
+  }
 
-private void accept(int target) {
+  private void accept(int target) {
     try {
       while (true) {
         Socket caller = server.accept();
@@ -61,7 +61,9 @@ private void accept(int target) {
         Thread.ofPlatform()
             .daemon()
             .start(() -> pump(caller, callee, bytes -> inbound.apply(bytes)));
-        Thread.ofPlatform().daemon().start(() -> pump(callee, caller, bytes -> outbound.apply(bytes)));
+        Thread.ofPlatform()
+            .daemon()
+            .start(() -> pump(callee, caller, bytes -> outbound.apply(bytes)));
       }
     } catch (IOException e) {
       // The proxy was closed.

@@ -41,7 +41,7 @@ public final class MappedChannel extends PullChannel {
     this.staging = staging;
     this.mapper = mapper;
     this.onGpu = staging.isOnGpu();
-if (!onGpu && staging.isAllocated()) {
+    if (!onGpu && staging.isAllocated()) {
       // Mapped now, it still works after someone has removed the files of shared memory.
       var _ = exposeRegion(staging.slab());
     }

@@ -27,7 +27,7 @@ public interface Mapper {
   Allocation open(byte[] handle, long bytes);
 
   /// The mapper of `shm`, which opens only the peer's handles that start with `prefix`.
-static Mapper host(SharedDirectory directory, Memories memories, String prefix) {
+  static Mapper host(SharedDirectory directory, Memories memories, String prefix) {
     return new Mapper() {
       @Override
       public boolean canExport(Slab slab) {
@@ -48,11 +48,11 @@ static Mapper host(SharedDirectory directory, Memories memories, String prefix) 
       @Override
       public Allocation open(byte[] handle, long bytes) {
         String name = new String(handle, StandardCharsets.US_ASCII);
-if (!name.startsWith(prefix)) {
-throw new NativeFailureException("the peer named a file that is not its own");
-}
-try {
-return directory.open(name, bytes, null);
+        if (!name.startsWith(prefix)) {
+          throw new NativeFailureException("the peer named a file that is not its own");
+        }
+        try {
+          return directory.open(name, bytes, null);
         } catch (IOException e) {
           throw new NativeFailureException(String.valueOf(e.getMessage()), Arrival.NO, e);
         }

@@ -1,11 +1,9 @@
 package io.tensorrelay.reactive.channel.mapped;
 
 import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.channel.Trial;
 import io.tensorrelay.reactive.engine.memory.Slab;
-import io.tensorrelay.reactive.engine.memory.Staging;
 import io.tensorrelay.reactive.engine.wire.Fields;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.MappingTransport;
@@ -25,10 +23,10 @@ public final class MappingTrial {
   private MappingTrial() {}
 
   /// It overwrites the start of `slab`.
-public static Mapper run(MappingTransport mapping, Slab slab, ChannelContext context, Trial trial)
+  public static Mapper run(MappingTransport mapping, Slab slab, ChannelContext context, Trial trial)
       throws Trial.Unavailable {
     Accelerator gpu = context.memories().gpu();
-    
+
     Fields peer =
         trial.exchange(() -> {
           byte[] probe = new byte[PROBE_BYTES];

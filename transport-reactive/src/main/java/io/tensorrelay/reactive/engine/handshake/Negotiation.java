@@ -46,7 +46,7 @@ public final class Negotiation {
   private final SharedMemory shared;
   private final Loop loop;
   private final Workers workers;
-  
+
   private final Semaphore alone = new Semaphore(1, true);
 
   public Negotiation(
@@ -60,7 +60,6 @@ public final class Negotiation {
     this.shared = shared;
     this.loop = loop;
     this.workers = workers;
-    
   }
 
   /// What this side lists in its HELLO.
@@ -72,9 +71,14 @@ public final class Negotiation {
   }
 
   /// Negotiates, and has `adopt` take the connection over on the loop. Blocks.
-///
-/// @param memories whose pools the peer may be shown
-public <T> T run(Greeting greeting, Peer peer, Memories memories, Attempt attempt, Function<Connection, T> adopt) {
+  ///
+  /// @param memories whose pools the peer may be shown
+  public <T> T run(
+      Greeting greeting,
+      Peer peer,
+      Memories memories,
+      Attempt attempt,
+      Function<Connection, T> adopt) {
     Steps steps = new Steps(self, peer, greeting, attempt, shared, alone);
     FrameWriter out = new FrameWriter();
     IntFunction<ChannelContext> contexts =

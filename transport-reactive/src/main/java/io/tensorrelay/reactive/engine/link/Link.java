@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.link;
 
-import java.util.function.Consumer;
-import io.tensorrelay.reactive.engine.wire.ServerState;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
@@ -35,9 +33,11 @@ import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.Pipe;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.reactive.engine.wire.Revocation;
+import io.tensorrelay.reactive.engine.wire.ServerState;
 import io.tensorrelay.tensor.Device;
 import java.time.Duration;
 import java.util.Objects;
+import java.util.function.Consumer;
 import java.util.function.LongFunction;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -88,7 +88,7 @@ public final class Link implements Poller {
 
   private @Nullable Heartbeat heartbeat;
   private @Nullable Consumer<ServerState> onState;
-private long bytesHeard;
+  private long bytesHeard;
   private @Nullable Cause closing;
   private int framesRead;
   private boolean down;
@@ -96,7 +96,7 @@ private long bytesHeard;
   private boolean orderly;
   private boolean outputEnded;
   private boolean peerLetGo;
-private boolean peerSaidBye;
+  private boolean peerSaidBye;
 
   Link(
       Loop loop,
@@ -308,32 +308,32 @@ private boolean peerSaidBye;
       }
       case BYE -> onBye(frame.code(ByeReason.values()), frame.text());
       case STATE -> onState(frame);
-case PING -> {}
+      case PING -> {}
       case HANDSHAKE -> throw new ProtocolException("the handshake is over");
     }
     return !down && (!readsInBatches || hasRoomInBatch());
   }
 
   private void onState(FrameReader frame) {
-if (onState == null) {
-throw new ProtocolException("only a server sends STATE");
-}
-onState.accept(frame.code(ServerState.values()));
-}
+    if (onState == null) {
+      throw new ProtocolException("only a server sends STATE");
+    }
+    onState.accept(frame.code(ServerState.values()));
+  }
 
-/// Sets who hears a server's state.
-public void onState(Consumer<ServerState> listener) {
-onState = listener;
-}
+  /// Sets who hears a server's state.
+  public void onState(Consumer<ServerState> listener) {
+    onState = listener;
+  }
 
-/// Tells a client this server's state.
-public void sendState(ServerState state) {
-if (!down) {
-out.begin(FrameType.STATE).code(state).end();
-}
-}
+  /// Tells a client this server's state.
+  public void sendState(ServerState state) {
+    if (!down) {
+      out.begin(FrameType.STATE).code(state).end();
+    }
+  }
 
-private boolean hasRoomInBatch() {
+  private boolean hasRoomInBatch() {
     return ++framesRead < BATCH_FRAMES && copier.freshHostBytes() < BATCH_HOST_BYTES;
   }
 
@@ -389,11 +389,11 @@ private boolean hasRoomInBatch() {
   public void lose(String why) {
     if (!down) {
       // Clients come and go, and their calls say what that has cost.
-if (streams.acceptsCalls() && peer().role() == Peer.Role.LEADER) {
-LOG.debug("{} lost its link to {}: {}", self.label(), label(), why);
-} else {
-LOG.warn("{} lost its link to {}: {}", self.label(), label(), why);
-}
+      if (streams.acceptsCalls() && peer().role() == Peer.Role.LEADER) {
+        LOG.debug("{} lost its link to {}: {}", self.label(), label(), why);
+      } else {
+        LOG.warn("{} lost its link to {}: {}", self.label(), label(), why);
+      }
       leave(
           ByeReason.BROKEN,
           why,
@@ -412,8 +412,9 @@ LOG.warn("{} lost its link to {}: {}", self.label(), label(), why);
     if (reason == ByeReason.BROKEN) {
       lose("it dropped the link: " + text);
     } else {
-peerSaidBye = true;
-goDown(Cause.peerClosed(
+      peerSaidBye = true;
+      goDown(
+          Cause.peerClosed(
               label()
                   + " has closed"
                   + (reason == ByeReason.DRAINED ? "" : " with puts unfinished")),
@@ -520,11 +521,11 @@ goDown(Cause.peerClosed(
     }
     boolean quiet = prepareToPark() && !pipe.hasEnded();
     if (quiet) {
-out.shrink();
-decoder.shrink();
-} else {
-unparked();
-}
+      out.shrink();
+      decoder.shrink();
+    } else {
+      unparked();
+    }
     return quiet;
   }
 

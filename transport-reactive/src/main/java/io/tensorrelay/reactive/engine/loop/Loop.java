@@ -163,11 +163,11 @@ public final class Loop implements Executor {
   }
 
   /// The time now. Callable from any thread.
-public long readClock() {
-return clock.getAsLong();
-}
+  public long readClock() {
+    return clock.getAsLong();
+  }
 
-/// Reads the clock again, since a callback may have held this turn for long.
+  /// Reads the clock again, since a callback may have held this turn for long.
   public void schedule(Timer timer, long delayNs) {
     checkThread();
     nowNs = clock.getAsLong();

@@ -41,13 +41,13 @@ public final class Block implements Reusable {
   }
 
   /// Hands a block of collected memory over to a tensor that needs no closing.
-public Tensor toPlainTensor(TensorSpec spec) {
-run();
-return Tensors.in(span, spec, Collected.BY_COLLECTOR);
-}
+  public Tensor toPlainTensor(TensorSpec spec) {
+    run();
+    return Tensors.in(span, spec, Collected.BY_COLLECTOR);
+  }
 
-@Override
-public MemorySegment view(Object owner) {
+  @Override
+  public MemorySegment view(Object owner) {
     return span.region() instanceof Slab slab ? slab.pool.view(this, owner) : span.segment();
   }
 

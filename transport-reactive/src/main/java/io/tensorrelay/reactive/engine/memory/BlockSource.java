@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.engine.memory;
 
 import org.jspecify.annotations.Nullable;
+
 /// Where arriving tensors get their memory. Thread-safe.
 public interface BlockSource {
   /// A block that takes no time to find, or null. Never blocks.

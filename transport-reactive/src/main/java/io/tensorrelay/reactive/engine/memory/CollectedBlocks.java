@@ -1,10 +1,11 @@
 package io.tensorrelay.reactive.engine.memory;
 
-import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.internal.Collected;
+import io.tensorrelay.spi.Accelerator;
 import java.util.concurrent.Executor;
 import org.jspecify.annotations.Nullable;
-import io.tensorrelay.error.RejectedException;
+
 /// Blocks of host memory that the garbage collector frees.
 record CollectedBlocks(@Nullable Accelerator gpu, Executor workers) implements BlockSource {
   // Zeroing more would hold the loop for too long.

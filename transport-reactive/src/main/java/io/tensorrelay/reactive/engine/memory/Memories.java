@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.memory;
 
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.Set;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.reactive.engine.loop.Workers;
@@ -10,6 +8,8 @@ import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Region;
 import java.lang.foreign.Arena;
 import java.util.List;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
@@ -19,9 +19,9 @@ public final class Memories {
   private final Pool host;
   private final @Nullable Pool device;
   private final Copier copier;
-private final BlockSource collected;
-private final Set<Memories> parts = ConcurrentHashMap.newKeySet();
-private volatile boolean closed;
+  private final BlockSource collected;
+  private final Set<Memories> parts = ConcurrentHashMap.newKeySet();
+  private volatile boolean closed;
   private volatile Consumer<Slab> onRetire = Slab::release;
 
   /// Sets up the pools and the device's queue, which may block.
@@ -45,32 +45,32 @@ private volatile boolean closed;
                 workers,
                 this::retire);
     this.copier = new Copier(gpu);
-this.collected = new CollectedBlocks(gpu, workers);
-}
+    this.collected = new CollectedBlocks(gpu, workers);
+  }
 
-private Memories(Memories whole) {
-this.gpu = whole.gpu;
-this.host = whole.host.newSibling();
-this.device = whole.device == null ? null : whole.device.newSibling();
-this.copier = whole.copier;
-this.collected = whole.collected;
-}
+  private Memories(Memories whole) {
+    this.gpu = whole.gpu;
+    this.host = whole.host.newSibling();
+    this.device = whole.device == null ? null : whole.device.newSibling();
+    this.copier = whole.copier;
+    this.collected = whole.collected;
+  }
 
-/// The same with pools of its own, for a peer that must not be shown the slabs of others. The caller
-/// ends it with [#closePools()].
-public Memories newPart() {
-Memories part = new Memories(this);
-parts.add(part);
-if (closed) {
-part.closePools();
-}
-return part;
-}
+  /// The same with pools of its own, for a peer that must not be shown the slabs of others. The
+  /// caller ends it with [#closePools()].
+  public Memories newPart() {
+    Memories part = new Memories(this);
+    parts.add(part);
+    if (closed) {
+      part.closePools();
+    }
+    return part;
+  }
 
-/// Host memory for tensors that need no closing.
-public BlockSource collected() {
-return collected;
-}
+  /// Host memory for tensors that need no closing.
+  public BlockSource collected() {
+    return collected;
+  }
 
   /// Hands each slab that a pool drops to `owner`, which releases it.
   public void onRetire(Consumer<Slab> owner) {
@@ -109,21 +109,23 @@ return collected;
   }
 
   public long usedBytes() {
-    return pools().stream().mapToLong(Pool::usedBytes).sum() + parts.stream().mapToLong(Memories::usedBytes).sum();
+    return pools().stream().mapToLong(Pool::usedBytes).sum()
+        + parts.stream().mapToLong(Memories::usedBytes).sum();
   }
 
   /// Lets the pools give up what has been idle. Call it about once a second.
   public void tick() {
     pools().forEach(Pool::tick);
-parts.forEach(Memories::tick);
-parts.removeIf(part -> part.closed && part.pools().stream().allMatch(pool -> pool.allocatedBytes() == 0));
+    parts.forEach(Memories::tick);
+    parts.removeIf(
+        part -> part.closed && part.pools().stream().allMatch(pool -> pool.allocatedBytes() == 0));
   }
 
   /// Frees what is unused now, and the rest as tensors are closed.
   public void closePools() {
     closed = true;
-pools().forEach(Pool::close);
-parts.forEach(Memories::closePools);
+    pools().forEach(Pool::close);
+    parts.forEach(Memories::closePools);
   }
 
   /// Also frees the device's queues. Call it once the loop has stopped.

@@ -45,7 +45,7 @@ public final class Pool implements BlockSource {
   private final Allocator allocator;
   private final Region nothing;
   private final long cacheBytes;
-private int cacheTicks = CACHE_TICKS;
+  private int cacheTicks = CACHE_TICKS;
   private final Workers workers;
   private final Executor grower;
   private final Consumer<Slab> onRetire;
@@ -83,16 +83,16 @@ private int cacheTicks = CACHE_TICKS;
   }
 
   /// Another pool of the same memory, which keeps nothing for long.
-Pool newSibling() {
-Pool sibling = new Pool(allocator, nothing, cacheBytes, workers, onRetire);
-sibling.cacheTicks = SURPLUS_TICKS;
-sibling.tracker = tracker;
-return sibling;
-}
+  Pool newSibling() {
+    Pool sibling = new Pool(allocator, nothing, cacheBytes, workers, onRetire);
+    sibling.cacheTicks = SURPLUS_TICKS;
+    sibling.tracker = tracker;
+    return sibling;
+  }
 
-/// A block from what the pool has, or null.
-@Override
-public synchronized @Nullable Block tryTake(long bytes) {
+  /// A block from what the pool has, or null.
+  @Override
+  public synchronized @Nullable Block tryTake(long bytes) {
     if (bytes == 0) {
       return new Block(new Span(nothing, 0, 0));
     }
@@ -111,7 +111,7 @@ public synchronized @Nullable Block tryTake(long bytes) {
 
   /// A block, for which the pool grows on this thread if it must.
   @Override
-public Block take(long bytes) {
+  public Block take(long bytes) {
     Block block = tryTake(bytes);
     if (block != null) {
       return block;
@@ -141,7 +141,7 @@ public Block take(long bytes) {
 
   /// Runs a task that may grow the pool. One runs at a time, so that a burst shares new slabs.
   @Override
-public void grow(Runnable task) {
+  public void grow(Runnable task) {
     grower.execute(task);
   }
 
@@ -155,11 +155,11 @@ public void grow(Runnable task) {
   }
 
   /// Frees a slab of [#newSlab], once the peers that have mapped it have let go.
-void retire(Slab slab) {
-onRetire.accept(slab);
-}
+  void retire(Slab slab) {
+    onRetire.accept(slab);
+  }
 
-private @Nullable Allocation allocate(long bytes) {
+  private @Nullable Allocation allocate(long bytes) {
     return bytes > Limits.MESSAGE_BYTES ? null : allocator.allocate(bytes);
   }
 

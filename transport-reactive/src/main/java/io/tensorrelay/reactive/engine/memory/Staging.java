@@ -1,12 +1,14 @@
 package io.tensorrelay.reactive.engine.memory;
 
-import java.util.concurrent.Executor;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.error.NativeFailureException;
-import org.jspecify.annotations.Nullable;
-import io.tensorrelay.tensor.Span;
-import io.tensorrelay.reactive.engine.loop.Timer;
 import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.tensor.Span;
+import java.util.concurrent.Executor;
+import org.jspecify.annotations.Nullable;
+
 /// A few equal slots for tensors that a channel cannot reach where they lie.
 public final class Staging {
   private static final int SLOTS = 4;
@@ -32,19 +34,21 @@ public final class Staging {
     this.slab = newSlab();
   }
 
-  /// Slots that a worker allocates when they are asked for, and that are freed when they have been idle.
+  /// Slots that a worker allocates when they are asked for, and that are freed when they have been
+  /// idle.
   public Staging(Pool pool, boolean onGpu, Loop loop, Executor workers) {
     this.pool = pool;
     this.onGpu = onGpu;
     this.allocate =
-        () -> workers.execute(() -> {
-          try {
-            Slab made = newSlab();
-            loop.execute(() -> onAllocated(made, loop));
-          } catch (RuntimeException e) {
-            loop.execute(() -> failure = e);
-          }
-        });
+        () ->
+            workers.execute(() -> {
+              try {
+                Slab made = newSlab();
+                loop.execute(() -> onAllocated(made, loop));
+              } catch (RuntimeException e) {
+                loop.execute(() -> failure = e);
+              }
+            });
   }
 
   private Slab newSlab() {

@@ -30,15 +30,15 @@ public final class Exposure {
   }
 
   /// Checks a server's address.
-public static void checkServer(InetAddress address, RelaySettings.Access access) {
-if (!address.isLoopbackAddress() && !access.allowsOtherHosts()) {
-throw new IllegalArgumentException(
-"%s is off loopback and there is no secret, so whoever can reach this host could call: give the server and its clients the same secret in %s or secret(...), use TLS, or %s"
-.formatted(address.getHostAddress(), RelayBuilder.SECRET_VARIABLE, DECLARE));
-}
-}
+  public static void checkServer(InetAddress address, RelaySettings.Access access) {
+    if (!address.isLoopbackAddress() && !access.allowsOtherHosts()) {
+      throw new IllegalArgumentException(
+          "%s is off loopback and there is no secret, so whoever can reach this host could call: give the server and its clients the same secret in %s or secret(...), use TLS, or %s"
+              .formatted(address.getHostAddress(), RelayBuilder.SECRET_VARIABLE, DECLARE));
+    }
+  }
 
-/// Checks a place that nothing can protect, for the reason `why`.
+  /// Checks a place that nothing can protect, for the reason `why`.
   public static void checkUnprotected(InetAddress address, boolean trustedNetwork, String why) {
     if (!address.isLoopbackAddress() && !trustedNetwork) {
       throw new IllegalArgumentException(

@@ -1,8 +1,5 @@
 package io.tensorrelay.reactive.engine.net;
 
-import io.tensorrelay.error.RejectedException;
-import javax.net.ssl.SSLParameters;
-import io.netty.handler.ssl.SslHandler;
 import static java.util.Objects.requireNonNull;
 
 import io.netty.buffer.ByteBufAllocator;
@@ -14,10 +11,12 @@ import io.netty.handler.ssl.ClientAuth;
 import io.netty.handler.ssl.IdentityCipherSuiteFilter;
 import io.netty.handler.ssl.JdkSslContext;
 import io.netty.handler.ssl.SslContext;
+import io.netty.handler.ssl.SslHandler;
 import io.netty.resolver.AddressResolver;
 import io.netty.resolver.AddressResolverGroup;
 import io.netty.resolver.NoopAddressResolver;
 import io.netty.util.concurrent.EventExecutor;
+import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.engine.loop.LoopThread;
 import java.net.ConnectException;
 import java.net.InetAddress;
@@ -25,6 +24,7 @@ import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.util.function.Consumer;
 import javax.net.ssl.SSLContext;
+import javax.net.ssl.SSLParameters;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
@@ -54,11 +54,11 @@ public final class Sockets {
   private final ByteBufAllocator buffers;
   private final EventLoopGroup events;
   private final @Nullable SSLContext tls;
-private final boolean mutual;
+  private final boolean mutual;
 
   /// Makes sockets that speak TLS if `tls` is given, with certificates on both sides if `mutual`.
-public Sockets(LoopThread thread, @Nullable SSLContext tls, boolean mutual) {
-this.mutual = mutual;
+  public Sockets(LoopThread thread, @Nullable SSLContext tls, boolean mutual) {
+    this.mutual = mutual;
     this.tls = tls;
     this.events = thread.sockets();
     this.buffers = thread.buffers();
@@ -80,28 +80,36 @@ this.mutual = mutual;
         .childOption(ChannelOption.RECVBUF_ALLOCATOR, readBuffers())
         .doOnConnection(connection -> onAccept.accept(new SocketPipe(connection.channel())))
         .bind()
-.onErrorMap(e -> new RejectedException("cannot listen on " + Addresses.describe(address) + ": " + Addresses.describe(e), false, e));
+        .onErrorMap(e ->
+            new RejectedException(
+                "cannot listen on " + Addresses.describe(address) + ": " + Addresses.describe(e),
+                false,
+                e));
   }
 
   /// Connects to a resolved address.
   public Mono<SocketPipe> dial(InetSocketAddress address) {
-return dial(address, _ -> {});
-}
+    return dial(address, _ -> {});
+  }
 
-/// The same, and checks the listener's certificate against the host that the address was resolved from.
-public Mono<SocketPipe> dialByName(InetSocketAddress address) {
-return dial(address, handler -> {
-SSLParameters parameters = handler.engine().getSSLParameters();
-parameters.setEndpointIdentificationAlgorithm("HTTPS");
-handler.engine().setSSLParameters(parameters);
-});
-}
+  /// The same, and checks the listener's certificate against the host that the address was resolved
+  /// from.
+  public Mono<SocketPipe> dialByName(InetSocketAddress address) {
+    return dial(
+        address,
+        handler -> {
+          SSLParameters parameters = handler.engine().getSSLParameters();
+          parameters.setEndpointIdentificationAlgorithm("HTTPS");
+          handler.engine().setSSLParameters(parameters);
+        });
+  }
 
-private Mono<SocketPipe> dial(InetSocketAddress address, Consumer<SslHandler> checks) {
+  private Mono<SocketPipe> dial(InetSocketAddress address, Consumer<SslHandler> checks) {
     TcpClient client =
         (tls == null
                 ? TcpClient.newConnection()
-                : TcpClient.newConnection().secure(spec -> spec.sslContext(context(true)).handlerConfigurator(checks)))
+                : TcpClient.newConnection()
+                    .secure(spec -> spec.sslContext(context(true)).handlerConfigurator(checks)))
             // First, or runOn makes a resolver for this loop, and keeps both in a static cache.
             .resolver(NO_LOOKUP)
             .runOn(_ -> events)

@@ -10,10 +10,12 @@ public final class Form<T> {
   public static final Form<Tensor> TENSORS =
       new Form<>(true, false, incoming -> incoming.toTensor(0));
   public static final Form<Message> MESSAGES = new Form<>(false, false, Incoming::toMessage);
-  /// For an inbox that lands in collected memory.
-public static final Form<Message> PLAIN_MESSAGES = new Form<>(false, false, Incoming::toPlainMessage);
 
-public static final Form<Offer> OFFERS = new Form<>(false, true, Incoming::toOffer);
+  /// For an inbox that lands in collected memory.
+  public static final Form<Message> PLAIN_MESSAGES =
+      new Form<>(false, false, Incoming::toPlainMessage);
+
+  public static final Form<Offer> OFFERS = new Form<>(false, true, Incoming::toOffer);
 
   private final boolean singleTensors;
   private final boolean offers;

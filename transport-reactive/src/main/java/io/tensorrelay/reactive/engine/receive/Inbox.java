@@ -1,11 +1,10 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.memory.BlockSource;
-import java.util.function.Function;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.memory.BlockSource;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
 import io.tensorrelay.reactive.engine.transfer.ParkReason;
 import io.tensorrelay.reactive.engine.wire.Cause;
@@ -16,6 +15,7 @@ import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.tensor.Device;
 import java.util.ArrayDeque;
 import java.util.List;
+import java.util.function.Function;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -51,7 +51,7 @@ public final class Inbox implements Incoming.Queue {
   private @Nullable Delivery<?> claimant;
   private boolean scheduled;
   private boolean emittedOffers;
-private boolean early;
+  private boolean early;
   private boolean used;
   private @Nullable Reason refusal;
   private @Nullable Cause discarded;
@@ -107,18 +107,18 @@ private boolean early;
 
   public void landOn(Device device) {
     reservation.landIn(landing.on(device));
-}
+  }
 
-/// Sets where tensors land from now on, by the sender's device.
-public void landIn(Function<Device, BlockSource> place) {
-reservation.landIn(place);
-}
+  /// Sets where tensors land from now on, by the sender's device.
+  public void landIn(Function<Device, BlockSource> place) {
+    reservation.landIn(place);
+  }
 
-/// Admits its first offer without a subscriber, if that is small and for the host. Parking it would cost
-/// two more round trips.
-public void admitFirstEarly() {
-early = true;
-}
+  /// Admits its first offer without a subscriber, if that is small and for the host. Parking it
+  /// would cost two more round trips.
+  public void admitFirstEarly() {
+    early = true;
+  }
 
   public boolean hasSubscriber() {
     return delivery != null;
@@ -374,12 +374,15 @@ early = true;
     Incoming head = waiting.element();
     Delivery<?> subscriber = delivery;
     boolean first = early;
-early = false;
-if (reopening) {
-head.park(ParkReason.BEHIND, "");
-} else if (subscriber == null && first && head.offer().bytes() <= Limits.INLINE_BYTES && Stream.of(head.offer().devices()).allMatch(landing::isOnHost)) {
-return tryFindMemory(head, null);
-} else if (subscriber == null) {
+    early = false;
+    if (reopening) {
+      head.park(ParkReason.BEHIND, "");
+    } else if (subscriber == null
+        && first
+        && head.offer().bytes() <= Limits.INLINE_BYTES
+        && Stream.of(head.offer().devices()).allMatch(landing::isOnHost)) {
+      return tryFindMemory(head, null);
+    } else if (subscriber == null) {
       head.park(ParkReason.NO_SUBSCRIBER, "");
     } else if (subscriber.wantsOffers()) {
       head.park(subscriber.hasFreeDemand() ? ParkReason.UNANSWERED : ParkReason.NO_DEMAND, "");
@@ -419,8 +422,8 @@ return tryFindMemory(head, null);
     }
     admitted.add(waiting.remove());
     if (subscriber != null) {
-subscriber.reserve(1);
-}
-return true;
+      subscriber.reserve(1);
+    }
+    return true;
   }
 }

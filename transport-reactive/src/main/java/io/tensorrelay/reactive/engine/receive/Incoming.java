@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import java.util.function.IntFunction;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -31,6 +30,7 @@ import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
 import java.util.List;
+import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
@@ -380,12 +380,12 @@ final class Incoming implements CopyListener {
   }
 
   Message toMessage() {
-return toMessage(this::toTensor);
-}
+    return toMessage(this::toTensor);
+  }
 
-Message toPlainMessage() {
-return toMessage(part -> requireNonNull(blocks)[part].toPlainTensor(offer.specs()[part]));
-}
+  Message toPlainMessage() {
+    return toMessage(part -> requireNonNull(blocks)[part].toPlainTensor(offer.specs()[part]));
+  }
 
   Offer toOffer() {
     Peer peer = link.peer();
@@ -403,10 +403,13 @@ return toMessage(part -> requireNonNull(blocks)[part].toPlainTensor(offer.specs(
   }
 
   private Message toMessage(IntFunction<Tensor> tensors) {
-return new Message(IntStream.range(0, offer.specs().length).mapToObj(tensors).toList(), offer.attributes(), link.peer().id());
-}
+    return new Message(
+        IntStream.range(0, offer.specs().length).mapToObj(tensors).toList(),
+        offer.attributes(),
+        link.peer().id());
+  }
 
-void describe(SnapshotBuilder snapshot) {
+  void describe(SnapshotBuilder snapshot) {
     String waitingFor =
         switch (state) {
           case WAITING -> "this side " + requireNonNullElse(parked, ParkReason.BEHIND).words();

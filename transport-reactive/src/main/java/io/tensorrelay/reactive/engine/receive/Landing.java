@@ -1,14 +1,13 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.memory.BlockSource;
-import java.util.function.Function;
 import io.tensorrelay.reactive.engine.credit.Budget;
 import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.memory.BlockSource;
 import io.tensorrelay.reactive.engine.memory.Collector;
 import io.tensorrelay.reactive.engine.memory.Memories;
-import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.tensor.Device;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /// Where the messages of all of an engine's inboxes land, and how many wait there. For the loop.
@@ -66,31 +65,31 @@ public final class Landing {
   }
 
   /// Lands tensors in the engine's pools, on the device of its settings.
-Function<Device, BlockSource> inPools() {
-return inPools(memories);
-}
+  Function<Device, BlockSource> inPools() {
+    return inPools(memories);
+  }
 
-/// Lands tensors in the pools of `part`, on the device of the engine's settings.
-public Function<Device, BlockSource> inPools(Memories part) {
-return source -> part.pool(chosen != null ? chosen : source.isGpu() ? device : source);
-}
+  /// Lands tensors in the pools of `part`, on the device of the engine's settings.
+  public Function<Device, BlockSource> inPools(Memories part) {
+    return source -> part.pool(chosen != null ? chosen : source.isGpu() ? device : source);
+  }
 
-/// Lands tensors in the engine's pool of this device.
-Function<Device, BlockSource> on(Device named) {
-return _ -> memories.pool(named);
-}
+  /// Lands tensors in the engine's pool of this device.
+  Function<Device, BlockSource> on(Device named) {
+    return _ -> memories.pool(named);
+  }
 
-/// Lands tensors in host memory that the collector frees.
-public Function<Device, BlockSource> collected() {
-return _ -> memories.collected();
-}
+  /// Lands tensors in host memory that the collector frees.
+  public Function<Device, BlockSource> collected() {
+    return _ -> memories.collected();
+  }
 
-/// Whether a tensor from `source` lands on the host, unless its stream says otherwise.
-boolean isOnHost(Device source) {
-return !(chosen != null ? chosen : source).isGpu();
-}
+  /// Whether a tensor from `source` lands on the host, unless its stream says otherwise.
+  boolean isOnHost(Device source) {
+    return !(chosen != null ? chosen : source).isGpu();
+  }
 
-/// Looks for tensors that the application has lost.
+  /// Looks for tensors that the application has lost.
   void collect() {
     Collector.provoke(workers);
   }

@@ -1,19 +1,18 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.memory.BlockSource;
-import java.util.function.Function;
-import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.credit.Budget;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.memory.Block;
-import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.reactive.engine.memory.BlockSource;
 import io.tensorrelay.reactive.engine.transfer.OfferFrame;
 import io.tensorrelay.reactive.engine.transfer.ParkReason;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.tensor.Device;
 import java.util.Arrays;
+import java.util.function.Function;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -29,7 +28,8 @@ final class Reservation extends Timer {
   private final Runnable retry;
 
   /// Where a tensor lands, by the sender's device.
-private Function<Device, BlockSource> place;
+  private Function<Device, BlockSource> place;
+
   private boolean overBudget;
 
   /// The message that the pool is growing for, and what came of it.
@@ -43,13 +43,13 @@ private Function<Device, BlockSource> place;
     this.loop = loop;
     this.landing = landing;
     this.retry = retry;
-this.place = landing.inPools();
+    this.place = landing.inPools();
     this.account = landing.openAccount(() -> loop.execute(retry));
   }
 
   void landIn(Function<Device, BlockSource> where) {
-place = where;
-}
+    place = where;
+  }
 
   /// Gives `incoming` its blocks and returns null, or returns what it must wait for.
   ///
@@ -68,16 +68,16 @@ place = where;
       return ParkReason.BUDGET;
     }
     Block[] blocks = null;
-try {
-blocks = grown != null ? grown : take(incoming.offer(), place, BlockSource::tryTake);
-} finally {
-if (blocks == null) {
-account.refund(incoming.offer().bytes());
-}
-}
-grown = null;
-if (blocks == null) {
-grow(incoming);
+    try {
+      blocks = grown != null ? grown : take(incoming.offer(), place, BlockSource::tryTake);
+    } finally {
+      if (blocks == null) {
+        account.refund(incoming.offer().bytes());
+      }
+    }
+    grown = null;
+    if (blocks == null) {
+      grow(incoming);
       return ParkReason.MEMORY;
     }
     for (Block block : blocks) {
@@ -118,7 +118,8 @@ grow(incoming);
   private void grow(Incoming incoming) {
     growingFor = incoming;
     Function<Device, BlockSource> chosen = place;
-chosen.apply(incoming.offer().devices()[0])
+    chosen
+        .apply(incoming.offer().devices()[0])
         .grow(() -> {
           try {
             Block[] blocks = take(incoming.offer(), chosen, BlockSource::take);
@@ -149,7 +150,8 @@ chosen.apply(incoming.offer().devices()[0])
   }
 
   /// Takes a block for every tensor, or for none.
-  private Block @Nullable [] take(OfferFrame offer, Function<Device, BlockSource> chosen, Taker taker) {
+  private Block @Nullable [] take(
+      OfferFrame offer, Function<Device, BlockSource> chosen, Taker taker) {
     Block[] blocks = new Block[offer.specs().length];
     int taken = 0;
     try {
@@ -168,14 +170,12 @@ chosen.apply(incoming.offer().devices()[0])
     }
   }
 
-  
-
   private BlockSource placeOf(OfferFrame offer, int part, Function<Device, BlockSource> chosen) {
-boolean forCpu = offer.specs()[part].name().equals(Limits.ATTRIBUTES_TENSOR);
-return (forCpu ? landing.collected() : chosen).apply(offer.devices()[part]);
-}
+    boolean forCpu = offer.specs()[part].name().equals(Limits.ATTRIBUTES_TENSOR);
+    return (forCpu ? landing.collected() : chosen).apply(offer.devices()[part]);
+  }
 
-private static void free(Block @Nullable [] blocks) {
+  private static void free(Block @Nullable [] blocks) {
     if (blocks != null) {
       Stream.of(blocks).forEach(Block::run);
     }

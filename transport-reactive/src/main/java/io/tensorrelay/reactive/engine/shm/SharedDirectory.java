@@ -40,7 +40,7 @@ public final class SharedDirectory implements AutoCloseable {
   private static final String PREFIX = "tensorrelay-";
   private static final String LOCK = "lock";
   private static final String FOLDER = PREFIX + "[0-9a-f]{16}-[0-9a-f]{16}";
-private static final Pattern HANDLE = Pattern.compile(FOLDER + "/[0-9]{1,18}");
+  private static final Pattern HANDLE = Pattern.compile(FOLDER + "/[0-9]{1,18}");
   private static final Duration UNLOCKED_GRACE = Duration.ofMinutes(1);
 
   /// Less room than this may not be enough for a rank that comes late.
@@ -134,22 +134,24 @@ private static final Pattern HANDLE = Pattern.compile(FOLDER + "/[0-9]{1,18}");
   }
 
   /// Makes an empty file for a peer to find, and returns the name of the folder.
-public String mark(String name) throws IOException {
-ensureFolder();
-create(folder.resolve(name)).close();
-return folder.getFileName().toString();
-}
+  public String mark(String name) throws IOException {
+    ensureFolder();
+    create(folder.resolve(name)).close();
+    return folder.getFileName().toString();
+  }
 
-public void unmark(String name) {
-delete(folder.resolve(name));
-}
+  public void unmark(String name) {
+    delete(folder.resolve(name));
+  }
 
-/// Whether another relay's folder has this mark. The folder's name is untrusted.
-public boolean finds(String otherFolder, String name) {
-return otherFolder.matches(FOLDER) && !root.resolve(otherFolder).equals(folder) && Files.exists(root.resolve(otherFolder).resolve(name));
-}
+  /// Whether another relay's folder has this mark. The folder's name is untrusted.
+  public boolean finds(String otherFolder, String name) {
+    return otherFolder.matches(FOLDER)
+        && !root.resolve(otherFolder).equals(folder)
+        && Files.exists(root.resolve(otherFolder).resolve(name));
+  }
 
-/// Creates and maps a zeroed file.
+  /// Creates and maps a zeroed file.
   public Allocation allocate(long bytes, @Nullable Accelerator gpu) throws IOException {
     ensureFolder();
     if (!hasRoom(bytes)) {

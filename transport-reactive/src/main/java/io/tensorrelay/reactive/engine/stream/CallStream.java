@@ -1,22 +1,23 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.Completion;
-import io.tensorrelay.tensor.DeviceOrder;
-import reactor.core.publisher.Flux;
+import io.tensorrelay.Message;
+import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.receive.Form;
 import io.tensorrelay.reactive.engine.receive.Landing;
+import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.tensor.DeviceOrder;
 import java.util.List;
 import java.util.Map;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
-import io.tensorrelay.reactive.engine.wire.Reason;
-/// A stream that carries one call, on either side. Its owner ends it, with [#end] or [#cancel]. For the
-/// loop, but its publishers can be subscribed to from any thread.
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
+/// A stream that carries one call, on either side. Its owner ends it, with [#end] or [#cancel]. For
+/// the loop, but its publishers can be subscribed to from any thread.
 public final class CallStream {
   private final NamedStream stream;
   private final Publishers publishers;
@@ -31,7 +32,8 @@ public final class CallStream {
 
   /// What the peer has sent, as tensors that need no closing.
   public Flux<Message> plainMessages() {
-    return publishers.elements(Form.PLAIN_MESSAGES, delivery -> delivery.attach(List.of(stream.inbox())));
+    return publishers.elements(
+        Form.PLAIN_MESSAGES, delivery -> delivery.attach(List.of(stream.inbox())));
   }
 
   /// The same in the pools of `memories`, for the subscriber to close.
@@ -47,7 +49,10 @@ public final class CallStream {
 
   /// Sends without a deadline, and leaves the stream open however that ends.
   public Flux<Completion> send(Publisher<Message> messages, @Nullable DeviceOrder order) {
-    return publishers.sink(stream::outbox).sendMessages(messages, order == null ? Limits.NO_DEADLINE : Limits.NO_DEADLINE.withOrder(order));
+    return publishers
+        .sink(stream::outbox)
+        .sendMessages(
+            messages, order == null ? Limits.NO_DEADLINE : Limits.NO_DEADLINE.withOrder(order));
   }
 
   /// The attributes of the peer's OPEN or JOIN, when that has come.

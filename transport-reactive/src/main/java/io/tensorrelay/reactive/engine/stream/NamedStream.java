@@ -56,13 +56,13 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
 
   private boolean joined;
 
-/// Whether its frames may go. Those of a call need no JOIN for that.
-private boolean bound;
+  /// Whether its frames may go. Those of a call need no JOIN for that.
+  private boolean bound;
 
-/// Whether it is a call, which is ended by its owner and never by a `send`.
-private boolean call;
+  /// Whether it is a call, which is ended by its owner and never by a `send`.
+  private boolean call;
 
-private Runnable afterFinish = () -> {};
+  private Runnable afterFinish = () -> {};
   private Ending sending = Ending.OPEN;
   private Ending receiving = Ending.OPEN;
   private Map<String, String> endAttributes = Map.of();
@@ -168,37 +168,37 @@ private Runnable afterFinish = () -> {};
   }
 
   /// Opens it as a call, which may make this many offers before it has heard of any demand.
-void openCall(Map<String, String> opening, int offers) {
-held = true;
-mayBeSeen = true;
-out.begin(FrameType.OPEN, number).string(name).attributes(opening).end();
-becomeCall();
-outbox.onLimit(offers, false);
-}
+  void openCall(Map<String, String> opening, int offers) {
+    held = true;
+    mayBeSeen = true;
+    out.begin(FrameType.OPEN, number).string(name).attributes(opening).end();
+    becomeCall();
+    outbox.onLimit(offers, false);
+  }
 
-void becomeCall() {
-call = true;
-bind();
-}
+  void becomeCall() {
+    call = true;
+    bind();
+  }
 
-boolean isCall() {
-return call;
-}
+  boolean isCall() {
+    return call;
+  }
 
-/// Sets what runs, as a command, when it has finished.
-void afterFinish(Runnable action) {
-afterFinish = action;
-if (finished) {
-loop.execute(action);
-}
-}
+  /// Sets what runs, as a command, when it has finished.
+  void afterFinish(Runnable action) {
+    afterFinish = action;
+    if (finished) {
+      loop.execute(action);
+    }
+  }
 
-/// Whether the peer takes no more of what this side sends.
-boolean isUnheard() {
-return stoppedByPeer || finished;
-}
+  /// Whether the peer takes no more of what this side sends.
+  boolean isUnheard() {
+    return stoppedByPeer || finished;
+  }
 
-/// Fails one that this side could not open.
+  /// Fails one that this side could not open.
   void refuse(Cause cause) {
     held = true;
     onReset(Reason.cancelled("it was never opened"), cause);
@@ -227,16 +227,16 @@ return stoppedByPeer || finished;
     joined = true;
     loop.cancel(this);
     bind();
-}
+  }
 
-private void bind() {
-if (!bound) {
-bound = true;
-outbox.join(number);
-inbox.bind(receiver, number);
-}
-flush();
-}
+  private void bind() {
+    if (!bound) {
+      bound = true;
+      outbox.join(number);
+      inbox.bind(receiver, number);
+    }
+    flush();
+  }
 
   /// Ends this direction behind the puts made so far.
   void end(Map<String, String> closing) {
@@ -348,9 +348,9 @@ flush();
   @Override
   public void onSendEnded(@Nullable Throwable error, boolean cancelled, boolean keepOpen) {
     if (stoppedByPeer || call) {
-flush();
-return;
-}
+      flush();
+      return;
+    }
     if (error != null) {
       onRevoked(failure(name, error));
     } else if (cancelled) {
@@ -428,9 +428,9 @@ return;
     finished = true;
     loop.cancel(this);
     onFinished.accept(this);
-if (call) {
-loop.execute(afterFinish);
-}
+    if (call) {
+      loop.execute(afterFinish);
+    }
   }
 
   private void abort(Reason reason, Cause cause) {

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import reactor.core.publisher.Flux;
-import io.tensorrelay.reactive.engine.receive.Form;
 import io.tensorrelay.Completion;
 import io.tensorrelay.Offer;
 import io.tensorrelay.PutOperation;
@@ -16,6 +14,7 @@ import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.receive.Delivery;
 import io.tensorrelay.reactive.engine.receive.Fetches;
+import io.tensorrelay.reactive.engine.receive.Form;
 import io.tensorrelay.reactive.engine.send.Put;
 import io.tensorrelay.reactive.engine.send.Puts;
 import io.tensorrelay.reactive.engine.send.Revocations;
@@ -30,6 +29,7 @@ import java.util.Objects;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
+import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
 /// Makes the publishers that the application holds. Thread-safe.
@@ -68,10 +68,10 @@ public final class Publishers {
   }
 
   <T> Flux<T> elements(Form<T> form, Consumer<Delivery<?>> attach) {
-return new InboxSource(loop, hop, attach).signalled(form);
-}
+    return new InboxSource(loop, hop, attach).signalled(form);
+  }
 
-/// On subscription, offers `tensor` for its peer to fetch.
+  /// On subscription, offers `tensor` for its peer to fetch.
   public Mono<PutOperation> prepare(Put.Target target, Tensor tensor, TransferOptions options) {
     return PreparedPut.prepare(puts, hop, target, tensor, options);
   }

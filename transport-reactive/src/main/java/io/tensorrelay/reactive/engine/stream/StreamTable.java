@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import java.util.function.Consumer;
 import static java.util.Objects.requireNonNull;
 
 import io.netty.util.collection.LongObjectHashMap;
@@ -27,6 +26,7 @@ import java.util.HashMap;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /// The named streams of one link, and how the two sides come to hold the same one. For the loop.
@@ -59,7 +59,7 @@ public final class StreamTable {
   private long nextNumber;
   private long lastPeerNumber;
   private @Nullable Cause closed;
-private @Nullable Consumer<CallStream> onCall;
+  private @Nullable Consumer<CallStream> onCall;
 
   public StreamTable(
       Loop loop,
@@ -92,29 +92,29 @@ private @Nullable Consumer<CallStream> onCall;
   }
 
   /// Opens a call. With `single`, its one request may go at once.
-public CallStream openCall(Map<String, String> opening, boolean single) {
-Cause refusal = closed != null ? closed : refusalOfMore();
-NamedStream stream = add(nextNumber, Long.toString(nextNumber));
-nextNumber += 2;
-if (refusal != null) {
-stream.refuse(refusal);
-} else {
-unjoined.put(stream, opening);
-stream.openCall(opening, single ? 1 : 0);
-}
-return new CallStream(stream, publishers, landing);
-}
+  public CallStream openCall(Map<String, String> opening, boolean single) {
+    Cause refusal = closed != null ? closed : refusalOfMore();
+    NamedStream stream = add(nextNumber, Long.toString(nextNumber));
+    nextNumber += 2;
+    if (refusal != null) {
+      stream.refuse(refusal);
+    } else {
+      unjoined.put(stream, opening);
+      stream.openCall(opening, single ? 1 : 0);
+    }
+    return new CallStream(stream, publishers, landing);
+  }
 
-/// Has every stream that the peer opens given to `acceptor` as a call, while its OPEN is read.
-public void acceptCalls(Consumer<CallStream> acceptor) {
-onCall = acceptor;
-}
+  /// Has every stream that the peer opens given to `acceptor` as a call, while its OPEN is read.
+  public void acceptCalls(Consumer<CallStream> acceptor) {
+    onCall = acceptor;
+  }
 
-public boolean acceptsCalls() {
-return onCall != null;
-}
+  public boolean acceptsCalls() {
+    return onCall != null;
+  }
 
-/// Refuses what no stream can be opened with.
+  /// Refuses what no stream can be opened with.
   public static void check(String name, Map<String, String> attributes) {
     if (name.isEmpty()) {
       throw new IllegalArgumentException("a stream needs a name");
@@ -187,11 +187,17 @@ return onCall != null;
     closed = cause;
   }
 
-  /// Fails every stream, because the link is down. A peer that has `saidBye` has sent all its JOINs.
-public void stop(Cause cause, boolean saidBye) {
+  /// Fails every stream, because the link is down. A peer that has `saidBye` has sent all its
+  /// JOINs.
+  public void stop(Cause cause, boolean saidBye) {
     closed = cause;
     List.copyOf(byName.values())
-        .forEach(stream -> stream.onReset(new Reason(saidBye && stream.isCall() ? Reason.Kind.CLOSED : Reason.Kind.CANCELLED, "the link is down"), cause));
+        .forEach(stream ->
+            stream.onReset(
+                new Reason(
+                    saidBye && stream.isCall() ? Reason.Kind.CLOSED : Reason.Kind.CANCELLED,
+                    "the link is down"),
+                cause));
   }
 
   private void remove(NamedStream stream) {
@@ -263,14 +269,14 @@ public void stop(Cause cause, boolean saidBye) {
       refuse(number, new Reason(Reason.Kind.CLOSED, ""));
     } else if (size() >= Limits.STREAMS) {
       refuse(number, new Reason(Reason.Kind.BUSY, tooMany()));
-} else if (onCall != null) {
-NamedStream stream = add(number, name);
-stream.onOpen(number, attributes);
-stream.becomeCall();
-stream.inbox().admitFirstEarly();
-onCall.accept(new CallStream(stream, publishers, landing));
-} else {
-NamedStream stream = add(number, name);
+    } else if (onCall != null) {
+      NamedStream stream = add(number, name);
+      stream.onOpen(number, attributes);
+      stream.becomeCall();
+      stream.inbox().admitFirstEarly();
+      onCall.accept(new CallStream(stream, publishers, landing));
+    } else {
+      NamedStream stream = add(number, name);
       stream.onOpen(number, attributes);
       // Behind the commands, among which there may be a claim that was made before this frame came.
       loop.execute(() -> {
@@ -297,15 +303,15 @@ NamedStream stream = add(number, name);
   }
 
   /// A client that wants no more replies has hung up.
-private void onStop(NamedStream stream, Reason reason) {
-if (stream.isCall() && !isFollower()) {
-stream.reset(reason, reason.from(peer.label(), stream.subject()));
-} else {
-stream.onStop(reason);
-}
-}
+  private void onStop(NamedStream stream, Reason reason) {
+    if (stream.isCall() && !isFollower()) {
+      stream.reset(reason, reason.from(peer.label(), stream.subject()));
+    } else {
+      stream.onStop(reason);
+    }
+  }
 
-private void onJoin(NamedStream stream, Map<String, String> attributes) {
+  private void onJoin(NamedStream stream, Map<String, String> attributes) {
     ProtocolException.check(
         unjoined.remove(stream) != null, "JOIN names a stream that is not waiting for one");
     uncross(stream.name());

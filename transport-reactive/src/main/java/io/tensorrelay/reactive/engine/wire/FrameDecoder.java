@@ -12,7 +12,7 @@ public final class FrameDecoder {
   }
 
   private static final int HEADER = Integer.BYTES;
-private static final int USUAL_BYTES = 512;
+  private static final int USUAL_BYTES = 512;
 
   private final FrameReader reader = new FrameReader();
   private final int maxFrameBytes;
@@ -43,14 +43,14 @@ private static final int USUAL_BYTES = 512;
   }
 
   /// Gives up the room that a large frame has taken, unless one is half read.
-public void shrink() {
-if (filled == 0 && frame.length > USUAL_BYTES) {
-frame = new byte[USUAL_BYTES];
-reader.wrap(frame, 0, 0);
-}
-}
+  public void shrink() {
+    if (filled == 0 && frame.length > USUAL_BYTES) {
+      frame = new byte[USUAL_BYTES];
+      reader.wrap(frame, 0, 0);
+    }
+  }
 
-private boolean fill(ByteBuffer bytes) {
+  private boolean fill(ByteBuffer bytes) {
     int length = Math.min(needed - filled, bytes.remaining());
     bytes.get(frame, filled, length);
     filled += length;

@@ -7,7 +7,7 @@ public enum FrameType {
   HANDSHAKE(1),
   PING(2),
   BYE(3),
-STATE(4),
+  STATE(4),
 
   OPEN(10),
   JOIN(11),

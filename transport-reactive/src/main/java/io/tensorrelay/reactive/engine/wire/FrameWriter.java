@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.wire;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.TensorSpec;
 import java.lang.foreign.MemorySegment;
@@ -20,7 +19,7 @@ public final class FrameWriter {
 
   private static final int USUAL_BYTES = 4096;
 
-private final ArrayDeque<ByteBuffer> pieces = new ArrayDeque<>();
+  private final ArrayDeque<ByteBuffer> pieces = new ArrayDeque<>();
   private long pieceBytes;
   private long attributeBytes;
   private byte[] bytes = new byte[USUAL_BYTES];
@@ -166,13 +165,13 @@ private final ArrayDeque<ByteBuffer> pieces = new ArrayDeque<>();
   }
 
   /// Gives up the room that a burst has taken, if nothing is left to send.
-public void shrink() {
-if (complete == 0 && bytes.length > USUAL_BYTES) {
-bytes = new byte[USUAL_BYTES];
-}
-}
+  public void shrink() {
+    if (complete == 0 && bytes.length > USUAL_BYTES) {
+      bytes = new byte[USUAL_BYTES];
+    }
+  }
 
-private int reserve(int length) {
+  private int reserve(int length) {
     int at = position;
     position += length;
     if (position > bytes.length) {

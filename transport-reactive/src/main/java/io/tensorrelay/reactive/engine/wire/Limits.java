@@ -15,10 +15,11 @@ public final class Limits {
   public static final int NAME_BYTES = 1024;
   public static final int TEXT_CHARS = 1000;
   public static final int ATTRIBUTE_BYTES = 64 << 10;
-  /// The tensor in which a call carries longer attributes. It always lands on the host.
-public static final String ATTRIBUTES_TENSOR = ":attributes";
 
-public static final int MESSAGE_TENSORS = 4096;
+  /// The tensor in which a call carries longer attributes. It always lands on the host.
+  public static final String ATTRIBUTES_TENSOR = ":attributes";
+
+  public static final int MESSAGE_TENSORS = 4096;
   public static final long MESSAGE_BYTES = 1L << 48;
 
   /// The largest payload that rides in its offer.
@@ -62,23 +63,24 @@ public static final int MESSAGE_TENSORS = 4096;
   }
 
   public static void checkAttributes(Map<String, String> attributes) {
-long bytes = sizeOf(attributes);
-if (bytes > ATTRIBUTE_BYTES) {
-throw new IllegalArgumentException("attributes take " + bytes + " bytes, over the limit of " + ATTRIBUTE_BYTES);
-}
-}
+    long bytes = sizeOf(attributes);
+    if (bytes > ATTRIBUTE_BYTES) {
+      throw new IllegalArgumentException(
+          "attributes take " + bytes + " bytes, over the limit of " + ATTRIBUTE_BYTES);
+    }
+  }
 
-/// What attributes take on the wire, without their count.
-public static long sizeOf(Map<String, String> attributes) {
-if (attributes.isEmpty()) {
-return 0;
-}
-long bytes = 0;
-for (Map.Entry<String, String> entry : attributes.entrySet()) {
-bytes += 2L * Integer.BYTES + utf8Length(entry.getKey()) + utf8Length(entry.getValue());
-}
-return bytes;
-}
+  /// What attributes take on the wire, without their count.
+  public static long sizeOf(Map<String, String> attributes) {
+    if (attributes.isEmpty()) {
+      return 0;
+    }
+    long bytes = 0;
+    for (Map.Entry<String, String> entry : attributes.entrySet()) {
+      bytes += 2L * Integer.BYTES + utf8Length(entry.getKey()) + utf8Length(entry.getValue());
+    }
+    return bytes;
+  }
 
   /// Checks that these tensors can go in one message, and returns their size.
   public static long checkTensors(TensorSpec[] specs) {

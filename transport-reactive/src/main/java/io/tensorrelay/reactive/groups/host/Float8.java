@@ -1,7 +1,8 @@
 package io.tensorrelay.reactive.groups.host;
 
-import io.tensorrelay.tensor.DType;
 import io.tensorrelay.internal.SmallFloats;
+import io.tensorrelay.tensor.DType;
+
 /// The two 8-bit float types that can be reduced. Rounding is to nearest even, and saturates.
 enum Float8 {
   E4M3(DType.FLOAT8_E4M3, 3, 7, 0x7E),
@@ -9,23 +10,22 @@ enum Float8 {
 
   private static final int SIGN = 0x80;
   private static final int NAN = 0x7F;
-  
 
   private final DType dtype;
-private final int mantissaBits;
+  private final int mantissaBits;
   private final int bias;
   private final int largest;
 
   Float8(DType dtype, int mantissaBits, int bias, int largest) {
-this.dtype = dtype;
+    this.dtype = dtype;
     this.mantissaBits = mantissaBits;
     this.bias = bias;
     this.largest = largest;
   }
 
   double decode(byte bits) {
-return SmallFloats.decode(dtype, bits & 0xFF);
-}
+    return SmallFloats.decode(dtype, bits & 0xFF);
+  }
 
   byte encode(double value) {
     if (Double.isNaN(value)) {

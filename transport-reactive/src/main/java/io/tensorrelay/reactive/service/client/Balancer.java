@@ -1,19 +1,22 @@
 package io.tensorrelay.reactive.service.client;
 
-import java.util.Arrays;
-import java.util.List;
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
-import org.jspecify.annotations.Nullable;
+import java.util.Arrays;
+import java.util.List;
 import java.util.Set;
-import static java.nio.charset.StandardCharsets.UTF_8;
+import org.jspecify.annotations.Nullable;
+
 /// Chooses the server for a call. For the loop.
 final class Balancer {
   private final MessageDigest digest = newDigest();
   private int next;
 
   /// The best that is ready and has not refused the call, or null.
-  @Nullable ServerLink choose(List<Endpoint> endpoints, @Nullable String affinity, Set<Object> refusals) {
+  @Nullable ServerLink choose(
+      List<Endpoint> endpoints, @Nullable String affinity, Set<Object> refusals) {
     ServerLink best = null;
     byte[] bestScore = {};
     int start = next;
@@ -25,7 +28,8 @@ final class Balancer {
       }
       if (affinity != null) {
         // A key moves only when its own server leaves, or one comes that scores higher.
-        byte[] score = digest.digest((affinity + "\n" + endpoints.get(index).name()).getBytes(UTF_8));
+        byte[] score =
+            digest.digest((affinity + "\n" + endpoints.get(index).name()).getBytes(UTF_8));
         if (Arrays.compareUnsigned(score, bestScore) > 0) {
           best = server;
           bestScore = score;

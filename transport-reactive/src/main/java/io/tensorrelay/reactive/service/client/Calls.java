@@ -1,22 +1,23 @@
 package io.tensorrelay.reactive.service.client;
 
+import io.tensorrelay.Message;
+import io.tensorrelay.internal.CallSettings;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.service.CallObservers;
 import io.tensorrelay.service.CallResult;
-import io.tensorrelay.internal.CallSettings;
-import reactor.core.CoreSubscriber;
-import java.time.Duration;
-import io.tensorrelay.reactive.engine.Engine;
-import reactor.core.publisher.Flux;
 import io.tensorrelay.service.Health;
+import io.tensorrelay.service.Status;
+import java.time.Duration;
 import java.util.LinkedHashSet;
 import java.util.List;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
-import org.reactivestreams.Publisher;
 import java.util.Set;
-import io.tensorrelay.service.Status;
-import io.tensorrelay.reactive.engine.loop.Timer;
+import org.reactivestreams.Publisher;
+import reactor.core.CoreSubscriber;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 /// The calls of a client whose engine has started. Thread-safe.
 public final class Calls {
   /// For goodbyes, once no call is left.
@@ -34,7 +35,8 @@ public final class Calls {
   private boolean closing;
   private long closeDeadlineNs;
 
-  public Calls(Engine engine, Dialler dialler, Flux<Resolver.Resolved> addresses, CallObservers observers) {
+  public Calls(
+      Engine engine, Dialler dialler, Flux<Resolver.Resolved> addresses, CallObservers observers) {
     this.engine = engine;
     this.loop = engine.loop();
     this.pool = new ServerPool(engine, dialler);

@@ -1,26 +1,28 @@
 package io.tensorrelay.reactive.service.client;
 
-import io.tensorrelay.reactive.engine.net.Addresses;
+import io.netty.util.NetUtil;
 import io.tensorrelay.error.Arrival;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import reactor.core.Disposable;
-import reactor.core.Disposables;
+import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.net.Addresses;
+import io.tensorrelay.reactive.engine.net.Sockets;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.reactive.engine.wire.ServerState;
 import io.tensorrelay.service.Health;
 import java.net.InetSocketAddress;
-import io.tensorrelay.reactive.engine.wire.Limits;
-import io.tensorrelay.reactive.engine.link.Link;
-import java.util.function.LongSupplier;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.netty.util.NetUtil;
-import org.jspecify.annotations.Nullable;
-import io.tensorrelay.reactive.engine.wire.ProtocolException;
-import io.tensorrelay.error.RelayClosedException;
-import io.tensorrelay.reactive.engine.wire.ServerState;
-import io.tensorrelay.reactive.engine.net.Sockets;
 import java.util.concurrent.ThreadLocalRandom;
-import io.tensorrelay.reactive.engine.loop.Timer;
-/// One address of a pool. It dials, and dials again with back-off whenever it has no link. For the loop.
+import java.util.function.LongSupplier;
+import org.jspecify.annotations.Nullable;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+
+/// One address of a pool. It dials, and dials again with back-off whenever it has no link. For the
+/// loop.
 final class Endpoint extends Timer {
   private static final long FIRST_REDIAL_NS = 20_000_000;
   private static final long LAST_REDIAL_NS = 2_000_000_000;
@@ -48,12 +50,21 @@ final class Endpoint extends Timer {
   private boolean hurried;
   private boolean removed;
 
-  Endpoint(Engine engine, Dialler dialler, InetSocketAddress address, LongSupplier sequence, Runnable onChange) {
+  Endpoint(
+      Engine engine,
+      Dialler dialler,
+      InetSocketAddress address,
+      LongSupplier sequence,
+      Runnable onChange) {
     this.engine = engine;
     this.loop = engine.loop();
     this.dialler = dialler;
     this.address = address;
-    this.name = address.isUnresolved() ? Addresses.describe(address) : NetUtil.toSocketAddressString(NetUtil.toAddressString(address.getAddress()), address.getPort());
+    this.name =
+        address.isUnresolved()
+            ? Addresses.describe(address)
+            : NetUtil.toSocketAddressString(
+                NetUtil.toAddressString(address.getAddress()), address.getPort());
     this.sequence = sequence;
     this.onChange = onChange;
   }
@@ -70,7 +81,10 @@ final class Endpoint extends Timer {
 
   Health health() {
     ServerLink linked = dialling == null ? server : null;
-    return new Health(name, linked == null ? "" : linked.id(), linked == null ? problem : ready() == null ? "it is not ready" : "");
+    return new Health(
+        name,
+        linked == null ? "" : linked.id(),
+        linked == null ? problem : ready() == null ? "it is not ready" : "");
   }
 
   /// Whether what it knows is no older than `since`. If not, it dials soon.
@@ -113,7 +127,12 @@ final class Endpoint extends Timer {
     ServerLink linked = new ServerLink(link);
     server = linked;
     link.onState(state -> onState(linked, state));
-    var _ = link.wentDown().subscribe(null, null, () -> onGone(linked, link.wasLost() ? "its link was lost" : "it has closed"));
+    var _ =
+        link.wentDown()
+            .subscribe(
+                null,
+                null,
+                () -> onGone(linked, link.wasLost() ? "its link was lost" : "it has closed"));
     return link;
   }
 
@@ -140,7 +159,8 @@ final class Endpoint extends Timer {
 
   private void onDialFailed(Disposable dial, Throwable error) {
     if (dial.equals(dialling)) {
-      backOff(Sockets.isRefusal(error) ? "nothing listens there" : Limits.printable(explain(error)));
+      backOff(
+          Sockets.isRefusal(error) ? "nothing listens there" : Limits.printable(explain(error)));
     }
   }
 
@@ -149,7 +169,10 @@ final class Endpoint extends Timer {
       return Addresses.describe(error);
     }
     boolean tls = engine.settings().access().tls() != null;
-    return error.getMessage() + (tls ? ": it may want a client certificate that it trusts" : ": it may want TLS, or not be a TensorRelay server");
+    return error.getMessage()
+        + (tls
+            ? ": it may want a client certificate that it trusts"
+            : ": it may want TLS, or not be a TensorRelay server");
   }
 
   @Override
@@ -157,7 +180,9 @@ final class Endpoint extends Timer {
     if (dialling == null) {
       dial();
     } else {
-      backOff("it has not answered within " + Timer.describe(Timer.nanos(engine.settings().timing().connect())));
+      backOff(
+          "it has not answered within "
+              + Timer.describe(Timer.nanos(engine.settings().timing().connect())));
     }
   }
 

@@ -1,43 +1,44 @@
 package io.tensorrelay.reactive.service.client;
 
-import reactor.core.publisher.Mono;
-import io.tensorrelay.reactive.service.CallAttributes;
-import io.tensorrelay.service.CallResult;
-import io.tensorrelay.internal.CallSettings;
-import io.tensorrelay.reactive.engine.stream.CallStream;
-import java.util.stream.Collectors;
-import reactor.core.CoreSubscriber;
-import reactor.core.Disposable;
-import reactor.core.Disposables;
-import java.time.Duration;
-import reactor.core.publisher.Flux;
-import java.util.HashSet;
-import io.tensorrelay.service.Health;
-import io.tensorrelay.reactive.engine.stream.Leftovers;
-import io.tensorrelay.reactive.engine.wire.Limits;
-import java.util.List;
-import io.tensorrelay.reactive.service.LongAttributes;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import java.util.Map;
 import io.tensorrelay.Message;
-import org.jspecify.annotations.Nullable;
-import io.tensorrelay.internal.OneRequest;
-import io.tensorrelay.reactive.engine.loop.Operation;
-import reactor.core.publisher.Operators;
 import io.tensorrelay.error.PeerCancelledException;
 import io.tensorrelay.error.PeerLostException;
-import org.reactivestreams.Publisher;
-import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.RelayClosedException;
 import io.tensorrelay.error.RelayException;
-import java.util.Set;
+import io.tensorrelay.internal.CallSettings;
+import io.tensorrelay.internal.OneRequest;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Operation;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.stream.CallStream;
+import io.tensorrelay.reactive.engine.stream.Leftovers;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.service.CallAttributes;
+import io.tensorrelay.reactive.service.LongAttributes;
+import io.tensorrelay.service.CallResult;
+import io.tensorrelay.service.Health;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.StatusException;
+import java.time.Duration;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.stream.Collectors;
+import org.jspecify.annotations.Nullable;
+import org.reactivestreams.Publisher;
 import org.reactivestreams.Subscription;
-import io.tensorrelay.reactive.engine.loop.Timer;
-/// One subscription to a call: it finds a server, moves on after a refusal, and passes replies and the
-/// status on. For the loop, but for [#request] and [#cancel].
+import reactor.core.CoreSubscriber;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Operators;
+
+/// One subscription to a call: it finds a server, moves on after a refusal, and passes replies and
+/// the status on. For the loop, but for [#request] and [#cancel].
 final class OutgoingCall extends Timer implements Operation, Subscription, ServerPool.Waiter {
   private static final int LISTED_SERVERS = 4;
 
@@ -68,7 +69,13 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
   private long demand;
   private boolean ended;
 
-  OutgoingCall(Loop loop, ServerPool pool, Owner owner, CallSettings settings, Publisher<Message> requests, CoreSubscriber<? super Message> subscriber) {
+  OutgoingCall(
+      Loop loop,
+      ServerPool pool,
+      Owner owner,
+      CallSettings settings,
+      Publisher<Message> requests,
+      CoreSubscriber<? super Message> subscriber) {
     this.loop = loop;
     this.pool = pool;
     this.owner = owner;
@@ -123,8 +130,13 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
         ? "the client has no address of a server"
         : servers.stream()
             .limit(LISTED_SERVERS)
-            .map(server -> server.address() + ": " + (server.isReady() ? "it has refused the call" : server.problem()))
-            .collect(Collectors.joining("; ", "no server is ready: ", servers.size() > LISTED_SERVERS ? "; ..." : ""));
+            .map(server ->
+                server.address()
+                    + ": "
+                    + (server.isReady() ? "it has refused the call" : server.problem()))
+            .collect(
+                Collectors.joining(
+                    "; ", "no server is ready: ", servers.size() > LISTED_SERVERS ? "; ..." : ""));
   }
 
   @Override
@@ -148,8 +160,14 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
 
   @Override
   protected void onDeadline() {
-    String waitingFor = exchange == null ? describeServers() : exchange.server.label() + (exchange.joined ? " has not finished it" : " has not started it");
-    fail(Status.DEADLINE_EXCEEDED, "the call of route '" + settings.route() + "' has passed its deadline: " + waitingFor);
+    String waitingFor =
+        exchange == null
+            ? describeServers()
+            : exchange.server.label()
+                + (exchange.joined ? " has not finished it" : " has not started it");
+    fail(
+        Status.DEADLINE_EXCEEDED,
+        "the call of route '" + settings.route() + "' has passed its deadline: " + waitingFor);
   }
 
   @Override
@@ -174,7 +192,14 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
     if (exchange != null) {
       exchange.stream.cancel(Reason.cancelled("the client has hung up"));
     }
-    CallResult result = new CallResult(settings.route(), ending.status(), ending.description(), server, ending.trailers(), Duration.ofNanos(loop.readClock() - startNs));
+    CallResult result =
+        new CallResult(
+            settings.route(),
+            ending.status(),
+            ending.description(),
+            server,
+            ending.trailers(),
+            Duration.ofNanos(loop.readClock() - startNs));
     Loop.guarded(() -> settings.onEnd().accept(result));
     owner.onEnded(this, result);
     if (cancelled) {
@@ -183,13 +208,22 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
     if (ending.status() == Status.OK) {
       Loop.guarded(subscriber::onComplete);
     } else {
-      Throwable error = own != null ? own : new StatusException(ending.status(), ending.description(), server, ending.trailers());
+      Throwable error =
+          own != null
+              ? own
+              : new StatusException(
+                  ending.status(), ending.description(), server, ending.trailers());
       Loop.guarded(() -> subscriber.onError(error));
     }
   }
 
   private void failWith(Throwable own) {
-    end(new CallAttributes.Ending(own instanceof StatusException status ? status.status() : Status.CANCELLED, Limits.printable(own.toString()), Map.of()), own);
+    end(
+        new CallAttributes.Ending(
+            own instanceof StatusException status ? status.status() : Status.CANCELLED,
+            Limits.printable(own.toString()),
+            Map.of()),
+        own);
   }
 
   private @Nullable Duration timeLeft() {
@@ -208,42 +242,66 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
     Exchange(ServerLink server) {
       this.server = server;
       this.period = server.period();
-      this.stream = server.open(new CallAttributes.Opening(settings.route(), timeLeft(), requests instanceof OneRequest, settings.headers()));
+      this.stream =
+          server.open(
+              new CallAttributes.Opening(
+                  settings.route(),
+                  timeLeft(),
+                  requests instanceof OneRequest,
+                  settings.headers()));
     }
 
     void start() {
-      (settings.leased() ? stream.leasedMessages(pool.memories()) : stream.plainMessages()).map(LongAttributes::unpack).subscribe(this);
-      // Any other source may be good for one subscriber only, so it waits until the call cannot move.
+      (settings.leased() ? stream.leasedMessages(pool.memories()) : stream.plainMessages())
+          .map(LongAttributes::unpack)
+          .subscribe(this);
+      // Any other source may be good for one subscriber only, so it waits until the call cannot
+      // move.
       boolean repeatable = requests instanceof OneRequest;
       if (repeatable) {
         send();
       }
-      var _ = stream.attributes().subscribe(
-          _ -> {
-            joined = true;
-            if (!repeatable) {
-              loop.execute(Operation.of(this::send, OutgoingCall.this::abort));
-            }
-          },
-          _ -> {});
+      var _ =
+          stream
+              .attributes()
+              .subscribe(
+                  _ -> {
+                    joined = true;
+                    if (!repeatable) {
+                      loop.execute(Operation.of(this::send, OutgoingCall.this::abort));
+                    }
+                  },
+                  _ -> {});
     }
 
     private void send() {
       Flux<Message> source =
-          Flux.defer(() -> Leftovers.discarding(requests)).map(LongAttributes::pack).onErrorResume(error -> {
-loop.execute(() -> failWith(error));
-return Mono.never();
-});
-      sending.update(stream.send(source, settings.order()).subscribe(null, this::onSendFailed, () -> stream.end(Map.of()), subscriber.currentContext()));
+          Flux.defer(() -> Leftovers.discarding(requests))
+              .map(LongAttributes::pack)
+              .onErrorResume(error -> {
+                loop.execute(() -> failWith(error));
+                return Mono.never();
+              });
+      sending.update(
+          stream
+              .send(source, settings.order())
+              .subscribe(
+                  null,
+                  this::onSendFailed,
+                  () -> stream.end(Map.of()),
+                  subscriber.currentContext()));
     }
 
     /// A server that takes no more requests says why with its status.
     private void onSendFailed(Throwable error) {
-      if (stream.isUnheard() || (error instanceof PeerCancelledException stopped && !stopped.isFailure())) {
+      if (stream.isUnheard()
+          || (error instanceof PeerCancelledException stopped && !stopped.isFailure())) {
         return;
       }
       if (error instanceof RelayException) {
-        fail(error instanceof RejectedException ? Status.RESOURCE_EXHAUSTED : Status.INTERNAL, String.valueOf(error.getMessage()));
+        fail(
+            error instanceof RejectedException ? Status.RESOURCE_EXHAUSTED : Status.INTERNAL,
+            String.valueOf(error.getMessage()));
       } else {
         failWith(error);
       }
@@ -268,7 +326,10 @@ return Mono.never();
 
     @Override
     public void onComplete() {
-      var _ = stream.closingAttributes().subscribe(attributes -> end(CallAttributes.Ending.read(attributes), null));
+      var _ =
+          stream
+              .closingAttributes()
+              .subscribe(attributes -> end(CallAttributes.Ending.read(attributes), null));
     }
 
     @Override

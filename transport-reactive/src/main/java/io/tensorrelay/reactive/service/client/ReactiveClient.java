@@ -1,49 +1,51 @@
 package io.tensorrelay.reactive.service.client;
 
-import io.tensorrelay.reactive.engine.net.Addresses;
-import java.util.concurrent.atomic.AtomicBoolean;
-import io.tensorrelay.reactive.service.CallAttributes;
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Message;
+import io.tensorrelay.RelayStats;
 import io.tensorrelay.internal.CallContext;
-import io.tensorrelay.reactive.service.CallObservers;
-import io.tensorrelay.service.CallResult;
 import io.tensorrelay.internal.CallSettings;
-import io.tensorrelay.service.ClientCall;
 import io.tensorrelay.internal.ClientSettings;
 import io.tensorrelay.reactive.engine.Closing;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
-import reactor.util.context.ContextView;
-import io.tensorrelay.tensor.DType;
-import io.tensorrelay.tensor.Device;
-import java.time.Duration;
 import io.tensorrelay.reactive.engine.Engine;
-import reactor.core.Exceptions;
-import java.util.concurrent.Executor;
-import reactor.core.publisher.Flux;
-import java.util.function.Function;
-import io.tensorrelay.service.Health;
-import io.tensorrelay.reactive.engine.net.Libraries;
-import java.util.List;
-import java.util.Map;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.reactive.engine.Node;
-import org.reactivestreams.Publisher;
-import io.tensorrelay.RelayStats;
-import io.tensorrelay.service.ServerCall;
-import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.reactive.engine.loop.Workers;
+import io.tensorrelay.reactive.engine.net.Addresses;
+import io.tensorrelay.reactive.engine.net.Libraries;
+import io.tensorrelay.reactive.service.CallAttributes;
+import io.tensorrelay.reactive.service.CallObservers;
 import io.tensorrelay.reactive.service.Side;
+import io.tensorrelay.service.CallResult;
+import io.tensorrelay.service.ClientCall;
+import io.tensorrelay.service.Health;
+import io.tensorrelay.service.ServerCall;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.StatusException;
-import java.util.function.Supplier;
-import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.service.TensorClient;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
-import io.tensorrelay.reactive.engine.loop.Workers;
-import static java.util.Objects.requireNonNull;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
-/// The application's view of a client. It starts the engine on first use, and gives each call what it
-/// inherits.
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import org.reactivestreams.Publisher;
+import reactor.core.Exceptions;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.util.context.ContextView;
+
+/// The application's view of a client. It starts the engine on first use, and gives each call what
+/// it inherits.
 public final class ReactiveClient implements TensorClient {
   private static final Duration CLOSE_TIMEOUT = Duration.ofSeconds(5);
   private static final int HEADERS_KIB = 60;
@@ -60,7 +62,8 @@ public final class ReactiveClient implements TensorClient {
   /// Makes a client that `starter` will start.
   ///
   /// @param threaded whether that may block, and gives a loop with a thread of its own
-  public ReactiveClient(ClientSettings settings, Function<CallObservers, Calls> starter, boolean threaded) {
+  public ReactiveClient(
+      ClientSettings settings, Function<CallObservers, Calls> starter, boolean threaded) {
     this.settings = settings;
     this.starter = starter;
     this.threaded = threaded;
@@ -72,7 +75,11 @@ public final class ReactiveClient implements TensorClient {
         settings,
         observers -> {
           Node node = Side.CLIENT.startNode(settings.common());
-          return new Calls(node.engine(), Dialler.of(node), Resolver.follow(settings.addresses(), Addresses::resolve), observers);
+          return new Calls(
+              node.engine(),
+              Dialler.of(node),
+              Resolver.follow(settings.addresses(), Addresses::resolve),
+              observers);
         },
         true);
   }
@@ -91,12 +98,15 @@ public final class ReactiveClient implements TensorClient {
   }
 
   private Flux<Message> call(CallSettings given, Publisher<Message> requests) {
-    return EventLoopHop.apply(Flux.deferContextual(context -> {
-      CallSettings call = inherit(given, context);
-      CallAttributes.checkSize("headers", call.headers(), HEADERS_KIB);
-      CompletableFuture<Calls> calls = start();
-      return calls.state() == Future.State.SUCCESS ? calls.resultNow().call(call, requests) : callWhenStarted(call, requests);
-    }));
+    return EventLoopHop.apply(
+        Flux.deferContextual(context -> {
+          CallSettings call = inherit(given, context);
+          CallAttributes.checkSize("headers", call.headers(), HEADERS_KIB);
+          CompletableFuture<Calls> calls = start();
+          return calls.state() == Future.State.SUCCESS
+              ? calls.resultNow().call(call, requests)
+              : callWhenStarted(call, requests);
+        }));
   }
 
   /// Opening a GPU takes a while, which counts against the deadline.
@@ -104,19 +114,38 @@ public final class ReactiveClient implements TensorClient {
     long startNs = System.nanoTime();
     Duration timeout = call.timeout();
     Supplier<Duration> elapsed = () -> Duration.ofNanos(System.nanoTime() - startNs);
-    Mono<Calls> late = Mono.error(() -> Status.DEADLINE_EXCEEDED.error("the client has not started before the deadline"));
+    Mono<Calls> late =
+        Mono.error(
+            () -> Status.DEADLINE_EXCEEDED.error("the client has not started before the deadline"));
     return (timeout == null ? calls() : calls().timeout(timeout, late))
-        .doOnError(StatusException.class, e -> call.onEnd().accept(new CallResult(call.route(), e.status(), e.description(), "", Map.of(), elapsed.get())))
-        .flatMapMany(calls -> calls.call(timeout == null ? call : call.within(timeout.minus(elapsed.get())), requests));
+        .doOnError(
+            StatusException.class,
+            e ->
+                call.onEnd()
+                    .accept(
+                        new CallResult(
+                            call.route(),
+                            e.status(),
+                            e.description(),
+                            "",
+                            Map.of(),
+                            elapsed.get())))
+        .flatMapMany(calls ->
+            calls.call(
+                timeout == null ? call : call.within(timeout.minus(elapsed.get())), requests));
   }
 
-  /// Adds the deadline of the handler that makes the call, and the trace of that or of the `Context`.
+  /// Adds the deadline of the handler that makes the call, and the trace of that or of the
+  /// `Context`.
   private static CallSettings inherit(CallSettings given, ContextView context) {
     ServerCall parent = CallContext.find(context);
     CallSettings call = parent == null ? given : parent.timeLeft().map(given::within).orElse(given);
     if (!call.headers().containsKey(TRACE_PARENT)) {
       for (String name : TRACE_HEADERS) {
-        Object value = context.hasKey(TRACE_PARENT) || parent == null ? context.getOrDefault(name, null) : parent.headers().get(name);
+        Object value =
+            context.hasKey(TRACE_PARENT) || parent == null
+                ? context.getOrDefault(name, null)
+                : parent.headers().get(name);
         call = value instanceof String text ? call.withHeader(name, text) : call;
       }
     }
@@ -125,13 +154,14 @@ public final class ReactiveClient implements TensorClient {
 
   private CompletableFuture<Calls> start() {
     if (!used.get() && !used.getAndSet(true)) {
-      (threaded ? Workers.THREADS : (Executor) Runnable::run).execute(() -> {
-        try {
-          started.complete(starter.apply(observers));
-        } catch (Throwable e) {
-          started.completeExceptionally(Libraries.explain(e));
-        }
-      });
+      (threaded ? Workers.THREADS : (Executor) Runnable::run)
+          .execute(() -> {
+            try {
+              started.complete(starter.apply(observers));
+            } catch (Throwable e) {
+              started.completeExceptionally(Libraries.explain(e));
+            }
+          });
     }
     return started;
   }
@@ -161,7 +191,8 @@ public final class ReactiveClient implements TensorClient {
 
   @Override
   public Mono<Tensor> allocateAsync(DType dtype, Shape shape, Device device) {
-    return calls().flatMap(calls -> calls.engine().allocations().allocateAsync(dtype, shape, device));
+    return calls()
+        .flatMap(calls -> calls.engine().allocations().allocateAsync(dtype, shape, device));
   }
 
   @Override
@@ -176,7 +207,10 @@ public final class ReactiveClient implements TensorClient {
 
   @Override
   public Mono<RelayStats> stats() {
-    return Mono.defer(() -> started.state() == Future.State.SUCCESS ? started.resultNow().engine().stats() : Mono.just(RelayStats.IDLE));
+    return Mono.defer(() ->
+        started.state() == Future.State.SUCCESS
+            ? started.resultNow().engine().stats()
+            : Mono.just(RelayStats.IDLE));
   }
 
   @Override
@@ -186,7 +220,8 @@ public final class ReactiveClient implements TensorClient {
         started.completeExceptionally(Status.UNAVAILABLE.error("the client is closed"));
       }
       // As a future, so that a cancel leaves no engine running.
-      CompletableFuture<Mono<Void>> closing = started.handle((calls, _) -> calls == null ? Mono.<Void>empty() : calls.close(deadline));
+      CompletableFuture<Mono<Void>> closing =
+          started.handle((calls, _) -> calls == null ? Mono.<Void>empty() : calls.close(deadline));
       return Mono.fromFuture(closing, true).flatMap(Function.identity());
     });
   }

@@ -1,17 +1,18 @@
 package io.tensorrelay.reactive.service.client;
 
-import java.util.concurrent.ConcurrentHashMap;
-import java.time.Duration;
-import reactor.core.publisher.Flux;
-import java.util.function.Function;
+import io.tensorrelay.service.TensorClient;
 import java.net.InetSocketAddress;
+import java.time.Duration;
 import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Function;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 import reactor.util.Logger;
 import reactor.util.Loggers;
-import java.util.Map;
-import reactor.core.publisher.Mono;
-import java.util.Set;
-import io.tensorrelay.service.TensorClient;
+
 /// Keeps turning a client's addresses into those of its servers.
 public final class Resolver {
   private static final Logger LOG = Loggers.getLogger(TensorClient.class);
@@ -30,10 +31,13 @@ public final class Resolver {
     this.lookUp = lookUp;
   }
 
-  public static Flux<Resolved> follow(Flux<List<InetSocketAddress>> pools, Function<InetSocketAddress, Mono<List<InetSocketAddress>>> lookUp) {
+  public static Flux<Resolved> follow(
+      Flux<List<InetSocketAddress>> pools,
+      Function<InetSocketAddress, Mono<List<InetSocketAddress>>> lookUp) {
     Resolver resolver = new Resolver(lookUp);
     return pools
-        .doOnError(e -> LOG.warn("The publisher of addresses has failed, so its last list stays", e))
+        .doOnError(
+            e -> LOG.warn("The publisher of addresses has failed, so its last list stays", e))
         .onErrorComplete()
         .switchMap(resolver::follow);
   }
@@ -41,14 +45,20 @@ public final class Resolver {
   private Flux<Resolved> follow(List<InetSocketAddress> names) {
     known.keySet().retainAll(Set.copyOf(names));
     return Flux.fromIterable(names)
-        .flatMap(name -> lookUp.apply(name).doOnNext(found -> known.put(name, found)).onErrorComplete())
+        .flatMap(
+            name -> lookUp.apply(name).doOnNext(found -> known.put(name, found)).onErrorComplete())
         .then(Mono.fromSupplier(() -> resolved(names)))
-        .repeatWhen(rounds -> rounds.concatMap(_ -> Mono.delay(known.keySet().containsAll(names) ? PERIOD : PERIOD_WHILE_UNKNOWN)));
+        .repeatWhen(rounds ->
+            rounds.concatMap(_ ->
+                Mono.delay(known.keySet().containsAll(names) ? PERIOD : PERIOD_WHILE_UNKNOWN)));
   }
 
   private Resolved resolved(List<InetSocketAddress> names) {
     return new Resolved(
-        names.stream().flatMap(name -> known.getOrDefault(name, List.of()).stream()).distinct().toList(),
+        names.stream()
+            .flatMap(name -> known.getOrDefault(name, List.of()).stream())
+            .distinct()
+            .toList(),
         names.stream().filter(name -> !known.containsKey(name)).toList());
   }
 }

@@ -1,12 +1,13 @@
 package io.tensorrelay.reactive.service.client;
 
-import io.tensorrelay.reactive.service.CallAttributes;
+import io.tensorrelay.reactive.engine.link.Link;
 import io.tensorrelay.reactive.engine.stream.CallStream;
 import io.tensorrelay.reactive.engine.wire.Cause;
-import io.tensorrelay.reactive.engine.link.Link;
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.reactive.engine.wire.ServerState;
+import io.tensorrelay.reactive.service.CallAttributes;
+import org.jspecify.annotations.Nullable;
+
 /// The link to one start of a server, and how many calls are open on it. For the loop.
 final class ServerLink {
   private final Link link;
@@ -17,7 +18,9 @@ final class ServerLink {
 
   ServerLink(Link link) {
     this.link = link;
-    link.streams().acceptCalls(stream -> stream.cancel(new Reason(Reason.Kind.REJECTED, "a client takes no calls")));
+    link.streams()
+        .acceptCalls(
+            stream -> stream.cancel(new Reason(Reason.Kind.REJECTED, "a client takes no calls")));
   }
 
   String id() {

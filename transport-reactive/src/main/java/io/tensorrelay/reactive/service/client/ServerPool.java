@@ -1,26 +1,29 @@
 package io.tensorrelay.reactive.service.client;
 
-import io.tensorrelay.reactive.engine.net.Addresses;
-import reactor.core.Disposable;
-import reactor.core.Disposables;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.reactive.engine.Engine;
-import reactor.core.publisher.Flux;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.net.Addresses;
 import io.tensorrelay.service.Health;
 import java.net.InetSocketAddress;
 import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
-import io.tensorrelay.reactive.engine.loop.Loop;
 import java.util.Map;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import org.jspecify.annotations.Nullable;
 import java.util.Set;
 import java.util.stream.Stream;
-import io.tensorrelay.reactive.engine.loop.Timer;
-import static java.util.Objects.requireNonNull;
+import org.jspecify.annotations.Nullable;
+import reactor.core.Disposable;
+import reactor.core.Disposables;
+import reactor.core.publisher.Flux;
+
 /// A client's servers as they come and go, and whatever waits for one. For the loop.
 final class ServerPool {
-  /// After the first link, calls wait this long for the other first dials, or a burst would all go to one server.
+  /// After the first link, calls wait this long for the other first dials, or a burst would all go
+  /// to one server.
   private static final long SETTLE_NS = 500_000_000;
 
   /// What waits for the pool to change.
@@ -35,7 +38,8 @@ final class ServerPool {
   private final Balancer balancer = new Balancer();
   private final Map<InetSocketAddress, Endpoint> byAddress = new LinkedHashMap<>();
   private final Set<Waiter> waiters = new LinkedHashSet<>();
-  private final Timer addressTimer = Timer.of(() -> onResolved(new Resolver.Resolved(List.of(), List.of())));
+  private final Timer addressTimer =
+      Timer.of(() -> onResolved(new Resolver.Resolved(List.of(), List.of())));
   private final Timer settleTimer = Timer.of(this::settle);
   private final Disposable.Swap following = Disposables.swap();
   private List<Endpoint> endpoints = List.of();
@@ -58,10 +62,10 @@ final class ServerPool {
   }
 
   Memories memories() {
-return engine.memories();
-}
+    return engine.memories();
+  }
 
-/// A moment that is later than the start of every dial so far.
+  /// A moment that is later than the start of every dial so far.
   long now() {
     return ++sequence;
   }
@@ -81,7 +85,11 @@ return engine.memories();
   }
 
   List<Health> health() {
-    return Stream.concat(endpoints.stream().map(Endpoint::health), unknown.stream().map(name -> new Health(Addresses.describe(name), "", "its name does not resolve"))).toList();
+    return Stream.concat(
+            endpoints.stream().map(Endpoint::health),
+            unknown.stream()
+                .map(name -> new Health(Addresses.describe(name), "", "its name does not resolve")))
+        .toList();
   }
 
   /// Tries `waiter` now, and again after every change until it proceeds.

@@ -1,32 +1,33 @@
 package io.tensorrelay.reactive.service.server;
 
-import io.tensorrelay.reactive.engine.net.Addresses;
-import java.util.concurrent.atomic.AtomicInteger;
+import io.tensorrelay.error.MismatchException;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.internal.ServerSettings;
+import io.tensorrelay.reactive.engine.Node;
 import io.tensorrelay.reactive.engine.handshake.Attempt;
 import io.tensorrelay.reactive.engine.handshake.Conversation;
 import io.tensorrelay.reactive.engine.handshake.Declined;
-import reactor.netty.DisposableServer;
-import java.time.Duration;
-import io.tensorrelay.reactive.engine.net.Exposure;
 import io.tensorrelay.reactive.engine.handshake.Greeting;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.net.Addresses;
+import io.tensorrelay.reactive.engine.net.Exposure;
+import io.tensorrelay.reactive.engine.net.SocketPipe;
+import io.tensorrelay.reactive.engine.wire.Peer;
+import io.tensorrelay.reactive.service.Side;
+import io.tensorrelay.service.TensorServer;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import io.tensorrelay.reactive.engine.link.Link;
+import java.time.Duration;
+import java.util.concurrent.atomic.AtomicInteger;
+import reactor.core.publisher.Mono;
+import reactor.netty.DisposableServer;
 import reactor.util.Logger;
 import reactor.util.Loggers;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import io.tensorrelay.error.MismatchException;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.reactive.engine.Node;
-import io.tensorrelay.reactive.engine.wire.Peer;
-import io.tensorrelay.internal.RelaySettings;
-import io.tensorrelay.internal.ServerSettings;
-import io.tensorrelay.reactive.service.Side;
-import io.tensorrelay.reactive.engine.net.SocketPipe;
-import io.tensorrelay.service.TensorServer;
-import io.tensorrelay.reactive.engine.loop.Timer;
+
 /// Listens on a server's port, and turns the clients that dial it into links.
 public final class Acceptor {
   private static final Logger LOG = Loggers.getLogger(TensorServer.class);
@@ -77,12 +78,16 @@ public final class Acceptor {
     InetAddress host = attempt.resolve(given).getFirst();
     RelaySettings.Access access = settings.common().access();
     Exposure.checkServer(host, access);
-    return Addresses.hidesThisHost(given, host) && access.allowsOtherHosts() ? new InetSocketAddress(given.getPort()) : new InetSocketAddress(host, given.getPort());
+    return Addresses.hidesThisHost(given, host) && access.allowsOtherHosts()
+        ? new InetSocketAddress(given.getPort())
+        : new InetSocketAddress(host, given.getPort());
   }
 
   private void bind(InetSocketAddress address, boolean clientCertificates, Attempt attempt) {
     DisposableServer listener =
-        attempt.await(node.newSockets(clientCertificates).listen(address, this::onAccept), () -> "the listener has not started");
+        attempt.await(
+            node.newSockets(clientCertificates).listen(address, this::onAccept),
+            () -> "the listener has not started");
     server.boundTo(new InetSocketAddress(address.getAddress(), listener.port()));
     var _ = server.draining().subscribe(null, null, listener::dispose);
   }
@@ -90,13 +95,19 @@ public final class Acceptor {
   private static void drainOnShutdown(TensorServer server) {
     Thread hook = new Thread(server::close, "tensor-relay-drain");
     Runtime.getRuntime().addShutdownHook(hook);
-    var _ = server.closed().subscribe(null, null, () -> {
-      try {
-        Runtime.getRuntime().removeShutdownHook(hook);
-      } catch (IllegalStateException shuttingDown) {
-        // The hook is what has closed it.
-      }
-    });
+    var _ =
+        server
+            .closed()
+            .subscribe(
+                null,
+                null,
+                () -> {
+                  try {
+                    Runtime.getRuntime().removeShutdownHook(hook);
+                  } catch (IllegalStateException shuttingDown) {
+                    // The hook is what has closed it.
+                  }
+                });
   }
 
   private void onAccept(SocketPipe socket) {
@@ -114,22 +125,32 @@ public final class Acceptor {
             .doOnTerminate(() -> loop.cancel(limit))
             .flatMap(this::link)
             .doFinally(_ -> unlinked.decrementAndGet())
-            .subscribe(null, error -> {
-              conversation.close();
-              onRefused(error);
-            });
+            .subscribe(
+                null,
+                error -> {
+                  conversation.close();
+                  onRefused(error);
+                });
   }
 
   private Mono<Link> link(Greeting greeting) {
     Memories own = node.engine().memories().newPart();
-    return node.linkCold(greeting, Side.CLIENT.identity(greeting.peer().name()), Peer.Role.LEADER, own, connection -> server.adopt(connection, own))
+    return node.linkCold(
+            greeting,
+            Side.CLIENT.identity(greeting.peer().name()),
+            Peer.Role.LEADER,
+            own,
+            connection -> server.adopt(connection, own))
         .doOnError(_ -> own.closePools());
   }
 
   /// Warns of what an operator can mend, and once, though a client dials again and again.
   private void onRefused(Throwable error) {
     String why = String.valueOf(error.getMessage());
-    boolean mendable = error instanceof Declined || error instanceof MismatchException || error instanceof NativeFailureException;
+    boolean mendable =
+        error instanceof Declined
+            || error instanceof MismatchException
+            || error instanceof NativeFailureException;
     if (mendable && !why.equals(lastWarning)) {
       lastWarning = why;
       LOG.warn("Refused a client: {}", why);

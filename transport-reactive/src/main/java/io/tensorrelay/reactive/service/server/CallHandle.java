@@ -1,30 +1,31 @@
 package io.tensorrelay.reactive.service.server;
 
-import io.tensorrelay.reactive.service.CallAttributes;
+import io.tensorrelay.Message;
+import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.CallMessages;
 import io.tensorrelay.internal.CallSettings;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.stream.CallStream;
+import io.tensorrelay.reactive.service.CallAttributes;
+import io.tensorrelay.reactive.service.LongAttributes;
+import io.tensorrelay.service.ServerCall;
+import io.tensorrelay.service.Status;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
-import java.time.Duration;
-import reactor.core.publisher.Flux;
-import java.util.function.Function;
-import java.util.HashMap;
-import io.tensorrelay.reactive.service.LongAttributes;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import java.util.Map;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import java.util.Optional;
-import org.reactivestreams.Publisher;
-import io.tensorrelay.error.RelayException;
-import io.tensorrelay.service.ServerCall;
 import io.tensorrelay.tensor.Shape;
-import io.tensorrelay.service.Status;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
+import java.time.Duration;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.function.Function;
+import org.jspecify.annotations.Nullable;
+import org.reactivestreams.Publisher;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 /// What a handler has of its call. Thread-safe.
 final class CallHandle implements ServerCall {
   private static final int TRAILERS_KIB = 32;
@@ -70,21 +71,29 @@ final class CallHandle implements ServerCall {
     // The end of the requests takes one more round trip.
     return CallMessages.only(
         opening.single() ? requests().take(1) : requests(),
-        count -> Status.INVALID_ARGUMENT.error("route '" + route() + "' takes one request, and got " + count));
+        count ->
+            Status.INVALID_ARGUMENT.error(
+                "route '" + route() + "' takes one request, and got " + count));
   }
 
   @Override
-  public <R> Flux<R> usingRequests(Function<? super Message, ? extends Publisher<? extends R>> use) {
+  public <R> Flux<R> usingRequests(
+      Function<? super Message, ? extends Publisher<? extends R>> use) {
     return CallMessages.using(asRequests(stream.leasedMessages(caller.memories())), use);
   }
 
   private static Flux<Message> asRequests(Flux<Message> messages) {
-    return messages.map(LongAttributes::unpack).onErrorMap(RelayException.class, e -> Status.CANCELLED.error(String.valueOf(e.getMessage())));
+    return messages
+        .map(LongAttributes::unpack)
+        .onErrorMap(
+            RelayException.class, e -> Status.CANCELLED.error(String.valueOf(e.getMessage())));
   }
 
   @Override
   public Optional<Duration> timeLeft() {
-    return Optional.ofNullable(opening.timeout()).map(timeout -> timeout.minus(elapsed())).map(left -> left.isNegative() ? Duration.ZERO : left);
+    return Optional.ofNullable(opening.timeout())
+        .map(timeout -> timeout.minus(elapsed()))
+        .map(left -> left.isNegative() ? Duration.ZERO : left);
   }
 
   Duration elapsed() {

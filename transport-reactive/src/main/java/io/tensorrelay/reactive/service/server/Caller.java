@@ -1,8 +1,9 @@
 package io.tensorrelay.reactive.service.server;
 
 import io.tensorrelay.reactive.engine.Allocations;
-import io.tensorrelay.tensor.Device;
 import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.tensor.Device;
+
 /// A client, as its calls know it.
 ///
 /// @param memories the pools that it is shown, and no other client is

@@ -1,25 +1,27 @@
 package io.tensorrelay.reactive.service.server;
 
-import org.jspecify.annotations.Nullable;
-import java.util.concurrent.atomic.AtomicInteger;
-import reactor.core.publisher.BaseSubscriber;
-import io.tensorrelay.reactive.service.CallAttributes;
-import io.tensorrelay.internal.CallContext;
-import io.tensorrelay.reactive.engine.stream.CallStream;
 import io.tensorrelay.Completion;
-import reactor.util.context.Context;
-import reactor.core.publisher.Flux;
-import io.tensorrelay.reactive.engine.stream.Leftovers;
-import io.tensorrelay.reactive.service.LongAttributes;
-import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.Message;
-import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.error.RelayException;
+import io.tensorrelay.internal.CallContext;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.stream.CallStream;
+import io.tensorrelay.reactive.engine.stream.Leftovers;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.service.CallAttributes;
+import io.tensorrelay.reactive.service.LongAttributes;
 import io.tensorrelay.service.ServerCall;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.StatusException;
-import io.tensorrelay.reactive.engine.loop.Timer;
-/// One call at its server, from its OPEN until its stream and its handler have both ended. For the loop.
+import java.util.concurrent.atomic.AtomicInteger;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.BaseSubscriber;
+import reactor.core.publisher.Flux;
+import reactor.util.context.Context;
+
+/// One call at its server, from its OPEN until its stream and its handler have both ended. For the
+/// loop.
 final class IncomingCall extends Timer implements RouteQueue.Waiting, CallContext.Slot {
   /// Hears of a call.
   interface Listener {
@@ -47,9 +49,10 @@ final class IncomingCall extends Timer implements RouteQueue.Waiting, CallContex
 
   private State state = State.QUEUED;
   private boolean hasPlace;
-private volatile @Nullable Throwable handlerError;
+  private volatile @Nullable Throwable handlerError;
 
-  IncomingCall(Loop loop, CallStream stream, CallHandle handle, RouteQueue route, Listener listener) {
+  IncomingCall(
+      Loop loop, CallStream stream, CallHandle handle, RouteQueue route, Listener listener) {
     this.loop = loop;
     this.stream = stream;
     this.handle = handle;
@@ -76,11 +79,11 @@ private volatile @Nullable Throwable handlerError;
     Flux<Message> messages =
         Flux.defer(() -> Leftovers.discarding(route.handler().handle(handle)))
             .map(LongAttributes::pack)
-// Not doOnError, which throws what Reactor takes for fatal.
-.onErrorMap(error -> {
-handlerError = error;
-return error;
-})
+            // Not doOnError, which throws what Reactor takes for fatal.
+            .onErrorMap(error -> {
+              handlerError = error;
+              return error;
+            })
             .contextWrite(Context.of(ServerCall.class, handle, CallContext.Slot.class, this));
     try {
       stream.send(messages, route.order()).subscribe(replies);
@@ -113,7 +116,9 @@ return error;
 
   @Override
   protected void onDeadline() {
-    cancel(Status.DEADLINE_EXCEEDED, "the deadline has passed" + (state == State.QUEUED ? " in the route's queue" : ""));
+    cancel(
+        Status.DEADLINE_EXCEEDED,
+        "the deadline has passed" + (state == State.QUEUED ? " in the route's queue" : ""));
   }
 
   private void onFinished() {
@@ -122,12 +127,13 @@ return error;
   }
 
   private void onFailed(Throwable error) {
-    if (stream.isFinished() && (error instanceof RelayException || error instanceof StatusException)) {
+    if (stream.isFinished()
+        && (error instanceof RelayException || error instanceof StatusException)) {
       onFinished();
-} else if (error instanceof RelayException undelivered && !error.equals(handlerError)) {
-cancel(Failures.statusOf(undelivered), String.valueOf(error.getMessage()));
-} else {
-StatusException status = Failures.toStatus(error, handle.route());
+    } else if (error instanceof RelayException undelivered && !error.equals(handlerError)) {
+      cancel(Failures.statusOf(undelivered), String.valueOf(error.getMessage()));
+    } else {
+      StatusException status = Failures.toStatus(error, handle.route());
       end(status.status(), status.description(), false);
     }
   }

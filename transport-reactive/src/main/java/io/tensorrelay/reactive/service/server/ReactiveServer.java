@@ -1,37 +1,38 @@
 package io.tensorrelay.reactive.service.server;
 
+import io.tensorrelay.RelayStats;
+import io.tensorrelay.internal.ServerSettings;
+import io.tensorrelay.reactive.engine.Closing;
+import io.tensorrelay.reactive.engine.Engine;
+import io.tensorrelay.reactive.engine.link.Link;
+import io.tensorrelay.reactive.engine.loop.Loop;
+import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.net.Addresses;
+import io.tensorrelay.reactive.engine.stream.CallStream;
+import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.wire.Limits;
+import io.tensorrelay.reactive.engine.wire.Reason;
+import io.tensorrelay.reactive.engine.wire.ServerState;
 import io.tensorrelay.reactive.service.CallAttributes;
 import io.tensorrelay.reactive.service.CallObservers;
 import io.tensorrelay.service.CallResult;
-import io.tensorrelay.reactive.engine.stream.CallStream;
-import io.tensorrelay.reactive.engine.Closing;
-import java.util.Collections;
-import io.tensorrelay.reactive.engine.transfer.Connection;
-import java.time.Duration;
-import io.tensorrelay.reactive.engine.Engine;
-import java.util.HashMap;
-import java.util.HashSet;
-import java.net.InetSocketAddress;
-import io.tensorrelay.reactive.engine.wire.Limits;
-import io.tensorrelay.reactive.engine.link.Link;
-import java.util.LinkedHashSet;
-import java.util.List;
-import io.tensorrelay.reactive.engine.loop.Loop;
-import java.util.Map;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import reactor.core.publisher.Mono;
-import io.tensorrelay.reactive.engine.wire.Reason;
-import io.tensorrelay.RelayStats;
-import io.tensorrelay.internal.ServerSettings;
-import io.tensorrelay.reactive.engine.wire.ServerState;
-import java.util.Set;
-import reactor.core.publisher.Sinks;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.TensorServer;
-import io.tensorrelay.reactive.engine.loop.Timer;
-/// A server, whatever brings it its links: it gives calls to their routes, and drains. Its state is the
-/// loop's.
+import java.net.InetSocketAddress;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+
+/// A server, whatever brings it its links: it gives calls to their routes, and drains. Its state is
+/// the loop's.
 public final class ReactiveServer implements TensorServer {
   /// For goodbyes, once no call is left.
   private static final Duration LAST_WORDS = Duration.ofSeconds(1);
@@ -61,16 +62,25 @@ public final class ReactiveServer implements TensorServer {
     this.threaded = threaded;
     this.address = settings.address();
     this.state = ready ? ServerState.SERVING : ServerState.NOT_READY;
-    settings.routes().forEach((name, route) -> routes.put(name, new RouteQueue(route, settings.interceptors())));
+    settings
+        .routes()
+        .forEach((name, route) -> routes.put(name, new RouteQueue(route, settings.interceptors())));
   }
 
-  /// Starts the link to a client that is shown the pools of `memories`, and closes those with it. For the
-  /// loop.
+  /// Starts the link to a client that is shown the pools of `memories`, and closes those with it.
+  /// For the loop.
   public Link adopt(Connection connection, Memories memories) {
     Link link = engine.addCallLink(connection);
-    Caller caller = new Caller(link.peer().identity().name(), memories, engine.allocationsFrom(memories), engine.device());
+    Caller caller =
+        new Caller(
+            link.peer().identity().name(),
+            memories,
+            engine.allocationsFrom(memories),
+            engine.device());
     links.add(link);
-    link.streams().acceptCalls(stream -> stream.attributes().subscribe(attributes -> onCall(stream, attributes, caller)));
+    link.streams()
+        .acceptCalls(stream ->
+            stream.attributes().subscribe(attributes -> onCall(stream, attributes, caller)));
     link.sendState(state);
     var _ = link.wentDown().subscribe(null, null, () -> links.remove(link));
     var _ = link.ended().subscribe(null, null, memories::closePools);
@@ -101,15 +111,26 @@ public final class ReactiveServer implements TensorServer {
     String name = opening == null || route == null ? "" : opening.route();
     String full = route == null ? null : route.whyFull();
     if (state != ServerState.SERVING) {
-      refuse(stream, name, new Reason(Reason.Kind.CLOSED, state == ServerState.DRAINING ? "it is draining" : "it is not ready"), Status.UNAVAILABLE);
+      refuse(
+          stream,
+          name,
+          new Reason(
+              Reason.Kind.CLOSED,
+              state == ServerState.DRAINING ? "it is draining" : "it is not ready"),
+          Status.UNAVAILABLE);
     } else if (opening == null) {
       answer(stream, Status.INTERNAL, "the call has no route, or a malformed timeout");
     } else if (route == null) {
-      answer(stream, Status.UNIMPLEMENTED, engine.settings().self().label() + " has no route '" + opening.route() + "'");
+      answer(
+          stream,
+          Status.UNIMPLEMENTED,
+          engine.settings().self().label() + " has no route '" + opening.route() + "'");
     } else if (full != null) {
       refuse(stream, name, new Reason(Reason.Kind.BUSY, full), Status.RESOURCE_EXHAUSTED);
     } else {
-      IncomingCall call = new IncomingCall(loop, stream, new CallHandle(stream, opening, caller, loop), route, listener);
+      IncomingCall call =
+          new IncomingCall(
+              loop, stream, new CallHandle(stream, opening, caller, loop), route, listener);
       calls.add(call);
       call.enqueue();
     }
@@ -124,7 +145,8 @@ public final class ReactiveServer implements TensorServer {
     stream.takeUp();
     stream.end(new CallAttributes.Ending(status, description, Map.of()).write());
     stream.stopReceiving("the call has ended");
-    observers.report(new CallResult("", status, Limits.printable(description), id(), Map.of(), Duration.ZERO));
+    observers.report(
+        new CallResult("", status, Limits.printable(description), id(), Map.of(), Duration.ZERO));
   }
 
   @Override
@@ -151,7 +173,8 @@ public final class ReactiveServer implements TensorServer {
 
   @Override
   public Mono<Void> drain(Duration deadline) {
-    return closed().doFirst(() -> loop.execute(() -> beginDrain(Math.max(0, Timer.nanos(deadline)))));
+    return closed()
+        .doFirst(() -> loop.execute(() -> beginDrain(Math.max(0, Timer.nanos(deadline)))));
   }
 
   private void beginDrain(long delayNs) {
@@ -175,7 +198,11 @@ public final class ReactiveServer implements TensorServer {
 
   private void stop() {
     loop.cancel(drainTimer);
-    List.copyOf(calls).forEach(call -> call.cancel(Status.UNAVAILABLE, engine.settings().self().label() + " has stopped before the call had finished"));
+    List.copyOf(calls)
+        .forEach(call ->
+            call.cancel(
+                Status.UNAVAILABLE,
+                engine.settings().self().label() + " has stopped before the call had finished"));
     var _ = engine.close(LAST_WORDS);
   }
 
@@ -202,7 +229,14 @@ public final class ReactiveServer implements TensorServer {
   private final class Listener implements IncomingCall.Listener {
     @Override
     public void onEnded(CallHandle call, CallAttributes.Ending ending) {
-      observers.report(new CallResult(call.route(), ending.status(), ending.description(), id(), ending.trailers(), call.elapsed()));
+      observers.report(
+          new CallResult(
+              call.route(),
+              ending.status(),
+              ending.description(),
+              id(),
+              ending.trailers(),
+              call.elapsed()));
     }
 
     @Override

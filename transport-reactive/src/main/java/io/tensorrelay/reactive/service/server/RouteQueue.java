@@ -1,16 +1,17 @@
 package io.tensorrelay.reactive.service.server;
 
-import java.util.concurrent.atomic.AtomicInteger;
-import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.internal.ServerSettings;
 import io.tensorrelay.service.Handler;
+import io.tensorrelay.service.ServerInterceptor;
+import io.tensorrelay.tensor.DeviceOrder;
 import java.util.LinkedHashSet;
 import java.util.List;
-import org.jspecify.annotations.Nullable;
 import java.util.SequencedSet;
-import io.tensorrelay.service.ServerInterceptor;
-import io.tensorrelay.internal.ServerSettings;
-/// The calls of one route: those that run, up to its limit, and those that wait. For the loop, but its
-/// counts can be read from any thread.
+import java.util.concurrent.atomic.AtomicInteger;
+import org.jspecify.annotations.Nullable;
+
+/// The calls of one route: those that run, up to its limit, and those that wait. For the loop, but
+/// its counts can be read from any thread.
 public final class RouteQueue {
   /// A call.
   interface Waiting {
@@ -56,7 +57,11 @@ public final class RouteQueue {
   @Nullable String whyFull() {
     return running() < route.maxCalls() || waiting.size() < route.queue()
         ? null
-        : "it has its limit of " + route.maxCalls() + " running calls and " + route.queue() + " queued ones";
+        : "it has its limit of "
+            + route.maxCalls()
+            + " running calls and "
+            + route.queue()
+            + " queued ones";
   }
 
   void add(Waiting call) {
