@@ -63,7 +63,7 @@ final class DemoCommand implements Callable<Integer> {
     if (main != null && main.verbose) {
       command.add("--verbose");
     }
-    ProcessBuilder builder = Supervisor.child(command);
-    return (shareGpu ? Supervisor.asOwnHost(builder, rank) : builder).start();
+    ProcessBuilder builder = Children.child(command);
+    return (shareGpu ? Children.asOwnHost(builder, rank) : builder).start();
   }
 }

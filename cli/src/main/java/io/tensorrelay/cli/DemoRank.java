@@ -46,7 +46,7 @@ final class DemoRank implements Runnable {
 
   @Override
   public void run() {
-    Supervisor.exitWithParent();
+    Children.exitWithParent();
     try (Relay relay = Relays.connect(options.builder(rank, rendezvous).hostStore(false))) {
       if (rank == RelayOptions.SENDER) {
         send(relay);

@@ -57,7 +57,7 @@ final class ExpertsCommand implements Callable<Integer> {
       throw new BadInputException("--ranks must be from 1 to " + MAX_RANKS + ", not " + ranks);
     }
     if (store != null) {
-      Supervisor.exitWithParent();
+      Children.exitWithParent();
       return play(store);
     }
     List<Process> others = new ArrayList<>();
@@ -68,7 +68,7 @@ final class ExpertsCommand implements Callable<Integer> {
       String rendezvous = StoreCommand.rendezvous(server);
       for (int other = 1; other < ranks; other++) {
         others.add(
-            Supervisor.child(
+            Children.child(
                     List.of(
                         "experts",
                         "--ranks=" + ranks,

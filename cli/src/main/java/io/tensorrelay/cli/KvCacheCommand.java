@@ -38,7 +38,7 @@ final class KvCacheCommand implements Callable<Integer> {
       throw new BadInputException("--requests must be at least 1, not " + requests);
     }
     if (decodersStore != null) {
-      Supervisor.exitWithParent();
+      Children.exitWithParent();
       try (Relay relay = connect(HandOff.PREFILL, decodersStore)) {
         HandOff.prefill(relay);
       }
@@ -49,7 +49,7 @@ final class KvCacheCommand implements Callable<Integer> {
       String rendezvous = StoreCommand.rendezvous(store);
       List<String> line = new ArrayList<>(List.of("kv-cache", "--prefill-for=" + rendezvous));
       line.addAll(options.toArguments());
-      Process prefill = Supervisor.child(line).start();
+      Process prefill = Children.child(line).start();
       try {
         boolean right = decode(rendezvous);
         return right && prefill.waitFor(10, TimeUnit.SECONDS) && prefill.exitValue() == 0 ? 0 : 1;

@@ -27,7 +27,7 @@ import reactor.core.publisher.Hooks;
       StoreCommand.class,
       EchoCommand.class,
       ServeCommand.class,
-      StageCommand.class,
+      
       KvCacheCommand.class,
       ExpertsCommand.class,
       DoctorCommand.class,
@@ -43,7 +43,7 @@ import reactor.core.publisher.Hooks;
 public final class Main {
   private static final String LOG_LEVEL = "org.slf4j.simpleLogger.defaultLogLevel";
   private static final String LINK_LOG_LEVEL =
-      "org.slf4j.simpleLogger.log.io.tensorrelay.reactive.link";
+      "org.slf4j.simpleLogger.log.io.tensorrelay.reactive.engine.link";
 
   @Option(
       names = {"-h", "--help"},

@@ -1,8 +1,14 @@
 package io.tensorrelay.cli;
 
+import org.jspecify.annotations.Nullable;
+import java.util.Objects;
+import io.tensorrelay.service.ServiceBuilder;
+import io.tensorrelay.service.TensorClient;
+import io.tensorrelay.service.TensorServer;
+import io.tensorrelay.samples.server.ToyModel;
+import static java.util.Objects.requireNonNull;
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.samples.server.Stage;
 import io.tensorrelay.samples.server.TokenServer;
 import io.tensorrelay.store.StoreServer;
 import io.tensorrelay.tensor.Device;
@@ -22,10 +28,10 @@ import reactor.util.retry.Retry;
 
 @Command(
     name = "serve",
-    description = "Streams tokens from two model stages to HTTP clients, until it is stopped.",
+    description = "Streams tokens from model workers to HTTP clients, until it is stopped.",
     sortOptions = false)
 final class ServeCommand implements Runnable {
-  private static final Duration LOOKUP_PAUSE = Duration.ofMillis(250);
+  
 
   @Option(
       names = "--listen",
@@ -33,50 +39,41 @@ final class ServeCommand implements Runnable {
       description = "For HTTP. By default 127.0.0.1:8080; port 0 takes a free one.")
   InetSocketAddress listen = InetSocketAddress.createUnresolved("127.0.0.1", 8080);
 
-  @Option(
-      names = "--rendezvous",
-      paramLabel = "tcp://HOST:PORT",
-      description = "Where to serve the store. By default a free port on loopback.")
-  InetSocketAddress rendezvous = InetSocketAddress.createUnresolved("127.0.0.1", 0);
-
-  @Option(
-      names = "--external",
-      split = ",",
-      paramLabel = "STAGE",
-      description = "decoder or head, which you start yourself. It starts and restarts the others.")
-  Set<Stage> external = EnumSet.noneOf(Stage.class);
-
-  @Mixin ListenOption listenOn = new ListenOption();
+  @Option(names = "--workers", paramLabel = "ADDRESS[,ADDRESS...]", description = "Servers with the route 'generate'. By default a toy one in this process.")
+  @Nullable String workers;
 
   @Mixin RelayOptions options = new RelayOptions();
 
   @Override
   public void run() {
-    if (!external.isEmpty() && rendezvous.getPort() == 0) {
-      throw new BadInputException("--external needs a --rendezvous for the stages to come to");
-    }
     checkHttpAddress();
-    List<Supervisor> stages = new ArrayList<>();
-    try (StoreServer store = serveStore()) {
-      String address =
-          StoreCommand.rendezvous(rendezvous.getHostString(), store.address().getPort());
-      var builder = listenOn.applyTo(options.builder(0, Stage.WORLD_SIZE, address));
-      for (Stage stage : Stage.values()) {
-        if (!external.contains(stage)) {
-          stages.add(new Supervisor(stage.toString(), StageCommand.line(stage, address, options)));
-        }
-      }
-      // Tokens are all that comes here, so the server needs no GPU of its own.
-      builder.engineId("server").hostStore(false).device(Device.cpu()).landOn(Device.cpu());
-      try (Relay relay = Relays.connect(builder)) {
-        DisposableServer server = TokenServer.listen(relay, listen);
-        String host = server.host().contains(":") ? "[" + server.host() + "]" : server.host();
-        System.out.println("Listening on http://" + host + ":" + server.port());
-        server.onDispose().block();
-      }
-    } finally {
-      stages.forEach(Supervisor::close);
+    try (TensorServer toy = workers == null ? startToy() : null;
+        TensorClient client = connect(toy != null ? "127.0.0.1:" + toy.address().getPort() : requireNonNull(workers))) {
+      DisposableServer server = TokenServer.listen(client, listen);
+      String host = server.host().contains(":") ? "[" + server.host() + "]" : server.host();
+      System.out.println("Listening on http://" + host + ":" + server.port());
+      server.onDispose().block();
     }
+  }
+
+  private TensorServer startToy() {
+    return Relays.await(configure(TensorServer.builder()).id("toy").drainOnShutdown(false).route("generate", ToyModel::generate).start());
+  }
+
+  private TensorClient connect(String addresses) {
+    try {
+      return configure(TensorClient.builder()).addresses(addresses).build();
+    } catch (IllegalArgumentException e) {
+      throw new BadInputException(e);
+    }
+  }
+
+  /// Text is all that comes here, so it needs no GPU.
+  private <B extends ServiceBuilder<B>> B configure(B builder) {
+    if (options.ncclLibrary != null) {
+      builder.option(RelayBuilder.NCCL_LIBRARY, options.ncclLibrary.toString());
+    }
+    return builder.transport(options.transport).device(Objects.requireNonNullElse(options.device, Device.cpu())).connectTimeout(options.timeout);
   }
 
   private void checkHttpAddress() {
@@ -92,24 +89,4 @@ final class ServeCommand implements Runnable {
     }
   }
 
-  /// The stages prove the secret to each other, so that is enough for their store.
-  private StoreServer serveStore() {
-    boolean hasSecret = !System.getenv().getOrDefault(RelayBuilder.SECRET_VARIABLE, "").isEmpty();
-    return Relays.await(
-        StoreServer.listen(rendezvous, hasSecret || options.network.isTrusted())
-            .retryWhen(
-                Retry.fixedDelay(options.timeout.dividedBy(LOOKUP_PAUSE), LOOKUP_PAUSE)
-                    .filter(error -> error.getCause() instanceof UnknownHostException)
-                    .onRetryExhaustedThrow((_, last) -> last.failure()))
-            .onErrorMap(
-                IllegalArgumentException.class,
-                _ ->
-                    new BadInputException(
-                        "%s is off loopback and there is no secret, so whoever can reach this host could join: give the server and its stages the same secret in %s, or declare the network trusted with %s or %s=1"
-                            .formatted(
-                                rendezvous.getHostString(),
-                                RelayBuilder.SECRET_VARIABLE,
-                                TrustOption.NAME,
-                                RelayBuilder.TRUSTED_NETWORK_VARIABLE))));
-  }
 }

@@ -59,10 +59,10 @@ final class TrialRank implements Callable<Integer> {
             new ArrayList<>(List.of(NAME, Integer.toString(rank), StoreCommand.rendezvous(store)));
         command.addAll(options.toArguments());
         ProcessBuilder builder =
-            Supervisor.child(command)
+            Children.child(command)
                 .redirectErrorStream(true)
                 .redirectOutput(Redirect.appendTo(log.toFile()));
-        ranks.add((shareGpu ? Supervisor.asOwnHost(builder, rank) : builder).start());
+        ranks.add((shareGpu ? Children.asOwnHost(builder, rank) : builder).start());
         var _ = ranks.getLast().onExit().thenAccept(exited::add);
       }
       for (int i = 0; i < ranks.size(); i++) {
@@ -95,7 +95,7 @@ final class TrialRank implements Callable<Integer> {
 
   @Override
   public Integer call() {
-    Supervisor.exitWithParent();
+    Children.exitWithParent();
     int[] values = IntStream.rangeClosed(1, COUNT).toArray();
     try (Relay relay = Relays.connect(options.builder(rank, rendezvous).hostStore(false));
         Tensor tensor =

@@ -1,10 +1,12 @@
 package io.tensorrelay.cli;
 
+import io.tensorrelay.service.TensorClient;
+import io.tensorrelay.service.TensorServer;
+import io.tensorrelay.samples.server.ToyModel;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.netty.buffer.ByteBuf;
 import io.tensorrelay.Relay;
-import io.tensorrelay.samples.server.Stage;
 import io.tensorrelay.samples.server.TokenServer;
 import io.tensorrelay.tensor.Device;
 import java.net.InetAddress;
@@ -29,25 +31,10 @@ import reactor.util.context.Context;
 class ServerThreadsTest {
   @Test
   void eventsAreWrittenOnTheirConnectionsThreadAlone() throws Exception {
-    String rendezvous = Cli.freeRendezvous();
-    List<Relay> relays =
-        Flux.range(0, Stage.WORLD_SIZE)
-            .flatMap(rank ->
-                Relay.builder()
-                    .rendezvous(rendezvous)
-                    .rank(rank)
-                    .worldSize(Stage.WORLD_SIZE)
-                    .device(Device.cpu())
-                    .connect())
-            .collectSortedList(Comparator.comparingInt(Relay::rank))
-            .block();
-    for (Stage stage : Stage.values()) {
-      stage.serve(relays.get(stage.rank()));
-    }
-    DisposableServer server =
-        TokenServer.listen(
-            relays.getFirst(), new InetSocketAddress(InetAddress.getLoopbackAddress(), 0));
-    Set<String> writers = ConcurrentHashMap.newKeySet();
+    TensorServer worker = TensorServer.builder().device(Device.cpu()).route("generate", ToyModel::generate).start().block();
+TensorClient workers = TensorClient.builder().device(Device.cpu()).addresses("127.0.0.1:" + worker.address().getPort()).build();
+DisposableServer server = TokenServer.listen(workers, new InetSocketAddress(InetAddress.getLoopbackAddress(), 0));
+Set<String> writers = ConcurrentHashMap.newKeySet();
     Hooks.onEachOperator("writers", publisher -> noteWriters(publisher, writers));
     try (EventClient client = new EventClient(server.port(), "a", 100)) {
       for (int i = 0; i < 100; i++) {
@@ -57,7 +44,8 @@ class ServerThreadsTest {
     } finally {
       Hooks.resetOnEachOperator("writers");
       server.disposeNow();
-      relays.forEach(Relay::close);
+      workers.close();
+worker.close();
     }
     assertThat(writers).singleElement().asString().startsWith("reactor-http");
   }

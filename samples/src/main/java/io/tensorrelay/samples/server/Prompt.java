@@ -1,16 +1,19 @@
 package io.tensorrelay.samples.server;
 
+import io.tensorrelay.Message;
 import java.util.Map;
 
-/// What a client asks for. It travels as the attributes of its streams.
-record Prompt(String text, int tokens) {
-  private static final int MAX_CHARACTERS = 1000;
+/// What an HTTP client asks for.
+final class Prompt {
+private static final int MAX_CHARACTERS = 1000;
   private static final int MAX_TOKENS = 1_000_000;
 
-  /// Reads query parameters or attributes.
+  private Prompt() {}
+
+/// Turns query parameters into a request.
   ///
   /// @throws IllegalArgumentException with a message for the client
-  static Prompt from(Map<String, String> values) {
+  static Message from(Map<String, String> values) {
     String text = values.getOrDefault("prompt", "");
     String tokens = values.getOrDefault("tokens", "16");
     if (text == null || text.isEmpty() || text.codePointCount(0, text.length()) > MAX_CHARACTERS) {
@@ -20,10 +23,8 @@ record Prompt(String text, int tokens) {
     if (count < 1 || count > MAX_TOKENS) {
       throw new IllegalArgumentException("tokens must be a number from 1 to " + MAX_TOKENS);
     }
-    return new Prompt(text, count);
+    return Message.of("prompt", text).with("tokens", count);
   }
 
-  Map<String, String> attributes() {
-    return Map.of("prompt", text, "tokens", Integer.toString(tokens));
-  }
+  
 }

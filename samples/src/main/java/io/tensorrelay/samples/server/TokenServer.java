@@ -1,59 +1,55 @@
 package io.tensorrelay.samples.server;
 
-import static java.util.stream.Collectors.joining;
-
-import io.netty.channel.ChannelOption;
-import io.tensorrelay.Discards;
-import io.tensorrelay.Relay;
-import io.tensorrelay.error.RelayException;
-import io.tensorrelay.tensor.Tensor;
-import java.net.InetSocketAddress;
-import java.util.ArrayList;
-import java.util.List;
-import java.util.Map;
-import java.util.TreeMap;
-import java.util.UUID;
-import java.util.concurrent.Executor;
-import java.util.concurrent.atomic.AtomicLong;
-import org.springframework.http.MediaType;
-import org.springframework.http.codec.ServerSentEvent;
-import org.springframework.http.server.reactive.ReactorHttpHandlerAdapter;
-import org.springframework.http.server.reactive.ServerHttpRequestDecorator;
-import org.springframework.web.reactive.function.BodyInserters;
-import org.springframework.web.reactive.function.server.RouterFunctions;
-import org.springframework.web.reactive.function.server.ServerRequest;
-import org.springframework.web.reactive.function.server.ServerResponse;
-import reactor.core.publisher.Flux;
-import reactor.core.publisher.Mono;
-import reactor.core.scheduler.Scheduler;
-import reactor.core.scheduler.Schedulers;
-import reactor.netty.DisposableServer;
-import reactor.netty.http.server.HttpServer;
-import reactor.netty.http.server.HttpServerRequest;
+import io.tensorrelay.Message;
+import io.tensorrelay.service.StatusException;
+import io.tensorrelay.service.TensorClient;
 import tools.jackson.core.io.JsonStringEncoder;
-
-/// The HTTP side. A client's socket is the demand of its request, and closing it is the cancel.
+import reactor.netty.http.server.HttpServerRequest;
+import reactor.netty.http.server.HttpServer;
+import reactor.netty.DisposableServer;
+import reactor.core.scheduler.Schedulers;
+import reactor.core.scheduler.Scheduler;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Flux;
+import org.springframework.web.reactive.function.server.ServerResponse;
+import org.springframework.web.reactive.function.server.ServerRequest;
+import org.springframework.web.reactive.function.server.RouterFunctions;
+import org.springframework.web.reactive.function.BodyInserters;
+import org.springframework.http.server.reactive.ServerHttpRequestDecorator;
+import org.springframework.http.server.reactive.ReactorHttpHandlerAdapter;
+import org.springframework.http.codec.ServerSentEvent;
+import org.springframework.http.MediaType;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.concurrent.Executor;
+import java.util.UUID;
+import java.util.TreeMap;
+import java.util.Map;
+import java.util.List;
+import java.util.ArrayList;
+import java.net.InetSocketAddress;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.error.RelayException;
+import io.tensorrelay.Relay;
+import io.tensorrelay.Discards;
+import io.netty.channel.ChannelOption;
+/// An HTTP gateway to a pool of model workers. A client's socket is the demand of its call, and closing it
+/// is the hang-up.
 public final class TokenServer {
-  // The kernel would let a producer run megabytes ahead of a client that has stopped reading.
+  // The kernel would let a worker run megabytes ahead of a client that has stopped reading.
   private static final int SEND_BUFFER_BYTES = 16 << 10;
   // Room for the longest prompt, percent-encoded.
   private static final int REQUEST_LINE_BYTES = 16 << 10;
-  private static final int EVENTS_AHEAD = 32;
 
-  private final Relay relay;
+  private final TensorClient workers;
   private final AtomicLong tokens = new AtomicLong();
 
-  private TokenServer(Relay relay) {
-    this.relay = relay;
+  private TokenServer(TensorClient workers) {
+    this.workers = workers;
   }
 
-  public static DisposableServer listen(Relay relay, InetSocketAddress address) {
-    TokenServer server = new TokenServer(relay);
-    var routes =
-        RouterFunctions.route()
-            .GET("/generate", server::generate)
-            .GET("/stats", _ -> server.stats())
-            .build();
+  public static DisposableServer listen(TensorClient workers, InetSocketAddress address) {
+    TokenServer server = new TokenServer(workers);
+    var routes = RouterFunctions.route().GET("/generate", server::generate).GET("/stats", _ -> server.stats()).build();
     return HttpServer.create()
         .host(address.getHostString())
         .port(address.getPort())
@@ -64,57 +60,25 @@ public final class TokenServer {
   }
 
   private Mono<ServerResponse> generate(ServerRequest request) {
-    Prompt prompt;
+    Message prompt;
     try {
       prompt = Prompt.from(request.queryParams().toSingleValueMap());
     } catch (IllegalArgumentException e) {
       return ServerResponse.badRequest().bodyValue(e.getMessage() + "\n");
     }
-    // The client's port lets it find its request in the logs.
-    String name =
-        request.remoteAddress().map(InetSocketAddress::getPort).orElse(0) + "-" + UUID.randomUUID();
     Flux<ServerSentEvent<String>> events =
-        Stage.HEAD
-            .ask(relay, name, prompt)
-            .doFinally(_ -> RequestLog.stopped("server", name))
-            .map(this::toEvent)
-            .transform(Discards::close)
+        workers.route("generate").stream(prompt)
+            .doOnNext(_ -> tokens.incrementAndGet())
+            .map(reply -> event("token", json("text", reply.string("text"))))
             .concatWithValues(event("done", "{}"))
-            .onErrorResume(RelayException.class, e -> Mono.just(event("error", toJson(e))))
-            .publishOn(eventLoopOf(request), EVENTS_AHEAD);
+            .onErrorResume(StatusException.class, e -> Mono.just(event("error", json("error", String.valueOf(e.getMessage())))));
     return ServerResponse.ok().body(BodyInserters.fromServerSentEvents(events));
   }
 
-  /// Reactor Netty writes each event through a `concatWith`, which can lose a request that races
-  /// with an element from another thread. The response would then stall for good.
-  private static Scheduler eventLoopOf(ServerRequest request) {
-    HttpServerRequest http =
-        ServerHttpRequestDecorator.getNativeRequest(request.exchange().getRequest());
-    List<Executor> loop = new ArrayList<>(1);
-    http.withConnection(connection -> loop.add(connection.channel().eventLoop()));
-    return Schedulers.fromExecutor(loop.getFirst());
-  }
-
-  private ServerSentEvent<String> toEvent(Tensor token) {
-    try (token) {
-      tokens.incrementAndGet();
-      return event("token", "{\"text\":" + quote(Character.toString(token.toIntArray()[0])) + "}");
-    }
-  }
-
   private Mono<ServerResponse> stats() {
-    Mono<String> own =
-        relay.stats().map(stats -> "\"server\":" + toJson(Stage.describe(stats, 0, tokens.get())));
-    Flux<String> stages =
-        Flux.just(Stage.values())
-            .concatMap(stage ->
-                stage
-                    .askForStats(relay, UUID.randomUUID().toString())
-                    .map(TokenServer::toJson)
-                    .onErrorResume(RelayException.class, e -> Mono.just(toJson(e)))
-                    .map(json -> "\"" + stage + "\":" + json));
-    return own.concatWith(stages)
-        .collect(joining(",", "{", "}\n"))
+    String json = "{\"server\":{\"credits\":%s,\"transfers\":%s,\"streams\":%s,\"bytes\":%s,\"tokens\":%s}}\n";
+    return workers.stats()
+        .map(held -> json.formatted(held.creditsInUse(), held.outgoing() + held.incoming(), held.streams(), held.tensorBytes(), tokens))
         .flatMap(ServerResponse.ok().contentType(MediaType.APPLICATION_JSON)::bodyValue);
   }
 
@@ -122,20 +86,9 @@ public final class TokenServer {
     return ServerSentEvent.builder(json).event(name).build();
   }
 
-  private static String toJson(Map<String, String> counts) {
-    return new TreeMap<>(counts)
-        .entrySet().stream()
-            .map(count -> quote(count.getKey()) + ":" + Long.parseLong(count.getValue()))
-            .collect(joining(",", "{", "}"));
-  }
-
-  private static String toJson(RelayException error) {
-    return "{\"error\":" + quote(String.valueOf(error.getMessage())) + "}";
-  }
-
-  private static String quote(String text) {
-    StringBuilder json = new StringBuilder("\"");
+  private static String json(String name, String text) {
+    StringBuilder json = new StringBuilder("{\"" + name + "\":\"");
     JsonStringEncoder.getInstance().quoteAsString(text, json);
-    return json.append('"').toString();
+    return json.append("\"}").toString();
   }
 }

@@ -1,29 +1,16 @@
 package io.tensorrelay.samples.server;
 
-/// A model that repeats its prompt, so that any client can check its answer. A token is a code
-/// point, and component `i` of a hidden state is positive if bit `i % 32` of its token is set.
-final class ToyModel {
-  static final int WIDTH = 256;
-
+import reactor.core.publisher.Flux;
+import io.tensorrelay.Message;
+import io.tensorrelay.service.ServerCall;
+/// A worker whose answer is its prompt, repeated, so that any client can check it.
+public final class ToyModel {
   private ToyModel() {}
 
-  static float[] hiddenState(int token) {
-    float[] hidden = new float[WIDTH];
-    for (int i = 0; i < WIDTH; i++) {
-      hidden[i] = ((token >>> (i % Integer.SIZE)) & 1) == 1 ? 1 : -1;
-    }
-    return hidden;
-  }
-
-  static int token(float[] hidden) {
-    float[] logits = new float[Integer.SIZE];
-    for (int i = 0; i < hidden.length; i++) {
-      logits[i % Integer.SIZE] += hidden[i];
-    }
-    int token = 0;
-    for (int bit = 0; bit < Integer.SIZE; bit++) {
-      token |= (logits[bit] > 0 ? 1 : 0) << bit;
-    }
-    return token;
+  public static Flux<Message> generate(ServerCall call) {
+    return call.request().flatMapMany(request -> {
+      int[] prompt = request.string("prompt").codePoints().toArray();
+      return Flux.range(0, request.intValue("tokens")).map(step -> Message.of("text", Character.toString(prompt[step % prompt.length])));
+    });
   }
 }

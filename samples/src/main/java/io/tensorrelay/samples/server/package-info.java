@@ -1,3 +1,3 @@
-/// A streaming server: an HTTP request goes through two model stages in other processes, and its
-/// tokens come back as server-sent events.
+/// A streaming server: an HTTP request goes to one of a pool of model workers, and its tokens come
+/// back as server-sent events.
 package io.tensorrelay.samples.server;

@@ -17,7 +17,7 @@ import org.junit.jupiter.api.Test;
 /// The suite on a GPU, with what only makes sense there.
 @NeedsGpu
 public abstract class GpuSymmetricConformance extends SymmetricConformance {
-  protected GpuSymmetricConformance(SymmetricSubject provider) {
+  protected GpuSymmetricConformance(Provider provider) {
     super(provider);
   }
 

@@ -51,17 +51,17 @@ public abstract class SymmetricConformance {
   private static final Duration BRIEF = Duration.ofMillis(200);
   private static final long DATA = 4096;
 
-  final SymmetricSubject provider;
+  final Provider provider;
   final RankProcesses processes;
 
   /// A test's part on one rank.
   @FunctionalInterface
   interface Scene extends Serializable {
-    void play(GroupRank groupRank, SymmetricMemory memory, SymmetricSubject provider)
+    void play(GroupRank groupRank, SymmetricMemory memory, Provider provider)
         throws Exception;
   }
 
-  protected SymmetricConformance(SymmetricSubject provider) {
+  protected SymmetricConformance(Provider provider) {
     this.provider = provider;
     this.processes = provider.processes();
   }
@@ -73,7 +73,7 @@ public abstract class SymmetricConformance {
 
   /// Plays on new memory, which must then close.
   final void play(int size, Scene scene) {
-    SymmetricSubject chosen = provider;
+    Provider chosen = provider;
     processes.shared(
         size,
         a -> {
@@ -110,12 +110,12 @@ public abstract class SymmetricConformance {
                   memory.byteSize(),
                   memory.hostByteSize(),
                   memory.isPeerAccessAvailable()))
-          .containsExactly(provider.name(), SymmetricSubject.BYTES, 0L, all);
+          .containsExactly(provider.name(), Provider.BYTES, 0L, all);
       assertThat(memory.topology())
           .isEqualTo(new Topology(a.rank(), a.size(), all ? a.size() : 1, false, all));
       assertThat(
               Arrays.mismatch(
-                  a.keep(memory.buffer()).toByteArray(), new byte[(int) SymmetricSubject.BYTES]))
+                  a.keep(memory.buffer()).toByteArray(), new byte[(int) Provider.BYTES]))
           .isEqualTo(-1);
       long local = a.keep(memory.buffer()).address() + 40;
       for (int rank = 0; rank < a.size(); rank++) {
@@ -151,7 +151,7 @@ public abstract class SymmetricConformance {
       a.await(
           memory
               .get(provider.next(a), DATA, back)
-              .and(memory.put(a.blank(0), provider.next(a), SymmetricSubject.BYTES)));
+              .and(memory.put(a.blank(0), provider.next(a), Provider.BYTES)));
       assertThat(Arrays.mismatch(back.toFloatArray(), pattern(a.rank(), count))).isEqualTo(-1);
       assertThat(
               List.of(read(memory, a.rank(), DATA - 4), read(memory, a.rank(), DATA + 4L * count)))
@@ -228,13 +228,13 @@ public abstract class SymmetricConformance {
           bad.put("rank -1 is out of range", memory.barrier(self, -1));
           bad.put("at offset -4", memory.get(self, -4, two));
           bad.put(
-              "at offset " + (SymmetricSubject.BYTES - 4),
-              memory.put(two, self, SymmetricSubject.BYTES - 4));
+              "at offset " + (Provider.BYTES - 4),
+              memory.put(two, self, Provider.BYTES - 4));
           bad.put("at offset " + Long.MAX_VALUE, memory.put(two, self, Long.MAX_VALUE));
           bad.put("not at 2", memory.put(two, 8, new Signal(self, 2), 1));
           bad.put(
-              "not at " + SymmetricSubject.BYTES,
-              memory.write(List.of(new Signal(self, SymmetricSubject.BYTES)), 1));
+              "not at " + Provider.BYTES,
+              memory.write(List.of(new Signal(self, Provider.BYTES)), 1));
           bad.put("only for its own signals", memory.await(List.of(new Signal(1 - self, 0)), 1));
           bad.put("among them", memory.barrier(1 - self));
           bad.put(
@@ -245,7 +245,7 @@ public abstract class SymmetricConformance {
           bad.put(
               "do not lie within",
               Mono.fromCallable(
-                  () -> memory.view(self, DType.INT64, Shape.of(SymmetricSubject.BYTES), 0)));
+                  () -> memory.view(self, DType.INT64, Shape.of(Provider.BYTES), 0)));
           bad.put(
               "not aligned",
               Mono.fromCallable(() -> memory.view(self, DType.INT64, Shape.of(1), 4)));
@@ -397,7 +397,7 @@ public abstract class SymmetricConformance {
 
   @Test
   void theHostSegmentLiesBehindTheBuffer() {
-    SymmetricSubject chosen = provider;
+    Provider chosen = provider;
     processes.shared(
         2,
         a -> {
@@ -407,16 +407,16 @@ public abstract class SymmetricConformance {
             assertThat(a.keep(memory.buffer()).address() % 4096).isZero();
             a.await(
                 memory
-                    .put(a.floats(a.rank() + 1), peer, SymmetricSubject.BYTES + 8188)
+                    .put(a.floats(a.rank() + 1), peer, Provider.BYTES + 8188)
                     .then(memory.barrier()));
             Tensor onHost =
                 a.keep(
                     memory.view(
-                        a.rank(), DType.FLOAT32, Shape.of(1), SymmetricSubject.BYTES + 8188));
+                        a.rank(), DType.FLOAT32, Shape.of(1), Provider.BYTES + 8188));
             assertThat(onHost.segment().get(ValueLayout.JAVA_FLOAT, 0)).isEqualTo(peer + 1f);
             a.await(memory.put(onHost, a.rank(), 0));
             assertThat(read(memory, a.rank(), 0)).isEqualTo(Float.floatToIntBits(peer + 1f));
-            a.errorOf(memory.put(a.floats(1, 2), peer, SymmetricSubject.BYTES - 4))
+            a.errorOf(memory.put(a.floats(1, 2), peer, Provider.BYTES - 4))
                 .hasMessageContaining("host segment of 8192");
           }
         });
@@ -424,7 +424,7 @@ public abstract class SymmetricConformance {
 
   @Test
   void anAllocationFailsOnAllRanksOrOnNone() {
-    SymmetricSubject chosen = provider;
+    Provider chosen = provider;
     processes.shared(
         2,
         a -> {
@@ -446,7 +446,7 @@ public abstract class SymmetricConformance {
     assumeTrue(
         Set.of("shm", "cuda-ipc").contains(provider.name()),
         "a library's world does not survive a death");
-    SymmetricSubject chosen = provider;
+    Provider chosen = provider;
     processes.fatal(
         2,
         _ -> {},

@@ -6,7 +6,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import io.tensorrelay.group.Group;
 import io.tensorrelay.kit.group.RankProcesses;
 import io.tensorrelay.kit.symmetric.SymmetricConformance;
-import io.tensorrelay.kit.symmetric.SymmetricSubject;
+import io.tensorrelay.kit.symmetric.Provider;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.symmetric.Topology;
 import io.tensorrelay.tensor.DType;
@@ -22,7 +22,7 @@ import org.junit.jupiter.api.io.TempDir;
 @Tag("slow")
 class ShmSymmetricTest extends SymmetricConformance {
   ShmSymmetricTest() {
-    super(new SymmetricSubject("shm", "host", List.of(1, 2, 3, 4), true));
+    super(new Provider("shm", "host", List.of(1, 2, 3, 4), true));
   }
 
   @Test

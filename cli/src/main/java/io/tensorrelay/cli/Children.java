@@ -11,19 +11,13 @@ import java.util.Map;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/// Runs a command of this program in another process, and again whenever that ends.
-final class Supervisor implements AutoCloseable {
-  private static final Logger LOG = LoggerFactory.getLogger(Supervisor.class);
-  private static final Duration PAUSE = Duration.ofSeconds(1);
+/// Runs commands of this program in other processes.
+final class Children {
+private static final Logger LOG = LoggerFactory.getLogger(Children.class);
 
-  private final Thread thread;
+private Children() {}
 
-  Supervisor(String name, List<String> arguments) {
-    ProcessBuilder builder = child(arguments);
-    this.thread = Thread.ofPlatform().name(name).daemon().start(() -> keepAlive(name, builder));
-  }
-
-  /// A process for this program. Its standard input ends when this process does.
+/// A process for this program. Its standard input ends when this process does.
   static ProcessBuilder child(List<String> arguments) {
     List<String> command =
         new ArrayList<>(
@@ -69,27 +63,6 @@ final class Supervisor implements AutoCloseable {
         });
   }
 
-  private static void keepAlive(String name, ProcessBuilder builder) {
-    try {
-      while (true) {
-        Process process = builder.start();
-        try {
-          int code = process.waitFor();
-          Thread.sleep(PAUSE);
-          LOG.warn("The {} ended with code {}, and starts again", name, code);
-        } finally {
-          process.destroy();
-        }
-      }
-    } catch (IOException e) {
-      LOG.error("Cannot start the {}", name, e);
-    } catch (InterruptedException e) {
-      Thread.currentThread().interrupt();
-    }
-  }
+  
 
-  @Override
-  public void close() {
-    thread.interrupt();
   }
-}

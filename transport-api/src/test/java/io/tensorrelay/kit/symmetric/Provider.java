@@ -16,7 +16,7 @@ import java.util.function.UnaryOperator;
 /// @param backend that of the group
 /// @param sizes the group sizes to try
 /// @param mapsPeers whether ranks in different processes can map each other here
-public record SymmetricSubject(String name, String backend, List<Integer> sizes, boolean mapsPeers)
+public record Provider(String name, String backend, List<Integer> sizes, boolean mapsPeers)
     implements Serializable {
   static final long BYTES = 1 << 23;
 
