@@ -57,8 +57,7 @@ public abstract class SymmetricConformance {
   /// A test's part on one rank.
   @FunctionalInterface
   interface Scene extends Serializable {
-    void play(GroupRank groupRank, SymmetricMemory memory, Provider provider)
-        throws Exception;
+    void play(GroupRank groupRank, SymmetricMemory memory, Provider provider) throws Exception;
   }
 
   protected SymmetricConformance(Provider provider) {
@@ -227,9 +226,7 @@ public abstract class SymmetricConformance {
           bad.put("rank 2 is out of range", memory.put(two, 2, 0));
           bad.put("rank -1 is out of range", memory.barrier(self, -1));
           bad.put("at offset -4", memory.get(self, -4, two));
-          bad.put(
-              "at offset " + (Provider.BYTES - 4),
-              memory.put(two, self, Provider.BYTES - 4));
+          bad.put("at offset " + (Provider.BYTES - 4), memory.put(two, self, Provider.BYTES - 4));
           bad.put("at offset " + Long.MAX_VALUE, memory.put(two, self, Long.MAX_VALUE));
           bad.put("not at 2", memory.put(two, 8, new Signal(self, 2), 1));
           bad.put(
@@ -244,8 +241,7 @@ public abstract class SymmetricConformance {
               memory.put(a.keep(memory.view(self, DType.INT32, Shape.of(4), 0)), self, 4));
           bad.put(
               "do not lie within",
-              Mono.fromCallable(
-                  () -> memory.view(self, DType.INT64, Shape.of(Provider.BYTES), 0)));
+              Mono.fromCallable(() -> memory.view(self, DType.INT64, Shape.of(Provider.BYTES), 0)));
           bad.put(
               "not aligned",
               Mono.fromCallable(() -> memory.view(self, DType.INT64, Shape.of(1), 4)));
@@ -410,9 +406,7 @@ public abstract class SymmetricConformance {
                     .put(a.floats(a.rank() + 1), peer, Provider.BYTES + 8188)
                     .then(memory.barrier()));
             Tensor onHost =
-                a.keep(
-                    memory.view(
-                        a.rank(), DType.FLOAT32, Shape.of(1), Provider.BYTES + 8188));
+                a.keep(memory.view(a.rank(), DType.FLOAT32, Shape.of(1), Provider.BYTES + 8188));
             assertThat(onHost.segment().get(ValueLayout.JAVA_FLOAT, 0)).isEqualTo(peer + 1f);
             a.await(memory.put(onHost, a.rank(), 0));
             assertThat(read(memory, a.rank(), 0)).isEqualTo(Float.floatToIntBits(peer + 1f));

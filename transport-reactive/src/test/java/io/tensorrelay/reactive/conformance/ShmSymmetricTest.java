@@ -5,8 +5,8 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.kit.group.RankProcesses;
-import io.tensorrelay.kit.symmetric.SymmetricConformance;
 import io.tensorrelay.kit.symmetric.Provider;
+import io.tensorrelay.kit.symmetric.SymmetricConformance;
 import io.tensorrelay.symmetric.SymmetricMemory;
 import io.tensorrelay.symmetric.Topology;
 import io.tensorrelay.tensor.DType;

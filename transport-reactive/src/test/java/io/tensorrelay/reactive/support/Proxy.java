@@ -45,7 +45,7 @@ public final class Proxy implements AutoCloseable {
 
   /// Ends the connections that there are.
   public void hangUpAll() {
-    for (Socket socket : sockets) {
+    for (Socket socket : List.copyOf(sockets)) {
       sockets.remove(socket);
       hangUp(socket);
     }
