@@ -28,6 +28,7 @@ import static java.util.Objects.requireNonNull;
 @Command(name = "call", description = "Calls a route of a pool of servers, or asks whether they are ready.", sortOptions = false)
 final class CallCommand implements Callable<Integer> {
   private static final int MAX_CONCURRENCY = 16_000;
+  private static final Duration FIRST_DIAL = Duration.ofSeconds(2);
   private static final List<String> OF_CALLS = List.of("--send", "--out", "--with", "--times", "--concurrency", "--header", "--affinity", "--wait");
 
   @Parameters(index = "0", paramLabel = "ADDRESS[,ADDRESS...]", description = "The servers, each as HOST:PORT. A name stands for all its addresses.")
@@ -123,14 +124,21 @@ final class CallCommand implements Callable<Integer> {
     Message values = input(() -> RequestValues.of(with));
     try (ModelRequests sent = model == null ? null : input(() -> new ModelRequests(requireNonNull(model), values, ModelRequests.MAX_WHOLE_BYTES));
         ReplyFile file = out == null ? null : input(() -> new ReplyFile(requireNonNull(out), sent))) {
-      // This starts the client, which would otherwise count against the first call's deadline.
-      var _ = input(client::device);
+      start(client);
       Flux<Message> requests = sent == null ? null : sent.messages(client);
       return requireNonNull(
           Flux.range(1, times)
               .flatMap(number -> new CallRun(number, printer, file).run(call, values, requests), concurrency)
               .reduce(true, Boolean::logicalAnd)
               .block());
+    }
+  }
+
+  /// A new JVM's first link takes most of a second, which would use up a short deadline.
+  private void start(TensorClient client) {
+    var _ = input(client::device);
+    if (deadline != null) {
+      client.health().take(FIRST_DIAL).block();
     }
   }
 

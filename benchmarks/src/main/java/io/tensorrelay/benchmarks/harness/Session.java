@@ -101,10 +101,6 @@ public final class Session implements AutoCloseable {
   public void close() throws IOException {
     children.forEach(Child::dismiss);
     children.forEach(Child::close);
-    try (Stream<Path> files = Files.walk(folder)) {
-      for (Path file : files.sorted(Comparator.reverseOrder()).toList()) {
-        Files.deleteIfExists(file);
-      }
-    }
+    Folders.delete(folder);
   }
 }

@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.benchmarks.harness.Folders;
+import io.tensorrelay.benchmarks.harness.Usage;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.benchmarks.soak.Crew.Stalled;
@@ -84,8 +86,8 @@ final class Coordinator {
     } finally {
       crew.workers.forEach(WorkerProcess::kill);
       crew.workers.forEach(WorkerProcess::awaitExit);
-      delete(folder);
-      delete(scripts);
+      Folders.delete(folder);
+      Folders.delete(scripts);
     }
     return new Report(
         plan, ledger, Duration.ofNanos(System.nanoTime() - startNs), early, crew.latest);
@@ -255,11 +257,5 @@ final class Coordinator {
     ledger.reconcile();
   }
 
-  private static void delete(Path folder) throws IOException {
-    try (Stream<Path> files = Files.walk(folder)) {
-      for (Path file : files.toList().reversed()) {
-        Files.delete(file);
-      }
-    }
-  }
+  
 }

@@ -1,5 +1,6 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.benchmarks.harness.Usage;
 import io.tensorrelay.benchmarks.soak.WorkerProcess.Event;
 import io.tensorrelay.benchmarks.soak.WorkerProcess.Membership;
 import io.tensorrelay.benchmarks.soak.WorkerProcess.State;

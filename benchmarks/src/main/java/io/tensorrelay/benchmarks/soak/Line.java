@@ -1,5 +1,6 @@
 package io.tensorrelay.benchmarks.soak;
 
+
 import org.jspecify.annotations.Nullable;
 
 /// What a worker tells the coordinator, as one line of its output. It is written at once, so that
@@ -23,7 +24,7 @@ enum Line {
   WRONG,
   HUNG,
   LEAKED,
-  /// A [Usage].
+  /// A `Usage`.
   MEASURED;
 
   private static final String MARK = "soak:";

@@ -1,5 +1,6 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.benchmarks.harness.Python;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.benchmarks.harness.Child;
@@ -15,9 +16,7 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /// How the Python rank is started.
-///
-/// @param peer the folder that holds the package `tensor_relay`, or null if it is installed
-record PythonRank(String python, @Nullable Path peer) {
+record PythonRank(Python python) {
   private static final List<String> SCRIPTS =
       List.of("soak_rank.py", "soak_checker.py", "soak_sender.py", "soak_lines.py");
 
@@ -28,27 +27,14 @@ record PythonRank(String python, @Nullable Path peer) {
             + (device.isGpu()
                 ? ", torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU'"
                 : "");
-    try {
-      Child.run(python, command(List.of("-c", probe)));
-    } catch (IOException | IllegalStateException e) {
-      String cause = String.valueOf(e.getMessage()).lines().reduce("", (_, last) -> last);
-      throw new IllegalStateException(
-          "'"
-              + python
-              + "' cannot run the Python rank: "
-              + cause
-              + "\nIt needs Python 3.11 with NumPy and tensor_relay, and PyTorch on a GPU. Name one with --python, or leave the rank out with --no-python.",
-          e);
-    }
+    python.problemWith(probe).ifPresent(cause -> {
+      throw new IllegalStateException("'" + python.executable() + "' cannot run the Python rank: " + cause + "\nIt needs Python 3.11 with NumPy and tensor_relay, and PyTorch on a GPU. Name one with --python, or leave it out with --no-python.");
+    });
   }
 
   static void unpack(Path folder) throws IOException {
-    for (String script : SCRIPTS) {
-      try (InputStream in = requireNonNull(PythonRank.class.getResourceAsStream(script))) {
-        Files.copy(in, folder.resolve(script));
-      }
-    }
-  }
+ Python.unpack(PythonRank.class, SCRIPTS, folder);
+}
 
   /// Runs the scripts in `folder`, with the rendezvous address and the folder for shared memory.
   ProcessBuilder process(Path folder, Plan plan, List<String> arguments) {
@@ -57,20 +43,8 @@ record PythonRank(String python, @Nullable Path peer) {
     Stream.<Object>of(
             plan.transport(), plan.device(), plan.seed(), plan.patience().toMillis() / 1e3)
         .forEach(each -> all.add(each.toString()));
-    return command(all);
+    return python.command(all);
   }
 
-  private ProcessBuilder command(List<String> arguments) {
-    ProcessBuilder builder =
-        new ProcessBuilder(Stream.concat(Stream.of(python, "-B"), arguments.stream()).toList());
-    if (peer != null) {
-      builder
-          .environment()
-          .merge(
-              "PYTHONPATH",
-              peer.toAbsolutePath().toString(),
-              (old, first) -> first + File.pathSeparator + old);
-    }
-    return builder;
-  }
+  
 }

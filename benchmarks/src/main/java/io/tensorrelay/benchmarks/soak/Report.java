@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.benchmarks.harness.SoakResult;
+import io.tensorrelay.benchmarks.harness.Usage;
 import java.time.Duration;
 import java.util.LinkedHashMap;
 import java.util.Locale;
@@ -12,7 +14,11 @@ import org.jspecify.annotations.Nullable;
 /// @param early the survivor after the warm-up, or null if the run stalled before that
 /// @param end the survivor when it was last measured
 record Report(
-    Plan plan, Ledger ledger, Duration duration, @Nullable Usage early, @Nullable Usage end) {
+    Plan plan, Ledger ledger, Duration duration, @Nullable Usage early, @Nullable Usage end) implements SoakResult {
+  @Override
+  public boolean isClean() {
+    return ledger.isClean();
+  }
   private Map<String, Long> counts() {
     Map<String, Long> counts = new LinkedHashMap<>();
     counts.put("seed", plan.seed());
@@ -32,7 +38,8 @@ record Report(
     return counts;
   }
 
-  String toJson() {
+  @Override
+  public String toJson() {
     StringJoiner json = new StringJoiner(",", "{", "}");
     json.add("\"transport\":\"" + plan.transport() + "\"")
         .add("\"device\":\"" + plan.device() + "\"");
@@ -43,26 +50,13 @@ record Report(
     return json.toString();
   }
 
-  String toText() {
+  @Override
+  public String toText() {
     StringJoiner text = new StringJoiner("\n").add(plan.transport() + " on " + plan.device());
     counts()
         .forEach((name, count) -> text.add(String.format(Locale.ROOT, "%-24s %12d", name, count)));
     if (early != null && end != null) {
-      String row = "%-24s %12s %12s %12s";
-      text.add("")
-          .add(
-              String.format(
-                  Locale.ROOT, row, "rank " + Plan.SURVIVOR, "early", "end", "may grow by"));
-      for (Usage.Gauge gauge : Usage.Gauge.values()) {
-        text.add(
-            String.format(
-                Locale.ROOT,
-                row,
-                gauge.label(),
-                early.get(gauge),
-                end.get(gauge),
-                gauge.allowance));
-      }
+      text.add("").add(end.toTable("rank " + Plan.SURVIVOR, early));
     }
     return text.toString();
   }

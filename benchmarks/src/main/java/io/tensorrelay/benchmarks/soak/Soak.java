@@ -1,5 +1,11 @@
 package io.tensorrelay.benchmarks.soak;
 
+import java.util.function.Consumer;
+import io.tensorrelay.benchmarks.soak.services.ServicePlan;
+import io.tensorrelay.benchmarks.soak.services.ServiceSoak;
+import io.tensorrelay.benchmarks.harness.SoakResult;
+import io.tensorrelay.benchmarks.soak.services.SoakServer;
+import io.tensorrelay.benchmarks.harness.Python;
 import static io.tensorrelay.benchmarks.harness.Commands.require;
 import static java.util.Objects.requireNonNull;
 
@@ -31,6 +37,9 @@ public final class Soak implements Callable<Integer> {
   private static final List<String> TRANSPORTS = List.of("shm", "tcp", "cuda-ipc", "nccl");
   private static final int MAX_OPERATIONS = 1_000_000_000;
 
+  @Option(names = "--services", description = "Runs clients and servers in place of ranks, under kills, drains, hang-ups and deadlines. An operation is then a call.")
+  boolean services;
+
   @Option(
       names = "--transport",
       paramLabel = "NAME",
@@ -53,7 +62,7 @@ public final class Soak implements Callable<Integer> {
       names = "--kills",
       paramLabel = "N",
       description =
-          "By default one in 50000 operations, or in 1000 on nccl, and 2 at least from 2000 on.")
+          "By default one in 50000 operations, or in 1000 on nccl, and 2 at least from 2000 on. With --services, each is followed by a drain.")
   @Nullable Integer kills;
 
   @Option(
@@ -72,7 +81,7 @@ public final class Soak implements Callable<Integer> {
       names = "--python",
       paramLabel = "FILE",
       defaultValue = "${env:TENSOR_RELAY_PYTHON:-python3}",
-      description = "Runs the Python rank; by default TENSOR_RELAY_PYTHON, or else python3.")
+      description = "Runs the Python rank or server; by default TENSOR_RELAY_PYTHON, or else python3.")
   String python = "python3";
 
   @Option(
@@ -82,7 +91,7 @@ public final class Soak implements Callable<Integer> {
       description = "Holds the package tensor_relay; by default that of the checkout or bundle.")
   @Nullable Path pythonPeer;
 
-  @Option(names = "--no-python", description = "Leaves the Python rank out, which nccl needs.")
+  @Option(names = "--no-python", description = "Leaves Python out, which nccl needs.")
   boolean noPython;
 
   @Mixin CommonOptions common = new CommonOptions();
@@ -90,18 +99,20 @@ public final class Soak implements Callable<Integer> {
   @Spec @Nullable CommandSpec spec;
 
   private final Class<?> worker;
+  private final Class<?> server;
 
-  private Soak(Class<?> worker) {
+  private Soak(Class<?> worker, Class<?> server) {
+    this.server = server;
     this.worker = worker;
   }
 
   public static void main(String[] args) {
-    Commands.runAndExit(commandLine(Worker.class), args);
+    Commands.runAndExit(commandLine(Worker.class, SoakServer.class), args);
   }
 
-  /// The command, whose processes run the main class `worker`.
-  static CommandLine commandLine(Class<?> worker) {
-    return Commands.of(new Soak(worker));
+  /// The command, whose ranks run the main class `worker`, and whose Java servers `server`.
+  static CommandLine commandLine(Class<?> worker, Class<?> server) {
+    return Commands.of(new Soak(worker, server));
   }
 
   @Override
@@ -113,15 +124,23 @@ public final class Soak implements Callable<Integer> {
     } catch (IllegalArgumentException e) {
       throw new ParameterException(command, e.getMessage());
     }
-    PythonRank pythonRank = new PythonRank(python, pythonPeer);
+    Python interpreter = new Python(python, pythonPeer);
+    PythonRank pythonRank = new PythonRank(interpreter);
     if (plan.hasPython()) {
       pythonRank.check(plan.device());
     }
-    Report report =
-        new Coordinator(plan, worker, pythonRank, text -> Commands.complain(command, text)).run();
-    command.getOut().println(common.json ? report.toJson() : report.toText());
+    Consumer<String> log = text -> Commands.complain(command, text);
+    SoakResult result =
+        services
+            ? new ServiceSoak(servicePlan(plan), server, interpreter, log).run()
+            : new Coordinator(plan, worker, pythonRank, log).run();
+    command.getOut().println(common.json ? result.toJson() : result.toText());
     command.getOut().flush();
-    return report.ledger().isClean() ? ExitCode.OK : ExitCode.SOFTWARE;
+    return result.isClean() ? ExitCode.OK : ExitCode.SOFTWARE;
+  }
+
+  private static ServicePlan servicePlan(Plan plan) {
+    return new ServicePlan(plan.transport(), plan.device(), plan.operations(), plan.kills(), plan.seed(), plan.patience(), plan.hasPython());
   }
 
   private Plan plan() {
@@ -133,6 +152,7 @@ public final class Soak implements Callable<Integer> {
         kills == null || (kills >= 0 && kills <= operations),
         "--kills must be from 0 to the number of operations");
     require(patience >= 0.1 && patience <= 3600, "--patience must be from 0.1 to 3600");
+    require(!services || !transport.equals("nccl"), "--services runs on shm, tcp or cuda-ipc");
     require(noPython || !transport.equals("nccl"), "the Python peer has no nccl: add --no-python");
     boolean onHost = transport.equals("shm") || transport.equals("tcp");
     int usualKills =

@@ -1,5 +1,6 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.benchmarks.harness.Usage;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;

@@ -1,5 +1,8 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.benchmarks.harness.Machine;
+import io.tensorrelay.benchmarks.harness.SteadyJvm;
+import java.util.stream.Stream;
 import java.io.BufferedInputStream;
 import java.io.IOException;
 import java.io.InputStream;
@@ -37,9 +40,6 @@ final class WorkerProcess {
     STEPPING
   }
 
-  /// In a shorter run, the optimising compiler costs more than it saves.
-  private static final int WORTH_OPTIMISING = 100_000;
-
   private final Process process;
 
   final boolean isPython;
@@ -54,41 +54,8 @@ final class WorkerProcess {
 
   /// The command that starts `main`, which runs a worker. `serial` tells it from every other.
   static ProcessBuilder java(Class<?> main, Plan plan, List<String> arguments, int serial) {
-    List<String> command = new ArrayList<>();
-    Collections.addAll(
-        command,
-        Path.of(System.getProperty("java.home"), "bin", "java").toString(),
-        "--enable-native-access=ALL-UNNAMED",
-        // A fixed heap and fixed thread pools, so that what grows is the relay's.
-        "-XX:+UseSerialGC",
-        // Or a full collection would leave some garbage in place, and count it as in use.
-        "-XX:MarkSweepDeadRatio=0",
-        "-Xms128m",
-        "-Xmx128m",
-        "-XX:+AlwaysPreTouch",
-        "-XX:-UsePerfData",
-        "-XX:TieredStopAtLevel=" + (plan.operations() < WORTH_OPTIMISING ? 1 : 4),
-        "-XX:CICompilerCount=2",
-        "-XX:-UseDynamicNumberOfCompilerThreads",
-        "-Dreactor.schedulers.defaultPoolSize=1",
-        "-Dreactor.schedulers.defaultBoundedElasticSize=4",
-        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-        "-cp",
-        System.getProperty("java.class.path"),
-        main.getName());
-    command.addAll(arguments);
-    command.addAll(plan.toArguments());
-    ProcessBuilder builder = new ProcessBuilder(command);
-    // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
-    builder
-        .environment()
-        .putAll(
-            Map.of(
-                "NCCL_HOSTID", "tensor-relay-" + serial,
-                "NCCL_SOCKET_IFNAME", "lo",
-                "NCCL_IB_DISABLE", "1",
-                "NCCL_RAS_ENABLE", "0",
-                "MALLOC_ARENA_MAX", "2"));
+    ProcessBuilder builder = SteadyJvm.command(main, plan.operations(), Stream.concat(arguments.stream(), plan.toArguments().stream()).toList());
+    Machine.shareGpu(builder, serial);
     return builder;
   }
 

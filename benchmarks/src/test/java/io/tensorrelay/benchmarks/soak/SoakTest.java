@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.benchmarks.soak.services.SoakServer;
+import io.tensorrelay.benchmarks.harness.Python;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.tensor.Device;
@@ -36,7 +38,7 @@ class SoakTest {
   private final StringWriter err = new StringWriter();
 
   private int soak(Class<?> worker, String arguments) {
-    return Soak.commandLine(worker)
+    return Soak.commandLine(worker, SoakServer.class)
         .setOut(new PrintWriter(out))
         .setErr(new PrintWriter(err))
         .execute(arguments.split(" ", -1));
@@ -47,7 +49,7 @@ class SoakTest {
     Path peer = Path.of("../python");
     if (System.getenv("TENSOR_RELAY_PYTHON") == null) {
       try {
-        new PythonRank("python3", peer).check(Device.cpu());
+        new PythonRank(new Python("python3", peer)).check(Device.cpu());
       } catch (IllegalStateException e) {
         Assumptions.abort(e.getMessage());
       }

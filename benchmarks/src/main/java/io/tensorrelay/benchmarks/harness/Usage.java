@@ -1,5 +1,6 @@
-package io.tensorrelay.benchmarks.soak;
+package io.tensorrelay.benchmarks.harness;
 
+import java.util.StringJoiner;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.tensor.Device;
@@ -18,9 +19,9 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /// What a process holds at one moment.
-record Usage(Map<Usage.Gauge, Long> values) {
+public record Usage(Map<Usage.Gauge, Long> values) {
   /// A resource, and how much it may grow between the early and the last measurement.
-  enum Gauge {
+  public enum Gauge {
     /// After a full collection.
     HEAP_BYTES(4 << 20),
     /// Resident private memory. The heap is touched at start, so what grows is native.
@@ -32,18 +33,18 @@ record Usage(Map<Usage.Gauge, Long> values) {
     THREADS(8),
     DESCRIPTORS(4);
 
-    final long allowance;
+    private final long allowance;
 
     Gauge(long allowance) {
       this.allowance = allowance;
     }
 
-    String label() {
+    public String label() {
       return name().toLowerCase(Locale.ROOT);
     }
   }
 
-  static Usage measure(Device device) {
+  public static Usage measure(Device device) {
     var memory = ManagementFactory.getMemoryMXBean();
     memory.gc();
     long heap = memory.getHeapMemoryUsage().getUsed();
@@ -92,7 +93,7 @@ record Usage(Map<Usage.Gauge, Long> values) {
     return Long.parseLong(line.replaceAll("[^0-9]", ""));
   }
 
-  static Usage parse(String line) {
+  public static Usage parse(String line) {
     Iterator<String> numbers = List.of(line.split(" ", -1)).iterator();
     Map<Gauge, Long> values = new HashMap<>();
     for (Gauge gauge : Gauge.values()) {
@@ -101,26 +102,36 @@ record Usage(Map<Usage.Gauge, Long> values) {
     return new Usage(values);
   }
 
-  long get(Gauge gauge) {
+  public long get(Gauge gauge) {
     return requireNonNull(values.get(gauge));
   }
 
-  String toLine() {
+  public String toLine() {
     return Stream.of(Gauge.values())
         .map(gauge -> Long.toString(get(gauge)))
         .collect(Collectors.joining(" "));
   }
 
-  String toJson() {
+  public String toJson() {
     return Stream.of(Gauge.values())
         .map(gauge -> "\"" + gauge.label() + "\":" + get(gauge))
         .collect(Collectors.joining(",", "{", "}"));
   }
 
   /// What has grown by more than its allowance.
-  List<Gauge> grownSince(Usage early) {
+  public List<Gauge> grownSince(Usage early) {
     return Stream.of(Gauge.values())
         .filter(gauge -> get(gauge) - early.get(gauge) > gauge.allowance)
         .toList();
+  }
+
+  /// This and an earlier measurement of `process`, as the rows of a table.
+  public String toTable(String process, Usage early) {
+    String row = "%-24s %12s %12s %12s";
+    StringJoiner text = new StringJoiner("\n").add(row.formatted(process, "early", "end", "may grow by"));
+    for (Gauge gauge : Gauge.values()) {
+      text.add(row.formatted(gauge.label(), early.get(gauge), get(gauge), gauge.allowance));
+    }
+    return text.toString();
   }
 }

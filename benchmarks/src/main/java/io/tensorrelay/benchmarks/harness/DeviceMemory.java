@@ -1,4 +1,4 @@
-package io.tensorrelay.benchmarks.soak;
+package io.tensorrelay.benchmarks.harness;
 
 import static java.lang.foreign.ValueLayout.ADDRESS;
 import static java.lang.foreign.ValueLayout.JAVA_INT;

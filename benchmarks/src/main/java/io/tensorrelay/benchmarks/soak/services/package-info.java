@@ -1,0 +1,2 @@
+/// The soak of clients and servers.
+package io.tensorrelay.benchmarks.soak.services;
