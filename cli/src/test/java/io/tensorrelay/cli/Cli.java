@@ -1,5 +1,10 @@
 package io.tensorrelay.cli;
 
+import java.time.Duration;
+import java.nio.file.Files;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.io.IOException;
@@ -28,6 +33,18 @@ final class Cli implements AutoCloseable {
 
   /// `log` gets each line of standard error as it comes.
   Cli(Consumer<String> log, List<?> arguments) throws IOException {
+    this(java(Main.class, arguments), _ -> {}, log);
+  }
+
+  /// `lines` gets each line of standard output in the same way.
+  Cli(ProcessBuilder builder, Consumer<String> lines, Consumer<String> log) throws IOException {
+    process = builder.start();
+    collect(process.inputReader().lines().peek(firstLine::complete).peek(lines), out);
+    collect(process.errorReader().lines().peek(log), err);
+    var _ = out.thenAccept(firstLine::complete);
+  }
+
+  static ProcessBuilder java(Class<?> main, List<?> arguments) {
     List<String> command = new ArrayList<>();
     Collections.addAll(
         command,
@@ -37,14 +54,12 @@ final class Cli implements AutoCloseable {
         "-Xmn32m",
         "-cp",
         System.getProperty("java.class.path"),
-        Main.class.getName());
+        main.getName());
     arguments.stream().map(String::valueOf).forEach(command::add);
     ProcessBuilder builder = new ProcessBuilder(command);
     // The JVM would announce these on standard error.
     builder.environment().keySet().removeAll(Set.of("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS"));
-    process = builder.start();
-    collect(process.inputReader().lines().peek(firstLine::complete), out);
-    collect(process.errorReader().lines().peek(log), err);
+    return builder;
   }
 
   private static void collect(Stream<String> lines, CompletableFuture<String> text) {
@@ -74,6 +89,20 @@ final class Cli implements AutoCloseable {
 
   String err() throws Exception {
     return err.get();
+  }
+
+  /// The kernel's high-water mark, which counts shared memory, as last seen before the exit.
+  CompletableFuture<Long> peakResidentBytes() {
+    Path status = Path.of("/proc", Long.toString(process.pid()), "status");
+    return Flux.interval(Duration.ofMillis(10), Schedulers.boundedElastic())
+        .takeWhile(_ -> process.isAlive())
+        .onBackpressureDrop()
+        .concatMap(_ -> Mono.fromCallable(() -> Files.readAllLines(status)).onErrorComplete())
+        .concatMapIterable(lines -> lines)
+        .filter(line -> line.startsWith("VmHWM:"))
+        .map(line -> Long.parseLong(line.replaceAll("\\D", "")) << 10)
+        .last()
+        .toFuture();
   }
 
   void assertSucceeds() throws Exception {

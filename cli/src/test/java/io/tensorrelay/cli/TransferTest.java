@@ -167,8 +167,8 @@ class TransferTest {
     Path model = Models.write(in.resolve("m"), Models.of(128, 16 << 20));
     try (Cli send = new Cli("send", model, at, "--transport", transport);
         Cli receive = new Cli("receive", out, at, "--transport", transport)) {
-      var sender = peakResidentBytes(send.process());
-      var receiver = peakResidentBytes(receive.process());
+      var sender = send.peakResidentBytes();
+      var receiver = receive.peakResidentBytes();
       send.assertSucceeds();
       receive.assertSucceeds();
       assertThat(sender.get()).isBetween(32L << 20, 512L << 20);
@@ -177,17 +177,4 @@ class TransferTest {
     assertThat(Files.mismatch(model, out)).isEqualTo(-1);
   }
 
-  /// The kernel's high-water mark, which counts shared memory, as last seen before the exit.
-  private static CompletableFuture<Long> peakResidentBytes(Process process) {
-    Path status = Path.of("/proc", Long.toString(process.pid()), "status");
-    return Flux.interval(Duration.ofMillis(10), Schedulers.boundedElastic())
-        .takeWhile(_ -> process.isAlive())
-        .onBackpressureDrop()
-        .concatMap(_ -> Mono.fromCallable(() -> Files.readAllLines(status)).onErrorComplete())
-        .concatMapIterable(lines -> lines)
-        .filter(line -> line.startsWith("VmHWM:"))
-        .map(line -> Long.parseLong(line.replaceAll("\\D", "")) << 10)
-        .last()
-        .toFuture();
-  }
 }

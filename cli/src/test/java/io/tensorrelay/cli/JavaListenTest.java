@@ -1,0 +1,7 @@
+package io.tensorrelay.cli;
+
+class JavaListenTest extends ListenSuite {
+  JavaListenTest() {
+    super(Listener.Language.JAVA);
+  }
+}
