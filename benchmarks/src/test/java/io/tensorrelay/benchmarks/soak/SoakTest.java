@@ -1,5 +1,6 @@
 package io.tensorrelay.benchmarks.soak;
 
+import io.tensorrelay.benchmarks.soak.services.FaultyServer;
 import io.tensorrelay.benchmarks.soak.services.SoakServer;
 import io.tensorrelay.benchmarks.harness.Python;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -37,8 +38,9 @@ class SoakTest {
   private final StringWriter out = new StringWriter();
   private final StringWriter err = new StringWriter();
 
-  private int soak(Class<?> worker, String arguments) {
-    return Soak.commandLine(worker, SoakServer.class)
+  /// `main` is that of the ranks, or of the servers.
+  private int soak(Class<?> main, String arguments) {
+    return Soak.commandLine(main, main)
         .setOut(new PrintWriter(out))
         .setErr(new PrintWriter(err))
         .execute(arguments.split(" ", -1));
@@ -137,6 +139,28 @@ class SoakTest {
         .containsPattern("Python.*looked complete");
   }
 
+  @ParameterizedTest
+  @ValueSource(strings = {"shm", "tcp"})
+  @Timeout(200)
+  void aShortSoakOfServicesIsClean(String transport) throws InterruptedException {
+    int exit = soak(SoakServer.class, "--services --operations 4000 --kills 1 --json --transport " + transport + python());
+
+    assertThat(exit).as("%s%s", out, err).isZero();
+    assertThat(count("calls")).isEqualTo(4000);
+    assertThat(count("ok")).isGreaterThan(2500);
+    assertThat(List.of("aborted", "cancelled", "deadline_exceeded", "overwrites", "python_calls", "kills", "drains", "descriptors")).allMatch(name -> count(name) > 0);
+  }
+
+  @Test
+  @Timeout(200)
+  void aFaultyServerIsReported() {
+    int exit = soak(FaultyServer.class, "--services --operations 2000 --kills 0 --patience 4 --no-python --json");
+
+    assertThat(exit).isEqualTo(1);
+    assertThat(List.of("wrong", "hung", "run_twice", "leaked")).allMatch(name -> count(name) > 0);
+    assertThat(err.toString()).contains("differs at byte", "status=UNAVAILABLE", "status=OK", "has not ended", "not only once", "it holds");
+  }
+
   @Test
   void aPythonThatCannotBeARankFailsTheRun() {
     assertThat(soak(Worker.class, "--python /no/python")).isEqualTo(1);
@@ -150,8 +174,9 @@ class SoakTest {
         "--operations 0",
         "--kills -1",
         "--device moon",
-        "--transport nccl"
-      })
+        "--transport nccl",
+ "--services --transport nccl --no-python"
+ })
   void badUsageExitsWithTwo(String arguments) {
     assertThat(soak(Worker.class, arguments)).isEqualTo(2);
     assertThat(err.toString()).startsWith("tensor-relay: ");
