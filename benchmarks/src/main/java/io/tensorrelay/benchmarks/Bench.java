@@ -1,5 +1,8 @@
 package io.tensorrelay.benchmarks;
 
+import io.tensorrelay.benchmarks.calls.CallsBench;
+import io.tensorrelay.benchmarks.harness.Case;
+import io.tensorrelay.benchmarks.harness.Python;
 import static io.tensorrelay.benchmarks.harness.Commands.require;
 import static java.util.Objects.requireNonNull;
 
@@ -39,6 +42,8 @@ public final class Bench implements Callable<Integer> {
   private static final List<String> OF_ALL = List.of("--list", "--python", "--plots");
   private static final List<String> OF_WEIGHTS = List.of("--weights", "--rounds", "--nccl-library");
 
+  private static final List<String> OF_CALLS = List.of("--case", "--transport", "--bytes", "--streams", "--warmup", "--seconds", "--json", "--python", "--python-peer");
+
   @Mixin(name = "one")
   OneCase one = new OneCase();
 
@@ -67,8 +72,11 @@ public final class Bench implements Callable<Integer> {
       description = "Of --all, --jmh or --weights; by default 3.")
   int rounds = 3;
 
-  @Option(names = "--python", paramLabel = "FILE", description = "Has PyTorch; by default python3.")
-  String python = "python3";
+  @Option(names = "--python", paramLabel = "FILE", description = "Has PyTorch for --all, or grpcio for calls; by default python3, but for calls TENSOR_RELAY_PYTHON first.")
+  @Nullable String python;
+
+  @Option(names = "--python-peer", paramLabel = "FOLDER", defaultValue = "${env:TENSOR_RELAY_PYTHON_PEER}", description = "Holds the package tensor_relay, for calls; by default that of the checkout or bundle.")
+  @Nullable Path pythonPeer;
 
   @Option(names = "--plots", paramLabel = "DIR", description = "Gets the two plots of --all.")
   @Nullable Path plots;
@@ -131,12 +139,22 @@ public final class Bench implements Callable<Integer> {
         require(OF_WEIGHTS.contains(name), name + " does not go with --weights");
         continue;
       }
+      if (one.kind == Case.CALLS) {
+        require(OF_CALLS.contains(name), name + " does not go with --case calls");
+        continue;
+      }
+      require(!name.equals("--python-peer"), name + " needs --case calls");
       require(all || !OF_ALL.contains(name), name + " needs --all");
       require(all || jmh || !OF_MANY.contains(name), name + " needs --all or --jmh");
       boolean ofOne =
           requireNonNull(command.getCommandSpec().mixins().get("one")).findOption(name) != null;
       require(!ofOne || !(all || jmh), name + " is for a single case: pick rows with --only");
     }
+  }
+
+  private String python() {
+    String usual = one.kind == Case.CALLS ? System.getenv().getOrDefault("TENSOR_RELAY_PYTHON", "python3") : "python3";
+    return python != null ? python : usual;
   }
 
   private Settings settings() {
@@ -155,8 +173,7 @@ public final class Bench implements Callable<Integer> {
         rounds,
         Duration.ofNanos((long) (untimed * 1e9)),
         Duration.ofNanos((long) (timed * 1e9)),
-        strategy,
-        python,
+        strategy, python(),
         common.ncclLibrary,
         ThreadLocalRandom.current().nextLong());
   }
@@ -175,6 +192,13 @@ public final class Bench implements Callable<Integer> {
     if (all) {
       Suite suite = new Suite(settings, only);
       return () -> runAll(suite, out, command.getErr());
+    }
+    if (one.kind == Case.CALLS) {
+      CallsBench calls = one.prepareCalls(settings, new Python(python(), pythonPeer));
+      return () -> {
+        out.println(calls.run(common.json, text -> Commands.complain(command, text)));
+        return ExitCode.OK;
+      };
     }
     Callable<Report> single = one.prepare(settings);
     return () -> {

@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks;
 
+import io.tensorrelay.benchmarks.calls.CallsBench;
+import io.tensorrelay.benchmarks.harness.Python;
 import static io.tensorrelay.benchmarks.harness.Commands.require;
 
 import io.tensorrelay.Transport;
@@ -51,14 +53,14 @@ final class OneCase {
       names = "--bytes",
       paramLabel = "N",
       description =
-          "The size of a tensor or page, such as 16MiB. By default 4096; for pages 32KiB, and for beside 256MiB.")
+          "The size of a tensor or page, such as 16MiB. By default 4096; for pages 32KiB, for beside 256MiB, and for calls 8KiB.")
   @Nullable String bytes;
 
   @Option(names = "--pages", paramLabel = "N", description = "Pages in a put; by default 4096.")
   @Nullable Integer pages;
 
-  @Option(names = "--streams", paramLabel = "N", description = "Named streams that send at once.")
-  int streams = 1;
+  @Option(names = "--streams", paramLabel = "N", description = "Named streams that send at once, or calls; by default 1, or 256 calls.")
+  @Nullable Integer streams;
 
   @Option(names = "--open", paramLabel = "N", description = "Open streams, with those that send.")
   @Nullable Integer open;
@@ -117,6 +119,12 @@ final class OneCase {
         new Report(plan, measure(subject, plan), program == null ? null : measure(program, brief));
   }
 
+  CallsBench prepareCalls(Settings settings, Python python) {
+    int calls = streams != null ? streams : CallsBench.USUAL_CALLS;
+    long size = Sizes.parse(bytes != null ? bytes : CallsBench.USUAL_BYTES);
+    return new CallsBench(Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed()).withStreams(calls, calls), transport, python);
+  }
+
   private Callable<Report> prepareGroup(Settings settings) {
     int size = ranks != null ? ranks : 2;
     String backend =
@@ -160,9 +168,10 @@ final class OneCase {
   }
 
   private Plan plan(Settings settings) {
-    int all = open != null ? open : streams;
+    int sending = streams != null ? streams : 1;
+    int all = open != null ? open : sending;
     require(
-        streams >= 1 && all >= streams && all <= MAX_STREAMS,
+        sending >= 1 && all >= sending && all <= MAX_STREAMS,
         "--streams must be from 1 to --open, and that at most " + MAX_STREAMS);
     require(all == 1 || kind == Case.STREAM, "--streams and --open need --case stream");
     require(pages == null || kind == Case.PAGES, "--pages needs --case pages");
@@ -174,7 +183,7 @@ final class OneCase {
         "--pages must be from 1 to " + MAX_PAGES + ", and at most 1024GiB in all");
     return Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
         .withPages(count)
-        .withStreams(streams, all);
+        .withStreams(sending, all);
   }
 
   /// The floor that moves the same memory in the same case.

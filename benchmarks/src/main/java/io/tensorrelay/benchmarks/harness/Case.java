@@ -28,7 +28,9 @@ public enum Case {
   /// One put with a signal at a time, into symmetric memory.
   SIGNAL,
   /// A signal and the other rank's answering one.
-  ROUND_TRIP;
+  ROUND_TRIP,
+  /// Streaming calls from a JVM to a Python worker, on services and on gRPC.
+  CALLS;
 
   public boolean isSymmetric() {
     return this == SIGNAL || this == ROUND_TRIP;

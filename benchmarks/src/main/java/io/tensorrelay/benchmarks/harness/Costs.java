@@ -24,7 +24,7 @@ public final class Costs {
   }
 
   /// Waits a while for the JIT compiler to finish, which would disturb whoever is measured next.
-  static void settle() throws InterruptedException {
+  public static void settle() throws InterruptedException {
     for (int turn = 0; turn < 100; turn++) {
       long used = SYSTEM.getProcessCpuTime();
       Thread.sleep(SETTLE);
