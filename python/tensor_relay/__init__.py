@@ -1,8 +1,9 @@
-"""An asyncio peer for TensorRelay: put, receive, named streams, demand and cancellation."""
+"""An asyncio peer for TensorRelay: servers and clients, and ranks with puts and named streams."""
 
 from .engine.handle import Stream
 from .errors import (
     MismatchError,
+    MissingValueError,
     NativeError,
     PeerCancelledError,
     PeerLostError,
@@ -15,12 +16,34 @@ from .errors import (
 from .message import Completion, Message
 from .ranks.relay import Relay, Stats, connect
 from .ranks.settings import Settings
+from .service.call import Call
+from .service.client.blocking import BlockingClient, BlockingReplies
+from .service.client.call import ClientCall
+from .service.client.client import Client, ClientStats
+from .service.client.member import Health
+from .service.client.replies import Replies
+from .service.links import Held
+from .service.server.requests import Requests
+from .service.server.route import RouteStats
+from .service.server.server import Server, ServerStats
+from .service.status import Status, StatusError
+from .values import OpaqueTensor
 
 __all__ = [
+    "BlockingClient",
+    "BlockingReplies",
+    "Call",
+    "Client",
+    "ClientCall",
+    "ClientStats",
     "Completion",
+    "Health",
+    "Held",
     "Message",
     "MismatchError",
+    "MissingValueError",
     "NativeError",
+    "OpaqueTensor",
     "PeerCancelledError",
     "PeerLostError",
     "RejectedError",
@@ -28,8 +51,15 @@ __all__ = [
     "RelayClosedError",
     "RelayError",
     "RelayTimeoutError",
+    "Replies",
+    "Requests",
+    "RouteStats",
+    "Server",
+    "ServerStats",
     "Settings",
     "Stats",
+    "Status",
+    "StatusError",
     "Stream",
     "StreamEndedError",
     "connect",

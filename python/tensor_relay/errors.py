@@ -69,6 +69,18 @@ class NativeError(RelayError):
     """CUDA or shared memory failed, or a transport that was asked for by name did."""
 
 
+class MissingValueError(KeyError):
+    """A message has no value of this name."""
+
+    def __init__(self, name: object, present: list[str], source: int = -1) -> None:
+        super().__init__(name, present)
+        # The message's.
+        self.source = source
+
+    def __str__(self) -> str:
+        return f"the message has no value {self.args[0]!r}, only {self.args[1][:20]}"
+
+
 class ProtocolError(RelayError):
     """The peer broke the protocol, which costs the link."""
 

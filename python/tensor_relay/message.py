@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from numpy.typing import NDArray
 
-from tensor_relay.errors import MismatchError, StreamEndedError
+from tensor_relay.errors import MismatchError, MissingValueError, StreamEndedError
+from tensor_relay.values import decode, encode
 
 if TYPE_CHECKING:
     import torch
@@ -20,30 +21,37 @@ AnyArray: TypeAlias = Any
 class Message(Mapping[str, AnyArray]):
     """Tensors and attributes that arrive as a unit. `names` has one for each tensor, or none.
 
-    It is a mapping from names to tensors, in which a tensor without a name is under "".
+    It is a mapping of the values that those stand for, in which a tensor without a name is under
+    "". Reading it raises `MismatchError` if one of them is malformed.
     """
 
     tensors: Sequence[AnyArray] = ()
     attributes: Mapping[str, str] = field(default_factory=dict)
     names: Sequence[str] = ()
     source: int = -1
+    _values: dict[str, Any] | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.names and len(self.names) != len(self.tensors):
             raise ValueError(f"{len(self.tensors)} tensors cannot have {len(self.names)} names")
 
     @staticmethod
-    def of(tensors: Mapping[str, Array], attributes: Mapping[str, str] | None = None) -> "Message":
-        return Message(list(tensors.values()), attributes or {}, list(tensors))
+    def of(tensors: Mapping[str, Any], attributes: Mapping[str, str] | None = None) -> "Message":
+        """A message of tensors and any other values, which may be nested."""
+        named, encoded = encode(tensors)
+        if attributes:
+            encoded = {**attributes, **encoded}
+        return Message(list(named.values()), encoded, list(named))
 
     def __getitem__(self, name: str) -> AnyArray:
-        """The first tensor with this name."""
-        if name not in self:
-            raise KeyError(f"no tensor {name!r} among {list(self.names)}")
-        return self.tensors[self._keys().index(name)]
+        """The value with this name. Of tensors that share one, the first."""
+        values = self._decoded()
+        if name not in values:
+            raise MissingValueError(name, list(values), self.source)
+        return values[name]
 
     def __contains__(self, name: object) -> bool:
-        return name in self._keys()
+        return name in self._decoded()
 
     def __iter__(self) -> Iterator[str]:
         keys = self._keys()
@@ -51,14 +59,23 @@ class Message(Mapping[str, AnyArray]):
             raise MismatchError(
                 f"the names {list(keys)} repeat, so a mapping would lose tensors: use `tensors`"
             )
-        return iter(keys)
+        return iter(self._decoded())
 
     def __len__(self) -> int:
-        return len(self.tensors)
+        return len(self._decoded())
 
     def __bool__(self) -> bool:
-        """True even without tensors, so that `if message:` tells one from None."""
+        """True even without values, so that `if message:` tells one from None."""
         return True
+
+    def _decoded(self) -> dict[str, Any]:
+        values = self._values
+        if values is None:
+            values = {}
+            for name, tensor in zip(self._keys(), self.tensors, strict=True):
+                values.setdefault(name, tensor)
+            object.__setattr__(self, "_values", decode(values, self.attributes))
+        return values
 
     def _keys(self) -> Sequence[str]:
         return self.names or [""] * len(self.tensors)
@@ -98,7 +115,7 @@ class Messages:
         self._closed = True
 
 
-Payload: TypeAlias = "Array | Message"
+Payload: TypeAlias = "Array | Mapping[str, Any]"
 
 
 class Completion(NamedTuple):

@@ -13,8 +13,9 @@ from support import Jvm, free_rendezvous, until, world
 
 import tensor_relay
 from tensor_relay import MismatchError, RejectedError, RelayTimeoutError
+from tensor_relay.engine import net
 from tensor_relay.engine.forks import PrivateSocket
-from tensor_relay.ranks import net, store
+from tensor_relay.ranks import store
 from tensor_relay.ranks.meeting import Meeting
 from tensor_relay.ranks.settings import Settings
 from tensor_relay.ranks.site import Site

@@ -38,6 +38,10 @@ def used_by(package):
     return {name.removeprefix("tensor_relay.").partition(".")[0] for name in used}
 
 
-def test_the_engine_knows_no_ranks_and_no_channel():
-    assert used_by("engine") == {"engine", "errors", "message"}
-    assert "ranks" not in used_by("channel")
+def test_the_engine_knows_no_ranks_no_service_and_no_channel():
+    assert used_by("engine") == {"engine", "errors", "message", "values"}
+    assert not {"ranks", "service"} & used_by("channel")
+
+
+def test_ranks_and_services_know_nothing_of_each_other():
+    assert "service" not in used_by("ranks") and "ranks" not in used_by("service")

@@ -122,9 +122,10 @@ async def test_tensors_dropped_in_cycles_are_collected_when_memory_runs_out(monk
 
 def test_a_message_is_a_mapping():
     message = Message.of({"input_ids": 1, "labels": 2}, {"step": "7"})
-    assert "input_ids" in message and "step" not in message and len(message) == 2
-    assert dict(message) == (lambda **inputs: inputs)(**message) == {"input_ids": 1, "labels": 2}
-    assert message.get("mask") is None and list(message.values()) == [1, 2]
+    assert "input_ids" in message and "mask" not in message and len(message) == 3
+    expected = {"input_ids": 1, "labels": 2, "step": "7"}
+    assert dict(message) == (lambda **inputs: inputs)(**message) == expected
+    assert message.get("mask") is None and list(message.values()) == ["7", 1, 2]
     assert Message(attributes={"only": "words"})
     assert message != Message.of({"input_ids": 1, "labels": 2}, {"step": "8"})
     for ambiguous in (Message([1, 2]), Message([1, 2], names=["a", "a"])):

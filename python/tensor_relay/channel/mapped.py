@@ -1,8 +1,10 @@
 """The channel of `shm` and `cuda-ipc`: the receiver copies out of the sender's slabs."""
 
 import contextlib
+from abc import abstractmethod
 from collections.abc import Callable
 from itertools import count
+from typing import NamedTuple
 
 from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Channel, Chunk, Landing
@@ -13,6 +15,14 @@ from tensor_relay.engine.wire import Frame, Layout, Reader
 from tensor_relay.errors import NativeError, check
 
 STAGING_SLOTS = 4
+
+
+class Slot(NamedTuple):
+    """Room for one staged chunk."""
+
+    slab: Slab
+    span: Span
+    give_back: Callable[[], object]
 
 
 class _Import:
@@ -29,30 +39,25 @@ class _Import:
 class MappedChannel(Channel):
     """It holds each slab that it exposed until the peer has unmapped it or let go of the link."""
 
-    receiver_reads = True
+    # What a CHUNK has between its length and its read id.
+    _chunk_prefix = b""
 
-    def __init__(self, memory: Memory, staging: Slab, connection: Connection, index: int) -> None:
+    def __init__(self, memory: Memory, on_gpu: bool, connection: Connection, index: int) -> None:
         self._memory = memory
         self._connection = connection
-        self.name = "cuda-ipc" if staging.on_gpu else "shm"
-        self._gpu = memory.require_gpu() if staging.on_gpu else None
-        self._pool = self._gpu.pool if self._gpu else memory.host_pool
+        self.name = "cuda-ipc" if on_gpu else "shm"
+        self._gpu = memory.require_gpu() if on_gpu else None
         self._index = index
-        self._staging = [staging]
-        self._slot_bytes = staging.nbytes // STAGING_SLOTS
-        self._slots = list(range(0, staging.nbytes, self._slot_bytes))
         self._exposed: dict[int, Slab] = {}
         self._imported: dict[int, _Import] = {}
         # By read id: whom to tell when the peer has read a chunk, and its staging slot.
-        self._reads: dict[int, tuple[Callable[[], None], int | None]] = {}
+        self._reads: dict[int, tuple[Callable[[], None], Slot | None]] = {}
         self._read_ids = count()
 
     def expose(self, source: Span) -> Slab | None:
         if source.on_gpu != (self._gpu is not None):
             return None
-        slab = self._pool.find(source)
-        if slab is None and self._gpu:
-            slab = self._gpu.torch_slabs.find(source)
+        slab = self._find(source)
         if slab is None or not self._can_be_mapped(slab):
             return None
         if slab.id not in self._exposed:
@@ -64,23 +69,14 @@ class MappedChannel(Channel):
     ) -> int:
         if len(self._connection.out) >= wire.FRAME_BYTES:
             return 0
-        transfer, part, offset, limit = chunk
-        slot = None
-        if slab is not None:
-            nbytes, at = limit, source.address - slab.address + offset
-        elif self._has_slot():
-            slab = self._staging[0]
-            nbytes, at = min(limit, self._slot_bytes), self._slots[-1]
-            self._memory.copy_now(slab.slice(at, nbytes), source.slice(offset, nbytes))
-            slot = self._slots.pop()
-            self._export(slab)
-        else:
-            return 0
-        read_id = next(self._read_ids)
-        self._reads[read_id] = let_go, slot
-        where = wire.read_from(read_id, slab.id, at)
-        self._connection.send(wire.chunk(transfer, part, offset, nbytes, where))
-        return nbytes
+        if slab is None:
+            return self._stage(chunk, source, let_go)
+        at = source.address - slab.address + chunk.offset
+        self._announce(chunk, chunk.limit, slab, at, let_go, None)
+        return chunk.limit
+
+    def is_being_read(self) -> bool:
+        return True
 
     def receive(self, landing: Landing, destination: Span, frame: Reader) -> None:
         taken = wire.on_channel(Frame.TAKEN, self._index, frame.i64())
@@ -96,7 +92,7 @@ class MappedChannel(Channel):
             check(number in self._reads, "TAKEN names no chunk")
             let_go, slot = self._reads.pop(number)
             if slot is not None:
-                self._slots.append(slot)
+                slot.give_back()
             let_go()
         elif kind == Frame.EXPORT:
             nbytes = frame.i64()
@@ -105,7 +101,7 @@ class MappedChannel(Channel):
             if self._gpu is None:
                 # The file may be deleted before its first use, which reports any failure.
                 with contextlib.suppress(NativeError):
-                    imported.mapping = self._memory.shared().open(imported.handle, nbytes)
+                    imported.mapping = self._map(imported.handle, nbytes)
         elif kind == Frame.UNEXPORT:
             check(number in self._imported, "a frame names an unknown slab")
             imported = self._imported.pop(number)
@@ -125,22 +121,49 @@ class MappedChannel(Channel):
     def on_peer_let_go(self) -> None:
         self._exposed.clear()
         self._reads.clear()
-        self._staging.clear()
+
+    @abstractmethod
+    def _find(self, source: Span) -> Slab | None:
+        """The slab around `source`, if this peer may see it."""
+
+    @abstractmethod
+    def _stage(self, chunk: Chunk, source: Span, let_go: Callable[[], None]) -> int:
+        """As `send`, for bytes that the peer cannot read where they lie."""
+
+    def _send_through(
+        self, slot: Slot, chunk: Chunk, source: Span, let_go: Callable[[], None]
+    ) -> int:
+        nbytes = min(chunk.limit, slot.span.nbytes)
+        try:
+            self._memory.copy_now(slot.span.slice(0, nbytes), source.slice(chunk.offset, nbytes))
+        except NativeError:
+            slot.give_back()
+            raise
+        self._export(slot.slab)
+        self._announce(
+            chunk, nbytes, slot.slab, slot.span.address - slot.slab.address, let_go, slot
+        )
+        return nbytes
+
+    def _announce(
+        self,
+        chunk: Chunk,
+        nbytes: int,
+        slab: Slab,
+        at: int,
+        let_go: Callable[[], None],
+        slot: Slot | None,
+    ) -> None:
+        read_id = next(self._read_ids)
+        self._reads[read_id] = let_go, slot
+        where = self._chunk_prefix + wire.read_from(read_id, slab.id, at)
+        self._connection.send(wire.chunk(chunk.transfer, chunk.part, chunk.offset, nbytes, where))
+
+    def _map(self, handle: bytes, nbytes: int) -> Span:
+        return (self._gpu.driver if self._gpu else self._memory.shared()).open(handle, nbytes)
 
     def _can_be_mapped(self, slab: Slab) -> bool:
         return bool(slab.handle) and (slab.on_gpu or self._memory.shared().has(slab))
-
-    def _has_slot(self) -> bool:
-        """Whether a staging slot is free. If their file is gone, it replaces them when all are."""
-        staging = self._staging[0]
-        if self._slots and not self._can_be_mapped(staging):
-            if len(self._slots) < STAGING_SLOTS:
-                return False
-            # Without room for new ones, the peer may well have mapped these.
-            with contextlib.suppress(NativeError):
-                self._staging[0] = self._memory.shared().allocate(staging.nbytes)
-                self.conceal(staging)
-        return bool(self._slots)
 
     def _export(self, slab: Slab) -> None:
         if slab.id not in self._exposed:
@@ -166,8 +189,7 @@ class MappedChannel(Channel):
             return
         try:
             if imported.mapping is None:
-                mapper = self._gpu.driver if self._gpu else self._memory.shared()
-                imported.mapping = mapper.open(imported.handle, imported.nbytes)
+                imported.mapping = self._map(imported.handle, imported.nbytes)
             source = self._memory.locate(imported.mapping, offset, layout, destination.nbytes)
         except NativeError as error:
             then()
@@ -186,3 +208,41 @@ class MappedChannel(Channel):
         if imported.concealed and imported.copies == 0:
             imported.mapping = None
             self._connection.send(wire.on_channel(Frame.UNMAPPED, self._index, number))
+
+
+class RelayChannel(MappedChannel):
+    """Between ranks, which trust each other with pools and with PyTorch's segments."""
+
+    def __init__(self, memory: Memory, staging: Slab, connection: Connection, index: int) -> None:
+        super().__init__(memory, staging.on_gpu, connection, index)
+        self._staging = [staging]
+        self._slot_bytes = staging.nbytes // STAGING_SLOTS
+        self._slots = list(range(0, staging.nbytes, self._slot_bytes))
+
+    def on_peer_let_go(self) -> None:
+        super().on_peer_let_go()
+        self._staging.clear()
+
+    def _find(self, source: Span) -> Slab | None:
+        if self._gpu is None:
+            return self._memory.host_pool.find(source)
+        return self._gpu.pool.find(source) or self._gpu.torch_slabs.find(source)
+
+    def _stage(self, chunk: Chunk, source: Span, let_go: Callable[[], None]) -> int:
+        if not self._has_slot():
+            return 0
+        slab, at = self._staging[0], self._slots.pop()
+        slot = Slot(slab, slab.slice(at, self._slot_bytes), lambda: self._slots.append(at))
+        return self._send_through(slot, chunk, source, let_go)
+
+    def _has_slot(self) -> bool:
+        """Whether a staging slot is free. If their file is gone, it replaces them when all are."""
+        staging = self._staging[0]
+        if self._slots and not self._can_be_mapped(staging):
+            if len(self._slots) < STAGING_SLOTS:
+                return False
+            # Without room for new ones, the peer may well have mapped these.
+            with contextlib.suppress(NativeError):
+                self._staging[0] = self._memory.shared().allocate(staging.nbytes)
+                self.conceal(staging)
+        return bool(self._slots)

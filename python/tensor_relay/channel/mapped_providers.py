@@ -3,10 +3,11 @@
 import secrets
 from functools import partial
 
-from tensor_relay.channel.mapped import STAGING_SLOTS, MappedChannel
+from tensor_relay.channel.mapped import STAGING_SLOTS, RelayChannel
 from tensor_relay.engine.channel import Opener
 from tensor_relay.engine.handshake.conversation import Fields
 from tensor_relay.engine.handshake.trial import Provider, Trial
+from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.memory.span import Slab, Span
 from tensor_relay.errors import NativeError, ProtocolError
 
@@ -25,7 +26,7 @@ class ShmProvider(Provider):
 
         await trial.step(make_slots)
         await trial.share_lanes()
-        return partial(MappedChannel, self.memory, staging[0])
+        return partial(RelayChannel, self.memory, staging[0])
 
 
 class CudaIpcProvider(Provider):
@@ -43,21 +44,27 @@ class CudaIpcProvider(Provider):
             staging.append(memory.require_gpu().driver.allocate(STAGING_SLOTS * (4 << 20)))
             return {}
 
-        def write_probe() -> Fields:
-            probe = secrets.token_bytes(_PROBE_BYTES)
-            memory.copy_now(staging[0], Span.of(probe))
-            return {"handle": staging[0].handle.hex(), "probe": probe.hex()}
-
-        def read_probe() -> Fields:
-            try:
-                handle, probe = bytes.fromhex(peer["handle"]), bytes.fromhex(peer["probe"])
-            except (KeyError, ValueError):
-                raise ProtocolError("its probe is malformed") from None
-            if memory.read(memory.require_gpu().driver.open(handle, _PROBE_BYTES)) != probe:
-                raise NativeError("the peer's handle opened other memory")
-            return {}
-
         await trial.step(make_slots)
-        peer = await trial.step(write_probe)
-        await trial.step(read_probe)
-        return partial(MappedChannel, memory, staging[0])
+        await exchange_probes(trial, memory, staging[0])
+        return partial(RelayChannel, memory, staging[0])
+
+
+async def exchange_probes(trial: Trial, memory: Memory, slab: Slab) -> None:
+    """Has each side read the other's GPU memory."""
+
+    def write_probe() -> Fields:
+        probe = secrets.token_bytes(_PROBE_BYTES)
+        memory.copy_now(slab, Span.of(probe))
+        return {"handle": slab.handle.hex(), "probe": probe.hex()}
+
+    def read_probe() -> Fields:
+        try:
+            handle, probe = bytes.fromhex(peer["handle"]), bytes.fromhex(peer["probe"])
+        except (KeyError, ValueError):
+            raise ProtocolError("its probe is malformed") from None
+        if memory.read(memory.require_gpu().driver.open(handle, _PROBE_BYTES)) != probe:
+            raise NativeError("the peer's handle opened other memory")
+        return {}
+
+    peer = await trial.step(write_probe)
+    await trial.step(read_probe)

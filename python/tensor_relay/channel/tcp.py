@@ -23,7 +23,8 @@ class TcpProvider(Provider):
 class TcpChannel(Channel):
     name = "tcp"
 
-    def __init__(self, connection: Connection, memory: Memory) -> None:
+    def __init__(self, connection: Connection, memory: Memory, chunk_suffix: bytes = b"") -> None:
+        self._chunk_suffix = chunk_suffix
         self._connection = connection
         self._memory = memory
 
@@ -34,7 +35,8 @@ class TcpChannel(Channel):
             return 0
         nbytes = min(chunk.limit, _CHUNK_BYTES)
         payload = self._memory.read(source.slice(chunk.offset, nbytes))
-        self._connection.send(wire.chunk(chunk.transfer, chunk.part, chunk.offset, nbytes))
+        transfer, part, offset, _ = chunk
+        self._connection.send(wire.chunk(transfer, part, offset, nbytes, self._chunk_suffix))
         self._connection.send(payload)
         return nbytes
 

@@ -38,8 +38,6 @@ class Channel(ABC):
     """The engine keeps demand, order and cancellation. The defaults suit one that maps nothing."""
 
     name: str
-    # Whether the peer reads a chunk after `send` has returned.
-    receiver_reads = False
 
     def expose(self, source: Span) -> Slab | None:
         """The slab in which the peer can now read `source` where it lies, if there is one."""
@@ -51,8 +49,12 @@ class Channel(ABC):
     ) -> int:
         """Starts a chunk, and returns its size: 0 if there is no room.
 
-        `slab` is what `expose` gave. If `receiver_reads`, a later frame calls `let_go`.
+        `slab` is what `expose` gave. If it `is_being_read`, a later frame calls `let_go`.
         """
+
+    def is_being_read(self) -> bool:
+        """Whether the peer has yet to read the chunk that `send` has just started."""
+        return False
 
     @abstractmethod
     def receive(self, landing: Landing, destination: Span, frame: Reader) -> None:

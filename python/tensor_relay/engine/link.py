@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Opener
-from tensor_relay.engine.connection import Connection, FrameHandlers
+from tensor_relay.engine.connection import Connection
 from tensor_relay.engine.memory.arrays import Arrays, Packed
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.peer import Peer
@@ -22,7 +22,7 @@ from tensor_relay.engine.send.sender import Sender
 from tensor_relay.engine.stream.named import NamedStream
 from tensor_relay.engine.stream.table import StreamTable
 from tensor_relay.engine.waiting import LoopGuard, Signal, is_being_cancelled
-from tensor_relay.engine.wire import Farewell, Frame, Kind, Reader, Reason
+from tensor_relay.engine.wire import Farewell, Frame, Reader
 from tensor_relay.errors import Cause, PeerLostError, ProtocolError, RelayClosedError
 from tensor_relay.message import Completion
 
@@ -42,6 +42,8 @@ class LinkOptions(NamedTuple):
     spin: float
     prefetch: int
     max_message_bytes: int
+    # At which the loss of the peer is logged.
+    loss_level: int = logging.WARNING
 
 
 class Link:
@@ -135,6 +137,10 @@ class Link:
             self._on_unexpected(error)
         return True
 
+    def handle(self, kind: Frame, handler: Callable[[int, Reader], None]) -> None:
+        """Takes a further type of frame."""
+        self._handlers[kind.value] = handler
+
     def seal(self, cause: Cause) -> None:
         """Starts nothing new in either direction, and lets what is under way go on."""
         self.receiver.seal()
@@ -154,7 +160,7 @@ class Link:
     def lose(self, why: str) -> None:
         if self.down is None:
             message = f"lost {self.peer.label}: {why}"
-            _LOG.warning("%s %s", self.options.own_label, message)
+            _LOG.log(self.options.loss_level, "%s %s", self.options.own_label, message)
             self.leave(Farewell.BROKEN, lambda: PeerLostError(message), why)
 
     def leave(self, farewell: Farewell, cause: Cause, why: str = "") -> None:
@@ -162,6 +168,16 @@ class Link:
             wire.frame(Frame.BYE, bytes([farewell]) + wire.string(wire.printable(why)))
         )
         self._go_down(farewell, cause)
+
+    def abandon(self) -> None:
+        """Ends a link that is down, without waiting any longer for the peer to let go.
+
+        Only for a link whose exported memory is never used again.
+        """
+        if not self.ended.is_set():
+            for channel in self.channels:
+                channel.let_go()
+            self._free()
 
     def _begin_spin(self) -> float:
         """Until when a new put may poll for its answer, or 0 if the event loop is owed a turn."""
@@ -205,7 +221,7 @@ class Link:
         _LOG.error("The link to %s met an unexpected error", self.peer.label, exc_info=error)
         self.lose(repr(error))
 
-    def _dispatch_table(self) -> FrameHandlers:
+    def _dispatch_table(self) -> dict[int, Callable[[int, Reader], None]]:
         groups: list[tuple[str, Callable[[int, Reader], None]]] = [
             ("PING", lambda _kind, _frame: None),
             ("BYE", self._on_bye),
@@ -267,7 +283,7 @@ class Link:
         self._heartbeat.cancel()
         self.connection.stop()
         self.streams.stop(cause)
-        self.outbox.abort(Reason(Kind.CANCELLED, "the link is down"), cause)
+        self.outbox.abort(wire.LINK_DOWN, cause)
         self.sender.stop()
         self.receiver.stop()
         self.inbox.end(None if farewell == Farewell.DRAINED else cause)
@@ -290,9 +306,12 @@ class Link:
                 channel.let_go()
             self._pipe.end_output()
         if self._output_ended and self._pipe.has_ended():
-            self.sender.on_peer_let_go()
-            for channel in self.channels:
-                channel.on_peer_let_go()
-            self.connection.close()
-            self.ended.set()
+            self._free()
         return more
+
+    def _free(self) -> None:
+        self.sender.on_peer_let_go()
+        for channel in self.channels:
+            channel.on_peer_let_go()
+        self.connection.close()
+        self.ended.set()

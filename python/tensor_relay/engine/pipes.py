@@ -58,11 +58,21 @@ class Lane:
         return revoked >= transfer or self.words[_ALL_REVOKED] != 0
 
 
+class _ReadBuffer(threading.local):
+    """Shared by the pipes of a thread, so that an idle one holds none. Each read is copied out."""
+
+    def __init__(self) -> None:
+        self.view = memoryview(bytearray(1 << 20))
+
+
+_READ_BUFFER = _ReadBuffer()
+
+
 class SocketPipe:
-    def __init__(self, connection: socket.socket, buffer_bytes: int = 1 << 20) -> None:
+    def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._loop = asyncio.get_running_loop()
-        self._buffer = memoryview(bytearray(buffer_bytes))
+        self._buffer = _READ_BUFFER.view
         self._turn: Callable[[], None] = lambda: None
         self._awaits_room = False
         self._hung_up = False
@@ -82,8 +92,7 @@ class SocketPipe:
         except OSError:
             count = 0
         if count == 0:
-            self._hung_up = True
-            self._loop.remove_reader(self._socket)
+            self._end_input()
         return bytes(self._buffer[:count])
 
     def discard(self) -> bool:
@@ -132,6 +141,10 @@ class SocketPipe:
         self._loop.remove_writer(self._socket)
         self._socket.close()
 
+    def _end_input(self) -> None:
+        self._hung_up = True
+        self._loop.remove_reader(self._socket)
+
     def _on_readable(self) -> None:
         self._turn()
 
@@ -140,7 +153,7 @@ class RingPipe(SocketPipe):
     """The socket only wakes a side that has parked, and shows that it is alive."""
 
     def __init__(self, connection: socket.socket, outgoing: Lane, incoming: Lane) -> None:
-        super().__init__(connection, 4096)
+        super().__init__(connection)
         self._out = outgoing
         self._in = incoming
         self._written = self._peer_read = self._read = self._read_published = 0

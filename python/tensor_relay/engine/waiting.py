@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections import OrderedDict
+from collections.abc import Callable
 
 from tensor_relay.engine import forks
 
@@ -42,6 +43,9 @@ class LoopGuard:
 class Signal:
     """Wakes everyone who waits, to look again. A cancelled waiter takes nothing with it."""
 
+    # Called in the middle of a change, so it must not make another.
+    listener: Callable[[], None] | None = None
+
     def __init__(self) -> None:
         self._waiters: dict[asyncio.Future[None], None] = {}
 
@@ -54,6 +58,8 @@ class Signal:
             del self._waiters[waiter]
 
     def fire(self) -> None:
+        if self.listener is not None:
+            self.listener()
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)

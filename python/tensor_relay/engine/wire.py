@@ -62,6 +62,7 @@ class Frame(IntEnum):
     HANDSHAKE = 1
     PING = 2
     BYE = 3
+    STATE = 4
     OPEN = 10
     JOIN = 11
     LIMIT = 12
@@ -116,6 +117,8 @@ class Farewell(IntEnum):
 
 def printable(text: str) -> str:
     """Text from or for a peer, cut short and unable to forge a log line."""
+    if len(text) <= 1000 and text.isprintable():
+        return text
     return "".join(c if c.isprintable() else "?" for c in text[:1000])
 
 
@@ -137,6 +140,10 @@ class Reason(NamedTuple):
             return RejectedError(f"{peer} rejected {subject}: {self.text}", self.kind == Kind.BUSY)
 
         return error
+
+
+# Why streams and puts end with their link. It is never sent.
+LINK_DOWN = Reason(Kind.CANCELLED, "the link is down")
 
 
 class Spec(NamedTuple):
@@ -177,7 +184,7 @@ _OFFER_HEAD = struct.Struct("<iBqq")
 _OFFER = Frame.OFFER.value
 _LOCATION = struct.Struct("<Bqq")
 _CHUNK = struct.Struct("<qiqq")
-_NO_ATTRIBUTES = I32.pack(0)
+NO_ATTRIBUTES = I32.pack(0)
 i32 = I32.pack
 i64 = I64.pack
 
@@ -198,15 +205,15 @@ def name(value: str) -> bytes:
     return string(value)
 
 
-def attributes(values: Mapping[str, str] | None) -> bytes:
+def attributes(values: Mapping[str, str] | None, most: int = ATTRIBUTE_BYTES) -> bytes:
     if not values:
-        return _NO_ATTRIBUTES
+        return NO_ATTRIBUTES
     for key, value in values.items():
         if not isinstance(key, str) or not isinstance(value, str):
             raise TypeError(f"attributes map str to str, not {key!r} to {value!r}")
     pairs = b"".join(string(key) + string(value) for key, value in values.items())
-    if len(pairs) > ATTRIBUTE_BYTES:
-        raise ValueError(f"attributes take {len(pairs)} bytes, over the limit of {ATTRIBUTE_BYTES}")
+    if len(pairs) > most:
+        raise ValueError(f"attributes take {len(pairs)} bytes, over the limit of {most}")
     return i32(len(values)) + pairs
 
 
@@ -307,8 +314,8 @@ class Reader:
     def string(self) -> str:
         return self.blob().decode(errors="replace")
 
-    def attributes(self) -> dict[str, str]:
-        return {self.string(): self.string() for _ in range(self.count(ATTRIBUTE_BYTES // 8))}
+    def attributes(self, most: int = ATTRIBUTE_BYTES // 8) -> dict[str, str]:
+        return {self.string(): self.string() for _ in range(self.count(most))}
 
     def reason(self) -> Reason:
         return Reason(Kind(self.code(len(Kind))), printable(self.string()))

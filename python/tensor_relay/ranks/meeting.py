@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 
 from tensor_relay.channel import providers
-from tensor_relay.engine import wire
+from tensor_relay.engine import net, wire
 from tensor_relay.engine.channel import Opener
 from tensor_relay.engine.forks import PrivateSocket
 from tensor_relay.engine.handshake import authenticate
@@ -30,7 +30,7 @@ from tensor_relay.errors import (
     RelayError,
     check,
 )
-from tensor_relay.ranks import net, store
+from tensor_relay.ranks import store
 from tensor_relay.ranks.admission import Admission, label
 from tensor_relay.ranks.settings import Settings
 from tensor_relay.ranks.site import Site

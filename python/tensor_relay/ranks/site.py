@@ -7,8 +7,8 @@ import re
 import secrets
 import socket
 
-from tensor_relay.ranks import net
-from tensor_relay.ranks.net import Endpoint
+from tensor_relay.engine import net
+from tensor_relay.engine.net import Endpoint, is_loopback
 from tensor_relay.ranks.settings import Settings
 from tensor_relay.ranks.topology import Card
 
@@ -20,18 +20,13 @@ _REMEDY = (
 )
 
 
-def _is_loopback(host: str) -> bool:
-    address = ipaddress.ip_address(host)
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-
 def _is_wildcard(host: str) -> bool:
     return ipaddress.ip_address(host).is_unspecified
 
 
 def _hides_this_host(name: str, host: str) -> bool:
     """Debian's hosts file gives loopback for the name that other hosts know this one by."""
-    return _is_loopback(host) and not _LITERAL_OR_LOCALHOST.fullmatch(name)
+    return is_loopback(host) and not _LITERAL_OR_LOCALHOST.fullmatch(name)
 
 
 class Site:
@@ -72,7 +67,7 @@ class Site:
     def new_card(bound: str, port: int, towards_store: Endpoint) -> Card:
         everywhere = _is_wildcard(bound)
         host = (towards_store.host if everywhere else bound).partition("%")[0]
-        return Card(host, port, secrets.token_hex(16), everywhere and _is_loopback(host))
+        return Card(host, port, secrets.token_hex(16), everywhere and is_loopback(host))
 
     def locate(self, card: Card) -> Endpoint:
         """Where to dial a peer's card from here."""
@@ -102,7 +97,7 @@ class Site:
             await asyncio.sleep(_LOOKUP_PAUSE)
 
     def _store_is_off_loopback(self) -> bool:
-        return not any(_is_loopback(each.host) or _is_wildcard(each.host) for each in self._store)
+        return not any(is_loopback(each.host) or _is_wildcard(each.host) for each in self._store)
 
     def _to_bind(self, name: str, endpoint: Endpoint) -> Endpoint:
         self._check(endpoint.host)
@@ -112,7 +107,7 @@ class Site:
         return endpoint
 
     def _check(self, host: str) -> None:
-        if not self._allows_other_hosts and not _is_loopback(host):
+        if not self._allows_other_hosts and not is_loopback(host):
             raise ValueError(
                 f"{host} is off loopback and there is no secret, so whoever can reach this host "
                 f"could join: {_REMEDY}"

@@ -6,10 +6,10 @@ import errno
 import struct
 from collections.abc import Sequence
 
+from tensor_relay.engine import net
 from tensor_relay.engine.forks import PrivateSocket
+from tensor_relay.engine.net import Endpoint
 from tensor_relay.errors import ProtocolError, check
-from tensor_relay.ranks import net
-from tensor_relay.ranks.net import Endpoint
 
 _VALIDATE, _SET, _GET, _CHECK, _WAIT, _MULTI_GET, _PING = 0, 1, 3, 5, 6, 10, 13
 _MAGIC = struct.pack("<I", 0x3C85F7CE)

@@ -55,7 +55,7 @@ async def _by_name(trial: Trial, name: str, providers: Sequence[Provider]) -> Op
         raise NativeError(f"a Python peer has no transport {name}")
 
     named = [provider for provider in providers if provider.name == name]
-    if not named or named[0].for_gpu:
+    if trial.wants_lanes and (not named or named[0].for_gpu):
         with contextlib.suppress(UnavailableError):
             await trial.share_lanes()
     if not named:

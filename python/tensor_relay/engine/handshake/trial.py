@@ -20,12 +20,14 @@ class UnavailableError(Exception):
 class Trial:
     """The steps that both sides take together, and the lanes that they have come to share."""
 
+    wants_lanes = True
+
     def __init__(self, greeting: Greeting, memory: Memory, own_label: str, peer: Peer) -> None:
         self.lanes: tuple[Lane, Lane] | None = None
         self._greeting = greeting
         self._memory = memory
         self._own_label = own_label
-        self._peer = peer
+        self.peer = peer
 
     async def step(self, own_part: Callable[[], Fields]) -> Fields:
         """Tells the peer how this side's part went, and returns what the peer's gave."""
@@ -35,8 +37,8 @@ class Trial:
             own = {"problem": wire.printable(str(error))}
         await self._greeting.conversation.say(own)
         theirs = await self._greeting.conversation.hear()
-        said = [(self._own_label, own), (self._peer.label, theirs)]
-        for label, fields in reversed(said) if self._peer.role is Role.LEADER else said:
+        said = [(self._own_label, own), (self.peer.label, theirs)]
+        for label, fields in reversed(said) if self.peer.role is Role.LEADER else said:
             if "problem" in fields:
                 raise UnavailableError(f"on {label}, {wire.printable(fields['problem'])}")
         return theirs

@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 
 from tensor_relay.engine import wire
 from tensor_relay.engine.memory import dtypes
+from tensor_relay.engine.memory.link_pools import LinkPools
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.memory.span import Span, StorageSpan
 from tensor_relay.errors import MismatchError, NativeError
 from tensor_relay.message import AnyArray, Message, Payload
+from tensor_relay.values import OpaqueTensor
 
 if TYPE_CHECKING:
     import torch
@@ -36,6 +38,12 @@ class _Form:
     # The description of a message of only this tensor: as a put, and as an element of `send`.
     alone: tuple[bytes, bytes]
 
+    @staticmethod
+    def of(spec: wire.Spec) -> "_Form":
+        encoded = wire.spec(*spec)
+        alone = wire.description(False, None, [encoded]), wire.description(True, None, [encoded])
+        return _Form(encoded, spec.nbytes, spec.device != 0, alone)
+
 
 @dataclass(slots=True)
 class Packed:
@@ -49,18 +57,20 @@ class Packed:
 class Arrays:
     """Takes torch tensors and NumPy arrays, and gives the kind that the relay is set to."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, opaque_dtypes: bool = False) -> None:
         self._memory = memory
+        self._opaque_dtypes = opaque_dtypes
         self._gpu = memory.gpu
         self._library: Any = sys.modules["torch"] if memory.uses_torch else np
         self._plain_type = self._library.Tensor if memory.uses_torch else None
         self._form = lru_cache(maxsize=1024)(self._make_form)
 
     def pack(self, payload: Payload, attributes: Mapping[str, str] | None, element: bool) -> Packed:
-        if isinstance(payload, Message):
-            attributes = {**payload.attributes, **(attributes or {})}
-            names = payload.names or [""] * len(payload.tensors)
-            described = list(map(self._describe, payload.tensors, names))
+        if type(payload) is not self._plain_type and isinstance(payload, Mapping):
+            message = payload if isinstance(payload, Message) else Message.of(payload)
+            attributes = {**message.attributes, **(attributes or {})}
+            names = message.names or [""] * len(message.tensors)
+            described = list(map(self._describe, message.tensors, names))
             description = wire.description(
                 element, attributes, [form.spec for form, _ in described]
             )
@@ -79,7 +89,11 @@ class Arrays:
         try:
             dtype, shape = dtypes.from_wire(self._library, spec.dtype, spec.shape)
         except TypeError as error:
-            raise MismatchError(str(error)) from None
+            if not self._opaque_dtypes:
+                raise MismatchError(str(error)) from None
+            flat = self.land(wire.Spec(spec.name, dtypes.UINT8, (spec.nbytes,), spec.device))
+            opaque = OpaqueTensor(spec.dtype, spec.shape, flat.owner)
+            return Span(flat.address, flat.nbytes, flat.on_gpu, opaque)
         with contextlib.suppress(MemoryError, RuntimeError, ValueError):
             return self._allocate(spec, dtype, shape)
         # Tensors that were dropped in reference cycles hold their memory until a collection.
@@ -92,11 +106,17 @@ class Arrays:
     def hand_over(self, span: Span) -> AnyArray:
         tensor: Any = span.owner
         if span.on_gpu and self._gpu:
-            self._gpu.hand_over(tensor)
+            self._gpu.hand_over(tensor.data if isinstance(tensor, OpaqueTensor) else tensor)
         return tensor
 
-    def empty(self, shape: int | Sequence[int], dtype: object, device: object) -> AnyArray:
-        """A tensor in the pool."""
+    def empty(
+        self,
+        shape: int | Sequence[int],
+        dtype: object,
+        device: object,
+        pools: LinkPools | None = None,
+    ) -> AnyArray:
+        """A tensor in one link's pools, or else in those that all links share."""
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
         if min(shape, default=0) < 0:
             raise ValueError(f"a dimension of {shape} is negative")
@@ -109,9 +129,11 @@ class Arrays:
         if device is not None and str(device) not in self._memory.device_names():
             raise ValueError(f"this relay's device is {self._memory.device}, not {device}")
         if gpu:
-            block = gpu.pool.take(max(1, nbytes), gpu.stream_key())
+            block = (pools.require_gpu() if pools else gpu.pool).take(
+                max(1, nbytes), gpu.stream_key()
+            )
             return gpu.view(block)[:nbytes].view(kind).view(shape)
-        flat = self._memory.take_host(max(8, nbytes)).array()
+        flat = (pools.host if pools else self._memory.host_pool).take(max(8, nbytes)).array()
         if self._library is np:
             return flat[:nbytes].view(kind).reshape(shape)
         return self._library.from_numpy(flat)[:nbytes].view(kind).view(shape)
@@ -147,9 +169,16 @@ class Arrays:
                 array = _plain_array(tensor)
                 form = self._form(name, array.dtype, array.shape, "cpu")
                 return form, Span(array.ctypes.data, form.nbytes, False, array)
+            if isinstance(tensor, OpaqueTensor):
+                return self._describe_opaque(tensor, name)
             tensor = self._densify(tensor)
         form = self._form(name, tensor.dtype, tensor.shape, tensor.device)
         return form, StorageSpan(tensor, form.nbytes, form.on_gpu)
+
+    def _describe_opaque(self, tensor: OpaqueTensor, name: str) -> tuple[_Form, Span]:
+        _, part = self._describe(tensor.data, name)
+        number = self._gpu.index + 1 if self._gpu and part.on_gpu else 0
+        return _Form.of(wire.Spec(name, tensor.code, tensor.shape, number)), part
 
     def _densify(self, tensor: AnyArray) -> AnyArray:
         _check_plain_tensor(tensor)
@@ -163,10 +192,7 @@ class Arrays:
         if str(device) not in self._memory.device_names():
             raise ValueError(f"the tensor is on {device}, and this relay on {self._memory.device}")
         number = self._gpu.index + 1 if self._gpu and str(device) != "cpu" else 0
-        spec = wire.Spec(name, *dtypes.to_wire(dtype, shape), number)
-        encoded = wire.spec(*spec)
-        alone = wire.description(False, None, [encoded]), wire.description(True, None, [encoded])
-        return _Form(encoded, spec.nbytes, number != 0, alone)
+        return _Form.of(wire.Spec(name, *dtypes.to_wire(dtype, shape), number))
 
 
 def _extent(view: "torch.Tensor") -> int:

@@ -135,6 +135,12 @@ class Driver:
             c_void_p(stream),
         )
 
+    def zero(self, span: Span, stream: int) -> None:
+        """Returns when it is done."""
+        address, nbytes = c_uint64(span.address), c_size_t(span.nbytes)
+        self._call("cuMemsetD8Async", address, ctypes.c_ubyte(0), nbytes, c_void_p(stream))
+        self._call("cuStreamSynchronize", c_void_p(stream))
+
     def _release(self, process: int, function: str, address: c_uint64) -> None:
         # A failure is ignored, since the driver may have shut down before the interpreter.
         if os.getpid() == process:

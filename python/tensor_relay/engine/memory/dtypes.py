@@ -8,6 +8,7 @@ import numpy as np
 from tensor_relay.engine import wire
 
 _CODES = {name: code for code, (name, _) in enumerate(wire.DTYPES)}
+UINT8 = _CODES["uint8"]
 _FP4 = "float4_e2m1fn"
 # PyTorch's element is a byte with two of the protocol's, along the last dimension.
 _FP4_PAIR = "float4_e2m1fn_x2"

@@ -3,7 +3,8 @@
 import asyncio
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -50,9 +51,20 @@ class Gpu:
                 handle = self.driver.create_stream()
                 _copy_streams[index] = torch.cuda.ExternalStream(handle, self.device)
         self._stream = _copy_streams[index]
+        # As `stream_key`, for blocks that only this side's own copies write.
+        self.copy_stream_key: int = self._stream.cuda_stream
         self._last: tuple[int, torch.cuda.Stream] = (self._stream.cuda_stream, self._stream)
         self._loop_thread = threading.get_ident()
         self._thread_key = _ThreadKey()
+
+    def make_current(self) -> None:
+        """Gives the calling thread this GPU, which a new thread does not inherit."""
+        with self.driver.relaxed():
+            torch.cuda.set_device(self.index)
+
+    def as_on_this_thread(self) -> AbstractContextManager[object]:
+        """Gives another thread the stream that is current here, for a `with` block."""
+        return torch.cuda.stream(self.source_stream())
 
     def current_stream(self) -> torch.cuda.Stream:
         if _current_handle is None:
@@ -97,10 +109,22 @@ class Gpu:
             stream = self._legacy_stream
         tensor.record_stream(stream)
 
+    def hand_over_all(self, tensors: Iterable[object]) -> None:
+        """As `hand_over`, for a thread that has taken a message from the event loop."""
+        for tensor in tensors:
+            if isinstance(tensor, torch.Tensor) and tensor.is_cuda:
+                self.hand_over(tensor)
+
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
         """A tensor that this relay's stream may write at once."""
         with self.driver.relaxed(), torch.cuda.stream(self._stream):
             return torch.empty(shape, dtype=dtype, device=self.device)
+
+    def allocate_zeroed(self, nbytes: int) -> Slab:
+        """Within a process, the driver hands out freed memory with its last user's bytes in it."""
+        slab = self.driver.allocate(nbytes)
+        self.driver.zero(slab, self._stream.cuda_stream)
+        return slab
 
     def view(self, span: Span) -> torch.Tensor:
         with self.driver.relaxed():

@@ -55,7 +55,7 @@ class Memory:
                 self._shared = SharedDirectory(shared_directory)
             except OSError as error:
                 self._why_not_shared = f"cannot use shared memory: {error}"
-        self.host_pool = Pool(self._host_slab, conceal, self._private_slab)
+        self.host_pool = self.new_host_pool(conceal, lambda: True)
         # Not the event loop's own, which the application's work can fill.
         self._copiers = ThreadPoolExecutor(thread_name_prefix="tensor-relay-copy")
         self._loop = asyncio.get_running_loop()
@@ -74,8 +74,13 @@ class Memory:
             raise NativeError(f"there is no GPU: {self.why_no_gpu}")
         return self.gpu
 
-    def take_host(self, nbytes: int) -> Span:
-        return self.host_pool.take(nbytes)
+    def new_host_pool(self, conceal: Callable[[Slab], None], shared: Callable[[], bool]) -> Pool:
+        def allocate(nbytes: int) -> Slab:
+            if self._shared and shared():
+                return self._shared.allocate(nbytes)
+            return self._private_slab(nbytes)
+
+        return Pool(allocate, conceal, self._private_slab)
 
     def trim(self) -> None:
         if self.gpu:
@@ -165,9 +170,6 @@ class Memory:
         self.host_pool.shrink()
         if self.gpu:
             self.gpu.pool.shrink()
-
-    def _host_slab(self, nbytes: int) -> Slab:
-        return self._shared.allocate(nbytes) if self._shared else self._private_slab(nbytes)
 
     def _private_slab(self, nbytes: int, why: NativeError | None = None) -> Slab:
         if why is not None:

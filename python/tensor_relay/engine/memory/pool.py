@@ -45,6 +45,7 @@ class Pool:
         self._fall_back = fall_back
         self._conceal = conceal
         self._lock = threading.Lock()
+        self._closed = False
         self._free: dict[_Class, list[tuple[Slab, int]]] = defaultdict(list)
         # Not under the lock, which the thread that drops a block may already hold.
         self._returned: deque[tuple[_Class, Slab, int]] = deque()
@@ -79,14 +80,17 @@ class Pool:
             self._collect()
             return sum(self._taken.values())
 
-    def shrink(self) -> None:
-        """Frees most of the slabs that have lain unused since the last call."""
+    def slab_bytes(self) -> int:
+        return sum(slab.nbytes for slab in self._index[1])
+
+    def shrink(self, keep: int = _IDLE_CACHE_BYTES) -> None:
+        """Frees the slabs that have lain unused since the last call, but for `keep` bytes."""
         # Another thread may be making a large slab, which the event loop must not wait for.
         if not self._lock.acquire(blocking=False):
             return
         try:
             self._collect()
-            self._trim(_IDLE_CACHE_BYTES, self._used)
+            self._trim(keep, self._used)
             self._used = {slab.id for slab, taken in self._taken.items() if taken}
         finally:
             self._lock.release()
@@ -97,6 +101,7 @@ class Pool:
             self._returned = deque(maxlen=0)
             self._free.clear()
             self._taken.clear()
+            self._closed = True
             self._reindex()
 
     def _collect(self) -> None:
@@ -107,6 +112,9 @@ class Pool:
 
     def _take(self, kind: _Class, allocate: Callable[[int], Slab], keep: int) -> tuple[Slab, int]:
         with self._lock:
+            if self._closed:
+                # A thread may ask at any time. The slab goes with its block.
+                return allocate(max(SLAB_BYTES, kind[0])), 0
             self._collect()
             if not self._free[kind]:
                 self._trim(keep)

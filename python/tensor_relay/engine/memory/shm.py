@@ -20,7 +20,8 @@ from tensor_relay.engine import forks
 from tensor_relay.engine.memory.span import Slab, Span
 from tensor_relay.errors import NativeError
 
-_HANDLE = re.compile(rb"tensorrelay-[0-9a-f]{16}-[0-9a-f]{16}/[0-9]{1,18}")
+_FOLDER = re.compile("tensorrelay-[0-9a-f]{16}-[0-9a-f]{16}")
+_HANDLE = re.compile(_FOLDER.pattern.encode() + b"/[0-9]{1,18}")
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _LIBC.mmap.argtypes = c_void_p, c_size_t, c_int, c_int, c_int, c_int64
 _LIBC.mmap.restype = ctypes.c_ssize_t
@@ -93,6 +94,20 @@ class SharedDirectory:
             raise NativeError(problem) from None
         handle = f"{path.parent.name}/{path.name}".encode()
         return Slab(span, handle, partial(_if_owner, os.getpid(), path))
+
+    def mark(self, name: str) -> Path:
+        """Makes an empty file, by which a peer can tell that this folder is this side's."""
+        try:
+            path = self._new_path().with_name(name)
+            path.touch(0o600, exist_ok=False)
+        except OSError as error:
+            raise NativeError(f"cannot make a file in {self._root}: {error}") from None
+        return path
+
+    def is_marked(self, folder: str, name: str) -> bool:
+        """Whether a peer's folder holds this file. The folder's name is untrusted."""
+        foreign = _FOLDER.fullmatch(folder) is not None and folder != self._folder.name
+        return foreign and os.path.isfile(self._root / folder / name)
 
     def has(self, slab: Slab) -> bool:
         """Whether a peer can still open this slab's file."""

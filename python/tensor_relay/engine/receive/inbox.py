@@ -13,10 +13,17 @@ from tensor_relay.errors import Cause, StreamEndedError
 from tensor_relay.message import Message
 
 _GAP = Reason(Kind.CANCELLED, "an earlier element was lost")
+_WITHDRAWN = Reason(Kind.WITHDRAWN, "its sender took it back")
 
 
 class Inbox:
     """The receiving half of one stream. It holds at most `window` messages, in order."""
+
+    # Whether every message counts as an element, so that none comes after one that was lost.
+    gapless = False
+    # Why the first element was lost.
+    loss: Reason | None = None
+    _ended_normally = False
 
     def __init__(
         self, connection: Connection, arrays: Arrays, peer: Peer, number: int, changed: Signal
@@ -58,6 +65,11 @@ class Inbox:
             self.window = window
             self._pull()
 
+    def expect_one(self) -> None:
+        """Makes room for a message that the sender offers without being asked."""
+        self._advertised = 2
+        self.subscribe(1)
+
     def take(self, single: bool) -> Message | None:
         """The next message if it has arrived. One that is not `single` stays, with an error."""
         if not self.admitted or not self.admitted[0].arrived:
@@ -75,9 +87,17 @@ class Inbox:
     def is_exhausted(self) -> bool:
         return self.ending is not None and not self.admitted and not self.waiting
 
+    def has_unarrived(self) -> bool:
+        return bool(self.waiting) or not all(incoming.arrived for incoming in self.admitted)
+
+    def has_ended_normally(self) -> bool:
+        """Whether the sender has ended it, with nothing lost."""
+        return self._ended_normally and self.refusal is None
+
     def end(self, cause: Cause | None) -> None:
         """Ends the stream behind what is still to be taken: normally, or with `cause`."""
         if self.ending is None:
+            self._ended_normally = cause is None
             message = f"{self._peer.label} has ended the stream"
             self.ending = cause or (lambda: StreamEndedError(message))
             self.changed.fire()
@@ -112,8 +132,8 @@ class Inbox:
         self._retired += 1
         # A failed element ends its stream, so nothing behind it may come before that error.
         named = self._number != wire.DEFAULT_STREAM
-        if lost and named and incoming.offer.element and self.refusal is None:
-            self.refusal = _GAP
+        if lost and named and (incoming.offer.element or self.gapless) and self.refusal is None:
+            self.refusal, self.loss = _GAP, incoming.refusal or _WITHDRAWN
             self._drop_from(position, _GAP)
         self._pull()
         self.changed.fire()

@@ -31,6 +31,7 @@ class Incoming:
     _copies = 0
     dropped = False
     arrived = False
+    refusal: Reason | None = None
 
     def __init__(
         self,
@@ -126,6 +127,7 @@ class Incoming:
 
     def refuse(self, reason: Reason) -> None:
         if not self.dropped and not self._answered:
+            self.refusal = reason
             self._connection.send(wire.numbered(Frame.REFUSE, self.id, wire.reason(reason)))
             self._drop()
 

@@ -24,6 +24,9 @@ _SHARED_SLOTS = 8192
 class Outbox:
     """The sending half of one stream."""
 
+    # Told of each put that settles, in the middle of the change.
+    listener: Callable[[Put], None] | None = None
+
     def __init__(
         self, connection: Connection, sender: Sender, number: int, on_drained: Callable[[], None]
     ) -> None:
@@ -122,6 +125,8 @@ class Outbox:
         if not put.id:
             del self.queued[put]
         self.unsettled -= 1
+        if self.listener is not None:
+            self.listener(put)
         if self.unsettled == 0:
             self._on_drained()
         if put.failure is not None:

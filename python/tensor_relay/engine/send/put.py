@@ -131,7 +131,7 @@ class Put:
             self.fail_natively(str(error))
             return False
         self._offset += sent
-        if sent and channel.receiver_reads:
+        if sent and channel.is_being_read():
             self._reads += 1
         return sent > 0
 

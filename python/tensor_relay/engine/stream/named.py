@@ -1,6 +1,7 @@
 """The state of one named stream."""
 
 import asyncio
+import math
 from collections.abc import Callable, Mapping
 
 from tensor_relay.engine import wire
@@ -49,6 +50,9 @@ class NamedStream:
         # Whether the peer turned it away before its application had it.
         self.refused = False
         self.failure: Cause | None = None
+        # What the peer reset it with, or `LINK_DOWN`.
+        self.reset_reason: Reason | None = None
+        self._sends_early = False
         # Told whether this side's own call aborted it.
         self._on_abort: Callable[[bool], None] | None = None
         self._on_hang_up: Callable[[], object] | None = None
@@ -62,10 +66,19 @@ class NamedStream:
     def open(self, opening: bytes, timeout: float) -> None:
         """Opens it from this side, and gives the peer `timeout` to take it up."""
         self.held, self.opening = True, opening
-        self._take_up_timer = asyncio.get_running_loop().call_later(timeout, self._expire, timeout)
+        if timeout < math.inf:
+            loop = asyncio.get_running_loop()
+            self._take_up_timer = loop.call_later(timeout, self._expire, timeout)
         self._connection.send(
             wire.numbered(Frame.OPEN, self.number, wire.name(self.name) + opening)
         )
+
+    def start_early(self, sends_one: bool) -> None:
+        """Sends its demand without waiting for JOIN, and with `sends_one` a put and END too."""
+        self.inbox.join(self.number)
+        if sends_one:
+            self._sends_early, self.outbox.limit = True, 1
+            self.outbox.join(self.number)
 
     def on_open(self, number: int, attributes: dict[str, str]) -> None:
         """Takes the number and the attributes that the peer has opened it with."""
@@ -111,7 +124,7 @@ class NamedStream:
             self._due_stop = reason
         self._flush()
 
-    def reset(self, reason: Reason, cause: Cause) -> None:
+    def reset(self, reason: Reason, cause: Cause, keep_arrived: bool = False) -> None:
         """Ends both directions from this side. The peer hears `reason`, and this side `cause`."""
         cause = after_progress(cause)
         if not self.finished:
@@ -120,7 +133,8 @@ class NamedStream:
             self.outbox.abort(reason, cause)
             self._connection.send(wire.numbered(Frame.RESET, self.number, wire.reason(reason)))
             self._abort(cause, own=True)
-        self.inbox.discard(reason, cause)
+        if not keep_arrived:
+            self.inbox.discard(reason, cause)
 
     def _expire(self, timeout: float) -> None:
         message = f"{self._peer} has not taken up {self.subject} within {timeout:g} s"
@@ -143,6 +157,7 @@ class NamedStream:
         """Ends both directions because the peer did, or the link. What has arrived stays."""
         # Only a refusal shows that no handler had it. A JOIN may have been lost with the link.
         self.refused = not self.joined and reason.kind > Kind.FAILED
+        self.reset_reason = reason
         if not self.refused:
             cause = after_progress(cause)
         self._finish()
@@ -151,7 +166,7 @@ class NamedStream:
 
     def _flush(self) -> None:
         """Sends the ends that are due, and finishes the stream after the second."""
-        if self.joined and not self.finished:
+        if (self.joined or self._sends_early) and not self.finished:
             if self._due_stop is not None and not self.received_end:
                 self.received_end = True
                 self._connection.send(

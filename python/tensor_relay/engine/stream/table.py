@@ -64,7 +64,7 @@ class StreamTable:
     def stop(self, cause: Cause) -> None:
         self._closed = cause
         for stream in list(self.by_name.values()):
-            stream.on_reset(Reason(Kind.CANCELLED, "the link is down"), cause)
+            stream.on_reset(wire.LINK_DOWN, cause)
 
     def on_frame(self, kind: int, number: int, frame: Reader) -> None:
         stream = self.by_number.get(number)

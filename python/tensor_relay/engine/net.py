@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import ipaddress
 import socket
 import struct
 from collections.abc import Sequence
@@ -20,6 +21,11 @@ class Endpoint(NamedTuple):
     @property
     def host(self) -> str:
         return str(self.address[0])
+
+
+def is_loopback(host: str) -> bool:
+    address = ipaddress.ip_address(host)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 async def resolve(host: str, port: int) -> list[Endpoint]:

@@ -1,0 +1,1 @@
+"""Servers with routes, and clients of a pool of them."""

@@ -1,0 +1,1 @@
+"""The side that dials, and chooses a server for each call."""

@@ -1,0 +1,1 @@
+"""The side that listens, and runs handlers."""
