@@ -1,5 +1,6 @@
 package io.tensorrelay.internal;
 
+import org.jspecify.annotations.Nullable;
 import io.tensorrelay.Message;
 import io.tensorrelay.tensor.Tensor;
 import java.util.ArrayList;
@@ -12,6 +13,7 @@ import reactor.core.publisher.Mono;
 /// own, so it can go to one server after another.
 public final class OneRequest extends Flux<Message> implements AutoCloseable {
   private final Message held;
+  private boolean closed;
 
   public OneRequest(Message request) {
     this.held = retain(request);
@@ -19,11 +21,17 @@ public final class OneRequest extends Flux<Message> implements AutoCloseable {
 
   @Override
   public void subscribe(CoreSubscriber<? super Message> subscriber) {
-    Mono.fromSupplier(() -> retain(held)).subscribe(subscriber);
+    // A cancel may close it meanwhile. Completing then would tell the server that no request comes.
+    Mono.fromSupplier(this::retainIfOpen).switchIfEmpty(Mono.never()).subscribe(subscriber);
+  }
+
+  private synchronized @Nullable Message retainIfOpen() {
+    return closed ? null : retain(held);
   }
 
   @Override
-  public void close() {
+  public synchronized void close() {
+    closed = true;
     held.close();
   }
 
