@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.shm;
 
+import java.nio.channels.FileLockInterruptionException;
+import java.nio.channels.ClosedByInterruptException;
 import io.tensorrelay.reactive.engine.memory.Allocation;
 import io.tensorrelay.reactive.engine.memory.Allocator;
 import io.tensorrelay.spi.Accelerator;
@@ -151,8 +153,26 @@ public final class SharedDirectory implements AutoCloseable {
         && Files.exists(root.resolve(otherFolder).resolve(name));
   }
 
-  /// Creates and maps a zeroed file.
+  /// Creates and maps a zeroed file. An interrupt, as a cancelled handler gets, is kept for later.
   public Allocation allocate(long bytes, @Nullable Accelerator gpu) throws IOException {
+    boolean interrupted = false;
+    try {
+      while (true) {
+        try {
+          return allocateInterruptibly(bytes, gpu);
+        } catch (ClosedByInterruptException | FileLockInterruptionException e) {
+          interrupted |= Thread.interrupted();
+        }
+      }
+    } finally {
+      if (interrupted) {
+        Thread.currentThread().interrupt();
+      }
+    }
+  }
+
+  private Allocation allocateInterruptibly(long bytes, @Nullable Accelerator gpu)
+      throws IOException {
     ensureFolder();
     if (!hasRoom(bytes)) {
       throw new IOException(describeShortage(bytes));

@@ -1,0 +1,20 @@
+package io.tensorrelay.reactive.engine.shm;
+
+import java.io.IOException;
+import java.nio.file.Path;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.api.Test;
+import static org.assertj.core.api.Assertions.assertThat;
+class SharedDirectoryTest {
+  @Test
+  void anInterruptedThreadGetsSharedMemoryAndKeepsItsInterrupt(@TempDir Path root) throws IOException {
+    try (SharedDirectory directory = new SharedDirectory(root)) {
+      Thread.currentThread().interrupt();
+      try {
+        directory.allocate(4096, null).free().run();
+      } finally {
+        assertThat(Thread.interrupted()).isTrue();
+      }
+    }
+  }
+}
