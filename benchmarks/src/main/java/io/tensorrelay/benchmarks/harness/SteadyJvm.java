@@ -6,13 +6,10 @@ import java.util.List;
 import java.nio.file.Path;
 /// Starts a soak's JVMs, so that their [Usage] grows only with what the library holds.
 public final class SteadyJvm {
-  /// In a shorter run, the optimising compiler costs more than it saves.
-  private static final int WORTH_OPTIMISING = 100_000;
-
   private SteadyJvm() {}
 
-  /// The command for a main class, in a run of so many operations.
-  public static ProcessBuilder command(Class<?> main, int operations, List<String> arguments) {
+  /// The command for a main class. In a process with little work, `optimise` costs more than it saves.
+  public static ProcessBuilder command(Class<?> main, boolean optimise, List<String> arguments) {
     List<String> command = new ArrayList<>();
     Collections.addAll(
         command,
@@ -26,7 +23,7 @@ public final class SteadyJvm {
         "-Xmx128m",
         "-XX:+AlwaysPreTouch",
         "-XX:-UsePerfData",
-        "-XX:TieredStopAtLevel=" + (operations < WORTH_OPTIMISING ? 1 : 4),
+        "-XX:TieredStopAtLevel=" + (optimise ? 4 : 1),
         "-XX:CICompilerCount=2",
         "-XX:-UseDynamicNumberOfCompilerThreads",
         "-Dreactor.schedulers.defaultPoolSize=1",

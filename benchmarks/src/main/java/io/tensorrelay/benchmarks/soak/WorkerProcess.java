@@ -40,6 +40,9 @@ final class WorkerProcess {
     STEPPING
   }
 
+  /// In a shorter run, the optimising compiler costs more than it saves.
+  private static final int WORTH_OPTIMISING = 100_000;
+
   private final Process process;
 
   final boolean isPython;
@@ -54,7 +57,7 @@ final class WorkerProcess {
 
   /// The command that starts `main`, which runs a worker. `serial` tells it from every other.
   static ProcessBuilder java(Class<?> main, Plan plan, List<String> arguments, int serial) {
-    ProcessBuilder builder = SteadyJvm.command(main, plan.operations(), Stream.concat(arguments.stream(), plan.toArguments().stream()).toList());
+    ProcessBuilder builder = SteadyJvm.command(main, plan.operations() >= WORTH_OPTIMISING, Stream.concat(arguments.stream(), plan.toArguments().stream()).toList());
     Machine.shareGpu(builder, serial);
     return builder;
   }

@@ -52,7 +52,7 @@ final class Fleet implements AutoCloseable {
     ProcessBuilder command;
     if (seat < JAVA_SEATS) {
       arguments.addAll(plan.toArguments());
-      command = SteadyJvm.command(main, plan.calls(), arguments);
+      command = SteadyJvm.command(main, plan.optimises(seat == SURVIVOR), arguments);
     } else {
       arguments.addFirst(folder.resolve(SCRIPTS.getFirst()).toString());
       Stream.<Object>of(plan.transport(), plan.device(), plan.patience().toMillis() / 1e3, plan.timeout().toSeconds()).forEach(each -> arguments.add(each.toString()));

@@ -1,5 +1,7 @@
 package io.tensorrelay.benchmarks.soak.services;
 
+import java.lang.foreign.MemorySegment;
+import java.lang.foreign.ValueLayout;
 import java.util.Arrays;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -101,14 +103,11 @@ record Script(int id, long key, int bytes, int requests, int replies, Script.End
   }
 
   private byte[] contents(int index) {
-    ByteBuffer words = ByteBuffer.allocate(bytes).order(ByteOrder.LITTLE_ENDIAN);
-    long word = key + index * INDEX_STEP;
-    for (; words.remaining() >= Long.BYTES; word += WORD_STEP) {
-      words.putLong(word);
+    long[] words = new long[Math.ceilDiv(bytes, Long.BYTES)];
+    long first = key + index * INDEX_STEP;
+    for (int i = 0; i < words.length; i++) {
+      words[i] = first + i * WORD_STEP;
     }
-    for (; words.hasRemaining(); word >>>= Byte.SIZE) {
-      words.put((byte) word);
-    }
-    return words.array();
+    return MemorySegment.ofArray(words).asSlice(0, bytes).toArray(ValueLayout.JAVA_BYTE);
   }
 }

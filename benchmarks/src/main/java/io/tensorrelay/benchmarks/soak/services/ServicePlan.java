@@ -22,6 +22,11 @@ public record ServicePlan(String transport, Device device, int calls, int kills,
     return Stream.<Object>of(transport, device, calls, kills, seed, patience, hasPython).map(Object::toString).toList();
   }
 
+  /// Whether a process repays the optimising compiler: if that has a core to spare, or else if the process lasts through a long run.
+  boolean optimises(boolean lasts) {
+    return Runtime.getRuntime().availableProcessors() >= 8 ? calls >= 50_000 : lasts && calls >= 300_000;
+  }
+
   /// For the library's own limits. It is longer than the patience, so that they hide no hang.
   Duration timeout() {
     return patience.multipliedBy(10).plusMinutes(1);

@@ -65,7 +65,7 @@ public final class ServiceSoak {
 
   private void runProcesses() throws IOException, InterruptedException {
     List<String> arguments = Stream.concat(Stream.of(folder.toString(), sharedMemory.toString()), plan.toArguments().stream()).toList();
-    SoakProcess clients = new SoakProcess(CLIENTS, SteadyJvm.command(SoakClients.class, plan.calls(), arguments), findings);
+    SoakProcess clients = new SoakProcess(CLIENTS, SteadyJvm.command(SoakClients.class, plan.optimises(true), arguments), findings);
     try (fleet) {
       fleet.start();
       clients.ask(fleet.addresses(), plan.timeout());
