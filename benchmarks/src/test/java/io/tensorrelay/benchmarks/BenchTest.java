@@ -1,5 +1,8 @@
 package io.tensorrelay.benchmarks;
 
+import org.junit.jupiter.api.Assumptions;
+import org.junit.jupiter.api.Timeout;
+import io.tensorrelay.benchmarks.harness.Python;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
@@ -73,7 +76,9 @@ class BenchTest {
         "--pages 2",
         "--case pages --pages 0",
         "--idle never",
-        "--only shm",
+        "--case calls --floor",
+ "--case calls --bytes 1",
+ "--only shm",
         "--all --bytes 1",
         "--all --only nothing"
       })
@@ -125,5 +130,21 @@ class BenchTest {
       })
   void groupsAndSignalsReportAsTheOtherCasesDo(String arguments) {
     printsOneJsonObject(arguments, "/count");
+  }
+
+  @Test
+  @Tag("slow")
+  @Timeout(120)
+  void callsAreComparedWithGrpcIfPythonHasIt() throws InterruptedException {
+    Python python = new Python(System.getenv().getOrDefault("TENSOR_RELAY_PYTHON", "python3"), Path.of("../python"));
+    python.problemWith("import tensor_relay").ifPresent(Assumptions::abort);
+
+    assertThat(bench("--case calls --streams 64 --python-peer ../python --json")).as(err::toString).isZero();
+    assertThat(numbers()).containsEntry("/count", 64.0 * 5).containsKeys("/p50_us", "/p99_us", "/jvm_cpu_us", "/python_cpu_us");
+    if (python.problemWith("import grpc").isEmpty()) {
+      assertThat(numbers()).containsKeys("/grpc/jvm_cpu_us", "/grpc/python_cpu_us", "/p99_ratio");
+    } else {
+      assertThat(err.toString()).contains("has no grpcio");
+    }
   }
 }

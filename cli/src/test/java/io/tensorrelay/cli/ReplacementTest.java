@@ -22,7 +22,7 @@ import io.tensorrelay.kit.python.NeedsTorch;
 @Timeout(200)
 class ReplacementTest {
   private static final int CALLS = 1200;
-  private static final int CONCURRENCY = 18;
+  private static final int CONCURRENCY = 20;
   private static final int TICKS = 10;
 
   private final List<Listener> servers = new ArrayList<>();
