@@ -1,14 +1,14 @@
 package io.tensorrelay.benchmarks;
 
-import io.tensorrelay.benchmarks.calls.CallsBench;
-import io.tensorrelay.benchmarks.harness.Case;
-import io.tensorrelay.benchmarks.harness.Python;
 import static io.tensorrelay.benchmarks.harness.Commands.require;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.IdleStrategy;
+import io.tensorrelay.benchmarks.calls.CallsBench;
+import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Commands;
 import io.tensorrelay.benchmarks.harness.CommonOptions;
+import io.tensorrelay.benchmarks.harness.Python;
 import io.tensorrelay.benchmarks.jmh.Micro;
 import io.tensorrelay.benchmarks.suite.Settings;
 import io.tensorrelay.benchmarks.suite.Suite;
@@ -42,7 +42,17 @@ public final class Bench implements Callable<Integer> {
   private static final List<String> OF_ALL = List.of("--list", "--python", "--plots");
   private static final List<String> OF_WEIGHTS = List.of("--weights", "--rounds", "--nccl-library");
 
-  private static final List<String> OF_CALLS = List.of("--case", "--transport", "--bytes", "--streams", "--warmup", "--seconds", "--json", "--python", "--python-peer");
+  private static final List<String> OF_CALLS =
+      List.of(
+          "--case",
+          "--transport",
+          "--bytes",
+          "--streams",
+          "--warmup",
+          "--seconds",
+          "--json",
+          "--python",
+          "--python-peer");
 
   @Mixin(name = "one")
   OneCase one = new OneCase();
@@ -72,10 +82,19 @@ public final class Bench implements Callable<Integer> {
       description = "Of --all, --jmh or --weights; by default 3.")
   int rounds = 3;
 
-  @Option(names = "--python", paramLabel = "FILE", description = "Has PyTorch for --all, or grpcio for calls; by default python3, but for calls TENSOR_RELAY_PYTHON first.")
+  @Option(
+      names = "--python",
+      paramLabel = "FILE",
+      description =
+          "Has PyTorch for --all, or grpcio for calls; by default python3, but for calls TENSOR_RELAY_PYTHON first.")
   @Nullable String python;
 
-  @Option(names = "--python-peer", paramLabel = "FOLDER", defaultValue = "${env:TENSOR_RELAY_PYTHON_PEER}", description = "Holds the package tensor_relay, for calls; by default that of the checkout or bundle.")
+  @Option(
+      names = "--python-peer",
+      paramLabel = "FOLDER",
+      defaultValue = "${env:TENSOR_RELAY_PYTHON_PEER}",
+      description =
+          "Holds the package tensor_relay, for calls; by default that of the checkout or bundle.")
   @Nullable Path pythonPeer;
 
   @Option(names = "--plots", paramLabel = "DIR", description = "Gets the two plots of --all.")
@@ -153,7 +172,10 @@ public final class Bench implements Callable<Integer> {
   }
 
   private String python() {
-    String usual = one.kind == Case.CALLS ? System.getenv().getOrDefault("TENSOR_RELAY_PYTHON", "python3") : "python3";
+    String usual =
+        one.kind == Case.CALLS
+            ? System.getenv().getOrDefault("TENSOR_RELAY_PYTHON", "python3")
+            : "python3";
     return python != null ? python : usual;
   }
 
@@ -173,7 +195,8 @@ public final class Bench implements Callable<Integer> {
         rounds,
         Duration.ofNanos((long) (untimed * 1e9)),
         Duration.ofNanos((long) (timed * 1e9)),
-        strategy, python(),
+        strategy,
+        python(),
         common.ncclLibrary,
         ThreadLocalRandom.current().nextLong());
   }

@@ -1,10 +1,9 @@
 package io.tensorrelay.benchmarks;
 
-import io.tensorrelay.benchmarks.calls.CallsBench;
-import io.tensorrelay.benchmarks.harness.Python;
 import static io.tensorrelay.benchmarks.harness.Commands.require;
 
 import io.tensorrelay.Transport;
+import io.tensorrelay.benchmarks.calls.CallsBench;
 import io.tensorrelay.benchmarks.cases.Subject;
 import io.tensorrelay.benchmarks.floors.Floor;
 import io.tensorrelay.benchmarks.groups.GroupSubject;
@@ -15,6 +14,7 @@ import io.tensorrelay.benchmarks.harness.Contender;
 import io.tensorrelay.benchmarks.harness.Figures;
 import io.tensorrelay.benchmarks.harness.Machine;
 import io.tensorrelay.benchmarks.harness.Plan;
+import io.tensorrelay.benchmarks.harness.Python;
 import io.tensorrelay.benchmarks.harness.Session;
 import io.tensorrelay.benchmarks.harness.Sizes;
 import io.tensorrelay.benchmarks.suite.Settings;
@@ -59,7 +59,10 @@ final class OneCase {
   @Option(names = "--pages", paramLabel = "N", description = "Pages in a put; by default 4096.")
   @Nullable Integer pages;
 
-  @Option(names = "--streams", paramLabel = "N", description = "Named streams that send at once, or calls; by default 1, or 256 calls.")
+  @Option(
+      names = "--streams",
+      paramLabel = "N",
+      description = "Named streams that send at once, or calls; by default 1, or 256 calls.")
   @Nullable Integer streams;
 
   @Option(names = "--open", paramLabel = "N", description = "Open streams, with those that send.")
@@ -122,7 +125,11 @@ final class OneCase {
   CallsBench prepareCalls(Settings settings, Python python) {
     int calls = streams != null ? streams : CallsBench.USUAL_CALLS;
     long size = Sizes.parse(bytes != null ? bytes : CallsBench.USUAL_BYTES);
-    return new CallsBench(Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed()).withStreams(calls, calls), transport, python);
+    return new CallsBench(
+        Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
+            .withStreams(calls, calls),
+        transport,
+        python);
   }
 
   private Callable<Report> prepareGroup(Settings settings) {

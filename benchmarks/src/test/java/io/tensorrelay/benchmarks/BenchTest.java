@@ -1,19 +1,19 @@
 package io.tensorrelay.benchmarks;
 
-import org.junit.jupiter.api.Assumptions;
-import org.junit.jupiter.api.Timeout;
-import io.tensorrelay.benchmarks.harness.Python;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.tensorrelay.benchmarks.harness.Machine;
+import io.tensorrelay.benchmarks.harness.Python;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.file.Path;
 import java.util.HashMap;
 import java.util.Map;
+import org.junit.jupiter.api.Assumptions;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
@@ -77,8 +77,8 @@ class BenchTest {
         "--case pages --pages 0",
         "--idle never",
         "--case calls --floor",
- "--case calls --bytes 1",
- "--only shm",
+        "--case calls --bytes 1",
+        "--only shm",
         "--all --bytes 1",
         "--all --only nothing"
       })
@@ -136,11 +136,17 @@ class BenchTest {
   @Tag("slow")
   @Timeout(120)
   void callsAreComparedWithGrpcIfPythonHasIt() throws InterruptedException {
-    Python python = new Python(System.getenv().getOrDefault("TENSOR_RELAY_PYTHON", "python3"), Path.of("../python"));
+    Python python =
+        new Python(
+            System.getenv().getOrDefault("TENSOR_RELAY_PYTHON", "python3"), Path.of("../python"));
     python.problemWith("import tensor_relay").ifPresent(Assumptions::abort);
 
-    assertThat(bench("--case calls --streams 64 --python-peer ../python --json")).as(err::toString).isZero();
-    assertThat(numbers()).containsEntry("/count", 64.0 * 5).containsKeys("/p50_us", "/p99_us", "/jvm_cpu_us", "/python_cpu_us");
+    assertThat(bench("--case calls --streams 64 --python-peer ../python --json"))
+        .as(err::toString)
+        .isZero();
+    assertThat(numbers())
+        .containsEntry("/count", 64.0 * 5)
+        .containsKeys("/p50_us", "/p99_us", "/jvm_cpu_us", "/python_cpu_us");
     if (python.problemWith("import grpc").isEmpty()) {
       assertThat(numbers()).containsKeys("/grpc/jvm_cpu_us", "/grpc/python_cpu_us", "/p99_ratio");
     } else {

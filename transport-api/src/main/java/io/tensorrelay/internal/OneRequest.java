@@ -1,10 +1,10 @@
 package io.tensorrelay.internal;
 
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.Message;
 import io.tensorrelay.tensor.Tensor;
 import java.util.ArrayList;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;

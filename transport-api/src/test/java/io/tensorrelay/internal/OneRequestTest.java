@@ -1,17 +1,19 @@
 package io.tensorrelay.internal;
 
-import java.lang.foreign.Arena;
-import io.tensorrelay.tensor.DType;
+import static org.assertj.core.api.Assertions.assertThat;
+
 import io.tensorrelay.Message;
+import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.lang.foreign.Arena;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
+
 class OneRequestTest {
   @Test
   void aSubscriberThatACloseHasOvertakenHearsNothing() {
-    Arena arena = Arena.ofShared();
-    Tensor tensor = Tensor.wrap(arena.allocate(1), DType.UINT8, Shape.of(1), arena::close);
+
+    Tensor tensor = Tensor.wrap(Arena.global().allocate(1), DType.UINT8, Shape.of(1));
     OneRequest request = new OneRequest(Message.of(tensor));
     request.close();
     tensor.close();

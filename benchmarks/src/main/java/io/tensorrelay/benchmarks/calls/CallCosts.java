@@ -1,10 +1,10 @@
 package io.tensorrelay.benchmarks.calls;
 
-import java.util.stream.Collectors;
+import io.tensorrelay.benchmarks.harness.Figures;
 import java.util.Locale;
 import java.util.Map;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
-import io.tensorrelay.benchmarks.harness.Figures;
 
 /// What one library's trial measured, or the ratios of two.
 ///
@@ -13,7 +13,11 @@ import io.tensorrelay.benchmarks.harness.Figures;
 record CallCosts(double p50Us, double p99Us, double jvmCpuUs, double pythonCpuUs) {
   static CallCosts of(Figures figures) {
     double messages = Double.parseDouble(figures.text("messages"));
-    return new CallCosts(micros(figures, "p50"), micros(figures, "p99"), micros(figures, "jvm") / messages, micros(figures, "python") / messages);
+    return new CallCosts(
+        micros(figures, "p50"),
+        micros(figures, "p99"),
+        micros(figures, "jvm") / messages,
+        micros(figures, "python") / messages);
   }
 
   private static double micros(Figures figures, String key) {
@@ -21,18 +25,29 @@ record CallCosts(double p50Us, double p99Us, double jvmCpuUs, double pythonCpuUs
   }
 
   CallCosts over(CallCosts base) {
-    return new CallCosts(p50Us / base.p50Us, p99Us / base.p99Us, jvmCpuUs / base.jvmCpuUs, pythonCpuUs / base.pythonCpuUs);
+    return new CallCosts(
+        p50Us / base.p50Us,
+        p99Us / base.p99Us,
+        jvmCpuUs / base.jvmCpuUs,
+        pythonCpuUs / base.pythonCpuUs);
   }
 
   String toRow(String name) {
-    return String.format(Locale.ROOT, "%-14s%14.2f%14.2f%14.2f%15.2f", name, p50Us, p99Us, jvmCpuUs, pythonCpuUs);
+    return String.format(
+        Locale.ROOT, "%-14s%14.2f%14.2f%14.2f%15.2f", name, p50Us, p99Us, jvmCpuUs, pythonCpuUs);
   }
 
   /// As members of a JSON object, whose names end in `suffix`. A ratio to zero is left out.
   String toMembers(String suffix) {
-    return Stream.of(Map.entry("p50", p50Us), Map.entry("p99", p99Us), Map.entry("jvm_cpu", jvmCpuUs), Map.entry("python_cpu", pythonCpuUs))
+    return Stream.of(
+            Map.entry("p50", p50Us),
+            Map.entry("p99", p99Us),
+            Map.entry("jvm_cpu", jvmCpuUs),
+            Map.entry("python_cpu", pythonCpuUs))
         .filter(member -> Double.isFinite(member.getValue()))
-        .map(member -> String.format(Locale.ROOT, "\"%s_%s\":%.4f", member.getKey(), suffix, member.getValue()))
+        .map(member ->
+            String.format(
+                Locale.ROOT, "\"%s_%s\":%.4f", member.getKey(), suffix, member.getValue()))
         .collect(Collectors.joining(","));
   }
 }

@@ -1,24 +1,26 @@
 package io.tensorrelay.benchmarks.calls;
 
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
-import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
 import io.tensorrelay.benchmarks.harness.Costs;
-import java.time.Duration;
-import org.HdrHistogram.Histogram;
-import java.util.function.IntFunction;
-import java.util.stream.IntStream;
-import java.lang.foreign.MemorySegment;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import java.nio.file.Path;
-import java.util.concurrent.TimeUnit;
-import java.lang.foreign.ValueLayout;
 import io.tensorrelay.benchmarks.harness.Plan;
 import io.tensorrelay.benchmarks.harness.Worker;
+import java.lang.foreign.MemorySegment;
+import java.lang.foreign.ValueLayout;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
+import java.util.function.IntFunction;
+import java.util.stream.IntStream;
 import org.HdrHistogram.ConcurrentHistogram;
-/// The JVM's side of a trial, whatever carries its calls. It opens them all, checks each message, and times it from the tick at which it was due. `calls_worker.py` is the other side.
+import org.HdrHistogram.Histogram;
+import org.jspecify.annotations.Nullable;
+
+/// The JVM's side of a trial, whatever carries its calls. It opens them all, checks each message,
+/// and times it from the tick at which it was due. `calls_worker.py` is the other side.
 final class Gateway implements Worker.Side {
   static final Duration TICK = Duration.ofMillis(20);
 
@@ -31,7 +33,8 @@ final class Gateway implements Worker.Side {
   /// The kernel counts CPU time in steps of 10 ms.
   private static final int MIN_TICKS = 5;
 
-  private static final ValueLayout.OfLong WORD = ValueLayout.JAVA_LONG_UNALIGNED.withOrder(ByteOrder.LITTLE_ENDIAN);
+  private static final ValueLayout.OfLong WORD =
+      ValueLayout.JAVA_LONG_UNALIGNED.withOrder(ByteOrder.LITTLE_ENDIAN);
 
   /// A library's client.
   interface Client {
@@ -49,7 +52,12 @@ final class Gateway implements Worker.Side {
 
   /// Answers trials with a client that `connect` makes for the worker's port.
   static void serve(Path folder, IntFunction<Client> connect) {
-    Worker.serve(Plan.SENDER, () -> new Gateway(connect.apply(Worker.await(folder.resolve("port"))), ProcessHandle.of(Worker.await(folder.resolve("pid"))).orElseThrow()));
+    Worker.serve(
+        Plan.SENDER,
+        () ->
+            new Gateway(
+                connect.apply(Worker.await(folder.resolve("port"))),
+                ProcessHandle.of(Worker.await(folder.resolve("pid"))).orElseThrow()));
   }
 
   @Override
@@ -67,13 +75,21 @@ final class Gateway implements Worker.Side {
     // Python's monotonic clock is the same as this one.
     long startNs = System.nanoTime() + LEAD.toNanos();
     CompletableFuture<?>[] calls =
-        IntStream.range(0, plan.streams()).mapToObj(number -> new Call(number, body, startNs, lateness).start(ticks)).toArray(CompletableFuture<?>[]::new);
+        IntStream.range(0, plan.streams())
+            .mapToObj(number -> new Call(number, body, startNs, lateness).start(ticks))
+            .toArray(CompletableFuture<?>[]::new);
 
     TimeUnit.NANOSECONDS.sleep(startNs - TICK.toNanos() / 2 - System.nanoTime());
     long jvmNs = cpuNs(ProcessHandle.current());
     long pythonNs = cpuNs(worker);
     CompletableFuture.allOf(calls).join();
-    return "messages=%s p50=%s p99=%s jvm=%s python=%s".formatted(lateness.getTotalCount(), lateness.getValueAtPercentile(50), lateness.getValueAtPercentile(99), cpuNs(ProcessHandle.current()) - jvmNs, cpuNs(worker) - pythonNs);
+    return "messages=%s p50=%s p99=%s jvm=%s python=%s"
+        .formatted(
+            lateness.getTotalCount(),
+            lateness.getValueAtPercentile(50),
+            lateness.getValueAtPercentile(99),
+            cpuNs(ProcessHandle.current()) - jvmNs,
+            cpuNs(worker) - pythonNs);
   }
 
   /// What follows the stamp.
@@ -106,18 +122,34 @@ final class Gateway implements Worker.Side {
 
     CompletableFuture<?> start(long ticks) {
       ByteBuffer request = ByteBuffer.allocate(5 * Long.BYTES).order(ByteOrder.LITTLE_ENDIAN);
-      request.putLong(number).putLong(startNs).putLong(TICK.toNanos()).putLong(ticks).putLong(body.byteSize());
-      return client.call(request.array(), this::onMessage).thenRun(() -> {
-        if (problem != null || tick != ticks) {
-          throw new IllegalStateException("call " + number + ": " + Objects.requireNonNullElse(problem, tick + " of " + ticks + " messages came"));
-        }
-      });
+      request
+          .putLong(number)
+          .putLong(startNs)
+          .putLong(TICK.toNanos())
+          .putLong(ticks)
+          .putLong(body.byteSize());
+      return client
+          .call(request.array(), this::onMessage)
+          .thenRun(() -> {
+            if (problem != null || tick != ticks) {
+              throw new IllegalStateException(
+                  "call "
+                      + number
+                      + ": "
+                      + Objects.requireNonNullElse(
+                          problem, tick + " of " + ticks + " messages came"));
+            }
+          });
     }
 
     private void onMessage(MemorySegment message) {
       // A loop's timer may fire a little early.
       lateness.recordValue(Math.max(0, System.nanoTime() - startNs - tick * TICK.toNanos()));
-      boolean right = message.byteSize() == STAMP_BYTES + body.byteSize() && message.get(WORD, 0) == number && message.get(WORD, Long.BYTES) == tick && message.asSlice(STAMP_BYTES).mismatch(body) < 0;
+      boolean right =
+          message.byteSize() == STAMP_BYTES + body.byteSize()
+              && message.get(WORD, 0) == number
+              && message.get(WORD, Long.BYTES) == tick
+              && message.asSlice(STAMP_BYTES).mismatch(body) < 0;
       if (!right && problem == null) {
         problem = "message " + tick + " is wrong";
       }

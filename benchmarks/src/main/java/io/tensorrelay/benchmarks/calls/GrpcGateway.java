@@ -1,12 +1,5 @@
 package io.tensorrelay.benchmarks.calls;
 
-import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
-import java.io.IOException;
-import java.io.InputStream;
-import java.lang.foreign.MemorySegment;
-import java.nio.file.Path;
-import java.io.UncheckedIOException;
 import io.grpc.CallOptions;
 import io.grpc.Channel;
 import io.grpc.Grpc;
@@ -16,28 +9,47 @@ import io.grpc.MethodDescriptor;
 import io.grpc.stub.ClientCalls;
 import io.grpc.stub.StreamObserver;
 import java.io.ByteArrayInputStream;
+import java.io.IOException;
+import java.io.InputStream;
+import java.io.UncheckedIOException;
+import java.lang.foreign.MemorySegment;
+import java.nio.file.Path;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
 
 /// The gateway on grpc-java, with bare bytes in place of protobuf.
 public final class GrpcGateway {
   private static final MethodDescriptor<byte[], byte[]> GENERATE =
-      MethodDescriptor.newBuilder(new Bytes(), new Bytes()).setType(MethodDescriptor.MethodType.SERVER_STREAMING).setFullMethodName("bench/generate").build();
+      MethodDescriptor.newBuilder(new Bytes(), new Bytes())
+          .setType(MethodDescriptor.MethodType.SERVER_STREAMING)
+          .setFullMethodName("bench/generate")
+          .build();
 
   private GrpcGateway() {}
 
   /// Takes the trial's folder.
   public static void main(String[] args) {
-    Gateway.serve(Path.of(args[0]), port -> {
-      // Callbacks run on its I/O thread, as ours do, which spares it a hand-over.
-      Channel channel = Grpc.newChannelBuilderForAddress("127.0.0.1", port, InsecureChannelCredentials.create()).directExecutor().proxyDetector(_ -> null).build();
-      return (request, replies) -> {
-        Observer observer = new Observer(replies, new CompletableFuture<>());
-        ClientCalls.asyncServerStreamingCall(channel.newCall(GENERATE, CallOptions.DEFAULT), request, observer);
-        return observer.ended();
-      };
-    });
+    Gateway.serve(
+        Path.of(args[0]),
+        port -> {
+          // Callbacks run on its I/O thread, as ours do, which spares it a hand-over.
+          Channel channel =
+              Grpc.newChannelBuilderForAddress(
+                      "127.0.0.1", port, InsecureChannelCredentials.create())
+                  .directExecutor()
+                  .proxyDetector(_ -> null)
+                  .build();
+          return (request, replies) -> {
+            Observer observer = new Observer(replies, new CompletableFuture<>());
+            ClientCalls.asyncServerStreamingCall(
+                channel.newCall(GENERATE, CallOptions.DEFAULT), request, observer);
+            return observer.ended();
+          };
+        });
   }
 
-  private record Observer(Consumer<MemorySegment> replies, CompletableFuture<Boolean> ended) implements StreamObserver<byte[]> {
+  private record Observer(Consumer<MemorySegment> replies, CompletableFuture<Boolean> ended)
+      implements StreamObserver<byte[]> {
     @Override
     public void onNext(byte[] reply) {
       replies.accept(MemorySegment.ofArray(reply));

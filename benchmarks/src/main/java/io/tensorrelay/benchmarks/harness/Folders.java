@@ -1,9 +1,10 @@
 package io.tensorrelay.benchmarks.harness;
 
-import java.nio.file.Files;
 import java.io.IOException;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.stream.Stream;
+
 /// Clears up after a run.
 public final class Folders {
   private Folders() {}

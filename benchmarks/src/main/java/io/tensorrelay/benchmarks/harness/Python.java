@@ -1,15 +1,17 @@
 package io.tensorrelay.benchmarks.harness;
 
+import static java.util.Objects.requireNonNull;
+
 import java.io.File;
-import java.nio.file.Files;
 import java.io.IOException;
 import java.io.InputStream;
-import java.util.List;
-import org.jspecify.annotations.Nullable;
-import java.util.Optional;
+import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
+import java.util.Optional;
 import java.util.stream.Stream;
-import static java.util.Objects.requireNonNull;
+import org.jspecify.annotations.Nullable;
+
 /// A Python interpreter that can import `tensor_relay`.
 ///
 /// @param peer the folder that holds that package, or null if it is installed
@@ -34,9 +36,15 @@ public record Python(String executable, @Nullable Path peer) {
   }
 
   public ProcessBuilder command(List<String> arguments) {
-    ProcessBuilder builder = new ProcessBuilder(Stream.concat(Stream.of(executable, "-B"), arguments.stream()).toList());
+    ProcessBuilder builder =
+        new ProcessBuilder(Stream.concat(Stream.of(executable, "-B"), arguments.stream()).toList());
     if (peer != null) {
-      builder.environment().merge("PYTHONPATH", peer.toAbsolutePath().toString(), (old, first) -> first + File.pathSeparator + old);
+      builder
+          .environment()
+          .merge(
+              "PYTHONPATH",
+              peer.toAbsolutePath().toString(),
+              (old, first) -> first + File.pathSeparator + old);
     }
     return builder;
   }

@@ -1,14 +1,16 @@
 package io.tensorrelay.benchmarks.harness;
 
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
-import java.nio.file.Path;
+
 /// Starts a soak's JVMs, so that their [Usage] grows only with what the library holds.
 public final class SteadyJvm {
   private SteadyJvm() {}
 
-  /// The command for a main class. In a process with little work, `optimise` costs more than it saves.
+  /// The command for a main class. In a process with little work, `optimise` costs more than it
+  /// saves.
   public static ProcessBuilder command(Class<?> main, boolean optimise, List<String> arguments) {
     List<String> command = new ArrayList<>();
     Collections.addAll(

@@ -1,6 +1,5 @@
 package io.tensorrelay.benchmarks.harness;
 
-import java.util.StringJoiner;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.tensor.Device;
@@ -15,6 +14,7 @@ import java.util.Iterator;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.StringJoiner;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
@@ -128,7 +128,8 @@ public record Usage(Map<Usage.Gauge, Long> values) {
   /// This and an earlier measurement of `process`, as the rows of a table.
   public String toTable(String process, Usage early) {
     String row = "%-24s %12s %12s %12s";
-    StringJoiner text = new StringJoiner("\n").add(row.formatted(process, "early", "end", "may grow by"));
+    StringJoiner text =
+        new StringJoiner("\n").add(row.formatted(process, "early", "end", "may grow by"));
     for (Gauge gauge : Gauge.values()) {
       text.add(row.formatted(gauge.label(), early.get(gauge), get(gauge), gauge.allowance));
     }

@@ -1,9 +1,9 @@
 package io.tensorrelay.benchmarks.soak;
 
-import io.tensorrelay.benchmarks.harness.Folders;
-import io.tensorrelay.benchmarks.harness.Usage;
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.benchmarks.harness.Folders;
+import io.tensorrelay.benchmarks.harness.Usage;
 import io.tensorrelay.benchmarks.soak.Crew.Stalled;
 import io.tensorrelay.benchmarks.soak.WorkerProcess.Membership;
 import io.tensorrelay.benchmarks.soak.WorkerProcess.State;
@@ -256,6 +256,4 @@ final class Coordinator {
     crew.await(crew.workers::isEmpty);
     ledger.reconcile();
   }
-
-  
 }

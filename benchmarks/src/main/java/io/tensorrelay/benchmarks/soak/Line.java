@@ -1,6 +1,5 @@
 package io.tensorrelay.benchmarks.soak;
 
-
 import org.jspecify.annotations.Nullable;
 
 /// What a worker tells the coordinator, as one line of its output. It is written at once, so that

@@ -1,19 +1,12 @@
 package io.tensorrelay.benchmarks.soak;
 
 import io.tensorrelay.benchmarks.harness.Python;
-import static java.util.Objects.requireNonNull;
-
-import io.tensorrelay.benchmarks.harness.Child;
 import io.tensorrelay.tensor.Device;
-import java.io.File;
 import java.io.IOException;
-import java.io.InputStream;
-import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.Stream;
-import org.jspecify.annotations.Nullable;
 
 /// How the Python rank is started.
 record PythonRank(Python python) {
@@ -27,14 +20,21 @@ record PythonRank(Python python) {
             + (device.isGpu()
                 ? ", torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU'"
                 : "");
-    python.problemWith(probe).ifPresent(cause -> {
-      throw new IllegalStateException("'" + python.executable() + "' cannot run the Python rank: " + cause + "\nIt needs Python 3.11 with NumPy and tensor_relay, and PyTorch on a GPU. Name one with --python, or leave it out with --no-python.");
-    });
+    python
+        .problemWith(probe)
+        .ifPresent(cause -> {
+          throw new IllegalStateException(
+              "'"
+                  + python.executable()
+                  + "' cannot run the Python rank: "
+                  + cause
+                  + "\nIt needs Python 3.11 with NumPy and tensor_relay, and PyTorch on a GPU. Name one with --python, or leave it out with --no-python.");
+        });
   }
 
   static void unpack(Path folder) throws IOException {
- Python.unpack(PythonRank.class, SCRIPTS, folder);
-}
+    Python.unpack(PythonRank.class, SCRIPTS, folder);
+  }
 
   /// Runs the scripts in `folder`, with the rendezvous address and the folder for shared memory.
   ProcessBuilder process(Path folder, Plan plan, List<String> arguments) {
@@ -45,6 +45,4 @@ record PythonRank(Python python) {
         .forEach(each -> all.add(each.toString()));
     return python.command(all);
   }
-
-  
 }

@@ -14,11 +14,13 @@ import org.jspecify.annotations.Nullable;
 /// @param early the survivor after the warm-up, or null if the run stalled before that
 /// @param end the survivor when it was last measured
 record Report(
-    Plan plan, Ledger ledger, Duration duration, @Nullable Usage early, @Nullable Usage end) implements SoakResult {
+    Plan plan, Ledger ledger, Duration duration, @Nullable Usage early, @Nullable Usage end)
+    implements SoakResult {
   @Override
   public boolean isClean() {
     return ledger.isClean();
   }
+
   private Map<String, Long> counts() {
     Map<String, Long> counts = new LinkedHashMap<>();
     counts.put("seed", plan.seed());

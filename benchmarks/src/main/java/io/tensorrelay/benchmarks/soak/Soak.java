@@ -1,22 +1,22 @@
 package io.tensorrelay.benchmarks.soak;
 
-import java.util.function.Consumer;
-import io.tensorrelay.benchmarks.soak.services.ServicePlan;
-import io.tensorrelay.benchmarks.soak.services.ServiceSoak;
-import io.tensorrelay.benchmarks.harness.SoakResult;
-import io.tensorrelay.benchmarks.soak.services.SoakServer;
-import io.tensorrelay.benchmarks.harness.Python;
 import static io.tensorrelay.benchmarks.harness.Commands.require;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.benchmarks.harness.Commands;
 import io.tensorrelay.benchmarks.harness.CommonOptions;
+import io.tensorrelay.benchmarks.harness.Python;
+import io.tensorrelay.benchmarks.harness.SoakResult;
+import io.tensorrelay.benchmarks.soak.services.ServicePlan;
+import io.tensorrelay.benchmarks.soak.services.ServiceSoak;
+import io.tensorrelay.benchmarks.soak.services.SoakServer;
 import io.tensorrelay.tensor.Device;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.Callable;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine;
 import picocli.CommandLine.Command;
@@ -37,7 +37,10 @@ public final class Soak implements Callable<Integer> {
   private static final List<String> TRANSPORTS = List.of("shm", "tcp", "cuda-ipc", "nccl");
   private static final int MAX_OPERATIONS = 1_000_000_000;
 
-  @Option(names = "--services", description = "Runs clients and servers in place of ranks, under kills, drains, hang-ups and deadlines. An operation is then a call.")
+  @Option(
+      names = "--services",
+      description =
+          "Runs clients and servers in place of ranks, under kills, drains, hang-ups and deadlines. An operation is then a call.")
   boolean services;
 
   @Option(
@@ -81,7 +84,8 @@ public final class Soak implements Callable<Integer> {
       names = "--python",
       paramLabel = "FILE",
       defaultValue = "${env:TENSOR_RELAY_PYTHON:-python3}",
-      description = "Runs the Python rank or server; by default TENSOR_RELAY_PYTHON, or else python3.")
+      description =
+          "Runs the Python rank or server; by default TENSOR_RELAY_PYTHON, or else python3.")
   String python = "python3";
 
   @Option(
@@ -140,7 +144,14 @@ public final class Soak implements Callable<Integer> {
   }
 
   private static ServicePlan servicePlan(Plan plan) {
-    return new ServicePlan(plan.transport(), plan.device(), plan.operations(), plan.kills(), plan.seed(), plan.patience(), plan.hasPython());
+    return new ServicePlan(
+        plan.transport(),
+        plan.device(),
+        plan.operations(),
+        plan.kills(),
+        plan.seed(),
+        plan.patience(),
+        plan.hasPython());
   }
 
   private Plan plan() {

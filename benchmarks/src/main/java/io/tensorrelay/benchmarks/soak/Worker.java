@@ -1,11 +1,11 @@
 package io.tensorrelay.benchmarks.soak;
 
-import io.tensorrelay.benchmarks.harness.Usage;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
+import io.tensorrelay.benchmarks.harness.Usage;
 import io.tensorrelay.spi.Backend;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;

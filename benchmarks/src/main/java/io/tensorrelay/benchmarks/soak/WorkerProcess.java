@@ -2,17 +2,13 @@ package io.tensorrelay.benchmarks.soak;
 
 import io.tensorrelay.benchmarks.harness.Machine;
 import io.tensorrelay.benchmarks.harness.SteadyJvm;
-import java.util.stream.Stream;
 import java.io.BufferedInputStream;
 import java.io.IOException;
 import java.io.InputStream;
 import java.nio.charset.StandardCharsets;
-import java.nio.file.Path;
-import java.util.ArrayList;
-import java.util.Collections;
 import java.util.List;
-import java.util.Map;
 import java.util.concurrent.BlockingQueue;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /// A [Worker] or the Python rank, as the coordinator sees it.
@@ -57,7 +53,11 @@ final class WorkerProcess {
 
   /// The command that starts `main`, which runs a worker. `serial` tells it from every other.
   static ProcessBuilder java(Class<?> main, Plan plan, List<String> arguments, int serial) {
-    ProcessBuilder builder = SteadyJvm.command(main, plan.operations() >= WORTH_OPTIMISING, Stream.concat(arguments.stream(), plan.toArguments().stream()).toList());
+    ProcessBuilder builder =
+        SteadyJvm.command(
+            main,
+            plan.operations() >= WORTH_OPTIMISING,
+            Stream.concat(arguments.stream(), plan.toArguments().stream()).toList());
     Machine.shareGpu(builder, serial);
     return builder;
   }

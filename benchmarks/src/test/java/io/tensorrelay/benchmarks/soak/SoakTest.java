@@ -1,10 +1,10 @@
 package io.tensorrelay.benchmarks.soak;
 
-import io.tensorrelay.benchmarks.soak.services.FaultyServer;
-import io.tensorrelay.benchmarks.soak.services.SoakServer;
-import io.tensorrelay.benchmarks.harness.Python;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.benchmarks.harness.Python;
+import io.tensorrelay.benchmarks.soak.services.FaultyServer;
+import io.tensorrelay.benchmarks.soak.services.SoakServer;
 import io.tensorrelay.tensor.Device;
 import java.io.PrintWriter;
 import java.io.StringWriter;
@@ -143,22 +143,45 @@ class SoakTest {
   @ValueSource(strings = {"shm", "tcp"})
   @Timeout(200)
   void aShortSoakOfServicesIsClean(String transport) throws InterruptedException {
-    int exit = soak(SoakServer.class, "--services --operations 4000 --kills 1 --json --transport " + transport + python());
+    int exit =
+        soak(
+            SoakServer.class,
+            "--services --operations 4000 --kills 1 --json --transport " + transport + python());
 
     assertThat(exit).as("%s%s", out, err).isZero();
     assertThat(count("calls")).isEqualTo(4000);
     assertThat(count("ok")).isGreaterThan(2500);
-    assertThat(List.of("aborted", "cancelled", "deadline_exceeded", "overwrites", "python_calls", "kills", "drains", "descriptors")).allMatch(name -> count(name) > 0);
+    assertThat(
+            List.of(
+                "aborted",
+                "cancelled",
+                "deadline_exceeded",
+                "overwrites",
+                "python_calls",
+                "kills",
+                "drains",
+                "descriptors"))
+        .allMatch(name -> count(name) > 0);
   }
 
   @Test
   @Timeout(200)
   void aFaultyServerIsReported() {
-    int exit = soak(FaultyServer.class, "--services --operations 2000 --kills 0 --patience 4 --no-python --json");
+    int exit =
+        soak(
+            FaultyServer.class,
+            "--services --operations 2000 --kills 0 --patience 4 --no-python --json");
 
     assertThat(exit).isEqualTo(1);
     assertThat(List.of("wrong", "hung", "run_twice", "leaked")).allMatch(name -> count(name) > 0);
-    assertThat(err.toString()).contains("differs at byte", "status=UNAVAILABLE", "status=OK", "has not ended", "not only once", "it holds");
+    assertThat(err.toString())
+        .contains(
+            "differs at byte",
+            "status=UNAVAILABLE",
+            "status=OK",
+            "has not ended",
+            "not only once",
+            "it holds");
   }
 
   @Test
@@ -175,8 +198,8 @@ class SoakTest {
         "--kills -1",
         "--device moon",
         "--transport nccl",
- "--services --transport nccl --no-python"
- })
+        "--services --transport nccl --no-python"
+      })
   void badUsageExitsWithTwo(String arguments) {
     assertThat(soak(Worker.class, arguments)).isEqualTo(2);
     assertThat(err.toString()).startsWith("tensor-relay: ");

@@ -1,6 +1,7 @@
 package io.tensorrelay.benchmarks.soak.services;
 
 import java.util.Locale;
+
 /// What the clients count. In lower case, these are the names in the report.
 enum Count {
   CALLS,

@@ -1,6 +1,7 @@
 package io.tensorrelay.benchmarks.soak.services;
 
 import java.util.Locale;
+
 /// What fails a run. A process prints each at once, so that none dies with it.
 enum Finding {
   WRONG,

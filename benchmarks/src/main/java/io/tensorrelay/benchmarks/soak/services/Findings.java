@@ -1,8 +1,9 @@
 package io.tensorrelay.benchmarks.soak.services;
 
-import java.util.function.Consumer;
 import java.util.EnumMap;
 import java.util.Map;
+import java.util.function.Consumer;
+
 /// Counts what fails a run, and logs the first of each kind. Thread-safe.
 final class Findings {
   private static final int MAX_LOGGED = 10;

@@ -1,15 +1,16 @@
 package io.tensorrelay.benchmarks.soak.services;
 
+import io.tensorrelay.benchmarks.harness.Python;
+import io.tensorrelay.benchmarks.harness.SteadyJvm;
+import java.io.IOException;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.BitSet;
-import java.io.IOException;
 import java.util.List;
-import java.nio.file.Path;
-import io.tensorrelay.benchmarks.harness.SteadyJvm;
-import java.util.stream.Stream;
 import java.util.StringJoiner;
 import java.util.concurrent.TimeoutException;
-import io.tensorrelay.benchmarks.harness.Python;
+import java.util.stream.Stream;
+
 /// The servers of a run. Each has a seat, where a new one with a new id and port replaces it.
 final class Fleet implements AutoCloseable {
   static final String PYTHON_PREFIX = "python-";
@@ -29,7 +30,13 @@ final class Fleet implements AutoCloseable {
   private final List<SoakProcess> all = new ArrayList<>();
   private final List<SoakProcess> seated = new ArrayList<>();
 
-  Fleet(ServicePlan plan, Class<?> main, Python python, Path folder, Path sharedMemory, Findings findings) {
+  Fleet(
+      ServicePlan plan,
+      Class<?> main,
+      Python python,
+      Path folder,
+      Path sharedMemory,
+      Findings findings) {
     this.plan = plan;
     this.main = main;
     this.python = python;
@@ -48,21 +55,28 @@ final class Fleet implements AutoCloseable {
   /// Starts a server that can take this seat. No client knows of it yet.
   SoakProcess spawn(int seat) throws IOException {
     String id = (seat < JAVA_SEATS ? "java-" : PYTHON_PREFIX) + all.size();
-    List<String> arguments = new ArrayList<>(List.of(id, logOf(id).toString(), sharedMemory.toString()));
+    List<String> arguments =
+        new ArrayList<>(List.of(id, logOf(id).toString(), sharedMemory.toString()));
     ProcessBuilder command;
     if (seat < JAVA_SEATS) {
       arguments.addAll(plan.toArguments());
       command = SteadyJvm.command(main, plan.optimises(seat == SURVIVOR), arguments);
     } else {
       arguments.addFirst(folder.resolve(SCRIPTS.getFirst()).toString());
-      Stream.<Object>of(plan.transport(), plan.device(), plan.patience().toMillis() / 1e3, plan.timeout().toSeconds()).forEach(each -> arguments.add(each.toString()));
+      Stream.<Object>of(
+              plan.transport(),
+              plan.device(),
+              plan.patience().toMillis() / 1e3,
+              plan.timeout().toSeconds())
+          .forEach(each -> arguments.add(each.toString()));
       command = python.command(arguments);
     }
     all.add(new SoakProcess(id, command, findings));
     return all.getLast();
   }
 
-  /// The seat of the server that goes at this turn. Each but the survivor's has a kill and then a drain, the last seat first.
+  /// The seat of the server that goes at this turn. Each but the survivor's has a kill and then a
+  /// drain, the last seat first.
   int victimAt(int turn) {
     return seated.size() - 1 - turn / 2 % (seated.size() - 1);
   }
@@ -84,16 +98,20 @@ final class Fleet implements AutoCloseable {
     return order.toString();
   }
 
-  /// Reads what every server has recorded, reports the calls that ran twice, and returns those that ran.
+  /// Reads what every server has recorded, reports the calls that ran twice, and returns those that
+  /// ran.
   BitSet readLogs() throws IOException {
     BitSet ran = new BitSet();
     for (SoakProcess server : all) {
-      IdLog.read(logOf(server.name())).forEach(id -> {
-        if (ran.get(id)) {
-          findings.add(Finding.RUN_TWICE, "call " + id + " ran on " + server.name() + ", and not only once");
-        }
-        ran.set(id);
-      });
+      IdLog.read(logOf(server.name()))
+          .forEach(id -> {
+            if (ran.get(id)) {
+              findings.add(
+                  Finding.RUN_TWICE,
+                  "call " + id + " ran on " + server.name() + ", and not only once");
+            }
+            ran.set(id);
+          });
     }
     return ran;
   }

@@ -1,14 +1,15 @@
 package io.tensorrelay.benchmarks.soak.services;
 
+import java.io.FileOutputStream;
+import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
-import java.io.IOException;
-import java.util.stream.IntStream;
 import java.nio.file.Path;
-import java.io.UncheckedIOException;
-import java.io.FileOutputStream;
+import java.util.stream.IntStream;
 
-/// A file of the ids of calls. Each is handed to the kernel at once, so it survives SIGKILL. Thread-safe.
+/// A file of the ids of calls. Each is handed to the kernel at once, so it survives SIGKILL.
+/// Thread-safe.
 final class IdLog {
   private final FileOutputStream file;
 
@@ -28,6 +29,7 @@ final class IdLog {
   /// The ids of a log, which has none if its process never made it.
   static IntStream read(Path path) throws IOException {
     ByteBuffer ids = ByteBuffer.wrap(Files.exists(path) ? Files.readAllBytes(path) : new byte[0]);
-    return IntStream.range(0, ids.capacity() / Integer.BYTES).map(i -> ids.getInt(i * Integer.BYTES));
+    return IntStream.range(0, ids.capacity() / Integer.BYTES)
+        .map(i -> ids.getInt(i * Integer.BYTES));
   }
 }

@@ -1,16 +1,17 @@
 package io.tensorrelay.benchmarks.soak.services;
 
 import io.tensorrelay.service.CallResult;
-import java.util.stream.Collectors;
-import java.util.concurrent.ConcurrentHashMap;
-import java.time.Duration;
 import java.io.IOException;
-import java.util.Map;
-import org.jspecify.annotations.Nullable;
 import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Map;
 import java.util.Set;
-import java.util.stream.Stream;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicLongArray;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
+
 /// Decides whether a call may end as it has, and keeps the clients' counts. Thread-safe.
 final class Judge {
   /// In the run's folder, the calls that a handler must have had.
@@ -44,14 +45,24 @@ final class Judge {
 
   @SuppressWarnings("EnumOrdinal")
   String counts() {
-    return Stream.of(Count.values()).map(count -> count.label() + "=" + counts.get(count.ordinal())).collect(Collectors.joining(" "));
+    return Stream.of(Count.values())
+        .map(count -> count.label() + "=" + counts.get(count.ordinal()))
+        .collect(Collectors.joining(" "));
   }
 
   void onEnd(CallPlan call, CallResult result, int replies, boolean hungUp) {
     Script script = call.script();
     Count outcome = outcome(call, result, replies, hungUp);
     if (outcome == null || replies > call.expectedReplies()) {
-      Finding.WRONG.say("call " + script.id() + " ended as " + result + " after " + replies + " replies, and was " + call);
+      Finding.WRONG.say(
+          "call "
+              + script.id()
+              + " ended as "
+              + result
+              + " after "
+              + replies
+              + " replies, and was "
+              + call);
     } else {
       add(outcome, 1);
     }
@@ -69,13 +80,24 @@ final class Judge {
     Script script = call.script();
     Duration deadline = call.deadline();
     // A subscriber that has hung up is spared the replies that were still on their way.
-    boolean whole = (hungUp || replies == call.expectedReplies()) && result.trailers().equals(Map.of(SoakServer.TRAILER, Integer.toString(script.id())));
+    boolean whole =
+        (hungUp || replies == call.expectedReplies())
+            && result.trailers().equals(Map.of(SoakServer.TRAILER, Integer.toString(script.id())));
     return switch (result.status()) {
       case OK -> whole && script.ending() == Script.Ending.OK ? Count.OK : null;
-      case ABORTED -> whole && script.ending() == Script.Ending.FAIL && result.description().equals(script.failure()) ? Count.ABORTED : null;
+      case ABORTED ->
+          whole
+                  && script.ending() == Script.Ending.FAIL
+                  && result.description().equals(script.failure())
+              ? Count.ABORTED
+              : null;
       case CANCELLED -> hungUp ? Count.CANCELLED : null;
-      case DEADLINE_EXCEEDED -> deadline != null && result.elapsed().plus(CLOCK_SLACK).compareTo(deadline) >= 0 ? Count.DEADLINE_EXCEEDED : null;
-      case RESOURCE_EXHAUSTED -> call.route() == SoakRoute.NARROW && replies == 0 ? Count.REFUSED : null;
+      case DEADLINE_EXCEEDED ->
+          deadline != null && result.elapsed().plus(CLOCK_SLACK).compareTo(deadline) >= 0
+              ? Count.DEADLINE_EXCEEDED
+              : null;
+      case RESOURCE_EXHAUSTED ->
+          call.route() == SoakRoute.NARROW && replies == 0 ? Count.REFUSED : null;
       case UNAVAILABLE -> doomed.contains(result.server()) ? Count.LOST : null;
       default -> null;
     };

@@ -1,18 +1,20 @@
 package io.tensorrelay.benchmarks.soak.services;
 
-import java.util.concurrent.BlockingQueue;
+import io.tensorrelay.RelayStats;
+import io.tensorrelay.benchmarks.harness.Usage;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
-import java.util.concurrent.LinkedBlockingQueue;
+import java.nio.charset.StandardCharsets;
 import java.util.List;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.locks.LockSupport;
 import reactor.core.publisher.Mono;
-import io.tensorrelay.RelayStats;
-import java.nio.charset.StandardCharsets;
-import io.tensorrelay.benchmarks.harness.Usage;
+
 /// The lines by which the soak drives its clients and servers. Each order gets one answer.
 final class Orders {
-  /// Starts an answer. A process gives the first when it is ready, and a server says its address in that.
+  /// Starts an answer. A process gives the first when it is ready, and a server says its address in
+  /// that.
   static final String ANSWER = "soak:ANSWER ";
 
   /// Checks that nothing is held once all is quiet, and answers with a [Usage].
@@ -24,7 +26,8 @@ final class Orders {
   /// Names a server that is about to be killed.
   static final String DOOMED = "doomed";
 
-  /// Lets calls start up to the second id, and answers `true` when the first has, or `false` once a call has hung.
+  /// Lets calls start up to the second id, and answers `true` when the first has, or `false` once a
+  /// call has hung.
   static final String CALL = "call";
 
   /// Waits for the calls that may start, and answers with the counts so far, as `NAME=N`.
@@ -40,17 +43,23 @@ final class Orders {
 
   private Orders() {}
 
-  /// Answers orders. Only the soak holds the other end of the input, so the process ends however that dies.
+  /// Answers orders. Only the soak holds the other end of the input, so the process ends however
+  /// that dies.
   static void follow(String ready, Follower follower) throws InterruptedException {
     Thread.setDefaultUncaughtExceptionHandler((thread, error) -> {
-      System.getLogger(thread.getName()).log(System.Logger.Level.ERROR, "The process failed", error);
+      System.getLogger(thread.getName())
+          .log(System.Logger.Level.ERROR, "The process failed", error);
       Runtime.getRuntime().halt(1);
     });
     BlockingQueue<String> lines = new LinkedBlockingQueue<>();
-    Thread.ofPlatform().daemon().start(() -> {
-      new BufferedReader(new InputStreamReader(System.in, StandardCharsets.US_ASCII)).lines().forEach(lines::add);
-      Runtime.getRuntime().halt(1);
-    });
+    Thread.ofPlatform()
+        .daemon()
+        .start(() -> {
+          new BufferedReader(new InputStreamReader(System.in, StandardCharsets.US_ASCII))
+              .lines()
+              .forEach(lines::add);
+          Runtime.getRuntime().halt(1);
+        });
     for (String answer = ready; ; answer = follower.follow(List.of(lines.take().split(" ", -1)))) {
       System.out.println(ANSWER + answer);
     }
@@ -60,7 +69,9 @@ final class Orders {
   static String measure(List<Mono<RelayStats>> holders, ServicePlan plan) {
     long deadlineNs = System.nanoTime() + plan.patience().toNanos();
     for (Mono<RelayStats> holder : holders) {
-      for (RelayStats stats = holder.block(); !RelayStats.IDLE.equals(stats); stats = holder.block()) {
+      for (RelayStats stats = holder.block();
+          !RelayStats.IDLE.equals(stats);
+          stats = holder.block()) {
         if (System.nanoTime() - deadlineNs > 0) {
           Finding.LEAKED.say("it holds " + stats);
           break;

@@ -1,23 +1,24 @@
 package io.tensorrelay.benchmarks.soak.services;
 
-import java.lang.foreign.MemorySegment;
-import java.lang.foreign.ValueLayout;
-import java.util.Arrays;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
-import java.util.concurrent.CompletableFuture;
-import io.tensorrelay.tensor.DType;
-import java.util.Iterator;
-import java.util.List;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.service.ServerCall;
+import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorFactory;
 import io.tensorrelay.tensor.TensorSpec;
-import static java.util.Objects.requireNonNull;
-/// What a call carries, and how its handler is to end it. Its header and each of its messages say so, and a message's every byte follows from that. `soak_script.py` does the same.
+import java.lang.foreign.MemorySegment;
+import java.lang.foreign.ValueLayout;
+import java.util.Arrays;
+import java.util.Iterator;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import reactor.core.publisher.Mono;
+
+/// What a call carries, and how its handler is to end it. Its header and each of its messages say
+/// so, and a message's every byte follows from that. `soak_script.py` does the same.
 ///
 /// @param key what the bytes follow from
 /// @param bytes the size of each message's tensor
@@ -43,7 +44,13 @@ record Script(int id, long key, int bytes, int requests, int replies, Script.End
 
   static Script parse(String text) {
     Iterator<String> each = List.of(text.split(" ", -1)).iterator();
-    return new Script(Integer.parseInt(each.next()), Long.parseLong(each.next()), Integer.parseInt(each.next()), Integer.parseInt(each.next()), Integer.parseInt(each.next()), Ending.valueOf(each.next()));
+    return new Script(
+        Integer.parseInt(each.next()),
+        Long.parseLong(each.next()),
+        Integer.parseInt(each.next()),
+        Integer.parseInt(each.next()),
+        Integer.parseInt(each.next()),
+        Ending.valueOf(each.next()));
   }
 
   static Script of(ServerCall call) {
@@ -75,7 +82,13 @@ record Script(int id, long key, int bytes, int requests, int replies, Script.End
 
   /// Reports a message that is not the one with this index. It blocks on a GPU.
   void check(int index, Message message) {
-    if (!toText().equals(message.attributes().get(NAME)) || message.tensors().size() != 1 || !message.tensors().getFirst().spec().equals(new TensorSpec(DATA, DType.UINT8, Shape.of(bytes)))) {
+    if (!toText().equals(message.attributes().get(NAME))
+        || message.tensors().size() != 1
+        || !message
+            .tensors()
+            .getFirst()
+            .spec()
+            .equals(new TensorSpec(DATA, DType.UINT8, Shape.of(bytes)))) {
       Finding.WRONG.say("message " + index + " of call " + id + " is " + message.preview());
       return;
     }
@@ -85,21 +98,24 @@ record Script(int id, long key, int bytes, int requests, int replies, Script.End
     }
   }
 
-  /// Checks a leased message on another thread, as one on a GPU must be. Its own handles keep the bytes, even if the call ends meanwhile.
+  /// Checks a leased message on another thread, as one on a GPU must be. Its own handles keep the
+  /// bytes, even if the call ends meanwhile.
   Mono<Void> checkLeased(int index, Message message) {
     Message held = retain(message);
-    Runnable check = () -> {
-      try (held) {
-        check(index, held);
-      } catch (RuntimeException e) {
-        Finding.WRONG.say("message " + index + " of call " + id + " cannot be read: " + e);
-      }
-    };
+    Runnable check =
+        () -> {
+          try (held) {
+            check(index, held);
+          } catch (RuntimeException e) {
+            Finding.WRONG.say("message " + index + " of call " + id + " cannot be read: " + e);
+          }
+        };
     return Mono.fromFuture(CompletableFuture.runAsync(check, Thread::startVirtualThread), true);
   }
 
   static Message retain(Message message) {
-    return Message.of(message.tensors().stream().map(Tensor::retain).toList(), message.attributes());
+    return Message.of(
+        message.tensors().stream().map(Tensor::retain).toList(), message.attributes());
   }
 
   private byte[] contents(int index) {

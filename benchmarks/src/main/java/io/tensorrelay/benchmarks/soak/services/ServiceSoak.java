@@ -1,25 +1,28 @@
 package io.tensorrelay.benchmarks.soak.services;
 
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.benchmarks.harness.Folders;
+import io.tensorrelay.benchmarks.harness.Python;
+import io.tensorrelay.benchmarks.harness.SoakResult;
+import io.tensorrelay.benchmarks.harness.SteadyJvm;
+import io.tensorrelay.benchmarks.harness.Usage;
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.BitSet;
-import java.util.function.Consumer;
-import java.time.Duration;
-import java.nio.file.Files;
-import io.tensorrelay.benchmarks.harness.Folders;
-import java.io.IOException;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.nio.file.Path;
-import io.tensorrelay.benchmarks.harness.SoakResult;
 import java.util.SplittableRandom;
-import io.tensorrelay.benchmarks.harness.SteadyJvm;
-import java.util.stream.Stream;
 import java.util.concurrent.TimeoutException;
-import io.tensorrelay.benchmarks.harness.Usage;
-import static java.util.Objects.requireNonNull;
-import io.tensorrelay.benchmarks.harness.Python;
-/// Lets the clients call while it kills and drains their servers, and then compares what both have recorded.
+import java.util.function.Consumer;
+import java.util.stream.Stream;
+
+/// Lets the clients call while it kills and drains their servers, and then compares what both have
+/// recorded.
 public final class ServiceSoak {
   private static final String CLIENTS = "clients";
   private static final Duration SETTLE_LIMIT = Duration.ofSeconds(5);
@@ -36,7 +39,8 @@ public final class ServiceSoak {
   private Map<String, Usage> end = Map.of();
 
   /// `server` is the main class of the Java servers, and `log` gets whatever went wrong.
-  public ServiceSoak(ServicePlan plan, Class<?> server, Python python, Consumer<String> log) throws IOException {
+  public ServiceSoak(ServicePlan plan, Class<?> server, Python python, Consumer<String> log)
+      throws IOException {
     this.plan = plan;
     this.findings = new Findings(log);
     this.folder = Files.createTempDirectory("tensor-relay-soak");
@@ -64,8 +68,15 @@ public final class ServiceSoak {
   }
 
   private void runProcesses() throws IOException, InterruptedException {
-    List<String> arguments = Stream.concat(Stream.of(folder.toString(), sharedMemory.toString()), plan.toArguments().stream()).toList();
-    SoakProcess clients = new SoakProcess(CLIENTS, SteadyJvm.command(SoakClients.class, plan.optimises(true), arguments), findings);
+    List<String> arguments =
+        Stream.concat(
+                Stream.of(folder.toString(), sharedMemory.toString()), plan.toArguments().stream())
+            .toList();
+    SoakProcess clients =
+        new SoakProcess(
+            CLIENTS,
+            SteadyJvm.command(SoakClients.class, plan.optimises(true), arguments),
+            findings);
     try (fleet) {
       fleet.start();
       clients.ask(fleet.addresses(), plan.timeout());
@@ -80,23 +91,29 @@ public final class ServiceSoak {
   }
 
   /// Plays equal stretches of calls. In each but the first and the last, a server is replaced.
-  private void play(SoakProcess clients) throws IOException, InterruptedException, TimeoutException {
+  private void play(SoakProcess clients)
+      throws IOException, InterruptedException, TimeoutException {
     int turns = 2 * plan.kills();
     int warmUp = 2 * Math.ceilDiv(plan.kills(), 10);
     boolean going = true;
     for (int stretch = 0; stretch < turns + 2 && going; stretch++) {
       int from = (int) ((long) plan.calls() * stretch / (turns + 2));
       int to = (int) ((long) plan.calls() * (stretch + 1) / (turns + 2));
-      going = stretch == 0 || stretch > turns ? call(clients, from, to) : replace(clients, stretch - 1, from, to);
+      boolean calm = stretch == 0 || stretch > turns;
+ going = calm ? call(clients, from, to)
+              : replace(clients, stretch - 1, from, to);
       if (stretch == warmUp) {
         early = measure(clients);
       }
     }
   }
 
-  /// Lets the calls before `limit` start, and waits for `mark` to. Returns false if a call has hung.
-  private boolean call(SoakProcess clients, int mark, int limit) throws InterruptedException, TimeoutException {
-    return Boolean.parseBoolean(clients.ask(Orders.CALL + " " + mark + " " + limit, stretchLimit()));
+  /// Lets the calls before `limit` start, and waits for `mark` to. Returns false if a call has
+  /// hung.
+  private boolean call(SoakProcess clients, int mark, int limit)
+      throws InterruptedException, TimeoutException {
+    return Boolean.parseBoolean(
+        clients.ask(Orders.CALL + " " + mark + " " + limit, stretchLimit()));
   }
 
   /// The clients notice a call that hangs, so this is only for clients that are stuck themselves.
@@ -104,10 +121,12 @@ public final class ServiceSoak {
     return plan.timeout().plusMillis(20L * plan.calls() / (plan.kills() + 1));
   }
 
-  private boolean replace(SoakProcess clients, int turn, int from, int to) throws IOException, InterruptedException, TimeoutException {
+  private boolean replace(SoakProcess clients, int turn, int from, int to)
+      throws IOException, InterruptedException, TimeoutException {
     int seat = fleet.victimAt(turn);
     SoakProcess victim = fleet.seated().get(seat);
-    // It starts while the last stretch ends. This one waits for it, so that no stretch goes by with a seat empty.
+    // It starts while the last stretch ends. This one waits for it, so that no stretch goes by with
+    // a seat empty.
     SoakProcess next = fleet.spawn(seat);
     var _ = next.ready();
     boolean killing = turn % 2 == 0;
@@ -136,8 +155,10 @@ public final class ServiceSoak {
     }
   }
 
-  /// Waits until all is quiet, has every process check that it is idle, and measures those that live through the run.
-  private Map<String, Usage> measure(SoakProcess clients) throws InterruptedException, TimeoutException {
+  /// Waits until all is quiet, has every process check that it is idle, and measures those that
+  /// live through the run.
+  private Map<String, Usage> measure(SoakProcess clients)
+      throws InterruptedException, TimeoutException {
     for (String count : clients.ask(Orders.COUNT, stretchLimit()).split(" ", -1)) {
       String[] pair = count.split("=", -1);
       counts.put(pair[0], Long.valueOf(pair[1]));
@@ -170,13 +191,24 @@ public final class ServiceSoak {
     List<String> grown = new ArrayList<>();
     early.forEach((process, before) -> {
       Usage after = requireNonNull(last.get(process));
-      after.grownSince(before).forEach(gauge -> grown.add(process + ": " + gauge.label() + " grew from " + before.get(gauge) + " to " + after.get(gauge)));
+      after
+          .grownSince(before)
+          .forEach(gauge ->
+              grown.add(
+                  process
+                      + ": "
+                      + gauge.label()
+                      + " grew from "
+                      + before.get(gauge)
+                      + " to "
+                      + after.get(gauge)));
     });
     return grown;
   }
 
   /// A handler that a hang-up has not reached holds its server's drain up.
-  private void finish(SoakProcess clients) throws IOException, InterruptedException, TimeoutException {
+  private void finish(SoakProcess clients)
+      throws IOException, InterruptedException, TimeoutException {
     for (SoakProcess server : fleet.seated()) {
       drain(server);
     }
@@ -189,7 +221,13 @@ public final class ServiceSoak {
   private void compareLogs() throws IOException {
     BitSet ran = fleet.readLogs();
     counts.put("ran", (long) ran.cardinality());
-    IdLog.read(folder.resolve(Judge.MUST_HAVE_RUN)).filter(id -> !ran.get(id)).forEach(id -> findings.add(Finding.WRONG, "call " + id + " was answered, but no handler had it"));
-    IdLog.read(folder.resolve(Judge.REFUSED)).filter(ran::get).forEach(id -> findings.add(Finding.WRONG, "call " + id + " was refused, but a handler had it"));
+    IdLog.read(folder.resolve(Judge.MUST_HAVE_RUN))
+        .filter(id -> !ran.get(id))
+        .forEach(id ->
+            findings.add(Finding.WRONG, "call " + id + " was answered, but no handler had it"));
+    IdLog.read(folder.resolve(Judge.REFUSED))
+        .filter(ran::get)
+        .forEach(
+            id -> findings.add(Finding.WRONG, "call " + id + " was refused, but a handler had it"));
   }
 }

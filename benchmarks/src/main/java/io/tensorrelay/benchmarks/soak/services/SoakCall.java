@@ -1,25 +1,26 @@
 package io.tensorrelay.benchmarks.soak.services;
 
-import java.util.concurrent.atomic.AtomicInteger;
+import io.tensorrelay.Message;
 import io.tensorrelay.service.CallResult;
 import io.tensorrelay.service.ClientCall;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CountDownLatch;
-import reactor.core.Disposable;
-import java.time.Duration;
-import java.util.concurrent.ExecutionException;
-import reactor.core.publisher.Flux;
-import java.util.function.Function;
-import java.util.stream.IntStream;
-import java.util.List;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
-import java.util.Objects;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.StatusException;
 import io.tensorrelay.service.TensorClient;
+import java.time.Duration;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Function;
+import java.util.stream.IntStream;
+import reactor.core.Disposable;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 /// Makes one call as its plan says, and has it judged.
 final class SoakCall {
   private final CallPlan plan;
@@ -42,11 +43,18 @@ final class SoakCall {
 
   /// Returns false if the call has hung.
   boolean run(TensorClient client, Duration patience) throws InterruptedException {
-    List<Message> requests = IntStream.range(0, script.requests()).mapToObj(i -> plan.leasedRequests() ? script.leased(i, client) : script.plain(i)).toList();
+    List<Message> requests =
+        IntStream.range(0, script.requests())
+            .mapToObj(i -> plan.leasedRequests() ? script.leased(i, client) : script.plain(i))
+            .toList();
     judge.add(Count.CALLS, 1);
-    Disposable call = start(client, requests).subscribe(null, this::onError, () -> onSignal(Status.OK.name()));
+    Disposable call =
+        start(client, requests).subscribe(null, this::onError, () -> onSignal(Status.OK.name()));
     try {
-      boolean attended = attention.await(Objects.requireNonNullElse(plan.hangUpIn(), patience).toNanos(), TimeUnit.NANOSECONDS);
+      boolean attended =
+          attention.await(
+              Objects.requireNonNullElse(plan.hangUpIn(), patience).toNanos(),
+              TimeUnit.NANOSECONDS);
       if (!attended && plan.hangUpIn() == null) {
         throw new TimeoutException();
       }
@@ -58,12 +66,14 @@ final class SoakCall {
 
       CallResult ended = result.get(patience.toNanos(), TimeUnit.NANOSECONDS);
       if (!hungUp && !signalled.get().equals(ended.status().name())) {
-        Finding.WRONG.say("the subscriber of call " + script.id() + " got " + signalled.get() + " for " + ended);
+        Finding.WRONG.say(
+            "the subscriber of call " + script.id() + " got " + signalled.get() + " for " + ended);
       }
       judge.onEnd(plan, ended, replies.get(), hungUp);
       return true;
     } catch (TimeoutException | ExecutionException e) {
-      Finding.HUNG.say("call " + script.id() + " has not ended after " + replies + " replies, and was " + plan);
+      Finding.HUNG.say(
+          "call " + script.id() + " has not ended after " + replies + " replies, and was " + plan);
       return false;
     } finally {
       call.dispose();
@@ -72,7 +82,11 @@ final class SoakCall {
   }
 
   private Flux<?> start(TensorClient client, List<Message> requests) {
-    ClientCall call = client.route(plan.route().label()).header(Script.NAME, script.toText()).onEnd(result::complete);
+    ClientCall call =
+        client
+            .route(plan.route().label())
+            .header(Script.NAME, script.toText())
+            .onEnd(result::complete);
     call = plan.deadline() == null ? call : call.deadline(plan.deadline());
     // The call closes what it streams, and the originals are to be overwritten.
     Flux<Message> streamed = Flux.fromIterable(requests).map(Script::retain);
@@ -82,7 +96,9 @@ final class SoakCall {
       Function<Message, Mono<Void>> check = reply -> script.checkLeased(nextIndex(), reply);
       return streams ? call.using(streamed, check) : call.using(requests.getFirst(), check);
     }
-    Flux<Message> checked = (streams ? call.stream(streamed) : call.stream(requests.getFirst())).doOnNext(reply -> script.check(nextIndex(), reply));
+    Flux<Message> checked =
+        (streams ? call.stream(streamed) : call.stream(requests.getFirst()))
+            .doOnNext(reply -> script.check(nextIndex(), reply));
     return plan.slow() ? checked.limitRate(1) : checked;
   }
 

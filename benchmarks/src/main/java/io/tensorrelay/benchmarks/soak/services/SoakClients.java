@@ -1,14 +1,15 @@
 package io.tensorrelay.benchmarks.soak.services;
 
+import io.tensorrelay.service.TensorClient;
+import java.io.IOException;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.BooleanSupplier;
-import java.io.IOException;
-import java.util.List;
-import java.nio.file.Path;
-import reactor.core.publisher.Sinks;
 import java.util.stream.Stream;
-import io.tensorrelay.service.TensorClient;
-import java.util.concurrent.Semaphore;
+import reactor.core.publisher.Sinks;
+
 /// The clients' process. Its threads make one call after another, as far as the soak lets them.
 public final class SoakClients {
   private static final int CLIENTS = 3;
@@ -30,12 +31,22 @@ public final class SoakClients {
   private SoakClients(ServicePlan plan, Path folder, Path sharedMemory) throws IOException {
     this.plan = plan;
     this.judge = new Judge(folder);
-    this.clients = Stream.generate(() -> plan.applyTo(TensorClient.builder(), sharedMemory).addresses(addresses.asFlux()).build()).limit(CLIENTS).toList();
+    this.clients =
+        Stream.generate(() ->
+                plan.applyTo(TensorClient.builder(), sharedMemory)
+                    .addresses(addresses.asFlux())
+                    .build())
+            .limit(CLIENTS)
+            .toList();
   }
 
   /// Takes the run's folder, the folder for shared memory, and the plan.
   public static void main(String[] args) throws IOException, InterruptedException {
-    SoakClients process = new SoakClients(ServicePlan.fromArguments(List.of(args).subList(2, args.length)), Path.of(args[0]), Path.of(args[1]));
+    SoakClients process =
+        new SoakClients(
+            ServicePlan.fromArguments(List.of(args).subList(2, args.length)),
+            Path.of(args[0]),
+            Path.of(args[1]));
     for (int i = 0; i < CALLERS; i++) {
       TensorClient client = process.clients.get(i % CLIENTS);
       Thread.ofPlatform().name("soak-caller").daemon().start(() -> process.keepCalling(client));
@@ -77,7 +88,8 @@ public final class SoakClients {
   private void keepCalling(TensorClient client) {
     try {
       for (allowed.acquire(); !hung; allowed.acquire()) {
-        if (!new SoakCall(CallPlan.of(plan.seed(), started.getAndIncrement()), judge).run(client, plan.patience())) {
+        if (!new SoakCall(CallPlan.of(plan.seed(), started.getAndIncrement()), judge)
+            .run(client, plan.patience())) {
           hung = true;
         }
         ended.incrementAndGet();

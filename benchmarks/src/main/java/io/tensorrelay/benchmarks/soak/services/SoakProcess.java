@@ -1,13 +1,14 @@
 package io.tensorrelay.benchmarks.soak.services;
 
-import java.util.concurrent.BlockingQueue;
-import java.time.Duration;
 import java.io.IOException;
-import java.util.concurrent.LinkedBlockingQueue;
-import org.jspecify.annotations.Nullable;
+import java.time.Duration;
 import java.util.Optional;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
+import org.jspecify.annotations.Nullable;
+
 /// The clients or a server, as the soak sees them.
 final class SoakProcess {
   private static final Duration START_LIMIT = Duration.ofMinutes(2);
@@ -29,13 +30,16 @@ final class SoakProcess {
 
   private void read(Findings findings) {
     try {
-      process.inputReader().lines().forEach(line -> {
-        if (line.startsWith(Orders.ANSWER)) {
-          answers.add(Optional.of(line.substring(Orders.ANSWER.length())));
-        } else {
-          findings.onLine(name, line);
-        }
-      });
+      process
+          .inputReader()
+          .lines()
+          .forEach(line -> {
+            if (line.startsWith(Orders.ANSWER)) {
+              answers.add(Optional.of(line.substring(Orders.ANSWER.length())));
+            } else {
+              findings.onLine(name, line);
+            }
+          });
     } finally {
       answers.add(Optional.empty());
     }
@@ -66,7 +70,8 @@ final class SoakProcess {
   private String answer(String to, Duration limit) throws InterruptedException, TimeoutException {
     Optional<String> answer = answers.poll(limit.toNanos(), TimeUnit.NANOSECONDS);
     if (answer == null) {
-      throw new TimeoutException(name + " has not answered '" + to + "' in " + limit.toSeconds() + " s");
+      throw new TimeoutException(
+          name + " has not answered '" + to + "' in " + limit.toSeconds() + " s");
     }
     if (answer.isEmpty()) {
       throw exited(to);
@@ -75,7 +80,8 @@ final class SoakProcess {
   }
 
   private IllegalStateException exited(String order) throws InterruptedException {
-    return new IllegalStateException(name + " exited with code " + process.waitFor() + " before it answered '" + order + "'");
+    return new IllegalStateException(
+        name + " exited with code " + process.waitFor() + " before it answered '" + order + "'");
   }
 
   /// Sends SIGTERM, and returns its exit code.

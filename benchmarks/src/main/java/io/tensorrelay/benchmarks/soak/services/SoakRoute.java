@@ -2,6 +2,7 @@ package io.tensorrelay.benchmarks.soak.services;
 
 import java.util.Locale;
 import java.util.random.RandomGenerator;
+
 /// The routes of every server. `soak_server.py` has the same.
 enum SoakRoute {
   /// One request and one reply, without a thread.

@@ -1,22 +1,25 @@
 package io.tensorrelay.benchmarks.soak.services;
 
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.function.Consumer;
-import java.time.Duration;
-import reactor.core.publisher.Flux;
-import java.io.IOException;
-import java.util.List;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
-import java.nio.file.Path;
 import io.tensorrelay.service.Route;
 import io.tensorrelay.service.ServerBuilder;
 import io.tensorrelay.service.ServerCall;
 import io.tensorrelay.service.ServerInterceptor;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.TensorServer;
-import static java.util.Objects.requireNonNull;
-/// A Java server's process. It checks every request, answers as the call's [Script] says, and drains on SIGTERM.
+import java.io.IOException;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Consumer;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
+/// A Java server's process. It checks every request, answers as the call's [Script] says, and
+/// drains on SIGTERM.
 public final class SoakServer {
   /// The trailer in which a server repeats a call's id.
   static final String TRAILER = "id";
@@ -31,11 +34,14 @@ public final class SoakServer {
   }
 
   /// `outermost` goes around all else.
-  static void run(String[] args, ServerInterceptor outermost) throws IOException, InterruptedException {
+  static void run(String[] args, ServerInterceptor outermost)
+      throws IOException, InterruptedException {
     ServicePlan plan = ServicePlan.fromArguments(List.of(args).subList(3, args.length));
     IdLog log = new IdLog(Path.of(args[1]));
     ServerBuilder builder =
-        plan.applyTo(TensorServer.builder(), Path.of(args[2])).id(args[0]).drainTimeout(plan.timeout())
+        plan.applyTo(TensorServer.builder(), Path.of(args[2]))
+            .id(args[0])
+            .drainTimeout(plan.timeout())
             .intercept(outermost)
             .intercept((call, next) -> {
               int id = Script.of(call).id();
@@ -47,23 +53,37 @@ public final class SoakServer {
       builder.route(route.label(), handlerOf(route));
     }
     TensorServer server = requireNonNull(builder.start().block());
-    Orders.follow("127.0.0.1:" + server.address().getPort(), _ -> Orders.measure(List.of(server.stats()), plan));
+    Orders.follow(
+        "127.0.0.1:" + server.address().getPort(),
+        _ -> Orders.measure(List.of(server.stats()), plan));
   }
 
   private static Route handlerOf(SoakRoute route) {
     return switch (route) {
       case UNARY -> Route.unary(request -> Mono.just(answer(request)));
       case BLOCKING -> Route.blocking(SoakServer::answer);
-      case BATCHED -> Route.batched(8, Duration.ofMillis(1), batch -> batch.stream().map(SoakServer::answer).toList());
-      case DOWNLOAD -> Route.of(call -> call.request().map(SoakServer::checked).flatMapMany(script ->
-          Flux.range(Script.REPLY, script.replies()).map(script::plain).concatWith(ending(script))));
+      case BATCHED ->
+          Route.batched(
+              8, Duration.ofMillis(1), batch -> batch.stream().map(SoakServer::answer).toList());
+      case DOWNLOAD ->
+          Route.of(call ->
+              call.request()
+                  .map(SoakServer::checked)
+                  .flatMapMany(script ->
+                      Flux.range(Script.REPLY, script.replies())
+                          .map(script::plain)
+                          .concatWith(ending(script))));
       case POOLED_DOWNLOAD -> Route.blockingStream(SoakServer::downloadFromPool);
       case UPLOAD -> Route.of(SoakServer::upload);
       case ECHO -> Route.of(SoakServer::echo);
-      case NARROW -> Route.blocking(request -> {
-            Thread.sleep(NARROW_PAUSE);
-            return answer(request);
-          }).maxCalls(1).queue(1);
+      case NARROW ->
+          Route.blocking(
+                  request -> {
+                    Thread.sleep(NARROW_PAUSE);
+                    return answer(request);
+                  })
+              .maxCalls(1)
+              .queue(1);
     };
   }
 
@@ -97,18 +117,27 @@ public final class SoakServer {
     AtomicInteger taken = new AtomicInteger();
     return call.requests()
         .doOnNext(request -> script.check(taken.getAndIncrement(), request))
-        .then(Mono.fromSupplier(() -> {
-          if (taken.get() != script.requests()) {
-            Finding.WRONG.say("the requests of call " + script.id() + " looked complete after " + taken + " of " + script.requests());
-          }
-          return onlyReply(script);
-        }));
+        .then(
+            Mono.fromSupplier(() -> {
+              if (taken.get() != script.requests()) {
+                Finding.WRONG.say(
+                    "the requests of call "
+                        + script.id()
+                        + " looked complete after "
+                        + taken
+                        + " of "
+                        + script.requests());
+              }
+              return onlyReply(script);
+            }));
   }
 
   private static Flux<Message> echo(ServerCall call) {
     Script script = Script.of(call);
     AtomicInteger taken = new AtomicInteger();
-    return call.usingRequests(request -> script.checkLeased(taken.getAndIncrement(), request).thenReturn(request)).concatWith(ending(script));
+    return call.usingRequests(
+            request -> script.checkLeased(taken.getAndIncrement(), request).thenReturn(request))
+        .concatWith(ending(script));
   }
 
   private static Mono<Message> ending(Script script) {

@@ -1,16 +1,17 @@
 package io.tensorrelay.benchmarks.soak.services;
 
-import io.tensorrelay.tensor.DType;
-import reactor.core.publisher.Flux;
-import io.tensorrelay.service.Handler;
-import java.io.IOException;
 import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
-import org.reactivestreams.Publisher;
+import io.tensorrelay.service.Handler;
 import io.tensorrelay.service.ServerCall;
-import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.service.Status;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.io.IOException;
+import org.reactivestreams.Publisher;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 /// A server that mistreats some calls, each in a way that the soak must report.
 public final class FaultyServer {
   /// Near the end of a run of 2,000 calls, since a hang ends it.
@@ -30,7 +31,10 @@ public final class FaultyServer {
     Flux<Message> replies = Flux.from(next.handle(call));
     return switch (id % 400) {
       case 0 -> replies.map(FaultyServer::flipLastBit);
-      case 1 -> replies.onErrorComplete().concatWith(Mono.error(Status.UNAVAILABLE.error("though it is alive")));
+      case 1 ->
+          replies
+              .onErrorComplete()
+              .concatWith(Mono.error(Status.UNAVAILABLE.error("though it is alive")));
       case 2 -> replies.take(Math.max(0, Script.of(call).replies() - 1));
       // For the second time.
       case 3 -> next.handle(call);

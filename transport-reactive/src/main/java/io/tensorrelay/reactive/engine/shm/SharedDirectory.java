@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.shm;
 
-import java.nio.channels.FileLockInterruptionException;
-import java.nio.channels.ClosedByInterruptException;
 import io.tensorrelay.reactive.engine.memory.Allocation;
 import io.tensorrelay.reactive.engine.memory.Allocator;
 import io.tensorrelay.spi.Accelerator;
@@ -11,7 +9,9 @@ import java.io.UncheckedIOException;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.nio.ByteBuffer;
+import java.nio.channels.ClosedByInterruptException;
 import java.nio.channels.FileChannel;
+import java.nio.channels.FileLockInterruptionException;
 import java.nio.channels.OverlappingFileLockException;
 import java.nio.file.DirectoryStream;
 import java.nio.file.Files;

@@ -1,13 +1,16 @@
 package io.tensorrelay.reactive.engine.shm;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
 import java.io.IOException;
 import java.nio.file.Path;
-import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.api.Test;
-import static org.assertj.core.api.Assertions.assertThat;
+import org.junit.jupiter.api.io.TempDir;
+
 class SharedDirectoryTest {
   @Test
-  void anInterruptedThreadGetsSharedMemoryAndKeepsItsInterrupt(@TempDir Path root) throws IOException {
+  void anInterruptedThreadGetsSharedMemoryAndKeepsItsInterrupt(@TempDir Path root)
+      throws IOException {
     try (SharedDirectory directory = new SharedDirectory(root)) {
       Thread.currentThread().interrupt();
       try {
