@@ -194,7 +194,8 @@ def blob(value: bytes) -> bytes:
 
 
 def string(value: str) -> bytes:
-    return blob(value.encode())
+    encoded = value.encode()
+    return i32(len(encoded)) + encoded
 
 
 def name(value: str) -> bytes:
@@ -288,7 +289,12 @@ class Reader:
         return self.take(1)[0]
 
     def i32(self) -> int:
-        return int.from_bytes(self.take(4), "little", signed=True)
+        try:
+            value: int = I32.unpack_from(self.body, self.at)[0]
+        except struct.error:
+            raise ProtocolError("a frame ends inside a field") from None
+        self.at += 4
+        return value
 
     def i64(self) -> int:
         try:
@@ -312,7 +318,7 @@ class Reader:
         return self.take(self.i32())
 
     def string(self) -> str:
-        return self.blob().decode(errors="replace")
+        return self.take(self.i32()).decode("utf-8", "replace")
 
     def attributes(self, most: int = ATTRIBUTE_BYTES // 8) -> dict[str, str]:
         return {self.string(): self.string() for _ in range(self.count(most))}
