@@ -42,7 +42,7 @@ final class PairingServer {
             .route("forward", Route.blocking(request -> self.route("context").call(request).block()))
             .route("context", call -> Mono.just(text(call.timeLeft().orElseThrow().toMinutes() + " " + call.headers().get("traceparent"))))
             .route("batch", Route.batched(3, Duration.ofHours(1), PairingServer::batch))
-            .route("state", _ -> server.stats().map(this::state))
+            .route("state", call -> call.request().then(server.stats()).map(this::state))
             .start().block();
     self = TensorClient.builder().device(Device.cpu()).addresses(address).build();
     System.out.println("ready");

@@ -36,7 +36,7 @@ abstract class PairingSuite {
     PYTHON
   }
 
-  private static final Duration LIMIT = Duration.ofSeconds(100);
+  private static final Duration LIMIT = Duration.ofSeconds(40);
 
   private final Language clientLanguage;
   private final Language serverLanguage;
@@ -199,7 +199,7 @@ abstract class PairingSuite {
 
   private void await(BooleanSupplier condition) {
     for (long startNs = System.nanoTime(); !condition.getAsBoolean(); LockSupport.parkNanos(2_000_000)) {
-      if (System.nanoTime() - startNs > LIMIT.toNanos() / 2 || !client.isAlive()) {
+      if (System.nanoTime() - startNs > LIMIT.toNanos() || !client.isAlive()) {
         throw new AssertionError("the client printed:\n" + tail(client) + "\nthe server printed:\n" + tail(server));
       }
     }

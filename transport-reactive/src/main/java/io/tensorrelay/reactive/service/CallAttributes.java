@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.service;
 
+import java.math.BigInteger;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.service.Status;
@@ -17,7 +18,7 @@ public final class CallAttributes {
   private static final String SINGLE = ":single";
   private static final String STATUS = ":status";
   private static final String MESSAGE = ":message";
-  private static final Pattern DIGITS = Pattern.compile("[0-9]{1,18}");
+  private static final Pattern DIGITS = Pattern.compile("[0-9]{1,19}");
 
   private CallAttributes() {}
 
@@ -34,7 +35,7 @@ public final class CallAttributes {
         return null;
       }
       Duration timeout =
-          micros == null ? null : Duration.of(Long.parseLong(micros), ChronoUnit.MICROS);
+          micros == null ? null : Duration.of(parse(micros, Long.MAX_VALUE), ChronoUnit.MICROS);
       return new Opening(route, timeout, attributes.containsKey(SINGLE), own(attributes));
     }
 
@@ -61,7 +62,7 @@ public final class CallAttributes {
         return new Ending(
             Status.INTERNAL, "the server ended the call without a status", own(attributes));
       }
-      Status status = Status.ofCode((int) Math.min(Long.parseLong(code), Integer.MAX_VALUE));
+      Status status = Status.ofCode((int) parse(code, Integer.MAX_VALUE));
       return new Ending(
           status, Limits.printable(attributes.getOrDefault(MESSAGE, "")), own(attributes));
     }
@@ -85,7 +86,11 @@ public final class CallAttributes {
     }
   }
 
-  /// Those of the application.
+  private static long parse(String digits, long most) {
+return new BigInteger(digits).min(BigInteger.valueOf(most)).longValue();
+}
+
+/// Those of the application.
   private static Map<String, String> own(Map<String, String> attributes) {
     Map<String, String> own = new HashMap<>(attributes);
     own.keySet().removeIf(name -> name.startsWith(":"));

@@ -118,7 +118,7 @@ class CallFuzzTest {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"", "-1", "1e3", "9223372036854775808", "٣"})
+  @ValueSource(strings = {"", "-1", "1e3", "10000000000000000000", "٣"})
   void aMalformedTimeoutOrStatusIsNoSuccess(String number) {
     assertThat(CallAttributes.Opening.read(Map.of(":route", "r", ":timeout", number))).isNull();
     assertThat(CallAttributes.Ending.read(Map.of(":status", number)).status())

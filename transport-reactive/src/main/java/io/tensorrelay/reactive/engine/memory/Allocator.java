@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.memory;
 
+import java.lang.foreign.MemorySegment;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.Region;
 import java.lang.foreign.Arena;
@@ -39,4 +40,23 @@ public interface Allocator {
               new Region(gpu.device(), address, bytes, gpu), "", () -> gpu.free(address));
     };
   }
+
+/// The same, zeroed. A driver may hand out again what this process has freed, as it was.
+static Allocator zeroedDevice(Accelerator gpu) {
+return bytes -> {
+Allocation allocation = device(gpu).allocate(bytes);
+if (allocation != null) {
+try (Arena arena = Arena.ofConfined()) {
+MemorySegment zeros = arena.allocate(Math.min(bytes, 4 << 20));
+for (long at = 0; at < bytes; at += zeros.byteSize()) {
+gpu.write(allocation.region().address() + at, zeros.asSlice(0, Math.min(zeros.byteSize(), bytes - at)));
+}
+} catch (RuntimeException e) {
+allocation.free().run();
+throw e;
+}
+}
+return allocation;
+};
+}
 }

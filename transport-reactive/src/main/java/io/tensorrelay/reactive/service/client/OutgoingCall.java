@@ -294,7 +294,7 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
 
     /// A server that takes no more requests says why with its status.
     private void onSendFailed(Throwable error) {
-      if (stream.isUnheard()
+      if (stream.isUnheard() || error instanceof RelayClosedException
           || (error instanceof PeerCancelledException stopped && !stopped.isFailure())) {
         return;
       }
