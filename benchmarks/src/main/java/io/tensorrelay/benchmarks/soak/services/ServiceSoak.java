@@ -100,8 +100,7 @@ public final class ServiceSoak {
       int from = (int) ((long) plan.calls() * stretch / (turns + 2));
       int to = (int) ((long) plan.calls() * (stretch + 1) / (turns + 2));
       boolean calm = stretch == 0 || stretch > turns;
- going = calm ? call(clients, from, to)
-              : replace(clients, stretch - 1, from, to);
+      going = calm ? call(clients, from, to) : replace(clients, stretch - 1, from, to);
       if (stretch == warmUp) {
         early = measure(clients);
       }
