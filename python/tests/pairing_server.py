@@ -47,7 +47,9 @@ async def count(request, call):
 
 @server.route("total", stream_requests=True)
 def total(requests, call):
-    return {"text": str(sum(request["x"].nbytes for request in requests))}
+    size = sum(request["x"].nbytes for request in requests)
+    counts["made"] += 1
+    return {"text": str(size)}
 
 
 @server.route("first", stream_requests=True)

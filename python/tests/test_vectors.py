@@ -54,8 +54,7 @@ KINDS = {
 
 def test_every_frame_is_written_and_read_as_its_vector():
     frames = {name: row for name, row in rows().items() if name not in ("dtypes", "proof")}
-    assert {row[0] for row in frames.values()} | {"STATE"} == set(Frame.__members__)
-    assert wire.frame(Frame.STATE, b"\2").hex() == "020000000402"
+    assert {row[0] for row in frames.values()} == set(Frame.__members__)
     for name, (kind, *fields, _) in frames.items():
         written, frame, fields = b"", fields_of(name, 0), iter(fields)
         for field_kind, text in (field.split(":", 1) for field in fields):

@@ -28,7 +28,7 @@ def generate(request: tensor_relay.Message, call: tensor_relay.Call) -> Iterator
     ids = tokenizer(request["prompt"], return_tensors="pt").input_ids.to(model.device)
     start, cache, sent = ids.shape[1], None, ""
     for left in reversed(range(request["tokens"])):
-        # A token at a time, so that the model runs at the client's pace, and stops when that leaves.
+        # A token at a time, so that it runs at the client's pace, and stops when that leaves.
         step = model.generate(
             ids,
             attention_mask=torch.ones_like(ids),

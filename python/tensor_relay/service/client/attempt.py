@@ -34,7 +34,7 @@ class Attempt:
         self.stream = stream = server.open(opening.attributes())
         self.server_id = server.link.peer.name
         self._server = server
-        self._writer = Writer(stream.outbox, memory, stream.changed.fire)
+        self._writer = Writer(stream.outbox, memory, self._on_write)
         self._feeder: asyncio.Task[None] | None = None
         stream.inbox.gapless, stream.inbox.changed = True, arrivals
         stream.inbox.subscribe(server.link.options.prefetch)
@@ -57,6 +57,11 @@ class Attempt:
             inbox.changed.listener = None
             self.hang_up()
             self._writer.detach()
+
+    def _on_write(self) -> None:
+        if self._writer.failure is not None:
+            self.stream.due_end = None
+        self.stream.changed.fire()
 
     def hang_up(self) -> None:
         """Does nothing to a call that has ended."""

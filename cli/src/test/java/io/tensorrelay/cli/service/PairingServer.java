@@ -35,7 +35,7 @@ final class PairingServer {
             .route("echo", call -> call.usingRequests(request -> Mono.just(request).doOnNext(_ -> call.trailer("landed", landed(request)))))
             .route("read", Route.unary(request -> Mono.just(read(request))))
             .route("count", call -> call.request().flatMapMany(this::count))
-            .route("total", call -> call.requests().reduce(0L, (sum, request) -> sum + request.tensor("x").byteSize()).map(sum -> text(sum)))
+            .route("total", call -> call.requests().reduce(0L, (sum, request) -> sum + request.tensor("x").byteSize()).doOnNext(_ -> made.incrementAndGet()).map(sum -> text(sum)))
             .route("first", call -> call.requests().take(1))
             .route("fail", Route.blockingStream(PairingServer::fail))
             .route("wait", Route.blocking(this::await).maxCalls(1).queue(0))

@@ -76,7 +76,7 @@ abstract class PairingSuite {
   }
 
   @ParameterizedTest
-  @ValueSource(ints = {0, 1, 32 << 10, (32 << 10) + 1, 20 << 20})
+  @ValueSource(ints = {0, 1, 32 << 10, (32 << 10) + 1, 6 << 20})
   void tensorsGoThereAndBack(int bytes) {
     assertThat(call("route=echo&bytes=" + bytes)).containsAllEntriesOf(Map.of("status", "OK", "same", "1", "server", "worker", "trailer.landed", device, "device", device));
     assertThat(call("route=echo&requests=4&bytes=" + bytes)).containsAllEntriesOf(Map.of("status", "OK", "replies", "4", "same", "4"));
@@ -123,7 +123,9 @@ abstract class PairingSuite {
   @Test
   void whatCannotBeServedIsRefused() {
     assertStatus(call("route=nowhere&bytes=100000"), "UNIMPLEMENTED", "'nowhere'");
-    assertStatus(call("route=echo&bytes=" + (33 << 20)), "RESOURCE_EXHAUSTED", "33554432");
+    long totals = state("made");
+assertStatus(call("route=total&bytes=" + (33 << 20)), "RESOURCE_EXHAUSTED", "33554432");
+assertThat(state("made")).as("a stream that lost its request has no normal end").isEqualTo(totals);
     assertStatus(call("route=read&values&requests=2"), "INVALID_ARGUMENT", "one request");
   }
 

@@ -144,13 +144,15 @@ class CallTest {
         builder ->
             builder
                 .route("signalled", _ -> Mono.error(error))
-                .route("blocking", Route.blocking(failing))
+                .route("blocking", Route.blocking(failing)).route("late", call -> call.request().map(_ -> {
+throw Exceptions.propagate(error);
+}))
                 .route(
                     "reactive",
                     _ -> {
                       throw Exceptions.propagate(error);
                     }));
-    for (String route : List.of("signalled", "blocking", "reactive")) {
+    for (String route : List.of("signalled", "blocking", "late", "reactive")) {
       try (Logs logs = new Logs()) {
         StepVerifier.create(client.route(route).call(EMPTY)).verifyErrorMessage(heard);
         assertThat(logs.text())

@@ -46,8 +46,8 @@ static Allocator zeroedDevice(Accelerator gpu) {
 return bytes -> {
 Allocation allocation = device(gpu).allocate(bytes);
 if (allocation != null) {
-try (Arena arena = Arena.ofConfined()) {
-MemorySegment zeros = arena.allocate(Math.min(bytes, 4 << 20));
+try {
+MemorySegment zeros = Arena.ofAuto().allocate(Math.min(bytes, 2 << 20));
 for (long at = 0; at < bytes; at += zeros.byteSize()) {
 gpu.write(allocation.region().address() + at, zeros.asSlice(0, Math.min(zeros.byteSize(), bytes - at)));
 }

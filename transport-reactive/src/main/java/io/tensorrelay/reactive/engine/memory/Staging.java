@@ -97,14 +97,17 @@ public final class Staging {
 
   /// Whether a slot is free.
   ///
-  /// @throws NativeFailureException if there will never be one
+  /// @throws NativeFailureException if the slots could not be allocated. The next call tries again
   public boolean hasRoom() {
     if (slab != null) {
       return !slab.isFull();
     }
     if (failure != null) {
-      throw new NativeFailureException("there is no memory for staging: " + failure.getMessage());
-    }
+String problem = "there is no memory for staging: " + failure.getMessage();
+failure = null;
+allocating = false;
+throw new NativeFailureException(problem);
+}
     if (!allocating) {
       allocating = true;
       allocate.run();

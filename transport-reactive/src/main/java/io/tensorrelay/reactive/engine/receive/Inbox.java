@@ -52,6 +52,7 @@ public final class Inbox implements Incoming.Queue {
   private boolean scheduled;
   private boolean emittedOffers;
   private boolean early;
+private boolean gap;
   private boolean used;
   private @Nullable Reason refusal;
   private @Nullable Cause discarded;
@@ -120,7 +121,12 @@ public final class Inbox implements Incoming.Queue {
     early = true;
   }
 
-  public boolean hasSubscriber() {
+  /// Whether an element was lost, and with it all that followed.
+public boolean hasGap() {
+return gap;
+}
+
+public boolean hasSubscriber() {
     return delivery != null;
   }
 
@@ -209,7 +215,8 @@ public final class Inbox implements Incoming.Queue {
     }
     schedule();
     if (breaks) {
-      refusal = GAP;
+      gap = true;
+refusal = GAP;
       dropFrom(position, GAP);
     }
   }

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.send;
 
+import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
@@ -92,9 +93,14 @@ final class Chunks implements CopyListener {
     Span whole = tensors.span(part);
     Channel channel = channels.of(terms.directionOf(tensors, part));
     boolean inPlace = channel.reaches(whole);
-    if (!channel.hasRoom() || (!inPlace && !channel.staging().hasRoom())) {
-      return false;
-    }
+    try {
+if (!channel.hasRoom() || (!inPlace && !channel.staging().hasRoom())) {
+return false;
+}
+} catch (NativeFailureException noSlots) {
+owner.onChunkFailed(_ -> new RejectedException(String.valueOf(noSlots.getMessage()), true));
+return true;
+}
     int index = part;
     long start = offset;
     Span rest = whole.slice(start, whole.bytes() - start);

@@ -97,7 +97,12 @@ public final class CallStream {
     return stream.isFinished();
   }
 
-  /// Whether the peer takes no more messages.
+  /// Whether a message of the peer's was lost.
+public boolean hasGap() {
+return stream.inbox().hasGap();
+}
+
+/// Whether the peer takes no more messages.
   public boolean isUnheard() {
     return stream.isUnheard();
   }

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.Discards;
 import static java.util.Objects.requireNonNull;
 
 import java.lang.reflect.Field;
@@ -25,7 +26,14 @@ public final class Leftovers {
         : elements;
   }
 
-  private static boolean holdsOnlyValues(@Nullable Object source) {
+  /// Closes the elements of such a source, which will have no subscriber.
+public static void discard(Publisher<?> source) {
+if (holdsOnlyValues(source)) {
+var _ = Flux.from(source).subscribe(Discards::closeElement);
+}
+}
+
+private static boolean holdsOnlyValues(@Nullable Object source) {
     return switch (source == null ? "" : source.getClass().getName()) {
       case REACTOR + "FluxArray", REACTOR + "FluxJust", REACTOR + "MonoJust" -> true;
       case REACTOR + "FluxConcatArray" ->

@@ -304,7 +304,9 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
 
   void onEnd(Map<String, String> closing) {
     receiving = Ending.ENDED;
-    inbox.end(null);
+// A server's END goes on to say why it has left a gap, and no other can.
+boolean truncated = inbox.hasGap() && !(call && peer.role() == Peer.Role.FOLLOWER);
+inbox.end(truncated ? Cause.closed(subject() + " has ended behind a lost element").afterProgress() : null);
     Loop.guarded(() -> closingAttributes.tryEmitValue(closing));
     flush();
     dismissIfHungUp();

@@ -67,7 +67,8 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
   private long startNs;
   private long waitingSince;
   private long demand;
-  private boolean ended;
+  private boolean subscribed;
+private boolean ended;
 
   OutgoingCall(
       Loop loop,
@@ -188,7 +189,10 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
     loop.cancel(this);
     pool.forget(this);
     sending.dispose();
-    String server = exchange == null ? "" : exchange.server.id();
+if (!subscribed) {
+Leftovers.discard(requests);
+}
+String server = exchange == null ? "" : exchange.server.id();
     if (exchange != null) {
       exchange.stream.cancel(Reason.cancelled("the client has hung up"));
     }
@@ -275,6 +279,10 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
     }
 
     private void send() {
+if (ended) {
+return;
+}
+subscribed = true;
       Flux<Message> source =
           Flux.defer(() -> Leftovers.discarding(requests))
               .map(LongAttributes::pack)
@@ -329,8 +337,16 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
       var _ =
           stream
               .closingAttributes()
-              .subscribe(attributes -> end(CallAttributes.Ending.read(attributes), null));
-    }
+              .subscribe(attributes -> onEnding(CallAttributes.Ending.read(attributes)));
+}
+
+private void onEnding(CallAttributes.Ending ending) {
+if (ending.status() == Status.OK && stream.hasGap()) {
+fail(Status.INTERNAL, "a reply was lost");
+} else {
+end(ending, null);
+}
+}
 
     @Override
     public void onError(Throwable error) {

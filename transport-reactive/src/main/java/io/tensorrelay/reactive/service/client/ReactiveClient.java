@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.service.client;
 
+import java.util.function.BiConsumer;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Message;
@@ -114,23 +115,20 @@ public final class ReactiveClient implements TensorClient {
     long startNs = System.nanoTime();
     Duration timeout = call.timeout();
     Supplier<Duration> elapsed = () -> Duration.ofNanos(System.nanoTime() - startNs);
-    Mono<Calls> late =
+    AtomicBoolean decided = new AtomicBoolean();
+BiConsumer<Status, String> report = (status, description) -> {
+if (!decided.getAndSet(true)) {
+call.onEnd().accept(new CallResult(call.route(), status, description, "", Map.of(), elapsed.get()));
+}
+};
+Mono<Calls> late =
         Mono.error(
             () -> Status.DEADLINE_EXCEEDED.error("the client has not started before the deadline"));
     return (timeout == null ? calls() : calls().timeout(timeout, late))
-        .doOnError(
-            StatusException.class,
-            e ->
-                call.onEnd()
-                    .accept(
-                        new CallResult(
-                            call.route(),
-                            e.status(),
-                            e.description(),
-                            "",
-                            Map.of(),
-                            elapsed.get())))
-        .flatMapMany(calls ->
+        .doOnNext(_ -> decided.set(true))
+.doOnError(StatusException.class, e -> report.accept(e.status(), e.description()))
+.doOnCancel(() -> report.accept(Status.CANCELLED, "its subscriber has cancelled"))
+.flatMapMany(calls ->
             calls.call(
                 timeout == null ? call : call.within(timeout.minus(elapsed.get())), requests));
   }

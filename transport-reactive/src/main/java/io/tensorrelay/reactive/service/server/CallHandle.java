@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.service.server;
 
+import java.util.function.Consumer;
 import io.tensorrelay.Message;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.CallMessages;
@@ -37,6 +38,7 @@ final class CallHandle implements ServerCall {
   private final long startNs;
   private Map<String, String> trailers = Map.of();
   private volatile @Nullable Boolean cancelled;
+private Consumer<Throwable> onFatal = _ -> {};
 
   CallHandle(CallStream stream, CallAttributes.Opening opening, Caller caller, Loop loop) {
     this.stream = stream;
@@ -82,8 +84,8 @@ final class CallHandle implements ServerCall {
     return CallMessages.using(asRequests(stream.leasedMessages(caller.memories())), use);
   }
 
-  private static Flux<Message> asRequests(Flux<Message> messages) {
-    return messages
+  private Flux<Message> asRequests(Flux<Message> messages) {
+return FatalGuard.around(messages, fatal -> onFatal.accept(fatal))
         .map(LongAttributes::unpack)
         .onErrorMap(
             RelayException.class, e -> Status.CANCELLED.error(String.valueOf(e.getMessage())));
@@ -96,7 +98,12 @@ final class CallHandle implements ServerCall {
         .map(left -> left.isNegative() ? Duration.ZERO : left);
   }
 
-  Duration elapsed() {
+  /// Sets who hears, on the loop, of what its handler has thrown past its own publisher.
+void onFatal(Consumer<Throwable> listener) {
+onFatal = listener;
+}
+
+Duration elapsed() {
     return Duration.ofNanos(loop.readClock() - startNs);
   }
 
