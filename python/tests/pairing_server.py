@@ -1,4 +1,4 @@
-"""The server of the JVM's PairingSuite. Its arguments are a port, a transport and a device."""
+"""The server of the JVM's PairingSuite. Its arguments are a port and a device."""
 
 import asyncio
 import sys
@@ -7,11 +7,9 @@ from collections import Counter
 import tensor_relay
 from tensor_relay import Status, StatusError
 
-port, transport, device = sys.argv[1:]
+port, device = sys.argv[1:]
 address = f"127.0.0.1:{port}"
-server = tensor_relay.Server(
-    address, id="worker", transport=transport, device=device, max_message_bytes=32 << 20
-)
+server = tensor_relay.Server(address, id="worker", device=device, max_message_bytes=32 << 20)
 itself = tensor_relay.BlockingClient(address, device="cpu")
 counts = Counter()
 

@@ -17,7 +17,7 @@ import io.tensorrelay.service.ServerCall;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.TensorClient;
 import io.tensorrelay.service.TensorServer;
-/// The server of [PairingSuite], as `pairing_server.py` is. Its arguments are a port, a transport and a device.
+/// The server of [PairingSuite], as `pairing_server.py` is. Its arguments are a port and a device.
 final class PairingServer {
   private final AtomicInteger made = new AtomicInteger();
   private final AtomicInteger waiting = new AtomicInteger();
@@ -26,12 +26,12 @@ final class PairingServer {
   private volatile TensorClient self;
 
   public static void main(String[] arguments) {
-    new PairingServer().run("127.0.0.1:" + arguments[0], arguments[1], Device.parse(arguments[2]));
+    new PairingServer().run("127.0.0.1:" + arguments[0], Device.parse(arguments[1]));
   }
 
-  private void run(String address, String transport, Device device) {
+  private void run(String address,  Device device) {
     server =
-        TensorServer.builder().listenOn(address).id("worker").transport(transport).device(device).maxMessageBytes(32 << 20)
+        TensorServer.builder().listenOn(address).id("worker").device(device).maxMessageBytes(32 << 20)
             .route("echo", call -> call.usingRequests(request -> Mono.just(request).doOnNext(_ -> call.trailer("landed", landed(request)))))
             .route("read", Route.unary(request -> Mono.just(read(request))))
             .route("count", call -> call.request().flatMapMany(this::count))

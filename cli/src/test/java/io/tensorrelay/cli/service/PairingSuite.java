@@ -60,7 +60,7 @@ abstract class PairingSuite {
     folder = temporary;
     int port = Ports.free();
     client = spawn(clientLanguage, PairingClient.class, "pairing_client.py", port, transport, device);
-    server = spawn(serverLanguage, PairingServer.class, "pairing_server.py", port, transport, device);
+    server = spawn(serverLanguage, PairingServer.class, "pairing_server.py", port, device);
     await(() -> !server.lines("ready").isEmpty());
   }
 
