@@ -74,7 +74,11 @@ final class Arguments {
   static Map.Entry<String, String> pair(String option, String text) {
     int equals = text.indexOf('=');
     if (equals < 1 || text.startsWith(":")) {
-      throw new IllegalArgumentException(option + " takes KEY=VALUE, with a key that does not start with ':', and not '" + text + "'");
+      throw new IllegalArgumentException(
+          option
+              + " takes KEY=VALUE, with a key that does not start with ':', and not '"
+              + text
+              + "'");
     }
     return Map.entry(text.substring(0, equals), text.substring(equals + 1));
   }

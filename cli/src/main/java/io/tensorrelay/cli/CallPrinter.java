@@ -1,25 +1,28 @@
 package io.tensorrelay.cli;
 
+import io.tensorrelay.Message;
 import io.tensorrelay.service.CallResult;
+import io.tensorrelay.service.Health;
+import java.io.StringWriter;
+import java.util.Locale;
+import java.util.TreeMap;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
-import io.tensorrelay.service.Health;
-import tools.jackson.core.json.JsonFactory;
-import tools.jackson.core.JsonGenerator;
-import java.util.Locale;
-import io.tensorrelay.Message;
+import java.util.function.Consumer;
 import reactor.core.publisher.Mono;
+import tools.jackson.core.JsonGenerator;
 import tools.jackson.core.ObjectWriteContext;
-import java.io.StringWriter;
-import java.util.TreeMap;
+import tools.jackson.core.json.JsonFactory;
 import tools.jackson.core.json.JsonWriteFeature;
+
 /// Prints what `call` finds, as text or as lines of JSON. Thread-safe.
 ///
-/// Lines are written in order on a thread of their own, so a full pipe holds up the calls and not the client's thread.
+/// Lines are written in order on a thread of their own, so a full pipe holds up the calls and not
+/// the client's thread.
 final class CallPrinter implements AutoCloseable {
-  private static final JsonFactory JSON = JsonFactory.builder().enable(JsonWriteFeature.ESCAPE_NON_ASCII).build();
+  private static final JsonFactory JSON =
+      JsonFactory.builder().enable(JsonWriteFeature.ESCAPE_NON_ASCII).build();
 
   private final ExecutorService writer = Executors.newSingleThreadExecutor();
   private final boolean json;
@@ -38,29 +41,47 @@ final class CallPrinter implements AutoCloseable {
   Mono<Void> end(int call, CallResult result, long messages) {
     double elapsedMs = Math.round(result.elapsed().toNanos() / 1e3) / 1e3;
     if (json) {
-      return print(object(line -> {
-        line.writeStringProperty("status", result.status().name()).writeNumberProperty("messages", messages);
-        writeOrNull(line, "server", result.server());
-        line.writeStringProperty("description", result.description()).writeNumberProperty("elapsed_ms", elapsedMs).writeObjectPropertyStart("trailers");
-        new TreeMap<>(result.trailers()).forEach(line::writeStringProperty);
-        line.writeEndObject();
-      }));
+      return print(
+          object(line -> {
+            line.writeStringProperty("status", result.status().name())
+                .writeNumberProperty("messages", messages);
+            writeOrNull(line, "server", result.server());
+            line.writeStringProperty("description", result.description())
+                .writeNumberProperty("elapsed_ms", elapsedMs)
+                .writeObjectPropertyStart("trailers");
+            new TreeMap<>(result.trailers()).forEach(line::writeStringProperty);
+            line.writeEndObject();
+          }));
     }
-    return print(String.format(Locale.ROOT, "%s%s%s (%d message%s%s in %.1f ms)%s",
-        prefix(call), result.status(), result.description().isEmpty() ? "" : ": " + result.description(),
-        messages, messages == 1 ? "" : "s", result.server().isEmpty() ? "" : " from " + result.server(), elapsedMs,
-        result.trailers().isEmpty() ? "" : " " + new TreeMap<>(result.trailers())));
+    return print(
+        String.format(
+            Locale.ROOT,
+            "%s%s%s (%d message%s%s in %.1f ms)%s",
+            prefix(call),
+            result.status(),
+            result.description().isEmpty() ? "" : ": " + result.description(),
+            messages,
+            messages == 1 ? "" : "s",
+            result.server().isEmpty() ? "" : " from " + result.server(),
+            elapsedMs,
+            result.trailers().isEmpty() ? "" : " " + new TreeMap<>(result.trailers())));
   }
 
   Mono<Void> health(Health health) {
     if (json) {
-      return print(object(line -> {
-        line.writeStringProperty("address", health.address());
-        writeOrNull(line, "server", health.server());
-        line.writeBooleanProperty("ready", health.isReady()).writeStringProperty("problem", health.problem());
-      }));
+      return print(
+          object(line -> {
+            line.writeStringProperty("address", health.address());
+            writeOrNull(line, "server", health.server());
+            line.writeBooleanProperty("ready", health.isReady())
+                .writeStringProperty("problem", health.problem());
+          }));
     }
-    return print(health.address() + (health.server().isEmpty() ? "" : " (" + health.server() + ")") + ": " + (health.isReady() ? "ready" : health.problem()));
+    return print(
+        health.address()
+            + (health.server().isEmpty() ? "" : " (" + health.server() + ")")
+            + ": "
+            + (health.isReady() ? "ready" : health.problem()));
   }
 
   private String prefix(int call) {

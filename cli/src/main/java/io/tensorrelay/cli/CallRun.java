@@ -1,19 +1,21 @@
 package io.tensorrelay.cli;
 
-import java.util.concurrent.atomic.AtomicLong;
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Message;
 import io.tensorrelay.service.CallResult;
 import io.tensorrelay.service.ClientCall;
-import java.time.Duration;
-import reactor.core.publisher.Flux;
-import java.util.Map;
-import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
-import reactor.core.scheduler.Schedulers;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.StatusException;
-import static java.util.Objects.requireNonNull;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Objects;
+import java.util.concurrent.atomic.AtomicLong;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+
 /// One call of the `call` command, from its start to its last line.
 final class CallRun {
   private final int number;
@@ -28,16 +30,20 @@ final class CallRun {
     this.file = file;
   }
 
-  /// Sends `requests`, or `values` as the one request if that is null. Emits whether the call was OK.
+  /// Sends `requests`, or `values` as the one request if that is null. Emits whether the call was
+  /// OK.
   Mono<Boolean> run(ClientCall settings, Message values, @Nullable Flux<Message> requests) {
     long startNs = System.nanoTime();
     ClientCall call = settings.onEnd(result -> ended = result);
-    Flux<Void> replies = requests == null ? call.using(values, this::onReply) : call.using(requests, this::onReply);
+    Flux<Void> replies =
+        requests == null ? call.using(values, this::onReply) : call.using(requests, this::onReply);
     return replies
         .then(Mono.fromSupplier(() -> requireNonNull(ended)))
-        .onErrorResume(error -> Mono.just(failure(call.route(), error, Duration.ofNanos(System.nanoTime() - startNs))))
+        .onErrorResume(error ->
+            Mono.just(failure(call.route(), error, Duration.ofNanos(System.nanoTime() - startNs))))
         .flatMap(this::save)
-        .flatMap(result -> printer.end(number, result, messages.get()).thenReturn(result.status() == Status.OK));
+        .flatMap(result ->
+            printer.end(number, result, messages.get()).thenReturn(result.status() == Status.OK));
   }
 
   private Mono<Void> onReply(Message reply) {
@@ -51,16 +57,30 @@ final class CallRun {
     if (file == null || result.status() != Status.OK) {
       return Mono.just(result);
     }
-    return offLoop(file::commit).thenReturn(result).onErrorResume(error -> Mono.just(failure(result.route(), error, result.elapsed())));
+    return offLoop(file::commit)
+        .thenReturn(result)
+        .onErrorResume(error -> Mono.just(failure(result.route(), error, result.elapsed())));
   }
 
   /// An error of this side's, such as a full disk, counts as a hang-up.
   private CallResult failure(String route, Throwable error, Duration elapsed) {
     if (error instanceof StatusException failed) {
-      return new CallResult(route, failed.status(), failed.description(), failed.server(), failed.trailers(), elapsed);
+      return new CallResult(
+          route,
+          failed.status(),
+          failed.description(),
+          failed.server(),
+          failed.trailers(),
+          elapsed);
     }
     CallResult known = ended;
-    return new CallResult(route, Status.CANCELLED, Objects.requireNonNullElse(error.getMessage(), error.toString()), known == null ? "" : known.server(), Map.of(), elapsed);
+    return new CallResult(
+        route,
+        Status.CANCELLED,
+        Objects.requireNonNullElse(error.getMessage(), error.toString()),
+        known == null ? "" : known.server(),
+        Map.of(),
+        elapsed);
   }
 
   private static Mono<Void> offLoop(Runnable work) {

@@ -1,33 +1,49 @@
 package io.tensorrelay.cli;
 
-import picocli.CommandLine.Command;
-import java.time.Duration;
-import picocli.CommandLine.ExitCode;
-import picocli.CommandLine.Mixin;
-import reactor.core.publisher.Mono;
-import org.jspecify.annotations.Nullable;
-import picocli.CommandLine.Option;
-import picocli.CommandLine.Parameters;
-import java.nio.file.Path;
+import static java.util.Objects.requireNonNull;
+
 import io.tensorrelay.error.RelayException;
-import javax.net.ssl.SSLContext;
 import io.tensorrelay.service.ServerBuilder;
 import io.tensorrelay.service.TensorServer;
-import static java.util.Objects.requireNonNull;
-@Command(name = "listen", description = "Serves the routes echo and ticks, and drains on SIGTERM or SIGINT.", sortOptions = false)
+import java.nio.file.Path;
+import java.time.Duration;
+import javax.net.ssl.SSLContext;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.ExitCode;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
+import reactor.core.publisher.Mono;
+
+@Command(
+    name = "listen",
+    description = "Serves the routes echo and ticks, and drains on SIGTERM or SIGINT.",
+    sortOptions = false)
 final class ListenCommand implements Runnable {
-  @Parameters(paramLabel = "HOST:PORT", description = "The address to bind. Port 0 takes a free one.")
+  @Parameters(
+      paramLabel = "HOST:PORT",
+      description = "The address to bind. Port 0 takes a free one.")
   String address = "";
 
-  @Option(names = "--id", paramLabel = "NAME", description = "What clients know it as. By default the host's name and the process's id.")
+  @Option(
+      names = "--id",
+      paramLabel = "NAME",
+      description = "What clients know it as. By default the host's name and the process's id.")
   @Nullable String id;
 
-  @Option(names = "--drain-timeout", paramLabel = "DURATION", description = "How long running calls may go on after a signal. By default 25s.")
+  @Option(
+      names = "--drain-timeout",
+      paramLabel = "DURATION",
+      description = "How long running calls may go on after a signal. By default 25s.")
   Duration drainTimeout = Duration.ofSeconds(25);
 
   @Mixin TlsOptions tls = new TlsOptions();
 
-  @Option(names = "--tls-client-ca", paramLabel = "PEM", description = "Admits only clients with a certificate that one of these has signed.")
+  @Option(
+      names = "--tls-client-ca",
+      paramLabel = "PEM",
+      description = "Admits only clients with a certificate that one of these has signed.")
   @Nullable Path clientAuthorities;
 
   @Mixin ServiceOptions options = new ServiceOptions();
@@ -47,7 +63,8 @@ final class ListenCommand implements Runnable {
     // Only now, so that no call runs which a signal would cut short.
     server.setReady(true);
     String host = address.substring(0, address.lastIndexOf(':'));
-    System.out.println("listening on " + host + ":" + server.address().getPort() + " as " + server.id());
+    System.out.println(
+        "listening on " + host + ":" + server.address().getPort() + " as " + server.id());
 
     server.closed().onErrorComplete().block();
     try {
@@ -65,7 +82,8 @@ final class ListenCommand implements Runnable {
     try {
       var _ = Arguments.address(address);
       ServerBuilder builder =
-          options.applyTo(withRoutes(TensorServer.builder()))
+          options
+              .applyTo(withRoutes(TensorServer.builder()))
               .listenOn(address)
               .trustedNetwork(network.isTrusted())
               .requireClientCertificates(clientAuthorities != null)

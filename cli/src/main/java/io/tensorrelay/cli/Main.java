@@ -29,7 +29,6 @@ import reactor.core.publisher.Hooks;
       StoreCommand.class,
       EchoCommand.class,
       ServeCommand.class,
-      
       KvCacheCommand.class,
       ExpertsCommand.class,
       DoctorCommand.class,

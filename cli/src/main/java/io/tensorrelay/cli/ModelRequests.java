@@ -1,20 +1,24 @@
 package io.tensorrelay.cli;
 
-import reactor.core.publisher.Flux;
-import java.util.LinkedHashMap;
-import java.util.Map;
-import io.tensorrelay.Message;
-import org.jspecify.annotations.Nullable;
-import java.nio.file.Path;
-import io.tensorrelay.reactive.safetensors.SafetensorsReader;
-import reactor.core.scheduler.Schedulers;
-import io.tensorrelay.tensor.TensorFactory;
-import io.tensorrelay.tensor.TensorSpec;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.Message;
+import io.tensorrelay.reactive.safetensors.SafetensorsReader;
+import io.tensorrelay.tensor.TensorFactory;
+import io.tensorrelay.tensor.TensorSpec;
+import java.nio.file.Path;
+import java.util.LinkedHashMap;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
+import reactor.core.publisher.Flux;
+import reactor.core.scheduler.Schedulers;
+
 /// A model as the requests of a call: a message for each tensor, under its name.
 ///
-/// What cannot travel like that goes under a stand-in name, by which [ReplyFile] knows it again: a tensor with a name that a message cannot carry, and the [Piece]s of one that no server would take whole.
+/// What cannot travel like that goes under a stand-in name, by which [ReplyFile] knows it again: a
+/// tensor with a name that a message cannot carry, and the [Piece]s of one that no server would
+/// take whole.
 final class ModelRequests implements AutoCloseable {
   /// The largest message that a server takes by default.
   static final long MAX_WHOLE_BYTES = 4L << 30;
@@ -34,13 +38,19 @@ final class ModelRequests implements AutoCloseable {
       if (spec.byteSize() > maxWholeBytes) {
         Piece.split(spec).forEach(piece -> pieces.put(STAND_IN + pieces.size(), piece));
       } else {
-        pieces.put(canTravel(spec.name()) ? spec.name() : STAND_IN + pieces.size(), new Piece(spec, 0, spec.byteSize()));
+        pieces.put(
+            canTravel(spec.name()) ? spec.name() : STAND_IN + pieces.size(),
+            new Piece(spec, 0, spec.byteSize()));
       }
     }
   }
 
   private boolean canTravel(String name) {
-    return !name.isEmpty() && !name.startsWith(":") && !name.startsWith(STAND_IN) && !values.has(name) && name.getBytes(UTF_8).length <= MAX_NAME_BYTES;
+    return !name.isEmpty()
+        && !name.startsWith(":")
+        && !name.startsWith(STAND_IN)
+        && !values.has(name)
+        && name.getBytes(UTF_8).length <= MAX_NAME_BYTES;
   }
 
   /// Reads each tensor when the server has demand for it.

@@ -1,11 +1,11 @@
 package io.tensorrelay.cli;
 
-import io.tensorrelay.reactive.safetensors.SafetensorsReader;
-import io.tensorrelay.tensor.Tensor;
-import io.tensorrelay.tensor.TensorFactory;
 import io.tensorrelay.reactive.safetensors.Manifest;
+import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
+import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorFactory;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.stream.LongStream;
 import java.util.stream.Stream;
@@ -29,7 +29,8 @@ record Piece(TensorSpec whole, long offset, long bytes) {
 
   /// How it travels. It has no name, because a file's names can be longer than the wire's.
   TensorSpec spec() {
-    return isWhole() ? TensorSpec.of(whole.dtype(), whole.shape())
+    return isWhole()
+        ? TensorSpec.of(whole.dtype(), whole.shape())
         : TensorSpec.of(DType.UINT8, Shape.of(bytes));
   }
 

@@ -1,27 +1,28 @@
 package io.tensorrelay.cli;
 
-import java.util.ArrayList;
-import io.tensorrelay.tensor.DType;
-import java.nio.file.Files;
-import java.util.HashMap;
-import java.io.IOException;
-import java.util.List;
-import io.tensorrelay.reactive.safetensors.Manifest;
-import java.util.Map;
-import java.lang.foreign.MemorySegment;
 import io.tensorrelay.Message;
-import org.jspecify.annotations.Nullable;
-import java.nio.file.Path;
+import io.tensorrelay.reactive.safetensors.Manifest;
 import io.tensorrelay.reactive.safetensors.SafetensorsWriter;
+import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
-import java.io.UncheckedIOException;
+import java.io.IOException;
 import java.io.RandomAccessFile;
+import java.io.UncheckedIOException;
+import java.lang.foreign.MemorySegment;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import org.jspecify.annotations.Nullable;
 
 /// Writes the tensors of a call's replies as a safetensors file. Thread-safe.
 ///
-/// The file starts with a header that lists them all, so their bytes wait in a nameless file beside it until the call has ended.
+/// The file starts with a header that lists them all, so their bytes wait in a nameless file beside
+/// it until the call has ended.
 final class ReplyFile implements AutoCloseable {
   private static final int BUFFER_BYTES = 1 << 20;
 
@@ -67,7 +68,8 @@ final class ReplyFile implements AutoCloseable {
       throw piecesDiffer(unfinished);
     }
     if (piece == null || piece.isWhole()) {
-      String name = piece != null ? piece.whole().name() : spec.name().isEmpty() ? "tensor" : spec.name();
+      String name =
+          piece != null ? piece.whole().name() : spec.name().isEmpty() ? "tensor" : spec.name();
       specs.add(new TensorSpec(freeName(name), spec.dtype(), spec.shape()));
       return;
     }
@@ -75,7 +77,9 @@ final class ReplyFile implements AutoCloseable {
       throw piecesDiffer(piece);
     }
     if (unfinished == null) {
-      specs.add(new TensorSpec(freeName(piece.whole().name()), piece.whole().dtype(), piece.whole().shape()));
+      specs.add(
+          new TensorSpec(
+              freeName(piece.whole().name()), piece.whole().dtype(), piece.whole().shape()));
     }
     unfinished = piece.isLast() ? null : piece;
   }
@@ -121,7 +125,8 @@ final class ReplyFile implements AutoCloseable {
   }
 
   private static IllegalStateException piecesDiffer(Piece piece) {
-    return new IllegalStateException("the pieces of " + piece.whole() + " have not come back as they were sent");
+    return new IllegalStateException(
+        "the pieces of " + piece.whole() + " have not come back as they were sent");
   }
 
   private UncheckedIOException cannotWrite(IOException cause) {

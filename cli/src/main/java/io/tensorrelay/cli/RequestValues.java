@@ -1,12 +1,12 @@
 package io.tensorrelay.cli;
 
-import tools.jackson.core.json.JsonFactory;
+import io.tensorrelay.Message;
 import java.util.List;
 import java.util.Map;
-import io.tensorrelay.Message;
-import tools.jackson.core.ObjectReadContext;
 import tools.jackson.core.JacksonException;
 import tools.jackson.core.JsonParser;
+import tools.jackson.core.ObjectReadContext;
+import tools.jackson.core.json.JsonFactory;
 
 /// Turns the `KEY=VALUE` of `--with` into a message's values.
 final class RequestValues {

@@ -10,10 +10,8 @@ import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
-import io.tensorrelay.tensor.TensorSpec;
 import java.nio.file.Path;
 import java.util.Map;
-import java.util.function.Consumer;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
@@ -100,8 +98,4 @@ final class SendCommand implements Runnable {
     byte[] json = manifest.toJson();
     return relay.copyOf(DType.UINT8, Shape.of(json.length), json);
   }
-
-  
-
-  
 }

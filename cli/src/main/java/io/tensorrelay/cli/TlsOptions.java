@@ -1,25 +1,32 @@
 package io.tensorrelay.cli;
 
-import java.io.File;
-import java.nio.file.Files;
-import org.jspecify.annotations.Nullable;
-import picocli.CommandLine.Option;
-import java.nio.file.Path;
-import javax.net.ssl.SSLContext;
 import io.netty.handler.ssl.JdkSslContext;
 import io.netty.handler.ssl.SslContextBuilder;
 import io.netty.handler.ssl.SslProvider;
+import java.io.File;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import javax.net.ssl.SSLContext;
 import javax.net.ssl.SSLException;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
 
 /// This side's certificate, and the TLS context that PEM files make.
 final class TlsOptions {
-  @Option(names = "--tls-cert", paramLabel = "PEM", description = "This side's certificate, followed by its chain.")
+  @Option(
+      names = "--tls-cert",
+      paramLabel = "PEM",
+      description = "This side's certificate, followed by its chain.")
   @Nullable Path certificate;
 
-  @Option(names = "--tls-key", paramLabel = "PEM", description = "Its private key, in PKCS #8 without a password.")
+  @Option(
+      names = "--tls-key",
+      paramLabel = "PEM",
+      description = "Its private key, in PKCS #8 without a password.")
   @Nullable Path key;
 
-  /// A context with this side's certificate that trusts `authorities`, or else what the JDK trusts. It is null if no file was named.
+  /// A context with this side's certificate that trusts `authorities`, or else what the JDK trusts.
+  /// It is null if no file was named.
   @Nullable SSLContext context(@Nullable Path authorities) {
     if ((certificate == null) != (key == null)) {
       throw new BadInputException("--tls-cert and --tls-key go together");
@@ -38,7 +45,10 @@ final class TlsOptions {
       }
       return ((JdkSslContext) builder.build()).context();
     } catch (IllegalArgumentException | SSLException e) {
-      String advice = String.valueOf(e.getMessage()).contains("private key") ? ". It must be PKCS #8 without a password, as 'openssl pkey' writes it" : "";
+      String advice =
+          String.valueOf(e.getMessage()).contains("private key")
+              ? ". It must be PKCS #8 without a password, as 'openssl pkey' writes it"
+              : "";
       throw new BadInputException("cannot set up TLS: " + e.getMessage() + advice);
     }
   }

@@ -15,7 +15,6 @@ class ListeningTest {
   @CsvSource({
     "store --listen 0.0.0.0:0, no authentication",
     "serve --listen 0.0.0.0:0, no authentication",
-    
     "echo --rendezvous tcp://0.0.0.0:29500 --transport tcp, TENSOR_RELAY_SECRET"
   })
   void offLoopbackIsBadInput(String line, String why) throws Exception {
@@ -26,7 +25,7 @@ class ListeningTest {
   }
 
   @ParameterizedTest
-  @ValueSource(strings = {"send", "receive",  "push-weights"})
+  @ValueSource(strings = {"send", "receive", "push-weights"})
   void theOtherCommandsThatListenHaveTheFlag(String name) throws Exception {
     try (Cli help = new Cli(name, "--help")) {
       assertThat(help.out()).contains("--trusted-network");

@@ -1,7 +1,7 @@
 package io.tensorrelay.cli;
 
-import org.junit.jupiter.api.Tag;
 import io.tensorrelay.kit.python.NeedsTorch;
+import org.junit.jupiter.api.Tag;
 
 @NeedsTorch
 @Tag("slow")
