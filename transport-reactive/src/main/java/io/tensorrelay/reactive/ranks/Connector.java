@@ -105,7 +105,7 @@ public final class Connector {
     hostName = site.hostOf(card);
     Matchmaker matchmaker =
         new Matchmaker(
-            settings, card, peer -> sockets.dial(site.route(peer)), node, neighbours, attempt);
+            settings, card, peer -> sockets.dial(site.locate(peer)), node, neighbours, attempt);
     onAccept.set(matchmaker::onAccept);
 
     Consumer<Map<Integer, Card>> onCards = cards -> loop.execute(() -> matchmaker.onCards(cards));

@@ -56,7 +56,7 @@ final class Site {
   }
 
   /// Where to dial a peer's card from here.
-  InetSocketAddress route(Card card) {
+  InetSocketAddress locate(Card card) {
     return card.besideStore() && Addresses.leadOffLoopback(storeHosts)
         ? new InetSocketAddress(storeHosts.getFirst(), card.address().getPort())
         : card.address();

@@ -122,7 +122,7 @@ public final class Sockets {
     return Dials.connect(client).map(SocketPipe::new);
   }
 
-  /// A loopback connection that reads what it writes, for a rank's link to itself.
+  /// A loopback connection that reads what it writes, for a peer's link to itself.
   public Mono<SocketPipe> loopback() {
     return Mono.defer(() -> {
       Sinks.Many<SocketPipe> accepted = Sinks.many().unicast().onBackpressureBuffer();

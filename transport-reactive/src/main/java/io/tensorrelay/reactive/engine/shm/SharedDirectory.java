@@ -45,7 +45,7 @@ public final class SharedDirectory implements AutoCloseable {
   private static final Pattern HANDLE = Pattern.compile(FOLDER + "/[0-9]{1,18}");
   private static final Duration UNLOCKED_GRACE = Duration.ofMinutes(1);
 
-  /// Less room than this may not be enough for a rank that comes late.
+  /// Less room than this may not be enough for a peer that comes late.
   private static final long SCARCE_BYTES = 32 << 20;
 
   private static final long YIELD_NS = 2_500_000_000L;
