@@ -5,12 +5,12 @@ import java.util.Map;
 
 /// What an HTTP client asks for.
 final class Prompt {
-private static final int MAX_CHARACTERS = 1000;
+  private static final int MAX_CHARACTERS = 1000;
   private static final int MAX_TOKENS = 1_000_000;
 
   private Prompt() {}
 
-/// Turns query parameters into a request.
+  /// Turns query parameters into a request.
   ///
   /// @throws IllegalArgumentException with a message for the client
   static Message from(Map<String, String> values) {
@@ -25,6 +25,4 @@ private static final int MAX_CHARACTERS = 1000;
     }
     return Message.of("prompt", text).with("tokens", count);
   }
-
-  
 }

@@ -1,39 +1,26 @@
 package io.tensorrelay.samples.server;
 
+import io.netty.channel.ChannelOption;
 import io.tensorrelay.Message;
 import io.tensorrelay.service.StatusException;
 import io.tensorrelay.service.TensorClient;
-import tools.jackson.core.io.JsonStringEncoder;
-import reactor.netty.http.server.HttpServerRequest;
-import reactor.netty.http.server.HttpServer;
-import reactor.netty.DisposableServer;
-import reactor.core.scheduler.Schedulers;
-import reactor.core.scheduler.Scheduler;
-import reactor.core.publisher.Mono;
-import reactor.core.publisher.Flux;
-import org.springframework.web.reactive.function.server.ServerResponse;
-import org.springframework.web.reactive.function.server.ServerRequest;
-import org.springframework.web.reactive.function.server.RouterFunctions;
-import org.springframework.web.reactive.function.BodyInserters;
-import org.springframework.http.server.reactive.ServerHttpRequestDecorator;
-import org.springframework.http.server.reactive.ReactorHttpHandlerAdapter;
-import org.springframework.http.codec.ServerSentEvent;
-import org.springframework.http.MediaType;
-import java.util.concurrent.atomic.AtomicLong;
-import java.util.concurrent.Executor;
-import java.util.UUID;
-import java.util.TreeMap;
-import java.util.Map;
-import java.util.List;
-import java.util.ArrayList;
 import java.net.InetSocketAddress;
-import io.tensorrelay.tensor.Tensor;
-import io.tensorrelay.error.RelayException;
-import io.tensorrelay.Relay;
-import io.tensorrelay.Discards;
-import io.netty.channel.ChannelOption;
-/// An HTTP gateway to a pool of model workers. A client's socket is the demand of its call, and closing it
-/// is the hang-up.
+import java.util.concurrent.atomic.AtomicLong;
+import org.springframework.http.MediaType;
+import org.springframework.http.codec.ServerSentEvent;
+import org.springframework.http.server.reactive.ReactorHttpHandlerAdapter;
+import org.springframework.web.reactive.function.BodyInserters;
+import org.springframework.web.reactive.function.server.RouterFunctions;
+import org.springframework.web.reactive.function.server.ServerRequest;
+import org.springframework.web.reactive.function.server.ServerResponse;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.netty.DisposableServer;
+import reactor.netty.http.server.HttpServer;
+import tools.jackson.core.io.JsonStringEncoder;
+
+/// An HTTP gateway to a pool of model workers. A client's socket is the demand of its call, and
+/// closing it is the hang-up.
 public final class TokenServer {
   // The kernel would let a worker run megabytes ahead of a client that has stopped reading.
   private static final int SEND_BUFFER_BYTES = 16 << 10;
@@ -49,7 +36,11 @@ public final class TokenServer {
 
   public static DisposableServer listen(TensorClient workers, InetSocketAddress address) {
     TokenServer server = new TokenServer(workers);
-    var routes = RouterFunctions.route().GET("/generate", server::generate).GET("/stats", _ -> server.stats()).build();
+    var routes =
+        RouterFunctions.route()
+            .GET("/generate", server::generate)
+            .GET("/stats", _ -> server.stats())
+            .build();
     return HttpServer.create()
         .host(address.getHostString())
         .port(address.getPort())
@@ -71,14 +62,24 @@ public final class TokenServer {
             .doOnNext(_ -> tokens.incrementAndGet())
             .map(reply -> event("token", json("text", reply.string("text"))))
             .concatWithValues(event("done", "{}"))
-            .onErrorResume(StatusException.class, e -> Mono.just(event("error", json("error", String.valueOf(e.getMessage())))));
+            .onErrorResume(
+                StatusException.class,
+                e -> Mono.just(event("error", json("error", String.valueOf(e.getMessage())))));
     return ServerResponse.ok().body(BodyInserters.fromServerSentEvents(events));
   }
 
   private Mono<ServerResponse> stats() {
-    String json = "{\"server\":{\"credits\":%s,\"transfers\":%s,\"streams\":%s,\"bytes\":%s,\"tokens\":%s}}\n";
-    return workers.stats()
-        .map(held -> json.formatted(held.creditsInUse(), held.outgoing() + held.incoming(), held.streams(), held.tensorBytes(), tokens))
+    String json =
+        "{\"server\":{\"credits\":%s,\"transfers\":%s,\"streams\":%s,\"bytes\":%s,\"tokens\":%s}}\n";
+    return workers
+        .stats()
+        .map(held ->
+            json.formatted(
+                held.creditsInUse(),
+                held.outgoing() + held.incoming(),
+                held.streams(),
+                held.tensorBytes(),
+                tokens))
         .flatMap(ServerResponse.ok().contentType(MediaType.APPLICATION_JSON)::bodyValue);
   }
 

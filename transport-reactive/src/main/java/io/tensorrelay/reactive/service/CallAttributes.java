@@ -1,9 +1,9 @@
 package io.tensorrelay.reactive.service;
 
-import java.math.BigInteger;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.service.Status;
+import java.math.BigInteger;
 import java.time.Duration;
 import java.time.temporal.ChronoUnit;
 import java.util.HashMap;
@@ -87,10 +87,10 @@ public final class CallAttributes {
   }
 
   private static long parse(String digits, long most) {
-return new BigInteger(digits).min(BigInteger.valueOf(most)).longValue();
-}
+    return new BigInteger(digits).min(BigInteger.valueOf(most)).longValue();
+  }
 
-/// Those of the application.
+  /// Those of the application.
   private static Map<String, String> own(Map<String, String> attributes) {
     Map<String, String> own = new HashMap<>(attributes);
     own.keySet().removeIf(name -> name.startsWith(":"));

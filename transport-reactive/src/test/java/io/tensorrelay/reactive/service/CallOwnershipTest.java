@@ -1,9 +1,7 @@
 package io.tensorrelay.reactive.service;
 
-import java.time.Duration;
-import io.tensorrelay.service.Status;
-import static io.tensorrelay.reactive.service.Statuses.is;
 import static io.tensorrelay.reactive.service.Statuses.EMPTY;
+import static io.tensorrelay.reactive.service.Statuses.is;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.Discards;
@@ -11,11 +9,13 @@ import io.tensorrelay.Message;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.testing.TestServers;
 import io.tensorrelay.service.ServerCall;
+import io.tensorrelay.service.Status;
 import io.tensorrelay.service.TensorClient;
 import io.tensorrelay.service.TensorPool;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -44,8 +44,10 @@ class CallOwnershipTest {
             builder
                 .route("plain", ServerCall::requests)
                 .route("leased", call -> call.usingRequests(Mono::just))
-                .route("fail", _ -> Mono.just(EMPTY).concatWith(Mono.error(Status.ABORTED.error("after one"))))
-.route("ignore", _ -> Mono.just(EMPTY))
+                .route(
+                    "fail",
+                    _ -> Mono.just(EMPTY).concatWith(Mono.error(Status.ABORTED.error("after one"))))
+                .route("ignore", _ -> Mono.just(EMPTY))
                 .route(
                     "pool",
                     call ->
@@ -125,27 +127,36 @@ class CallOwnershipTest {
   }
 
   @Test
-void aStatusWaitsForTheFunctionThatHasAReplyAndADeadlineDoesNot() {
-StepVerifier.withVirtualTime(() -> client.route("fail").using(EMPTY, _ -> Mono.delay(Duration.ofSeconds(1))))
-.thenAwait(Duration.ofSeconds(1)).expectNextCount(1).verifyErrorSatisfies(is(Status.ABORTED, "after one"));
-StepVerifier.withVirtualTime(() -> client.route("pool").deadline(Duration.ofSeconds(1)).using(EMPTY, _ -> Mono.never()))
-.thenAwait(Duration.ofSeconds(1)).verifyErrorSatisfies(is(Status.DEADLINE_EXCEEDED, "deadline"));
-}
+  void aStatusWaitsForTheFunctionThatHasAReplyAndADeadlineDoesNot() {
+    StepVerifier.withVirtualTime(
+            () -> client.route("fail").using(EMPTY, _ -> Mono.delay(Duration.ofSeconds(1))))
+        .thenAwait(Duration.ofSeconds(1))
+        .expectNextCount(1)
+        .verifyErrorSatisfies(is(Status.ABORTED, "after one"));
+    StepVerifier.withVirtualTime(() ->
+            client.route("pool").deadline(Duration.ofSeconds(1)).using(EMPTY, _ -> Mono.never()))
+        .thenAwait(Duration.ofSeconds(1))
+        .verifyErrorSatisfies(is(Status.DEADLINE_EXCEEDED, "deadline"));
+  }
 
-@Test
-void anErrorOfTheFunctionEndsTheCall() {
-StepVerifier.create(client.route("pool").using(EMPTY, _ -> Mono.error(new IllegalStateException("own")))).verifyErrorMessage("own");
-}
+  @Test
+  void anErrorOfTheFunctionEndsTheCall() {
+    StepVerifier.create(
+            client.route("pool").using(EMPTY, _ -> Mono.error(new IllegalStateException("own"))))
+        .verifyErrorMessage("own");
+  }
 
-@Test
-void requestsThatNoHandlerAskedForAreClosed() {
-servers.kill("a");
+  @Test
+  void requestsThatNoHandlerAskedForAreClosed() {
+    servers.kill("a");
 
-StepVerifier.create(client.route("plain").stream(Flux.just(leased(client, 8), leased(client, 8)))).verifyErrorSatisfies(is(Status.UNAVAILABLE, ""));
-}
+    StepVerifier.create(
+            client.route("plain").stream(Flux.just(leased(client, 8), leased(client, 8))))
+        .verifyErrorSatisfies(is(Status.UNAVAILABLE, ""));
+  }
 
-@Test
-void aCancelClosesWhatEitherSideHolds() {
+  @Test
+  void aCancelClosesWhatEitherSideHolds() {
     StepVerifier.create(client.route("pool").using(EMPTY, _ -> Mono.never())).thenCancel().verify();
     StepVerifier.create(client.route("ready").stream(EMPTY), 1)
         .expectNextCount(1)

@@ -144,9 +144,14 @@ class CallTest {
         builder ->
             builder
                 .route("signalled", _ -> Mono.error(error))
-                .route("blocking", Route.blocking(failing)).route("late", call -> call.request().map(_ -> {
-throw Exceptions.propagate(error);
-}))
+                .route("blocking", Route.blocking(failing))
+                .route(
+                    "late",
+                    call ->
+                        call.request()
+                            .map(_ -> {
+                              throw Exceptions.propagate(error);
+                            }))
                 .route(
                     "reactive",
                     _ -> {

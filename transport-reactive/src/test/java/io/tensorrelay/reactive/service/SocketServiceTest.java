@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.service;
 
-import java.util.concurrent.CopyOnWriteArrayList;
 import static io.tensorrelay.reactive.service.Statuses.EMPTY;
 import static io.tensorrelay.reactive.service.Statuses.assertFails;
 import static io.tensorrelay.reactive.service.Statuses.count;
@@ -35,6 +34,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -113,36 +113,44 @@ class SocketServiceTest {
   }
 
   @Test
-void aGpuThatIsFullForAMomentCostsOnlyTheCallThatNeededIt() {
-ModelGpu gpu = new ModelGpu(() -> true);
-TensorClient client = all.build(Loopback.client(all.start(Loopback.server().backend(gpu))).backend(gpu));
-Sinks.One<Message> later = Sinks.one();
-CompletableFuture<Message> bystander = client.route("echo").call(later.asMono()).toFuture();
-client.health().block();
-try (Message wrapped = Message.of("x", client.wrap(gpu.allocate(64), DType.UINT8, Shape.of(64), () -> {}))) {
-gpu.limitTo(0);
-assertFails(client.route("echo").call(wrapped), Status.RESOURCE_EXHAUSTED, "no memory for staging");
+  void aGpuThatIsFullForAMomentCostsOnlyTheCallThatNeededIt() {
+    ModelGpu gpu = new ModelGpu(() -> true);
+    TensorClient client =
+        all.build(Loopback.client(all.start(Loopback.server().backend(gpu))).backend(gpu));
+    Sinks.One<Message> later = Sinks.one();
+    CompletableFuture<Message> bystander = client.route("echo").call(later.asMono()).toFuture();
+    client.health().block();
+    try (Message wrapped =
+        Message.of("x", client.wrap(gpu.allocate(64), DType.UINT8, Shape.of(64), () -> {}))) {
+      gpu.limitTo(0);
+      assertFails(
+          client.route("echo").call(wrapped), Status.RESOURCE_EXHAUSTED, "no memory for staging");
 
-gpu.limitTo(Long.MAX_VALUE);
-assertThat(client.route("echo").call(wrapped).block().bytes("x")).hasSize(64);
-}
-later.tryEmitValue(EMPTY);
-assertThat(bystander.join()).isNotNull();
-}
+      gpu.limitTo(Long.MAX_VALUE);
+      assertThat(client.route("echo").call(wrapped).block().bytes("x")).hasSize(64);
+    }
+    later.tryEmitValue(EMPTY);
+    assertThat(bystander.join()).isNotNull();
+  }
 
-@Test
-void aCancelWhileTheClientStartsIsReportedOnce() {
-TensorClient client = all.build(Loopback.client(all.start(Loopback.server())));
-List<Status> ends = new CopyOnWriteArrayList<>();
+  @Test
+  void aCancelWhileTheClientStartsIsReportedOnce() {
+    TensorClient client = all.build(Loopback.client(all.start(Loopback.server())));
+    List<Status> ends = new CopyOnWriteArrayList<>();
 
-client.route("echo").onEnd(result -> ends.add(result.status())).call(Flux.never()).subscribe().dispose();
-client.health().block();
+    client
+        .route("echo")
+        .onEnd(result -> ends.add(result.status()))
+        .call(Flux.never())
+        .subscribe()
+        .dispose();
+    client.health().block();
 
-assertThat(ends).containsExactly(Status.CANCELLED);
-}
+    assertThat(ends).containsExactly(Status.CANCELLED);
+  }
 
-@Test
-void noFileOfSharedMemoryHoldsTheBytesOfTwoClients() throws IOException {
+  @Test
+  void noFileOfSharedMemoryHoldsTheBytesOfTwoClients() throws IOException {
     Path files = Files.createDirectory(folder.resolve("shm"));
     TensorServer server = all.start(Loopback.server().sharedMemoryDirectory(files));
     List<String> marks = List.of("first-client", "other-client");

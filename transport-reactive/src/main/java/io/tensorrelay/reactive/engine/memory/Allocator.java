@@ -1,9 +1,9 @@
 package io.tensorrelay.reactive.engine.memory;
 
-import java.lang.foreign.MemorySegment;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.Region;
 import java.lang.foreign.Arena;
+import java.lang.foreign.MemorySegment;
 import org.jspecify.annotations.Nullable;
 
 /// Where a pool gets its slabs.
@@ -41,22 +41,24 @@ public interface Allocator {
     };
   }
 
-/// The same, zeroed. A driver may hand out again what this process has freed, as it was.
-static Allocator zeroedDevice(Accelerator gpu) {
-return bytes -> {
-Allocation allocation = device(gpu).allocate(bytes);
-if (allocation != null) {
-try {
-MemorySegment zeros = Arena.ofAuto().allocate(Math.min(bytes, 2 << 20));
-for (long at = 0; at < bytes; at += zeros.byteSize()) {
-gpu.write(allocation.region().address() + at, zeros.asSlice(0, Math.min(zeros.byteSize(), bytes - at)));
-}
-} catch (RuntimeException e) {
-allocation.free().run();
-throw e;
-}
-}
-return allocation;
-};
-}
+  /// The same, zeroed. A driver may hand out again what this process has freed, as it was.
+  static Allocator zeroedDevice(Accelerator gpu) {
+    return bytes -> {
+      Allocation allocation = device(gpu).allocate(bytes);
+      if (allocation != null) {
+        try {
+          MemorySegment zeros = Arena.ofAuto().allocate(Math.min(bytes, 2 << 20));
+          for (long at = 0; at < bytes; at += zeros.byteSize()) {
+            gpu.write(
+                allocation.region().address() + at,
+                zeros.asSlice(0, Math.min(zeros.byteSize(), bytes - at)));
+          }
+        } catch (RuntimeException e) {
+          allocation.free().run();
+          throw e;
+        }
+      }
+      return allocation;
+    };
+  }
 }

@@ -51,7 +51,8 @@ public final class Memories {
   private Memories(Memories whole) {
     this.gpu = whole.gpu;
     this.host = whole.host.newSibling();
-    this.device = whole.device == null ? null : whole.device.newSibling(Allocator.zeroedDevice(whole.gpu()));
+    this.device =
+        whole.device == null ? null : whole.device.newSibling(Allocator.zeroedDevice(whole.gpu()));
     this.copier = whole.copier;
     this.collected = whole.collected;
   }

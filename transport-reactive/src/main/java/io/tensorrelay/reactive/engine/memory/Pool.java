@@ -84,11 +84,11 @@ public final class Pool implements BlockSource {
 
   /// Another pool of the same memory, which keeps nothing for long.
   Pool newSibling() {
-return newSibling(allocator);
-}
+    return newSibling(allocator);
+  }
 
-Pool newSibling(Allocator source) {
-Pool sibling = new Pool(source, nothing, cacheBytes, workers, onRetire);
+  Pool newSibling(Allocator source) {
+    Pool sibling = new Pool(source, nothing, cacheBytes, workers, onRetire);
     sibling.cacheTicks = SURPLUS_TICKS;
     sibling.tracker = tracker;
     return sibling;

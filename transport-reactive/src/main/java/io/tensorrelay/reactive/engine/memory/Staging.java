@@ -103,11 +103,11 @@ public final class Staging {
       return !slab.isFull();
     }
     if (failure != null) {
-String problem = "there is no memory for staging: " + failure.getMessage();
-failure = null;
-allocating = false;
-throw new NativeFailureException(problem);
-}
+      String problem = "there is no memory for staging: " + failure.getMessage();
+      failure = null;
+      allocating = false;
+      throw new NativeFailureException(problem);
+    }
     if (!allocating) {
       allocating = true;
       allocate.run();

@@ -52,7 +52,7 @@ public final class Inbox implements Incoming.Queue {
   private boolean scheduled;
   private boolean emittedOffers;
   private boolean early;
-private boolean gap;
+  private boolean gap;
   private boolean used;
   private @Nullable Reason refusal;
   private @Nullable Cause discarded;
@@ -122,11 +122,11 @@ private boolean gap;
   }
 
   /// Whether an element was lost, and with it all that followed.
-public boolean hasGap() {
-return gap;
-}
+  public boolean hasGap() {
+    return gap;
+  }
 
-public boolean hasSubscriber() {
+  public boolean hasSubscriber() {
     return delivery != null;
   }
 
@@ -216,7 +216,7 @@ public boolean hasSubscriber() {
     schedule();
     if (breaks) {
       gap = true;
-refusal = GAP;
+      refusal = GAP;
       dropFrom(position, GAP);
     }
   }

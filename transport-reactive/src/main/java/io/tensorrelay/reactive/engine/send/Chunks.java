@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.engine.send;
 
-import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
 import io.tensorrelay.reactive.engine.channel.Direction;
@@ -94,13 +94,13 @@ final class Chunks implements CopyListener {
     Channel channel = channels.of(terms.directionOf(tensors, part));
     boolean inPlace = channel.reaches(whole);
     try {
-if (!channel.hasRoom() || (!inPlace && !channel.staging().hasRoom())) {
-return false;
-}
-} catch (NativeFailureException noSlots) {
-owner.onChunkFailed(_ -> new RejectedException(String.valueOf(noSlots.getMessage()), true));
-return true;
-}
+      if (!channel.hasRoom() || (!inPlace && !channel.staging().hasRoom())) {
+        return false;
+      }
+    } catch (NativeFailureException noSlots) {
+      owner.onChunkFailed(_ -> new RejectedException(String.valueOf(noSlots.getMessage()), true));
+      return true;
+    }
     int index = part;
     long start = offset;
     Span rest = whole.slice(start, whole.bytes() - start);

@@ -98,11 +98,11 @@ public final class CallStream {
   }
 
   /// Whether a message of the peer's was lost.
-public boolean hasGap() {
-return stream.inbox().hasGap();
-}
+  public boolean hasGap() {
+    return stream.inbox().hasGap();
+  }
 
-/// Whether the peer takes no more messages.
+  /// Whether the peer takes no more messages.
   public boolean isUnheard() {
     return stream.isUnheard();
   }

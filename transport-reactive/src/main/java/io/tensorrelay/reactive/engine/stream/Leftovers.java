@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.Discards;
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.Discards;
 import java.lang.reflect.Field;
 import java.util.List;
 import java.util.stream.Stream;
@@ -27,13 +27,13 @@ public final class Leftovers {
   }
 
   /// Closes the elements of such a source, which will have no subscriber.
-public static void discard(Publisher<?> source) {
-if (holdsOnlyValues(source)) {
-var _ = Flux.from(source).subscribe(Discards::closeElement);
-}
-}
+  public static void discard(Publisher<?> source) {
+    if (holdsOnlyValues(source)) {
+      var _ = Flux.from(source).subscribe(Discards::closeElement);
+    }
+  }
 
-private static boolean holdsOnlyValues(@Nullable Object source) {
+  private static boolean holdsOnlyValues(@Nullable Object source) {
     return switch (source == null ? "" : source.getClass().getName()) {
       case REACTOR + "FluxArray", REACTOR + "FluxJust", REACTOR + "MonoJust" -> true;
       case REACTOR + "FluxConcatArray" ->

@@ -304,9 +304,12 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
 
   void onEnd(Map<String, String> closing) {
     receiving = Ending.ENDED;
-// A server's END goes on to say why it has left a gap, and no other can.
-boolean truncated = inbox.hasGap() && !(call && peer.role() == Peer.Role.FOLLOWER);
-inbox.end(truncated ? Cause.closed(subject() + " has ended behind a lost element").afterProgress() : null);
+    // A server's END goes on to say why it has left a gap, and no other can.
+    boolean truncated = inbox.hasGap() && !(call && peer.role() == Peer.Role.FOLLOWER);
+    inbox.end(
+        truncated
+            ? Cause.closed(subject() + " has ended behind a lost element").afterProgress()
+            : null);
     Loop.guarded(() -> closingAttributes.tryEmitValue(closing));
     flush();
     dismissIfHungUp();

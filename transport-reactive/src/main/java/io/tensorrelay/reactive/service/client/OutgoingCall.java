@@ -68,7 +68,7 @@ final class OutgoingCall extends Timer implements Operation, Subscription, Serve
   private long waitingSince;
   private long demand;
   private boolean subscribed;
-private boolean ended;
+  private boolean ended;
 
   OutgoingCall(
       Loop loop,
@@ -189,10 +189,10 @@ private boolean ended;
     loop.cancel(this);
     pool.forget(this);
     sending.dispose();
-if (!subscribed) {
-Leftovers.discard(requests);
-}
-String server = exchange == null ? "" : exchange.server.id();
+    if (!subscribed) {
+      Leftovers.discard(requests);
+    }
+    String server = exchange == null ? "" : exchange.server.id();
     if (exchange != null) {
       exchange.stream.cancel(Reason.cancelled("the client has hung up"));
     }
@@ -279,10 +279,10 @@ String server = exchange == null ? "" : exchange.server.id();
     }
 
     private void send() {
-if (ended) {
-return;
-}
-subscribed = true;
+      if (ended) {
+        return;
+      }
+      subscribed = true;
       Flux<Message> source =
           Flux.defer(() -> Leftovers.discarding(requests))
               .map(LongAttributes::pack)
@@ -302,7 +302,8 @@ subscribed = true;
 
     /// A server that takes no more requests says why with its status.
     private void onSendFailed(Throwable error) {
-      if (stream.isUnheard() || error instanceof RelayClosedException
+      if (stream.isUnheard()
+          || error instanceof RelayClosedException
           || (error instanceof PeerCancelledException stopped && !stopped.isFailure())) {
         return;
       }
@@ -338,15 +339,15 @@ subscribed = true;
           stream
               .closingAttributes()
               .subscribe(attributes -> onEnding(CallAttributes.Ending.read(attributes)));
-}
+    }
 
-private void onEnding(CallAttributes.Ending ending) {
-if (ending.status() == Status.OK && stream.hasGap()) {
-fail(Status.INTERNAL, "a reply was lost");
-} else {
-end(ending, null);
-}
-}
+    private void onEnding(CallAttributes.Ending ending) {
+      if (ending.status() == Status.OK && stream.hasGap()) {
+        fail(Status.INTERNAL, "a reply was lost");
+      } else {
+        end(ending, null);
+      }
+    }
 
     @Override
     public void onError(Throwable error) {

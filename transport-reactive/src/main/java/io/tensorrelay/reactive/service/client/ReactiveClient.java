@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.service.client;
 
-import java.util.function.BiConsumer;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Message;
@@ -37,6 +36,7 @@ import java.util.concurrent.CompletionException;
 import java.util.concurrent.Executor;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.BiConsumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
 import org.reactivestreams.Publisher;
@@ -116,19 +116,22 @@ public final class ReactiveClient implements TensorClient {
     Duration timeout = call.timeout();
     Supplier<Duration> elapsed = () -> Duration.ofNanos(System.nanoTime() - startNs);
     AtomicBoolean decided = new AtomicBoolean();
-BiConsumer<Status, String> report = (status, description) -> {
-if (!decided.getAndSet(true)) {
-call.onEnd().accept(new CallResult(call.route(), status, description, "", Map.of(), elapsed.get()));
-}
-};
-Mono<Calls> late =
+    BiConsumer<Status, String> report =
+        (status, description) -> {
+          if (!decided.getAndSet(true)) {
+            call.onEnd()
+                .accept(
+                    new CallResult(call.route(), status, description, "", Map.of(), elapsed.get()));
+          }
+        };
+    Mono<Calls> late =
         Mono.error(
             () -> Status.DEADLINE_EXCEEDED.error("the client has not started before the deadline"));
     return (timeout == null ? calls() : calls().timeout(timeout, late))
         .doOnNext(_ -> decided.set(true))
-.doOnError(StatusException.class, e -> report.accept(e.status(), e.description()))
-.doOnCancel(() -> report.accept(Status.CANCELLED, "its subscriber has cancelled"))
-.flatMapMany(calls ->
+        .doOnError(StatusException.class, e -> report.accept(e.status(), e.description()))
+        .doOnCancel(() -> report.accept(Status.CANCELLED, "its subscriber has cancelled"))
+        .flatMapMany(calls ->
             calls.call(
                 timeout == null ? call : call.within(timeout.minus(elapsed.get())), requests));
   }

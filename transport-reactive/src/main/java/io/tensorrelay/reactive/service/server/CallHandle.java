@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.service.server;
 
-import java.util.function.Consumer;
 import io.tensorrelay.Message;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.internal.CallMessages;
@@ -21,6 +20,7 @@ import java.util.HashMap;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.function.Consumer;
 import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import org.reactivestreams.Publisher;
@@ -38,7 +38,7 @@ final class CallHandle implements ServerCall {
   private final long startNs;
   private Map<String, String> trailers = Map.of();
   private volatile @Nullable Boolean cancelled;
-private Consumer<Throwable> onFatal = _ -> {};
+  private Consumer<Throwable> onFatal = _ -> {};
 
   CallHandle(CallStream stream, CallAttributes.Opening opening, Caller caller, Loop loop) {
     this.stream = stream;
@@ -85,7 +85,7 @@ private Consumer<Throwable> onFatal = _ -> {};
   }
 
   private Flux<Message> asRequests(Flux<Message> messages) {
-return FatalGuard.around(messages, fatal -> onFatal.accept(fatal))
+    return FatalGuard.around(messages, fatal -> onFatal.accept(fatal))
         .map(LongAttributes::unpack)
         .onErrorMap(
             RelayException.class, e -> Status.CANCELLED.error(String.valueOf(e.getMessage())));
@@ -99,11 +99,11 @@ return FatalGuard.around(messages, fatal -> onFatal.accept(fatal))
   }
 
   /// Sets who hears, on the loop, of what its handler has thrown past its own publisher.
-void onFatal(Consumer<Throwable> listener) {
-onFatal = listener;
-}
+  void onFatal(Consumer<Throwable> listener) {
+    onFatal = listener;
+  }
 
-Duration elapsed() {
+  Duration elapsed() {
     return Duration.ofNanos(loop.readClock() - startNs);
   }
 

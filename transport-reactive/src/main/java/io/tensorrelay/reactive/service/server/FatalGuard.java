@@ -1,14 +1,16 @@
 package io.tensorrelay.reactive.service.server;
 
+import io.tensorrelay.Message;
 import java.util.function.Consumer;
-import reactor.util.context.Context;
+import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
 import reactor.core.publisher.Flux;
-import io.tensorrelay.Message;
-import org.reactivestreams.Subscription;
-/// Catches what a handler's operators throw back at the source of its requests. Reactor does that with
-/// errors that it takes for fatal, after which the handler's publisher may never end.
-record FatalGuard(CoreSubscriber<? super Message> subscriber, Consumer<Throwable> onFatal) implements CoreSubscriber<Message> {
+import reactor.util.context.Context;
+
+/// Catches what a handler's operators throw back at the source of its requests. Reactor does that
+/// with errors that it takes for fatal, after which the handler's publisher may never end.
+record FatalGuard(CoreSubscriber<? super Message> subscriber, Consumer<Throwable> onFatal)
+    implements CoreSubscriber<Message> {
   static Flux<Message> around(Flux<Message> requests, Consumer<Throwable> onFatal) {
     return new Flux<>() {
       @Override

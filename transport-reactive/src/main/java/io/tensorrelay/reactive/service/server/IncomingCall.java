@@ -76,8 +76,8 @@ final class IncomingCall extends Timer implements RouteQueue.Waiting, CallContex
     hasPlace = true;
     holders.incrementAndGet();
     stream.takeUp();
-handle.onFatal(this::onFailed);
-Flux<Message> messages =
+    handle.onFatal(this::onFailed);
+    Flux<Message> messages =
         Flux.defer(() -> Leftovers.discarding(route.handler().handle(handle)))
             .map(LongAttributes::pack)
             // Not doOnError, which throws what Reactor takes for fatal.
