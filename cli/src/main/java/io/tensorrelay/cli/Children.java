@@ -4,7 +4,6 @@ import java.io.IOException;
 import java.io.OutputStream;
 import java.lang.ProcessBuilder.Redirect;
 import java.nio.file.Path;
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
@@ -13,11 +12,11 @@ import org.slf4j.LoggerFactory;
 
 /// Runs commands of this program in other processes.
 final class Children {
-private static final Logger LOG = LoggerFactory.getLogger(Children.class);
+  private static final Logger LOG = LoggerFactory.getLogger(Children.class);
 
-private Children() {}
+  private Children() {}
 
-/// A process for this program. Its standard input ends when this process does.
+  /// A process for this program. Its standard input ends when this process does.
   static ProcessBuilder child(List<String> arguments) {
     List<String> command =
         new ArrayList<>(
@@ -62,7 +61,4 @@ private Children() {}
           System.exit(1);
         });
   }
-
-  
-
-  }
+}

@@ -1,37 +1,28 @@
 package io.tensorrelay.cli;
 
-import org.jspecify.annotations.Nullable;
-import java.util.Objects;
+import static java.util.Objects.requireNonNull;
+
+import io.tensorrelay.RelayBuilder;
+import io.tensorrelay.samples.server.TokenServer;
+import io.tensorrelay.samples.server.ToyModel;
 import io.tensorrelay.service.ServiceBuilder;
 import io.tensorrelay.service.TensorClient;
 import io.tensorrelay.service.TensorServer;
-import io.tensorrelay.samples.server.ToyModel;
-import static java.util.Objects.requireNonNull;
-import io.tensorrelay.Relay;
-import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.samples.server.TokenServer;
-import io.tensorrelay.store.StoreServer;
 import io.tensorrelay.tensor.Device;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.net.UnknownHostException;
-import java.time.Duration;
-import java.util.ArrayList;
-import java.util.EnumSet;
-import java.util.List;
-import java.util.Set;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 import reactor.netty.DisposableServer;
-import reactor.util.retry.Retry;
 
 @Command(
     name = "serve",
     description = "Streams tokens from model workers to HTTP clients, until it is stopped.",
     sortOptions = false)
 final class ServeCommand implements Runnable {
-  
 
   @Option(
       names = "--listen",
@@ -39,7 +30,10 @@ final class ServeCommand implements Runnable {
       description = "For HTTP. By default 127.0.0.1:8080; port 0 takes a free one.")
   InetSocketAddress listen = InetSocketAddress.createUnresolved("127.0.0.1", 8080);
 
-  @Option(names = "--workers", paramLabel = "ADDRESS[,ADDRESS...]", description = "Servers with the route 'generate'. By default a toy one in this process.")
+  @Option(
+      names = "--workers",
+      paramLabel = "ADDRESS[,ADDRESS...]",
+      description = "Servers with the route 'generate'. By default a toy one in this process.")
   @Nullable String workers;
 
   @Mixin RelayOptions options = new RelayOptions();
@@ -48,7 +42,9 @@ final class ServeCommand implements Runnable {
   public void run() {
     checkHttpAddress();
     try (TensorServer toy = workers == null ? startToy() : null;
-        TensorClient client = connect(toy != null ? "127.0.0.1:" + toy.address().getPort() : requireNonNull(workers))) {
+        TensorClient client =
+            connect(
+                toy != null ? "127.0.0.1:" + toy.address().getPort() : requireNonNull(workers))) {
       DisposableServer server = TokenServer.listen(client, listen);
       String host = server.host().contains(":") ? "[" + server.host() + "]" : server.host();
       System.out.println("Listening on http://" + host + ":" + server.port());
@@ -57,7 +53,12 @@ final class ServeCommand implements Runnable {
   }
 
   private TensorServer startToy() {
-    return Relays.await(configure(TensorServer.builder()).id("toy").drainOnShutdown(false).route("generate", ToyModel::generate).start());
+    return Relays.await(
+        configure(TensorServer.builder())
+            .id("toy")
+            .drainOnShutdown(false)
+            .route("generate", ToyModel::generate)
+            .start());
   }
 
   private TensorClient connect(String addresses) {
@@ -73,7 +74,10 @@ final class ServeCommand implements Runnable {
     if (options.ncclLibrary != null) {
       builder.option(RelayBuilder.NCCL_LIBRARY, options.ncclLibrary.toString());
     }
-    return builder.transport(options.transport).device(Objects.requireNonNullElse(options.device, Device.cpu())).connectTimeout(options.timeout);
+    return builder
+        .transport(options.transport)
+        .device(Objects.requireNonNullElse(options.device, Device.cpu()))
+        .connectTimeout(options.timeout);
   }
 
   private void checkHttpAddress() {
@@ -88,5 +92,4 @@ final class ServeCommand implements Runnable {
                   host.getHostAddress(), TrustOption.NAME, RelayBuilder.TRUSTED_NETWORK_VARIABLE));
     }
   }
-
 }

@@ -1,6 +1,5 @@
 package io.tensorrelay.cli;
 
-import org.junit.jupiter.api.BeforeAll;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.cli.EventClient.Event;
@@ -9,8 +8,6 @@ import java.net.URI;
 import java.net.http.HttpClient;
 import java.net.http.HttpRequest;
 import java.net.http.HttpResponse;
-import java.nio.file.Files;
-import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -23,12 +20,10 @@ import java.util.concurrent.atomic.AtomicLong;
 import java.util.regex.Pattern;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.AfterEach;
-import org.junit.jupiter.api.Tag;
+import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestInstance;
 import org.junit.jupiter.api.Timeout;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.params.provider.ValueSource;
 
 /// The streaming server with its toy worker, as HTTP clients see them.
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
@@ -39,29 +34,27 @@ class ServerTest {
   private static final Pattern HELD =
       Pattern.compile("\"(credits|transfers|streams|bytes)\":[1-9]|\"error\"");
 
-  
-
   private final HttpClient http =
       HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
   private Cli server;
   private int port;
 
   @BeforeAll
-void start() throws Exception {
-server = new Cli(System.err::println, List.of("serve", "--listen=127.0.0.1:0"));
-port = URI.create(server.firstLine().replace("Listening on ", "")).getPort();
-}
+  void start() throws Exception {
+    server = new Cli(System.err::println, List.of("serve", "--listen=127.0.0.1:0"));
+    port = URI.create(server.firstLine().replace("Listening on ", "")).getPort();
+  }
 
-@AfterEach
+  @AfterEach
   void nothingIsLeft() throws Exception {
     await(this::isIdle);
   }
 
   @AfterAll
   void stop() {
-http.close();
-server.close();
-}
+    http.close();
+    server.close();
+  }
 
   @Test
   void aThousandClientsGetOnlyTheirOwnTokensWhileHalfHangUp() throws Exception {
@@ -134,14 +127,14 @@ server.close();
   }
 
   @Test
-void aMalformedAddressOfWorkersIsBadInput() throws Exception {
-try (Cli serve = new Cli("serve", "--workers=workers")) {
-serve.assertFails(2, "needs a port");
-}
-}
+  void aMalformedAddressOfWorkersIsBadInput() throws Exception {
+    try (Cli serve = new Cli("serve", "--workers=workers")) {
+      serve.assertFails(2, "needs a port");
+    }
+  }
 
-@Test
-void anyTextSurvivesAndBadRequestsAreRefused() throws Exception {
+  @Test
+  void anyTextSurvivesAndBadRequestsAreRefused() throws Exception {
     complete("é 😀&".repeat(250), 8);
     assertThat(get("/generate?prompt=%22%0A&tokens=2").body()).contains("\"\\\"\"", "\"\\n\"");
     for (String query : List.of("", "prompt", "prompt=" + "a".repeat(1001))) {
@@ -178,8 +171,6 @@ void anyTextSurvivesAndBadRequestsAreRefused() throws Exception {
     return new Event("token", "{\"text\":\"" + Character.toString(codePoint) + "\"}");
   }
 
-  
-
   private boolean isIdle() throws Exception {
     String stats = get("/stats").body();
     assertThat(stats).contains("\"streams\"");
@@ -187,8 +178,7 @@ void anyTextSurvivesAndBadRequestsAreRefused() throws Exception {
   }
 
   private long tokensMade() throws Exception {
-    return Long.parseLong(
-        get("/stats").body().replaceFirst("(?s).*\"tokens\":([0-9]+).*", "$1"));
+    return Long.parseLong(get("/stats").body().replaceFirst("(?s).*\"tokens\":([0-9]+).*", "$1"));
   }
 
   private HttpResponse<String> get(String path) throws Exception {

@@ -1,18 +1,15 @@
 package io.tensorrelay.cli;
 
-import io.tensorrelay.service.TensorClient;
-import io.tensorrelay.service.TensorServer;
-import io.tensorrelay.samples.server.ToyModel;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.netty.buffer.ByteBuf;
-import io.tensorrelay.Relay;
 import io.tensorrelay.samples.server.TokenServer;
+import io.tensorrelay.samples.server.ToyModel;
+import io.tensorrelay.service.TensorClient;
+import io.tensorrelay.service.TensorServer;
 import io.tensorrelay.tensor.Device;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.util.Comparator;
-import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import org.junit.jupiter.api.Test;
@@ -20,7 +17,6 @@ import org.junit.jupiter.api.Timeout;
 import org.reactivestreams.Publisher;
 import org.reactivestreams.Subscription;
 import reactor.core.CoreSubscriber;
-import reactor.core.publisher.Flux;
 import reactor.core.publisher.Hooks;
 import reactor.core.publisher.Operators;
 import reactor.netty.DisposableServer;
@@ -31,10 +27,20 @@ import reactor.util.context.Context;
 class ServerThreadsTest {
   @Test
   void eventsAreWrittenOnTheirConnectionsThreadAlone() throws Exception {
-    TensorServer worker = TensorServer.builder().device(Device.cpu()).route("generate", ToyModel::generate).start().block();
-TensorClient workers = TensorClient.builder().device(Device.cpu()).addresses("127.0.0.1:" + worker.address().getPort()).build();
-DisposableServer server = TokenServer.listen(workers, new InetSocketAddress(InetAddress.getLoopbackAddress(), 0));
-Set<String> writers = ConcurrentHashMap.newKeySet();
+    TensorServer worker =
+        TensorServer.builder()
+            .device(Device.cpu())
+            .route("generate", ToyModel::generate)
+            .start()
+            .block();
+    TensorClient workers =
+        TensorClient.builder()
+            .device(Device.cpu())
+            .addresses("127.0.0.1:" + worker.address().getPort())
+            .build();
+    DisposableServer server =
+        TokenServer.listen(workers, new InetSocketAddress(InetAddress.getLoopbackAddress(), 0));
+    Set<String> writers = ConcurrentHashMap.newKeySet();
     Hooks.onEachOperator("writers", publisher -> noteWriters(publisher, writers));
     try (EventClient client = new EventClient(server.port(), "a", 100)) {
       for (int i = 0; i < 100; i++) {
@@ -45,7 +51,7 @@ Set<String> writers = ConcurrentHashMap.newKeySet();
       Hooks.resetOnEachOperator("writers");
       server.disposeNow();
       workers.close();
-worker.close();
+      worker.close();
     }
     assertThat(writers).singleElement().asString().startsWith("reactor-http");
   }

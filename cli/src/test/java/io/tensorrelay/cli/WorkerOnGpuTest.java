@@ -1,9 +1,10 @@
 package io.tensorrelay.cli;
 
 import io.tensorrelay.kit.gpu.NeedsGpu;
+
 @NeedsGpu
 class WorkerOnGpuTest extends WorkerSuite {
-WorkerOnGpuTest() {
-super("cuda:0");
-}
+  WorkerOnGpuTest() {
+    super("cuda:0");
+  }
 }

@@ -1,22 +1,23 @@
 package io.tensorrelay.cli.service;
 
-import java.util.concurrent.atomic.AtomicInteger;
-import java.util.function.Consumer;
-import java.util.concurrent.CountDownLatch;
-import io.tensorrelay.tensor.Device;
-import java.time.Duration;
-import reactor.core.publisher.Flux;
-import java.util.HexFormat;
-import java.util.List;
-import java.util.stream.LongStream;
 import io.tensorrelay.Message;
-import reactor.core.publisher.Mono;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.service.Route;
 import io.tensorrelay.service.ServerCall;
 import io.tensorrelay.service.Status;
 import io.tensorrelay.service.TensorClient;
 import io.tensorrelay.service.TensorServer;
+import io.tensorrelay.tensor.Device;
+import java.time.Duration;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Consumer;
+import java.util.stream.LongStream;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+
 /// The server of [PairingSuite], as `pairing_server.py` is. Its arguments are a port and a device.
 final class PairingServer {
   private final AtomicInteger made = new AtomicInteger();
@@ -29,21 +30,44 @@ final class PairingServer {
     new PairingServer().run("127.0.0.1:" + arguments[0], Device.parse(arguments[1]));
   }
 
-  private void run(String address,  Device device) {
+  private void run(String address, Device device) {
     server =
-        TensorServer.builder().listenOn(address).id("worker").device(device).maxMessageBytes(32 << 20)
-            .route("echo", call -> call.usingRequests(request -> Mono.just(request).doOnNext(_ -> call.trailer("landed", landed(request)))))
+        TensorServer.builder()
+            .listenOn(address)
+            .id("worker")
+            .device(device)
+            .maxMessageBytes(32 << 20)
+            .route(
+                "echo",
+                call ->
+                    call.usingRequests(request ->
+                        Mono.just(request).doOnNext(_ -> call.trailer("landed", landed(request)))))
             .route("read", Route.unary(request -> Mono.just(read(request))))
             .route("count", call -> call.request().flatMapMany(this::count))
-            .route("total", call -> call.requests().reduce(0L, (sum, request) -> sum + request.tensor("x").byteSize()).doOnNext(_ -> made.incrementAndGet()).map(sum -> text(sum)))
+            .route(
+                "total",
+                call ->
+                    call.requests()
+                        .reduce(0L, (sum, request) -> sum + request.tensor("x").byteSize())
+                        .doOnNext(_ -> made.incrementAndGet())
+                        .map(sum -> text(sum)))
             .route("first", call -> call.requests().take(1))
             .route("fail", Route.blockingStream(PairingServer::fail))
             .route("wait", Route.blocking(this::await).maxCalls(1).queue(0))
-            .route("forward", Route.blocking(request -> self.route("context").call(request).block()))
-            .route("context", call -> Mono.just(text(call.timeLeft().orElseThrow().toMinutes() + " " + call.headers().get("traceparent"))))
+            .route(
+                "forward", Route.blocking(request -> self.route("context").call(request).block()))
+            .route(
+                "context",
+                call ->
+                    Mono.just(
+                        text(
+                            call.timeLeft().orElseThrow().toMinutes()
+                                + " "
+                                + call.headers().get("traceparent"))))
             .route("batch", Route.batched(3, Duration.ofHours(1), PairingServer::batch))
             .route("state", call -> call.request().then(server.stats()).map(this::state))
-            .start().block();
+            .start()
+            .block();
     self = TensorClient.builder().device(Device.cpu()).addresses(address).build();
     System.out.println("ready");
     server.closed().block();
@@ -59,12 +83,22 @@ final class PairingServer {
 
   private static Message read(Message request) {
     return text(
-        List.of(request.string("name"), request.longValue("number") + 1, request.doubleValue("ratio") * 2, request.booleanValue("flag") ? "yes" : "no", HexFormat.of().formatHex(request.bytes("raw")), request.string("long").length(), LongStream.of(request.tensor("ids").toLongArray()).sum()));
+        List.of(
+            request.string("name"),
+            request.longValue("number") + 1,
+            request.doubleValue("ratio") * 2,
+            request.booleanValue("flag") ? "yes" : "no",
+            HexFormat.of().formatHex(request.bytes("raw")),
+            request.string("long").length(),
+            LongStream.of(request.tensor("ids").toLongArray()).sum()));
   }
 
   private Flux<Message> count(Message request) {
     Duration pause = Duration.ofMillis(request.has("pause") ? request.longValue("pause") : 0);
-    return Flux.range(0, request.intValue("count")).concatMap(n -> Mono.delay(pause).thenReturn(n)).doOnNext(_ -> made.incrementAndGet()).map(PairingServer::text);
+    return Flux.range(0, request.intValue("count"))
+        .concatMap(n -> Mono.delay(pause).thenReturn(n))
+        .doOnNext(_ -> made.incrementAndGet())
+        .map(PairingServer::text);
   }
 
   private static void fail(ServerCall call, Consumer<Message> replies) {
@@ -92,11 +126,20 @@ final class PairingServer {
   }
 
   private static List<Message> batch(List<Message> requests) {
-    return requests.stream().map(request -> text(request.string("text") + " of " + requests.size())).toList();
+    return requests.stream()
+        .map(request -> text(request.string("text") + " of " + requests.size()))
+        .toList();
   }
 
   /// Its own call is left out.
   private Message state(RelayStats held) {
-    return text("made=%s waiting=%s cancelled=%s calls=%s held=%s".formatted(made, waiting, cancelled, held.streams() - 1, held.tensorBytes() + held.outgoing() + held.incoming()));
+    return text(
+        "made=%s waiting=%s cancelled=%s calls=%s held=%s"
+            .formatted(
+                made,
+                waiting,
+                cancelled,
+                held.streams() - 1,
+                held.tensorBytes() + held.outgoing() + held.incoming()));
   }
 }

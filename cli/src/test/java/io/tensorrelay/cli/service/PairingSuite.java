@@ -1,31 +1,33 @@
 package io.tensorrelay.cli.service;
 
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.tensorrelay.cli.python.Scripts;
+import io.tensorrelay.kit.process.Ports;
+import io.tensorrelay.kit.process.Spawned;
+import java.io.File;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeAll;
-import java.util.function.BooleanSupplier;
-import org.junit.jupiter.params.provider.CsvSource;
-import java.time.Duration;
-import java.io.File;
-import java.util.concurrent.locks.LockSupport;
-import java.util.Map;
-import java.util.Optional;
-import org.junit.jupiter.params.ParameterizedTest;
-import java.nio.file.Path;
-import io.tensorrelay.kit.process.Ports;
-import io.tensorrelay.kit.process.Spawned;
-import java.util.stream.Stream;
-import java.util.function.Supplier;
-import org.junit.jupiter.api.io.TempDir;
-import org.junit.jupiter.api.Test;
-import org.junit.jupiter.api.TestInstance;
-import org.junit.jupiter.api.Timeout;
-import org.junit.jupiter.params.provider.ValueSource;
-import static org.assertj.core.api.Assertions.assertThat;
-import org.junit.jupiter.api.TestMethodOrder;
 import org.junit.jupiter.api.MethodOrderer;
 import org.junit.jupiter.api.Order;
-import io.tensorrelay.cli.python.Scripts;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.TestInstance;
+import org.junit.jupiter.api.TestMethodOrder;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
 /// What a client and a server do together, in processes of their own and in either language.
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 @TestMethodOrder(MethodOrderer.OrderAnnotation.class)
@@ -59,7 +61,8 @@ abstract class PairingSuite {
   void start(@TempDir Path temporary) {
     folder = temporary;
     int port = Ports.free();
-    client = spawn(clientLanguage, PairingClient.class, "pairing_client.py", port, transport, device);
+    client =
+        spawn(clientLanguage, PairingClient.class, "pairing_client.py", port, transport, device);
     server = spawn(serverLanguage, PairingServer.class, "pairing_server.py", port, device);
     await(() -> !server.lines("ready").isEmpty());
   }
@@ -78,25 +81,42 @@ abstract class PairingSuite {
   @ParameterizedTest
   @ValueSource(ints = {0, 1, 32 << 10, (32 << 10) + 1, 6 << 20})
   void tensorsGoThereAndBack(int bytes) {
-    assertThat(call("route=echo&bytes=" + bytes)).containsAllEntriesOf(Map.of("status", "OK", "same", "1", "server", "worker", "trailer.landed", device, "device", device));
-    assertThat(call("route=echo&requests=4&bytes=" + bytes)).containsAllEntriesOf(Map.of("status", "OK", "replies", "4", "same", "4"));
+    assertThat(call("route=echo&bytes=" + bytes))
+        .containsAllEntriesOf(
+            Map.of(
+                "status",
+                "OK",
+                "same",
+                "1",
+                "server",
+                "worker",
+                "trailer.landed",
+                device,
+                "device",
+                device));
+    assertThat(call("route=echo&requests=4&bytes=" + bytes))
+        .containsAllEntriesOf(Map.of("status", "OK", "replies", "4", "same", "4"));
     assertThat(call("route=echo&plain&bytes=" + bytes)).containsEntry("same", "1");
   }
 
   @Test
   void valuesKeepTheirTypes() {
-    assertThat(call("route=read&values")).containsEntry("text", "[é😀, 1152921504606846977, 0.5, yes, 00ff, 100000, 6]");
+    assertThat(call("route=read&values"))
+        .containsEntry("text", "[é😀, 1152921504606846977, 0.5, yes, 00ff, 100000, 6]");
     assertThat(call("route=echo&values&bytes=8")).containsEntry("same", "1");
     assertStatus(call("route=read"), "INVALID_ARGUMENT", "'name'");
   }
 
   @Test
   void eitherSideStreams() {
-    assertThat(call("route=count&count=500")).containsAllEntriesOf(Map.of("status", "OK", "replies", "500", "text", "499"));
-    assertThat(call("route=count&count=0")).containsAllEntriesOf(Map.of("status", "OK", "replies", "0"));
+    assertThat(call("route=count&count=500"))
+        .containsAllEntriesOf(Map.of("status", "OK", "replies", "500", "text", "499"));
+    assertThat(call("route=count&count=0"))
+        .containsAllEntriesOf(Map.of("status", "OK", "replies", "0"));
     assertThat(call("route=total&requests=200&bytes=50000")).containsEntry("text", "10000000");
     assertThat(call("route=total&requests=0")).containsEntry("text", "0");
-    assertThat(call("route=first&requests=100000000&bytes=8")).containsAllEntriesOf(Map.of("status", "OK", "same", "1"));
+    assertThat(call("route=first&requests=100000000&bytes=8"))
+        .containsAllEntriesOf(Map.of("status", "OK", "same", "1"));
   }
 
   @Test
@@ -110,7 +130,11 @@ abstract class PairingSuite {
   }
 
   @ParameterizedTest
-  @CsvSource({"status, NOT_FOUND, no such café", "bug, UNKNOWN, the handler failed with", "memory, RESOURCE_EXHAUSTED, memory"})
+  @CsvSource({
+    "status, NOT_FOUND, no such café",
+    "bug, UNKNOWN, the handler failed with",
+    "memory, RESOURCE_EXHAUSTED, memory"
+  })
   void aFailureFollowsItsRepliesWithAStatusAndTrailers(String how, String status, String words) {
     Map<String, String> result = call("route=fail&user=ann&text=" + how);
 
@@ -124,8 +148,10 @@ abstract class PairingSuite {
   void whatCannotBeServedIsRefused() {
     assertStatus(call("route=nowhere&bytes=100000"), "UNIMPLEMENTED", "'nowhere'");
     long totals = state("made");
-assertStatus(call("route=total&bytes=" + (33 << 20)), "RESOURCE_EXHAUSTED", "33554432");
-assertThat(state("made")).as("a stream that lost its request has no normal end").isEqualTo(totals);
+    assertStatus(call("route=total&bytes=" + (33 << 20)), "RESOURCE_EXHAUSTED", "33554432");
+    assertThat(state("made"))
+        .as("a stream that lost its request has no normal end")
+        .isEqualTo(totals);
     assertStatus(call("route=read&values&requests=2"), "INVALID_ARGUMENT", "one request");
   }
 
@@ -143,13 +169,19 @@ assertThat(state("made")).as("a stream that lost its request has no normal end")
 
   @Test
   void aHandlersCallInheritsItsDeadlineAndTrace() {
-    assertThat(call("route=forward&deadline=3590000&traceparent=00-ab-cd-01")).containsEntry("text", "59 00-ab-cd-01");
+    assertThat(call("route=forward&deadline=3590000&traceparent=00-ab-cd-01"))
+        .containsEntry("text", "59 00-ab-cd-01");
   }
 
   @Test
   void callsAreBatchedAndABadOneFailsAlone() {
-    assertThat(Stream.of("a", "b", "c").map(text -> begin("route=batch&text=" + text)).toList()).map(id -> resultOf(id).get("text")).containsExactly("a of 3", "b of 3", "c of 3");
-    assertThat(Stream.of("&text=a", "", "&text=c").map(text -> begin("route=batch" + text)).toList()).map(id -> resultOf(id).get("status")).containsExactly("OK", "INVALID_ARGUMENT", "OK");
+    assertThat(Stream.of("a", "b", "c").map(text -> begin("route=batch&text=" + text)).toList())
+        .map(id -> resultOf(id).get("text"))
+        .containsExactly("a of 3", "b of 3", "c of 3");
+    assertThat(
+            Stream.of("&text=a", "", "&text=c").map(text -> begin("route=batch" + text)).toList())
+        .map(id -> resultOf(id).get("status"))
+        .containsExactly("OK", "INVALID_ARGUMENT", "OK");
   }
 
   @Test
@@ -171,7 +203,10 @@ assertThat(state("made")).as("a stream that lost its request has no normal end")
       return new Spawned(folder, Map.of(), Spawned.java(main, arguments));
     }
     ProcessBuilder python = Scripts.python();
-    Stream<Object> command = Stream.concat(Stream.of(python.command().getFirst(), new File(python.directory(), "tests/" + script)), Stream.of(arguments));
+    Stream<Object> command =
+        Stream.concat(
+            Stream.of(python.command().getFirst(), new File(python.directory(), "tests/" + script)),
+            Stream.of(arguments));
     return new Spawned(folder, python.environment(), command.map(String::valueOf).toList());
   }
 
@@ -181,7 +216,12 @@ assertThat(state("made")).as("a stream that lost its request has no normal end")
   }
 
   private Map<String, String> resultOf(int id) {
-    Supplier<Optional<Map<String, String>>> found = () -> client.lines("result ").reversed().stream().map(Queries::read).filter(result -> result.get("id").equals("" + id)).findFirst();
+    Supplier<Optional<Map<String, String>>> found =
+        () ->
+            client.lines("result ").reversed().stream()
+                .map(Queries::read)
+                .filter(result -> result.get("id").equals("" + id))
+                .findFirst();
     await(() -> found.get().isPresent());
     return found.get().orElseThrow();
   }
@@ -191,7 +231,8 @@ assertThat(state("made")).as("a stream that lost its request has no normal end")
   }
 
   private long state(String name) {
-    return Long.parseLong(Queries.read(call("route=state").get("text").replace(' ', '&')).get(name));
+    return Long.parseLong(
+        Queries.read(call("route=state").get("text").replace(' ', '&')).get(name));
   }
 
   private static void assertStatus(Map<String, String> result, String status, String words) {
@@ -200,9 +241,12 @@ assertThat(state("made")).as("a stream that lost its request has no normal end")
   }
 
   private void await(BooleanSupplier condition) {
-    for (long startNs = System.nanoTime(); !condition.getAsBoolean(); LockSupport.parkNanos(2_000_000)) {
+    for (long startNs = System.nanoTime();
+        !condition.getAsBoolean();
+        LockSupport.parkNanos(2_000_000)) {
       if (System.nanoTime() - startNs > LIMIT.toNanos() || !client.isAlive()) {
-        throw new AssertionError("the client printed:\n" + tail(client) + "\nthe server printed:\n" + tail(server));
+        throw new AssertionError(
+            "the client printed:\n" + tail(client) + "\nthe server printed:\n" + tail(server));
       }
     }
   }

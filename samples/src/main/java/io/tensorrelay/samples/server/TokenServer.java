@@ -69,12 +69,11 @@ public final class TokenServer {
   }
 
   private Mono<ServerResponse> stats() {
-    String json =
-        "{\"server\":{\"credits\":%s,\"transfers\":%s,\"streams\":%s,\"bytes\":%s,\"tokens\":%s}}\n";
     return workers
         .stats()
         .map(held ->
-            json.formatted(
+            String.format(
+                "{\"server\":{\"credits\":%s,\"transfers\":%s,\"streams\":%s,\"bytes\":%s,\"tokens\":%s}}\n",
                 held.creditsInUse(),
                 held.outgoing() + held.incoming(),
                 held.streams(),

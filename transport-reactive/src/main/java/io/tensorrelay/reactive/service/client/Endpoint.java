@@ -39,7 +39,7 @@ final class Endpoint extends Timer {
   private Disposable.@Nullable Swap dialling;
 
   private @Nullable ServerLink server;
-  private String problem = "it has not been dialled";
+  private String problem = "it has not answered yet";
   private int failures;
   private long dialNs;
 
