@@ -23,6 +23,7 @@ import tools.jackson.core.JsonToken;
 import tools.jackson.core.ObjectReadContext;
 import tools.jackson.core.json.JsonFactory;
 
+@Tag("slow")
 class BenchTest {
   private final StringWriter out = new StringWriter();
   private final StringWriter err = new StringWriter();
@@ -88,7 +89,6 @@ class BenchTest {
   }
 
   @Test
-  @Tag("slow")
   void allShowsAnAbsentPeerAndPlots(@TempDir Path plots) {
     String rows = "shm.latency.(128B|4KiB)|shm.block|shm.idle";
     assertThat(bench("--all --rounds 2 --python /no/python --only " + rows + " --plots " + plots))
@@ -103,7 +103,6 @@ class BenchTest {
   }
 
   @Test
-  @Tag("slow")
   void allPrintsOneJsonObject() {
     assertThat(bench("--all --rounds 1 --only shm.pages --json")).as(err::toString).isZero();
     assertThat(numbers())
@@ -117,7 +116,6 @@ class BenchTest {
     assertThat(out.toString()).contains("absent: no GPU").doesNotContain(" met");
   }
 
-  @Tag("slow")
   @ParameterizedTest
   @ValueSource(
       strings = {
@@ -133,7 +131,6 @@ class BenchTest {
   }
 
   @Test
-  @Tag("slow")
   @Timeout(120)
   void callsAreComparedWithGrpcIfPythonHasIt() throws InterruptedException {
     Python python =

@@ -11,6 +11,7 @@ import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import reactor.core.publisher.Flux;
 
+@Tag("slow")
 class DemoTest {
   @Test
   void reportsACheckedTransfer() throws Exception {
@@ -26,7 +27,6 @@ class DemoTest {
   }
 
   @Test
-  @Tag("slow")
   void itsProcessesDieWithIt() throws Exception {
     try (Cli demo = new Cli("demo", "--device=cpu")) {
       assertThat(demo.firstLine()).startsWith("Transport");

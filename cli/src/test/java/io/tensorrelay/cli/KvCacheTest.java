@@ -6,6 +6,7 @@ import io.tensorrelay.kit.gpu.NeedsGpu;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 
+@Tag("slow")
 class KvCacheTest {
   @Test
   void noPageIsWrongOverShm() throws Exception {
@@ -13,7 +14,6 @@ class KvCacheTest {
   }
 
   @Test
-  @Tag("slow")
   void noPageIsWrongOverTcp() throws Exception {
     handOff("tcp", "cpu", 300);
   }

@@ -21,6 +21,7 @@ import java.util.regex.Pattern;
 import org.junit.jupiter.api.AfterAll;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.BeforeAll;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestInstance;
 import org.junit.jupiter.api.Timeout;
@@ -28,6 +29,7 @@ import org.junit.jupiter.api.Timeout;
 /// The streaming server with its toy worker, as HTTP clients see them.
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 @Timeout(150)
+@Tag("slow")
 class ServerTest {
   private static final int ENDLESS = 1_000_000;
   private static final Event DONE = new Event("done", "{}");

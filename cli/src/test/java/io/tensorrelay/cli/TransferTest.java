@@ -27,6 +27,7 @@ import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.publisher.Flux;
 
+@Tag("slow")
 class TransferTest {
   @TempDir Path in;
   @TempDir Path folder;
@@ -57,7 +58,6 @@ class TransferTest {
   }
 
   @Test
-  @Tag("slow")
   void aStoreOfItsOwnServesOneTransferAfterAnother() throws Exception {
     try (Cli store = new Cli("store", "--listen", "127.0.0.1:0")) {
       String running = "--rendezvous=" + store.firstLine().replace("Store listening on ", "");
@@ -156,7 +156,6 @@ class TransferTest {
     assertThat(folder.toFile().list()).containsExactly("out.safetensors");
   }
 
-  @Tag("slow")
   @Timeout(300)
   @ParameterizedTest
   @ValueSource(strings = {"shm", "tcp"})

@@ -38,6 +38,7 @@ import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -49,6 +50,7 @@ import reactor.test.StepVerifier;
 import reactor.util.retry.Retry;
 
 /// Relays with threads and sockets, on a modelled GPU that misbehaves as real ones have.
+@Tag("slow")
 class DeviceFaultTest {
   private static final Device GPU = Device.cuda(0);
   private static final TransferOptions BRIEFLY = TransferOptions.within(Duration.ofMillis(200));

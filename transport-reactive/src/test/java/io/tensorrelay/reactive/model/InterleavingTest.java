@@ -3,12 +3,14 @@ package io.tensorrelay.reactive.model;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import java.util.List;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
 /// Drives the engine through seeded interleavings of put, get, request, cancel, timeout, cleanup
 /// and peer loss.
+@Tag("slow")
 class InterleavingTest {
   private static final int SEEDS = Integer.getInteger("tensorrelay.seeds", 150);
 

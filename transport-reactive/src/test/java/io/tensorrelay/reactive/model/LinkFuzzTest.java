@@ -36,6 +36,7 @@ import reactor.core.publisher.Mono;
 /// A peer that lies can make a transfer fail or carry other bytes. It must not make the engine
 /// throw, leave a subscriber without a signal, or keep anything once the link is gone.
 @Tag("slow")
+@Tag("slow")
 class LinkFuzzTest {
   private static final int SEEDS = Integer.getInteger("tensorrelay.seeds", 50);
 

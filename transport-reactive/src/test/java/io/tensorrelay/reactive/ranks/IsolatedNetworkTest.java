@@ -36,6 +36,7 @@ import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
 /// Addresses off loopback, hosts files and port ranges, each in a network namespace of its own.
+@Tag("slow")
 class IsolatedNetworkTest {
   private static final Duration BRIEF = Duration.ofMillis(500);
 
@@ -56,7 +57,6 @@ class IsolatedNetworkTest {
   }
 
   @Test
-  @Tag("slow")
   void aHostsOwnNameMayResolveToLoopbackOrLate() throws Exception {
     assertThat(run("names", "true")).contains("The store listens only on loopback");
   }

@@ -22,6 +22,7 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
 import java.util.function.UnaryOperator;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -29,6 +30,7 @@ import reactor.core.publisher.Flux;
 
 /// Spoils what the two sides of a live link send each other. Every call ends, and nothing is left
 /// or logged as unexpected.
+@Tag("slow")
 class CallFuzzTest {
   private static final int ROUNDS = 150;
 

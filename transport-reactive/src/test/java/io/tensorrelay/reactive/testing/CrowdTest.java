@@ -14,6 +14,7 @@ import java.util.List;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -21,6 +22,7 @@ import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 
 /// Far more sending streams than credits.
+@Tag("slow")
 class CrowdTest {
   private static final int CREDITS = 16;
   private static final int STREAMS = 300;

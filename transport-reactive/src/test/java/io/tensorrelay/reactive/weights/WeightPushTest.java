@@ -36,6 +36,7 @@ import org.junit.jupiter.params.provider.EnumSource;
 import reactor.test.StepVerifier;
 
 /// Whole pushes, on the model of a GPU. Only the runs beside Python show that NCCL agrees.
+@Tag("slow")
 class WeightPushTest extends PushFixture {
   @ParameterizedTest
   @CsvSource({"SGLANG, false", "SGLANG, true", "VLLM, false"})
@@ -113,7 +114,6 @@ class WeightPushTest extends PushFixture {
     assertThat(peak.get()).isEqualTo(2 * bucket + groupsOwn);
   }
 
-  @Tag("slow")
   @ParameterizedTest
   @CsvSource({"SGLANG, true", "VLLM, false"})
   void nineteenThousandSmallTensors(InferenceEngine engine, boolean flatten) {
