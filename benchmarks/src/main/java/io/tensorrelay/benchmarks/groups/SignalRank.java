@@ -21,10 +21,11 @@ import java.nio.file.Path;
 import java.util.List;
 import java.util.stream.IntStream;
 import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
 
 /// One process of a [SignalSubject]. The sender times one operation at a time, in batches.
 ///
-/// For a round trip, the receiver has queued a batch of waits and answers before the sender starts.
+/// For a round trip, the receiver asks for a batch of waits and answers before the sender starts.
 public final class SignalRank implements Worker.Side {
   private static final int BATCH = 60;
   private static final long DATA = 4096;
@@ -88,11 +89,12 @@ public final class SignalRank implements Worker.Side {
     boolean roundTrip = plan.kind() == Case.ROUND_TRIP;
     if (group.rank() == Plan.RECEIVER) {
       OneSided queued = memory.whenQueued();
-      Flux.range(count + 1, roundTrip ? BATCH : 0)
-          .concatMap(value -> queued.await(PING, value).then(queued.write(PONG, value)))
-          .blockLast();
+      // An answer completes only once its wait has passed, so the barrier cannot wait for them.
+      Flux<Void> answers =
+          Flux.range(count + 1, roundTrip ? BATCH : 0)
+              .flatMap(value -> queued.await(PING, value).and(queued.write(PONG, value)), BATCH);
       count += BATCH;
-      group.barrier().block();
+      Mono.when(answers, group.barrier()).block();
       return;
     }
     group.barrier().block();
