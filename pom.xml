@@ -395,6 +395,10 @@
               </newVersion>
               <parameter>
                 <onlyModified>true</onlyModified>
+                <excludes>
+                  <!-- Public only as a member of an interface, which no program could name. -->
+                  <exclude>io.tensorrelay.reactive.weights.Protocol$Seats</exclude>
+                </excludes>
                 <breakBuildOnBinaryIncompatibleModifications>true</breakBuildOnBinaryIncompatibleModifications>
                 <breakBuildOnSourceIncompatibleModifications>true</breakBuildOnSourceIncompatibleModifications>
               </parameter>
