@@ -18,7 +18,7 @@ import reactor.core.publisher.Mono;
 public interface ServerCall extends TensorPool {
   /// The call of the blocking handler that is running on this thread.
   ///
-  /// @throws NoSuchElementException on any other thread
+  /// @throws java.util.NoSuchElementException on any other thread
   static ServerCall current() {
     return CallContext.CURRENT.get();
   }
