@@ -125,7 +125,7 @@ final class CallCommand implements Callable<Integer> {
   @Nullable Path authorities;
 
   @Mixin TlsOptions tls = new TlsOptions();
-  @Mixin ServiceOptions options = new ServiceOptions();
+  @Mixin TransportOptions options = new TransportOptions();
 
   // A client listens nowhere. It takes the flag so that a script can give both sides the same
   // options.

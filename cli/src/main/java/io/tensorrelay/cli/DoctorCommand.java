@@ -79,7 +79,7 @@ final class DoctorCommand implements Callable<Integer> {
   }
 
   private Finding attempt(String transport, long gpus) throws IOException, InterruptedException {
-    if (gpus == 0 && !RelayOptions.ON_HOST.contains(transport)) {
+    if (gpus == 0 && !TransportOptions.ON_HOST.contains(transport)) {
       return new Finding(
           transport, "not tried", "It needs a usable GPU: see the driver and the GPUs, above.");
     }

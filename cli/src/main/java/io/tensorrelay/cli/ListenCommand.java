@@ -46,7 +46,7 @@ final class ListenCommand implements Runnable {
       description = "Admits only clients with a certificate that one of these has signed.")
   @Nullable Path clientAuthorities;
 
-  @Mixin ServiceOptions options = new ServiceOptions();
+  @Mixin TransportOptions options = new TransportOptions();
   @Mixin TrustOption network = new TrustOption();
 
   static ServerBuilder withRoutes(ServerBuilder builder) {

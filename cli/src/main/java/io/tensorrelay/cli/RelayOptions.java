@@ -2,44 +2,20 @@ package io.tensorrelay.cli;
 
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.Transport;
 import io.tensorrelay.tensor.Device;
-import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
-import java.util.Set;
-import org.jspecify.annotations.Nullable;
-import picocli.CommandLine.ITypeConverter;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
-import picocli.CommandLine.TypeConversionException;
 
 /// The options of every command that starts a relay. Most join a sender, rank 0, to a receiver.
-final class RelayOptions {
+final class RelayOptions extends TransportOptions {
   static final int SENDER = 0;
   static final int RECEIVER = 1;
 
-  private static final List<String> TRANSPORTS =
-      List.of(Transport.AUTO, "shm", "tcp", "cuda-ipc", "nccl");
-  static final Set<String> ON_HOST = Set.of("shm", "tcp");
   private static final Duration MIN_SILENCE = Duration.ofSeconds(2);
-
-  @Option(
-      names = "--transport",
-      paramLabel = "NAME",
-      converter = TransportName.class,
-      description = "auto (the default), shm, tcp, cuda-ipc or nccl. A named one never falls back.")
-  String transport = Transport.AUTO;
-
-  @Option(
-      names = "--device",
-      paramLabel = "DEVICE",
-      description =
-          "Where this side holds tensors: cpu or cuda:N. By default cpu for shm and tcp, and"
-              + " otherwise a GPU if there is one.")
-  @Nullable Device device;
 
   @Option(
       names = "--timeout",
@@ -47,21 +23,7 @@ final class RelayOptions {
       description = "How long to wait for the other side, such as 500ms or 5m. By default 30s.")
   Duration timeout = Duration.ofSeconds(30);
 
-  @Option(names = "--nccl-library", paramLabel = "FILE", description = "The libnccl.so.2 to load.")
-  @Nullable Path ncclLibrary;
-
   @Mixin TrustOption network = new TrustOption();
-
-  static final class TransportName implements ITypeConverter<String> {
-    @Override
-    public String convert(String name) {
-      if (!TRANSPORTS.contains(name)) {
-        throw new TypeConversionException(
-            "'" + name + "' is not a transport: use " + String.join(", ", TRANSPORTS));
-      }
-      return name;
-    }
-  }
 
   /// Settings for one of the two ranks, checked.
   RelayBuilder builder(int rank, String rendezvous) {
@@ -83,7 +45,7 @@ final class RelayOptions {
             .transport(transport)
             .trustedNetwork(network.isTrusted())
             .timeout(timeout);
-    Device chosen = device == null && ON_HOST.contains(transport) ? Device.cpu() : device;
+    Device chosen = chosenDevice();
     if (chosen != null) {
       builder.device(chosen).landOn(chosen);
     }

@@ -5,15 +5,23 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.service.ServiceBuilder;
 import io.tensorrelay.tensor.Device;
 import java.nio.file.Path;
+import java.util.List;
+import java.util.Set;
 import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.ITypeConverter;
 import picocli.CommandLine.Option;
+import picocli.CommandLine.TypeConversionException;
 
-/// The options that `listen` and `call` share.
-final class ServiceOptions {
+/// The options that choose a transport and a device.
+class TransportOptions {
+  private static final List<String> TRANSPORTS =
+      List.of(Transport.AUTO, "shm", "tcp", "cuda-ipc", "nccl");
+  static final Set<String> ON_HOST = Set.of("shm", "tcp");
+
   @Option(
       names = "--transport",
       paramLabel = "NAME",
-      converter = RelayOptions.TransportName.class,
+      converter = TransportName.class,
       description = "auto (the default), shm, tcp, cuda-ipc or nccl. A named one never falls back.")
   String transport = Transport.AUTO;
 
@@ -27,10 +35,25 @@ final class ServiceOptions {
   @Option(names = "--nccl-library", paramLabel = "FILE", description = "The libnccl.so.2 to load.")
   @Nullable Path ncclLibrary;
 
+  static final class TransportName implements ITypeConverter<String> {
+    @Override
+    public String convert(String name) {
+      if (!TRANSPORTS.contains(name)) {
+        throw new TypeConversionException(
+            "'" + name + "' is not a transport: use " + String.join(", ", TRANSPORTS));
+      }
+      return name;
+    }
+  }
+
+  /// Null leaves the choice to the library.
+  final @Nullable Device chosenDevice() {
+    return device == null && ON_HOST.contains(transport) ? Device.cpu() : device;
+  }
+
   <B extends ServiceBuilder<B>> B applyTo(B builder) {
     builder.transport(transport);
-    Device chosen =
-        device == null && RelayOptions.ON_HOST.contains(transport) ? Device.cpu() : device;
+    Device chosen = chosenDevice();
     if (chosen != null) {
       builder.device(chosen).landOn(chosen);
     }
