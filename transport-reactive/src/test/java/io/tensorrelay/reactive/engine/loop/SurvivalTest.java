@@ -64,6 +64,8 @@ class SurvivalTest {
           fill();
         }
         hoard = null;
+        // Past its overhead limit G1 refuses an allocation even though it could now free the heap.
+        System.gc();
 
         assertThat(unheard.get(20, TimeUnit.SECONDS).getThrowable())
             .isInstanceOf(RelayException.class);
