@@ -34,6 +34,7 @@ final class OneCase {
   private static final int MAX_STREAMS = 16_000;
   private static final int MAX_RANKS = 64;
   private static final long MAX_COLLECTIVE_BYTES = 1 << 30;
+  private static final int MAX_PAUSE_MS = 10_000;
   private static final int MAX_PAGES = 1 << 24;
 
   @Option(
@@ -53,7 +54,7 @@ final class OneCase {
       names = "--bytes",
       paramLabel = "N",
       description =
-          "The size of a tensor or page, such as 16MiB. By default 4096; for pages 32KiB, for beside 256MiB, and for calls 8KiB.")
+          "The size of a tensor or page, such as 16MiB. By default 4096; for pages 32KiB, for beside 256MiB, for varied at most 128MiB, and for calls 8KiB.")
   @Nullable String bytes;
 
   @Option(names = "--pages", paramLabel = "N", description = "Pages in a put; by default 4096.")
@@ -64,6 +65,9 @@ final class OneCase {
       paramLabel = "N",
       description = "Named streams that send at once, or calls; by default 1, or 256 calls.")
   @Nullable Integer streams;
+
+  @Option(names = "--pause", paramLabel = "MS", description = "Before each put of parked; by default 120.")
+  @Nullable Integer pauseMs;
 
   @Option(names = "--open", paramLabel = "N", description = "Open streams, with those that send.")
   @Nullable Integer open;
@@ -111,6 +115,7 @@ final class OneCase {
         !self || kind == Case.LATENCY || (kind == Case.STREAM && plan.open() == 1),
         "--self needs --case latency, or stream with one stream");
     require(kind != Case.KERNEL || from == null || from.isGpu(), "--case kernel needs a GPU");
+    require(kind != Case.VARIED || (Device.cpu().equals(from) && from.equals(to)), "--case varied needs host memory");
     Subject subject =
         new Subject(transport, from, to, self, settings.idle(), settings.ncclLibrary());
     Floor program = floor ? new Floor(floorOf(from, to), to, settings.ncclLibrary()) : null;
@@ -182,15 +187,23 @@ final class OneCase {
         "--streams must be from 1 to --open, and that at most " + MAX_STREAMS);
     require(all == 1 || kind == Case.STREAM, "--streams and --open need --case stream");
     require(pages == null || kind == Case.PAGES, "--pages needs --case pages");
-    String usual = kind == Case.PAGES ? "32KiB" : kind == Case.BESIDE ? "256MiB" : "4096";
+    require(pauseMs == null || (kind == Case.PARKED && pauseMs >= 1 && pauseMs <= MAX_PAUSE_MS), "--pause needs --case parked, and must be from 1 to " + MAX_PAUSE_MS);
+    String usual =
+        switch (kind) {
+          case PAGES -> "32KiB";
+          case BESIDE -> "256MiB";
+          case VARIED -> "128MiB";
+          default -> "4096";
+        };
     long size = Sizes.parse(bytes != null ? bytes : usual);
     int count = pages != null ? pages : kind == Case.PAGES ? 4096 : 1;
     require(
         count >= 1 && count <= MAX_PAGES && size <= Sizes.MAX_BYTES / count,
         "--pages must be from 1 to " + MAX_PAGES + ", and at most 1024GiB in all");
-    return Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
+    Plan plan = Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
         .withPages(count)
         .withStreams(sending, all);
+    return pauseMs == null ? plan : plan.withPause(Duration.ofMillis(pauseMs));
   }
 
   /// The floor that moves the same memory in the same case.
@@ -200,7 +213,7 @@ final class OneCase {
     String route = (self ? "self " : "") + transport + " " + memory(from) + " " + memory(to);
     String source =
         switch (route) {
-          case "shm host host" -> paged ? Floor.SHM : "";
+          case "shm host host" -> paged || kind == Case.PARKED ? Floor.SHM : "";
           case "tcp host host" -> plain ? Floor.TCP : "";
           case "shm host gpu" -> plain ? Floor.PINNED : "";
           case "cuda-ipc gpu gpu" -> paged || kind == Case.KERNEL ? Floor.CUDA_IPC : "";

@@ -23,13 +23,7 @@ record Report(Plan plan, Figures figures, @Nullable Figures floor) {
                 plan.streams(),
                 plan.streams() == 1 ? "" : "s"));
     if (plan.kind() == Case.IDLE) {
-      return text.add(
-              String.format(
-                  Locale.ROOT,
-                  "%.2f%% of a core at the sender, %.2f%% at the receiver",
-                  figures.get(Metric.SENDER_CPU_PERCENT),
-                  figures.get(Metric.RECEIVER_CPU_PERCENT)))
-          .toString();
+      return text.add(cpu()).toString();
     }
     text.add("%-14s%12s%12s%14s%10s".formatted("", "p50 us", "p99 us", "per second", "GB/s"));
     text.add(row("TensorRelay", figures));
@@ -50,7 +44,18 @@ record Report(Plan plan, Figures figures, @Nullable Figures floor) {
               figures.get(Metric.SENDER_HEAP_BYTES),
               figures.get(Metric.RECEIVER_HEAP_BYTES)));
     }
+    if (plan.kind() == Case.PARKED) {
+      text.add(cpu());
+    }
     return text.toString();
+  }
+
+  private String cpu() {
+    return String.format(
+        Locale.ROOT,
+        "%.2f%% of a core at the sender, %.2f%% at the receiver",
+        figures.get(Metric.SENDER_CPU_PERCENT),
+        figures.get(Metric.RECEIVER_CPU_PERCENT));
   }
 
   private static String row(String name, Figures row) {

@@ -56,6 +56,7 @@ class BenchTest {
     "--transport tcp --case stream --bytes 3 --streams 20 --open 50, /streams",
     "--transport tcp --bytes 5 --idle park --floor, /p50_ratio",
     "--transport tcp --case pages --pages 7 --bytes 1001, /pages",
+    "--transport shm --case varied --bytes 9MiB, /count",
     "--transport shm --case stream --self, /count"
   })
   void printsOneJsonObject(String arguments, String extra) {
@@ -76,6 +77,9 @@ class BenchTest {
         "--transport nccl --floor",
         "--pages 2",
         "--case pages --pages 0",
+        "--pause 5",
+        "--case parked --pause 0",
+        "--case varied --device cuda:0",
         "--idle never",
         "--case calls --floor",
         "--case calls --bytes 1",
@@ -100,6 +104,14 @@ class BenchTest {
         .containsPattern("heap bytes per put .* met");
     assertThat(plots.resolve("latency.svg")).content().contains("<polyline");
     assertThat(plots.resolve("throughput.svg")).content().contains("<polyline");
+  }
+
+  @Test
+  void aTrickleIsComparedWithAFutexAndReportsItsCpu() {
+    assertThat(bench("--transport shm --case parked --pause 5 --floor --json")).as(err::toString).isZero();
+    assertThat(numbers()).containsKeys("/p50_ratio", "/sender_cpu_percent", "/receiver_cpu_percent");
+    assertThat(numbers().get("/count")).isBetween(3.0, 11.0);
+    assertThat(numbers().get("/floor/count")).isBetween(3.0, 11.0);
   }
 
   @Test

@@ -9,7 +9,6 @@ import org.jspecify.annotations.Nullable;
 final class Checker implements Consumer<Tensor> {
   private final Trial trial;
   private final int stream;
-  private final long bytes;
   private long received;
 
   /// The latest tensor on a GPU, which is read only when the timing is over.
@@ -18,7 +17,6 @@ final class Checker implements Consumer<Tensor> {
   Checker(Trial trial, int stream) {
     this.trial = trial;
     this.stream = stream;
-    this.bytes = trial.bytesOn(stream);
   }
 
   static void checkSize(Tensor tensor, long bytes) {
@@ -38,7 +36,7 @@ final class Checker implements Consumer<Tensor> {
   @Override
   public void accept(Tensor tensor) {
     long transfer = received++;
-    checkSize(tensor, bytes);
+    checkSize(tensor, trial.bytesOn(stream, transfer));
     if (trial.fromGpu() || tensor.device().isGpu()) {
       if (latest != null) {
         latest.close();

@@ -23,6 +23,7 @@ final class Receiver {
         switch (trial.plan().kind()) {
           case IDLE -> Metric.RECEIVER_CPU_PERCENT + "=" + Costs.idlePercent(trial.plan());
           case PAGES -> PagesCase.receive(trial, streams.getFirst());
+          case PARKED -> Costs.withCpu(trial.plan(), Metric.RECEIVER_CPU_PERCENT, () -> receiveTimed(trial, streams));
           default -> receiveTimed(trial, streams);
         };
     Trial.forAll(streams, stream -> stream.closingAttributes().then(stream.end())).block();

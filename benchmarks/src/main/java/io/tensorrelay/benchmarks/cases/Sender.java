@@ -55,16 +55,19 @@ final class Sender {
     if (plan.kind() == Case.PAGES) {
       return PagesCase.send(trial, first);
     }
+    if (plan.kind() == Case.VARIED) {
+      return BlockingCase.runVaried(trial, first);
+    }
     try (Sources sources = new Sources(trial, plan.bytes())) {
       return switch (plan.kind()) {
         case STREAM -> StreamCase.run(plan, sinks, sources);
         case BESIDE -> BesideCase.run(trial, first, sinks.get(1), sources);
         case KERNEL -> KernelCase.run(trial, first);
-        case PARKED -> BlockingCase.run(plan, first, sources, BlockingCase.UNTIL_PARKED);
+        case PARKED -> Costs.withCpu(plan, Metric.SENDER_CPU_PERCENT, () -> BlockingCase.run(plan, first, sources));
         // Rewriting a large source would hold up the relay's thread.
         default ->
             plan.kind() == Case.BLOCK || (!trial.fromGpu() && plan.bytes() >= LARGE_BYTES)
-                ? BlockingCase.run(plan, first, sources, Duration.ZERO)
+                ? BlockingCase.run(plan, first, sources)
                 : LatencyCase.run(plan, sources::borrow, first::put);
       };
     }

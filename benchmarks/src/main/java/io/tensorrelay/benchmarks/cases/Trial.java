@@ -42,9 +42,9 @@ record Trial(Relay relay, Plan plan, int peer, int number, boolean fromGpu) {
     return streams;
   }
 
-  /// The size of the tensors on a timed stream.
-  long bytesOn(int stream) {
-    return plan.kind() == Case.BESIDE && stream == 1 ? Payload.SMALL_BYTES : plan.bytes();
+  /// The size of a tensor on a timed stream.
+  long bytesOn(int stream, long transfer) {
+    return plan.kind() == Case.BESIDE && stream == 1 ? Payload.SMALL_BYTES : plan.bytesOf(transfer);
   }
 
   static <T> Mono<Void> forAll(List<T> items, Function<T, Mono<?>> action) {

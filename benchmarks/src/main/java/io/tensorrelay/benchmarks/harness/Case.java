@@ -14,6 +14,8 @@ public enum Case {
   BLOCK,
   /// As `BLOCK`, after a pause in which both relays park.
   PARKED,
+  /// As `BLOCK`, with a new tensor of a random size for each put.
+  VARIED,
   /// As `LATENCY`, with a kernel that writes the source before each put.
   KERNEL,
   /// Small puts at a steady pace, beside a stream of large ones.

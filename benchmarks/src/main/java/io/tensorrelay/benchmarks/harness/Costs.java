@@ -1,5 +1,8 @@
 package io.tensorrelay.benchmarks.harness;
 
+import reactor.core.scheduler.Schedulers;
+import reactor.core.publisher.Mono;
+import java.util.concurrent.CompletableFuture;
 import com.sun.management.OperatingSystemMXBean;
 import com.sun.management.ThreadMXBean;
 import java.lang.management.ManagementFactory;
@@ -32,6 +35,19 @@ public final class Costs {
         return;
       }
     }
+  }
+
+  /// One side of a trial, which returns its report.
+  public interface Part {
+    String run() throws InterruptedException;
+  }
+
+  /// Runs `part`, and adds to its report the share of one core used in the plan's timed span.
+  public static String withCpu(Plan plan, Metric metric, Part part) throws InterruptedException {
+    Mono<Double> percent =
+        Mono.fromCallable(() -> idlePercent(plan)).subscribeOn(Schedulers.boundedElastic());
+    CompletableFuture<Double> measured = percent.toFuture();
+    return part.run() + " " + metric + "=" + measured.join();
   }
 
   /// Sleeps through a plan's spans, and returns the share of one core used in the timed one.

@@ -33,6 +33,7 @@ final class Rows {
   static final String ALONE = "one 256MiB put";
   static final String CONTIGUOUS = "one contiguous copy";
   static final String PER_PAGE = "a copy per page";
+  static final String STEADY = "a steady 64MiB";
   static final String TEN = "10 streams";
 
   private static final List<Long> SIZES =
@@ -65,6 +66,8 @@ final class Rows {
     sweep(SHM, Case.STREAM, 128, 16 * MIB, shm, memcpy, aeron);
     pages(SHM, 512, shm, memcpy);
     special(SHM, shm);
+    trickle(shm, memcpy);
+    varied(shm);
     // Long enough for the collector to have promoted the streams that the trial has just opened.
     Duration span = settings.duration().multipliedBy(5);
     Plan stream = plan(Case.STREAM, 4 * KIB).withSpans(span, span);
@@ -122,6 +125,25 @@ final class Rows {
             new Entry(CONTIGUOUS, floor.contender(), plan(Case.LATENCY, pages.transferBytes())),
             new Entry(PER_PAGE, floor.contender(), pages));
     rows.add(new Row(route, "pages " + count + "x32KiB", settings.rounds(), entries));
+  }
+
+  private void trickle(Rival ours, Rival floor) {
+    for (int pauseMs : List.of(5, 20, 150)) {
+      // Long enough for a few puts, and for the kernel's count of CPU time in ticks of 10 ms.
+      Plan plan =
+          plan(Case.PARKED, 8 * KIB)
+              .withPause(Duration.ofMillis(pauseMs))
+              .withSpans(settings.warmup().multipliedBy(4), settings.duration().multipliedBy(8));
+      List<Entry> entries = List.of(entry(ours, plan), entry(floor, plan));
+      rows.add(new Row(SHM, "every " + pauseMs + " ms", settings.rounds(), entries));
+    }
+  }
+
+  private void varied(Rival ours) {
+    Duration span = settings.duration().multipliedBy(8);
+    Entry steady = new Entry(STEADY, ours.contender(), plan(Case.BLOCK, 64 * MIB).withSpans(span, span));
+    Entry varied = entry(ours, plan(Case.VARIED, 128 * MIB).withSpans(span, span));
+    rows.add(new Row(SHM, "varied up to 128MiB", settings.rounds(), List.of(varied, steady)));
   }
 
   /// The rows that show TensorRelay under other conditions.

@@ -54,6 +54,14 @@ final class Targets {
     rate(Rows.SHM + " latency " + LARGE, FLOOR, ">=", 0.9);
     rate(Rows.SHM + " stream 4KiB", Peer.Kind.AERON.title(), ">=", 0.6);
     rate(Rows.SHM + " stream (64KiB|.*MiB)", Peer.Kind.AERON.title(), ">", 1);
+    within(Rows.SHM + " every .*", P50_US, FLOOR, 3);
+    for (Row row : matching(".* every 5 ms")) {
+      add(row, "percent of a core, on the busier side", cpuPercent(row), "<=", 10);
+    }
+    for (Row row : matching(".* varied .*")) {
+      double slower = 1 / results.ratio(row, entry(row, Rows.STEADY), PER_SECOND);
+      add(row, "mean / " + Rows.STEADY, slower, "<=", 1.3);
+    }
     rate(Rows.TCP + " (latency|stream) .*", Peer.Kind.RSOCKET.title(), ">", 1);
     rate(Rows.TCP + " latency .*[MG]iB", Peer.Kind.GLOO.title(), ">=", 1);
     rate(Rows.TCP + " (latency|stream) .*[MG]iB", FLOOR, ">=", 0.9);
@@ -69,9 +77,7 @@ final class Targets {
       add(row, "receiver's heap bytes per put", ours(row, Metric.RECEIVER_HEAP_BYTES), "<=", 512);
     }
     for (Row row : matching(".* idle")) {
-      double busier =
-          Math.max(ours(row, Metric.SENDER_CPU_PERCENT), ours(row, Metric.RECEIVER_CPU_PERCENT));
-      add(row, "percent of a core, on the busier side", busier, "<", 1);
+      add(row, "percent of a core, on the busier side", cpuPercent(row), "<", 1);
     }
     rate(".* 10000 open, .*", Rows.TEN, ">=", 0.8);
   }
@@ -115,6 +121,10 @@ final class Targets {
 
   private void add(Row row, String quantity, double measured, String relation, double bound) {
     verdicts.add(new Verdict(row.name(), quantity, measured, relation, bound));
+  }
+
+  private double cpuPercent(Row row) {
+    return Math.max(ours(row, Metric.SENDER_CPU_PERCENT), ours(row, Metric.RECEIVER_CPU_PERCENT));
   }
 
   private double ours(Row row, Metric metric) {

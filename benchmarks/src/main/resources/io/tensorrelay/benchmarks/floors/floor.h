@@ -2,7 +2,7 @@
 // Valid as C and as C++.
 //
 // Usage:  floor SENDER_GPU RECEIVER_GPU NCCL_FILE
-// Reads:  a trial on each line: CASE BYTES WINDOW WARMUP_NS DURATION_NS PAGES
+// Reads:  a trial on each line: CASE BYTES WINDOW WARMUP_NS DURATION_NS PAGES SEED STREAMS OPEN PAUSE_NS
 // Prints: "result" when ready, and again with the figures of each trial
 #include <sched.h>
 #include <signal.h>
@@ -21,7 +21,7 @@
 
 static struct {
   char kind[16];
-  size_t bytes, window, warmup, duration, pages;
+  size_t bytes, window, warmup, duration, pages, pause;
 } trial;
 static size_t stride;
 static int sender_gpu, receiver_gpu;
@@ -150,8 +150,8 @@ static void send_trial(void) {
 
 static int read_trial(FILE *input, char *line, int size) {
   if (fgets(line, size, input) == NULL) return 0;
-  if (sscanf(line, "%15s %zu %zu %zu %zu %zu", trial.kind, &trial.bytes, &trial.window,
-             &trial.warmup, &trial.duration, &trial.pages) != 6 ||
+  if (sscanf(line, "%15s %zu %zu %zu %zu %zu %*s %*s %*s %zu", trial.kind, &trial.bytes,
+             &trial.window, &trial.warmup, &trial.duration, &trial.pages, &trial.pause) != 7 ||
       trial.bytes == 0 || trial.window == 0 || trial.window > MAX_WINDOW) {
     fail("usage", "see floor.h");
   }

@@ -1,9 +1,12 @@
 // The floor of shm: one memcpy in the receiver for each tensor or page, out of the sender's shared
-// memory.
+// memory. In the case "parked" the receiver sleeps on a futex between tensors.
 #define _GNU_SOURCE
+#include <linux/futex.h>
+#include <sys/syscall.h>
+
 #include "mailbox.h"
 
-static int file, paged;
+static int file, paged, parked;
 static unsigned char *sources, *destinations;
 static size_t *from, *to, source_bytes, destination_bytes;
 
@@ -14,6 +17,7 @@ static void set_up(void) {
 
 static void lay_out(void) {
   paged = is_case("pages");
+  parked = is_case("parked");
   source_bytes = stride * (paged ? 2 * trial.pages : trial.window);
   destination_bytes = paged ? source_bytes : stride;
   free(from);
@@ -44,10 +48,14 @@ static void import_sources(void) {
 }
 
 static void rewrite(uint64_t transfer) {
+  if (parked) usleep((useconds_t)(trial.pause / 1000));
   for (size_t i = 0; i < trial.pages; i++) stamp(source_of(transfer, i), (i << 40) + transfer);
 }
 
-static void offer(uint64_t transfer) { STORE(mailbox->offered, transfer + 1); }
+static void offer(uint64_t transfer) {
+  STORE(mailbox->offered, transfer + 1);
+  if (parked) syscall(SYS_futex, &mailbox->offered, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
 
 static void start_copy(uint64_t transfer) {
   for (size_t i = 0; i < trial.pages; i++) {
@@ -59,7 +67,13 @@ static void start_copy(uint64_t transfer) {
   STORE(mailbox->acknowledged, transfer + 1);
 }
 
-static void await_copies(void) {}
+static void await_copies(void) {
+  if (!parked) return;
+  // Nothing wakes it at the end of a trial, so it sleeps only for somewhat longer than a pause.
+  uint64_t limit = trial.pause + 200000000;
+  struct timespec timeout = {(time_t)(limit / 1000000000), (long)(limit % 1000000000)};
+  syscall(SYS_futex, &mailbox->offered, FUTEX_WAIT, (uint32_t)mailbox->acknowledged, &timeout, NULL, 0);
+}
 
 static void finish_receiving(uint64_t last) {
   (void)last;
