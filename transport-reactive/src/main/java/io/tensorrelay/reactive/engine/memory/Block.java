@@ -77,6 +77,6 @@ public final class Block implements Reusable {
 
   /// The bytes that it takes up in its slab.
   long capacity() {
-    return slab().blockBytes;
+    return Pool.blockBytes(span.bytes());
   }
 }

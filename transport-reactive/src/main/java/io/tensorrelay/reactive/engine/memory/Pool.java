@@ -20,11 +20,15 @@ import reactor.core.scheduler.Schedulers;
 
 /// Caches the memory of one device. Thread-safe.
 ///
-/// Blocks up to 1 MiB share slabs by powers of two, and a larger one has a slab to itself. Unused
-/// slabs are let go when the pool must grow, or when they have been idle for a while, so a steady
-/// load never allocates.
+/// Blocks up to 1 MiB share slabs by powers of two. A larger one is cut from the tightest free run
+/// of pages, or gets a slab of its size. Unused slabs are let go when the pool must grow, or when
+/// they have been idle for a while, so a steady load never allocates.
 public final class Pool implements BlockSource {
-  private static final long SLAB_BYTES = 2 << 20;
+  private static final long SLAB_BYTES = PageRuns.PAGE_BYTES;
+
+  /// A block keeps all its slab allocated, so it takes at least half of a larger one than this.
+  private static final long SHARED_SLAB_BYTES = 256 << 20;
+
   private static final int MIN_SHIFT = 8;
   private static final int MAX_SHIFT = 20;
 
@@ -107,7 +111,7 @@ public final class Pool implements BlockSource {
       return null;
     }
     Block block = cut(slab, bytes);
-    if (slab.isFull()) {
+    if (slab.space.isFull()) {
       slabs.removeLastOccurrence(slab);
     }
     return block;
@@ -133,10 +137,11 @@ public final class Pool implements BlockSource {
       }
       return block;
     }
-    Slab slab = new Slab(this, counted(allocation), size, workers);
+    FreeSpace space = isLarge(size) ? new PageRuns(size) : new EqualBlocks(SLAB_BYTES, size);
+    Slab slab = new Slab(this, counted(allocation), space, workers);
     synchronized (this) {
       block = cut(slab, bytes);
-      if (!slab.isFull()) {
+      if (!slab.space.isFull()) {
         classOf(size).addLast(slab);
       }
     }
@@ -155,7 +160,7 @@ public final class Pool implements BlockSource {
     if (allocation == null) {
       throw noRoom(bytes);
     }
-    return new Slab(this, counted(allocation), blockBytes, workers);
+    return new Slab(this, counted(allocation), new EqualBlocks(bytes, blockBytes), workers);
   }
 
   /// Frees a slab of [#newSlab], once the peers that have mapped it have let go.
@@ -254,10 +259,10 @@ public final class Pool implements BlockSource {
     Slab slab = block.slab();
     synchronized (this) {
       uncount(countedBytes);
-      if (slab.isFull()) {
-        classOf(slab.blockBytes).addLast(slab);
+      if (slab.space.isFull()) {
+        classOf(slab.space.unitBytes()).addLast(slab);
       }
-      slab.returnBlock(block.span().offset());
+      slab.space.give(block.span().offset(), block.span().bytes());
       if (!closed) {
         return;
       }
@@ -277,7 +282,7 @@ public final class Pool implements BlockSource {
 
   /// Returns whether any slab is unused.
   private synchronized boolean ageUnused() {
-    List<Slab> unused = open.stream().flatMap(ArrayDeque::stream).filter(Slab::isUnused).toList();
+    List<Slab> unused = open.stream().flatMap(ArrayDeque::stream).filter(slab -> slab.space.isUnused()).toList();
     unused.forEach(slab -> slab.idleTicks++);
     return !unused.isEmpty();
   }
@@ -299,7 +304,7 @@ public final class Pool implements BlockSource {
 
   private boolean trim(long keepBytes, int minIdleTicks) {
     List<Slab> retired =
-        takeBeyond(keepBytes, slab -> slab.isUnused() && slab.idleTicks >= minIdleTicks);
+        takeBeyond(keepBytes, slab -> slab.space.isUnused() && slab.idleTicks >= minIdleTicks);
     retired.forEach(onRetire);
     return !retired.isEmpty();
   }
@@ -328,10 +333,12 @@ public final class Pool implements BlockSource {
 
   private static @Nullable Slab bestFit(ArrayDeque<Slab> slabs, long size) {
     Slab best = null;
+    long tightest = Long.MAX_VALUE;
     for (Slab slab : slabs) {
-      boolean fits = slab.blockBytes >= size && slab.blockBytes - size <= size / 2;
-      if (fits && (best == null || slab.blockBytes <= best.blockBytes)) {
+      long fit = slab.space.tightestFit(size);
+      if (fit > 0 && fit <= tightest && slab.byteSize() <= Math.max(SHARED_SLAB_BYTES, 2 * size)) {
         best = slab;
+        tightest = fit;
       }
     }
     return best;
@@ -345,7 +352,7 @@ public final class Pool implements BlockSource {
     return size > 1L << MAX_SHIFT;
   }
 
-  private static long blockBytes(long bytes) {
+  static long blockBytes(long bytes) {
     if (isLarge(bytes)) {
       return Math.ceilDiv(bytes, SLAB_BYTES) * SLAB_BYTES;
     }

@@ -2,35 +2,29 @@ package io.tensorrelay.reactive.engine.memory;
 
 import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.tensor.Span;
-import java.util.Arrays;
 import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
 
-/// One allocation of a [Pool], cut into equal blocks. Slabs are the only memory that is exported.
+/// One allocation of a [Pool], cut into blocks. Slabs are the only memory that is exported.
 public final class Slab extends CountedRegion {
   private static final AtomicLong IDS = new AtomicLong();
 
   private final long id = IDS.incrementAndGet();
   private volatile String handle;
   final Pool pool;
-  final long blockBytes;
 
   // Guarded by the pool.
-  private final int[] free;
-  private int freeCount;
+  final FreeSpace space;
   private Block @Nullable [] blocks;
 
   /// For how many of the pool's ticks no block of it has been used.
   int idleTicks;
 
-  Slab(Pool pool, Allocation allocation, long blockBytes, Workers workers) {
+  Slab(Pool pool, Allocation allocation, FreeSpace space, Workers workers) {
     super(allocation.region(), allocation.free(), workers);
     this.pool = pool;
     this.handle = allocation.handle();
-    this.blockBytes = blockBytes;
-    this.freeCount = (int) (byteSize() / blockBytes);
-    this.free = new int[freeCount];
-    Arrays.setAll(free, i -> free.length - 1 - i);
+    this.space = space;
   }
 
   /// Never reused within the process.
@@ -55,31 +49,16 @@ public final class Slab extends CountedRegion {
   /// Takes a block, using again the object that it had last time if the size is the same.
   Block takeBlock(long bytes) {
     if (blocks == null) {
-      blocks = new Block[free.length];
+      blocks = new Block[(int) (byteSize() / space.unitBytes())];
     }
     idleTicks = 0;
-    int index = free[--freeCount];
+    long offset = space.take(bytes);
+    int index = (int) (offset / space.unitBytes());
     Block block = blocks[index];
     if (block == null || block.span().bytes() != bytes) {
-      block = new Block(new Span(this, index * blockBytes, bytes));
+      block = new Block(new Span(this, offset, bytes));
       blocks[index] = block;
     }
     return block;
-  }
-
-  long takeOffset() {
-    return free[--freeCount] * blockBytes;
-  }
-
-  void returnBlock(long offset) {
-    free[freeCount++] = (int) (offset / blockBytes);
-  }
-
-  boolean isFull() {
-    return freeCount == 0;
-  }
-
-  boolean isUnused() {
-    return freeCount == free.length;
   }
 }

@@ -70,7 +70,7 @@ public final class Staging {
     if (closed) {
       return;
     }
-    if (used || !slab().isUnused()) {
+    if (used || !slab().space.isUnused()) {
       used = false;
       loop.schedule(Timer.of(() -> freeIfIdle(loop)), IDLE_NS);
     } else {
@@ -100,7 +100,7 @@ public final class Staging {
   /// @throws NativeFailureException if the slots could not be allocated. The next call tries again
   public boolean hasRoom() {
     if (slab != null) {
-      return !slab.isFull();
+      return !slab.space.isFull();
     }
     if (failure != null) {
       String problem = "there is no memory for staging: " + failure.getMessage();
@@ -118,11 +118,11 @@ public final class Staging {
   /// Takes the first `bytes` of a free slot.
   public Span take(long bytes) {
     used = true;
-    return new Span(slab(), slab().takeOffset(), bytes);
+    return new Span(slab(), slab().space.take(bytes), bytes);
   }
 
   public void give(Span slot) {
-    slab().returnBlock(slot.offset());
+    slab().space.give(slot.offset(), slot.bytes());
   }
 
   /// A listener that gives the slot back before it tells `next`.
