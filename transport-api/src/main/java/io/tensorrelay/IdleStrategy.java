@@ -4,8 +4,8 @@ package io.tensorrelay;
 public enum IdleStrategy {
   /// Never sleeps. The lowest latency, for a whole core.
   SPIN,
-  /// Spins for 5 us, yields for 3 ms (30 ms while something is moving), naps until 100 ms have
-  /// passed, then parks.
+  /// Polls briefly, as long as work tends to come in that time, and otherwise sleeps until it is
+  /// woken. It polls while the GPU works for it.
   BACK_OFF,
   /// Parks at once. The least CPU, and each wake-up costs tens of microseconds or more.
   PARK

@@ -515,8 +515,13 @@ public final class Link implements Poller {
   }
 
   @Override
+  public boolean awaitsAnswer() {
+    return !down && (sender.isMoving() || receiver.isMoving());
+  }
+
+  @Override
   public boolean trySleep() {
-    if (down || closing != null || isBusy() || sender.hasWork() || out.backlog() > 0) {
+    if (down || closing != null || isBusy() || awaitsAnswer() || sender.hasWork() || out.backlog() > 0) {
       return false;
     }
     boolean quiet = prepareToPark() && !pipe.hasEnded();

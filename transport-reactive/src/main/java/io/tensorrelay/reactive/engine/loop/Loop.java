@@ -222,6 +222,10 @@ public final class Loop implements Executor {
     return any(Poller::isBusy);
   }
 
+  boolean awaitsAnswer() {
+    return any(Poller::awaitsAnswer);
+  }
+
   private boolean any(Predicate<Poller> test) {
     for (int i = 0; i < awake.size(); i++) {
       if (!awake.get(i).isClosed() && test.test(awake.get(i).poller())) {
@@ -257,7 +261,11 @@ public final class Loop implements Executor {
   }
 
   void unparked() {
-    awake.stream().filter(waker -> !waker.isClosed()).forEach(waker -> waker.poller().unparked());
+    for (int i = 0; i < awake.size(); i++) {
+      if (!awake.get(i).isClosed()) {
+        awake.get(i).poller().unparked();
+      }
+    }
   }
 
   private int runCommands() {

@@ -23,13 +23,8 @@ import reactor.core.scheduler.NonBlocking;
 /// The platform thread that turns a [Loop] and runs its sockets.
 public final class LoopThread extends FastThreadLocalThread implements NonBlocking {
   private static final long SPIN_NS = 5_000;
-  // Waking costs over 100 us, so it pays to stay up across the gaps in a stream.
-  private static final long YIELD_NS = 3_000_000;
+  // What a GPU finishes wakes nobody.
   private static final long BUSY_YIELD_NS = 30_000_000;
-  // Nobody has to wake a thread that naps, which after a long pause takes most of a millisecond.
-  private static final long NAP_NS = 50_000;
-  // Without epoll the shortest wait is a millisecond.
-  private static final long NAPPING_NS = Epoll.isAvailable() ? 100_000_000 : 0;
   private static final long BUSY_PARK_NS = 100_000;
   private static final long MAX_PARK_NS = 1_000_000_000;
   private static final int TURNS_PER_SOCKET_POLL = 512;
@@ -47,6 +42,7 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
           this, Epoll.isAvailable() ? EpollIoHandler.newFactory() : NioIoHandler.newFactory());
   private final Sinks.Empty<Void> ended = Sinks.empty();
   private final AtomicLong turns = new AtomicLong();
+  private final BackOff backOff = new BackOff(System.nanoTime());
   private final long maxParkNs;
   private IdleStrategy strategy;
   private long busyParkNs = BUSY_PARK_NS;
@@ -127,6 +123,7 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
           }
           if (loop.turn() > 0) {
             lastWorkNs = loop.nowNs();
+            backOff.onWork(lastWorkNs);
           } else {
             idle(loop.nowNs() - lastWorkNs);
           }
@@ -155,12 +152,9 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
       return;
     }
     boolean busy = loop.isBusy();
-    if (strategy == IdleStrategy.BACK_OFF && idleNs < (busy ? BUSY_YIELD_NS : YIELD_NS)) {
+    if (strategy == IdleStrategy.BACK_OFF
+        && (busy ? idleNs < BUSY_YIELD_NS : backOff.shouldPoll(loop.nowNs(), loop.awaitsAnswer()))) {
       Thread.yield();
-      return;
-    }
-    if (strategy == IdleStrategy.BACK_OFF && idleNs < NAPPING_NS) {
-      io.run(NAP_NS);
       return;
     }
     parked = true;

@@ -5,8 +5,13 @@ public interface Poller {
   /// Does a bounded amount of work, and returns how much.
   int poll();
 
-  /// Whether something is expected soon, or will finish without waking the loop.
+  /// Whether something will finish without waking the loop.
   boolean isBusy();
+
+  /// Whether a peer is expected to go on with a transfer soon. That will wake the loop.
+  default boolean awaitsAnswer() {
+    return false;
+  }
 
   /// Whether its input comes from a socket, which must then be polled on every turn.
   default boolean readsSocket() {

@@ -63,7 +63,11 @@ public final class Receiver {
   }
 
   public boolean isBusy() {
-    return offers.areMoving() || fetches.isBusy();
+    return fetches.isBusy();
+  }
+
+  public boolean isMoving() {
+    return offers.areMoving();
   }
 
   /// Emits what has arrived, admits what may come, and advertises demand.

@@ -109,7 +109,11 @@ public final class Sender {
   }
 
   public boolean isBusy() {
-    return moving > 0 || !fenced.isEmpty();
+    return !fenced.isEmpty();
+  }
+
+  public boolean isMoving() {
+    return moving > 0;
   }
 
   public boolean hasWork() {
