@@ -41,8 +41,10 @@ final class BackOff {
       outcomes().add(paidOff);
     }
     activeSinceNs = awaitingAnswer && paidOff ? pauseStartNs : nowNs;
-    if (!awaitingAnswer) {
-      earnedNs = Math.max(0, earnedNs - Math.min(pausedNs, pollNs));
+    if (!paidOff) {
+      earnedNs = 0;
+    } else if (!awaitingAnswer) {
+      earnedNs = Math.max(0, earnedNs - pausedNs);
     }
   }
 
