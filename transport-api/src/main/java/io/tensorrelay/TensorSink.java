@@ -15,10 +15,10 @@ import reactor.core.publisher.Mono;
 /// receiver gets the tensor as it was, or not at all. Its memory stays leased until
 /// [Tensor#released()].
 public interface TensorSink {
-  /// Sends a tensor on each subscription. It is borrowed from then on, and the caller closes it.
+  /// Sends a tensor on each subscription. It is leased from then on, and the caller closes it.
   Mono<Completion> put(Tensor tensor, TransferOptions options);
 
-  /// Sends a message as a unit, borrowing its tensors as `put` of a tensor does.
+  /// Sends a message as a unit, leasing its tensors as `put` of a tensor does.
   Mono<Completion> put(Message message, TransferOptions options);
 
   /// On subscription, subscribes to `tensors`, sends each element in order, and emits its
@@ -36,6 +36,21 @@ public interface TensorSink {
 
   /// As [#send(Publisher, TransferOptions)], for messages.
   Flux<Completion> sendMessages(Publisher<Message> messages, TransferOptions options);
+
+  /// As [#put(Tensor, TransferOptions)], but a subscriber to [TensorSource#borrow()] may get a view
+  /// of this very memory, with no copy.
+  ///
+  /// The completion says that the receiver has the tensor, and [Tensor#released()] that it has
+  /// given it back. Until then the bytes must not change, even after a cancel or a failure: the
+  /// tensor's asynchronous writes wait, and the others throw.
+  default Mono<Completion> lend(Tensor tensor, TransferOptions options) {
+    return put(tensor, options);
+  }
+
+  /// As [#lend(Tensor, TransferOptions)], with the default options.
+  default Mono<Completion> lend(Tensor tensor) {
+    return lend(tensor, TransferOptions.DEFAULT);
+  }
 
   /// As [#put(Tensor, TransferOptions)], with the default options.
   default Mono<Completion> put(Tensor tensor) {

@@ -21,6 +21,13 @@ public interface TensorSource {
   /// `MismatchException` for its sender.
   Flux<Tensor> receive();
 
+  /// As [#receive()], but a tensor that was sent with [TensorSink#lend(Tensor)] is a view of the
+  /// sender's memory wherever the link allows that. Closing it gives it back, and it stays valid
+  /// until then, also if the link is lost. It must not be written, which only the host enforces.
+  default Flux<Tensor> borrow() {
+    return receive();
+  }
+
   /// Messages in order, which the subscriber closes. A lone tensor comes as a message of one.
   Flux<Message> messages();
 

@@ -36,6 +36,7 @@ class WrongDataTest {
         Arguments.of(ours("shm"), Case.PAGES),
         Arguments.of(ours("shm"), Case.PARKED),
         Arguments.of(ours("shm"), Case.VARIED),
+        Arguments.of(ours("shm"), Case.LEND),
         Arguments.of(ours("tcp"), Case.BESIDE),
         Arguments.of(GROUP, Case.ALL_REDUCE),
         Arguments.of(GROUP, Case.BROADCAST),

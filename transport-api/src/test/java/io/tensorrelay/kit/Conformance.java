@@ -131,6 +131,13 @@ public abstract class Conformance {
   }
 
   @Nested
+  final class Lending extends LendSuite {
+    Lending() {
+      super(Conformance.this.world);
+    }
+  }
+
+  @Nested
   final class Cleanup extends CleanupSuite {
     Cleanup() {
       super(Conformance.this.world);

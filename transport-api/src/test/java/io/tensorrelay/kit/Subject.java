@@ -32,6 +32,11 @@ public record Subject(String transport, String expected, boolean onGpu) implemen
     return transport.equals(Transport.AUTO) ? "direct" : transport;
   }
 
+  /// Whether a receiver can borrow its tensors. Otherwise it gets copies.
+  boolean lends() {
+    return expected.equals(onGpu ? "cuda-ipc" : "shm");
+  }
+
   /// NCCL refuses two ranks that share both a process and a GPU.
   boolean joinsRanksOfOneProcess() {
     return !transport.equals("nccl");

@@ -24,6 +24,10 @@ final class World implements AutoCloseable {
     this.subject = subject;
   }
 
+  Subject subject() {
+    return subject;
+  }
+
   /// Plays on relays that other tests use too, with the default settings and an open topology. The
   /// parts must leave no demand on a default stream.
   void shared(Part... parts) {

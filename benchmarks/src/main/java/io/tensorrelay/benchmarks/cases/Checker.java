@@ -11,7 +11,7 @@ final class Checker implements Consumer<Tensor> {
   private final int stream;
   private long received;
 
-  /// The latest tensor on a GPU, which is read only when the timing is over.
+  /// The latest tensor that is on a GPU or lent, which is read only when the timing is over.
   private @Nullable Tensor latest;
 
   Checker(Trial trial, int stream) {
@@ -37,7 +37,7 @@ final class Checker implements Consumer<Tensor> {
   public void accept(Tensor tensor) {
     long transfer = received++;
     checkSize(tensor, trial.bytesOn(stream, transfer));
-    if (trial.fromGpu() || tensor.device().isGpu()) {
+    if (trial.rotates() || trial.fromGpu() || tensor.device().isGpu()) {
       if (latest != null) {
         latest.close();
       }

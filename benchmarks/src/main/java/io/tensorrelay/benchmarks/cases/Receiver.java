@@ -1,5 +1,8 @@
 package io.tensorrelay.benchmarks.cases;
 
+import io.tensorrelay.benchmarks.harness.Case;
+import io.tensorrelay.tensor.Tensor;
+import reactor.core.publisher.Flux;
 import io.tensorrelay.Discards;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.benchmarks.harness.Costs;
@@ -47,11 +50,15 @@ final class Receiver {
     stream.end().block();
   }
 
+  private static Flux<Tensor> tensorsOf(Trial trial, TensorStream stream) {
+    return trial.plan().kind() == Case.LEND ? stream.borrow() : stream.receive();
+  }
+
   private static String receiveTimed(Trial trial, List<TensorStream> streams) {
     List<Checker> checkers =
         IntStream.range(0, streams.size()).mapToObj(i -> new Checker(trial, i)).toList();
     long heap = Costs.heapBytes();
-    Trial.forAll(checkers, each -> streams.get(each.stream()).receive().doOnNext(each).then())
+    Trial.forAll(checkers, each -> tensorsOf(trial, streams.get(each.stream())).doOnNext(each).then())
         .block();
     heap = Costs.heapBytes() - heap;
     checkers.forEach(Checker::finish);

@@ -62,6 +62,7 @@ final class Sender {
       return switch (plan.kind()) {
         case STREAM -> StreamCase.run(plan, sinks, sources);
         case BESIDE -> BesideCase.run(trial, first, sinks.get(1), sources);
+        case LEND -> LatencyCase.run(plan, sources::borrow, first::lend);
         case KERNEL -> KernelCase.run(trial, first);
         case PARKED -> Costs.withCpu(plan, Metric.SENDER_CPU_PERCENT, () -> BlockingCase.run(plan, first, sources));
         // Rewriting a large source would hold up the relay's thread.

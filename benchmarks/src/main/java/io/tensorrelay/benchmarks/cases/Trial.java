@@ -17,7 +17,7 @@ import reactor.core.publisher.Mono;
 record Trial(Relay relay, Plan plan, int peer, int number, boolean fromGpu) {
   /// Whether sources are filled once and taken in turn, and not written for each transfer.
   boolean rotates() {
-    return fromGpu && plan.kind() != Case.KERNEL;
+    return plan.kind() == Case.LEND || (fromGpu && plan.kind() != Case.KERNEL);
   }
 
   long key(int stream, long transfer) {

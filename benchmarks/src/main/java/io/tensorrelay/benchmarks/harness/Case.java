@@ -16,6 +16,8 @@ public enum Case {
   PARKED,
   /// As `BLOCK`, with a new tensor of a random size for each put.
   VARIED,
+  /// As `LATENCY`, with tensors that are lent.
+  LEND,
   /// As `LATENCY`, with a kernel that writes the source before each put.
   KERNEL,
   /// Small puts at a steady pace, beside a stream of large ones.

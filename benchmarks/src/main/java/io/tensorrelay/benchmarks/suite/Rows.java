@@ -34,6 +34,7 @@ final class Rows {
   static final String CONTIGUOUS = "one contiguous copy";
   static final String PER_PAGE = "a copy per page";
   static final String STEADY = "a steady 64MiB";
+  static final String SMALL_PUT = "a put of 4KiB";
   static final String TEN = "10 streams";
 
   private static final List<Long> SIZES =
@@ -68,6 +69,7 @@ final class Rows {
     special(SHM, shm);
     trickle(shm, memcpy);
     varied(shm);
+    lend(SHM, shm);
     // Long enough for the collector to have promoted the streams that the trial has just opened.
     Duration span = settings.duration().multipliedBy(5);
     Plan stream = plan(Case.STREAM, 4 * KIB).withSpans(span, span);
@@ -94,6 +96,7 @@ final class Rows {
     sweep(CUDA_IPC, Case.KERNEL, 4 * KIB, 4 * KIB, ipc, copy);
     pages(CUDA_IPC, 32_768, ipc, copy);
     special(CUDA_IPC, ipc);
+    lend(CUDA_IPC, ipc);
 
     Rival self = ours("nccl", null, null, true);
     sweep(NCCL_SELF, Case.LATENCY, 4 * KIB, 4 * KIB, self, floor(Floor.NCCL_SELF));
@@ -137,6 +140,12 @@ final class Rows {
       List<Entry> entries = List.of(entry(ours, plan), entry(floor, plan));
       rows.add(new Row(SHM, "every " + pauseMs + " ms", settings.rounds(), entries));
     }
+  }
+
+  private void lend(String route, Rival ours) {
+    Entry small = new Entry(SMALL_PUT, ours.contender(), plan(Case.LATENCY, 4 * KIB));
+    Entry loan = entry(ours, plan(Case.LEND, 256 * MIB));
+    rows.add(new Row(route, "lend 256MiB", settings.rounds(), List.of(loan, small)));
   }
 
   private void varied(Rival ours) {

@@ -79,6 +79,7 @@ final class Targets {
     for (Row row : matching(".* idle")) {
       add(row, "percent of a core, on the busier side", cpuPercent(row), "<", 1);
     }
+    within(".* lend .*", P50_US, Rows.SMALL_PUT, 3);
     rate(".* 10000 open, .*", Rows.TEN, ">=", 0.8);
   }
 

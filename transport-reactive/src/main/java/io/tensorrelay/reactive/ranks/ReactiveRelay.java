@@ -147,6 +147,11 @@ public final class ReactiveRelay implements Relay {
   }
 
   @Override
+  public Mono<Completion> lend(Tensor tensor, TransferOptions options) {
+    return onlyDestination.lend(tensor, options);
+  }
+
+  @Override
   public Flux<Completion> send(Publisher<Tensor> tensors, TransferOptions options) {
     return onlyDestination.send(tensors, options);
   }
@@ -159,6 +164,11 @@ public final class ReactiveRelay implements Relay {
   @Override
   public Flux<Tensor> receive() {
     return allSources().receive();
+  }
+
+  @Override
+  public Flux<Tensor> borrow() {
+    return allSources().borrow();
   }
 
   @Override

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.model;
 
+import io.tensorrelay.internal.Tensors;
+import io.tensorrelay.internal.Lease;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
@@ -54,6 +56,7 @@ final class Interleaving {
   int retries;
   int overwrites;
   int dropped;
+  int borrowed;
 
   private final SplittableRandom random;
   private final SteppedPair pair;
@@ -65,6 +68,7 @@ final class Interleaving {
   private final Map<Integer, Offer> offered = new HashMap<>();
   private final Set<Integer> mustArrive = new HashSet<>();
   private final Set<Integer> mustNotArrive = new HashSet<>();
+  private final Set<String> lent = new HashSet<>();
   private final Set<Integer> retried = new HashSet<>();
 
   /// The sources of puts that have not ended.
@@ -193,8 +197,10 @@ final class Interleaving {
       pair.turn(rank);
     } else if (roll < 620) {
       pair.work(random.nextInt(8));
-    } else if (roll < 720) {
+    } else if (roll < 695) {
       put(rank);
+    } else if (roll < 720) {
+      lend(rank);
     } else if (roll < 740) {
       send(rank);
     } else if (roll < 760) {
@@ -235,6 +241,34 @@ final class Interleaving {
     } else {
       attempt(rank, sink, tensor, keyed, 0);
     }
+  }
+
+  /// The source is overwritten at the first moment that its lease allows.
+  private void lend(int rank) {
+    String name = name();
+    Tensor tensor = tensor(rank);
+    TensorSink sink = name.isEmpty() ? pair.rank(rank) : stream(rank, name);
+    int number = Integer.parseInt(tensor.name());
+    sources.add(tensor);
+    lent.add(placeOf(tensor));
+    new Probe<>(
+        sink.lend(tensor, ordered(TransferOptions.DEFAULT)),
+        1,
+        true,
+        _ -> {
+          if (sink instanceof Relay) {
+            mustArrive.add(number);
+          }
+        },
+        error -> {
+          if (error instanceof RelayException failure && !failure.mayHaveArrived()) {
+            mustNotArrive.add(number);
+          }
+          tensor.released().subscribe(null, problems::add, () -> check(() -> {
+            sources.remove(tensor);
+            spoil(tensor);
+          }));
+        });
   }
 
   /// Tries again whenever that is said to be safe, and a keyed put also after a cancel.
@@ -351,15 +385,16 @@ final class Interleaving {
     }
     int[] last = {-1};
     new Probe<>(
-        source.receive(),
+        random.nextBoolean() ? source.borrow() : source.receive(),
         demand,
         false,
         tensor -> {
           Tensor held = tensor.retain();
+          borrowed += tensor.byteSize() > 0 && lent.contains(placeOf(tensor)) ? 1 : 0;
           if (dropsHandles && random.nextInt(3) == 0) {
             dropped++;
           } else {
-            chores.add(held::close);
+            chores.add(() -> check(() -> Numbered.take(held)));
           }
           int number = arrive(tensor);
           if (!retried.contains(number)) {
@@ -368,6 +403,13 @@ final class Interleaving {
           }
         },
         _ -> {});
+  }
+
+  /// The model maps memory at the address that its owner has.
+  private static String placeOf(Tensor tensor) {
+    try (Lease lease = Tensors.lease(tensor, false)) {
+      return tensor.name() + " at " + lease.span().address();
+    }
   }
 
   private void answer(Offer offer) {
@@ -408,7 +450,7 @@ final class Interleaving {
     streams.forEach(stream -> stream.cancel("the run is over"));
     drainChores();
     for (int rank = 0; rank < 2; rank++) {
-      new Probe<>(pair.rank(rank).receive(), Long.MAX_VALUE, false, this::arrive, _ -> {});
+      new Probe<>(pair.rank(rank).borrow(), Long.MAX_VALUE, false, this::arrive, _ -> {});
     }
     pair.advance(Duration.ofMinutes(1));
     drainChores();

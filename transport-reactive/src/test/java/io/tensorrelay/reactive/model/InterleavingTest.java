@@ -8,7 +8,7 @@ import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/// Drives the engine through seeded interleavings of put, get, request, cancel, timeout, cleanup
+/// Drives the engine through seeded interleavings of put, lend, get, request, cancel, timeout, cleanup
 /// and peer loss.
 @Tag("slow")
 class InterleavingTest {
@@ -24,6 +24,7 @@ class InterleavingTest {
     int retries = 0;
     int overwrites = 0;
     int dropped = 0;
+    int borrowed = 0;
     for (long seed = 0; seed < SEEDS; seed++) {
       Interleaving run = new Interleaving(kind, seed);
       try {
@@ -37,11 +38,13 @@ class InterleavingTest {
       retries += run.retries;
       overwrites += run.overwrites;
       dropped += run.dropped;
+      borrowed += run.borrowed;
     }
 
     assertThat(List.of(delivered, cancelled, timedOut, retries, overwrites))
         .as("the runs exercise each outcome")
         .allMatch(count -> count > 3 * SEEDS);
     assertThat(dropped).isPositive();
+    assertThat(borrowed > SEEDS / 10).as("%d loans", borrowed).isEqualTo(kind != SteppedPair.Kind.PAIRED);
   }
 }

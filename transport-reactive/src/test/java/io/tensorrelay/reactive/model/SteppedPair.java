@@ -184,7 +184,7 @@ final class SteppedPair {
         };
     Connection connection =
         new Connection(
-            peer, tap.apply(side.newPipe()), out, channels, side.lane(), side.other().lane());
+            peer, tap.apply(side.newPipe()), out, channels, side.lane(), side.other().lane(), true);
     end.link = end.relay.neighbours().link(connection, new Edges(true, true), "");
   }
 

@@ -49,12 +49,23 @@ public final class DirectChannel extends PullChannel {
 
   @Override
   protected void pull(long key, Location where, Span destination, CopyListener listener) {
+    Region source = exposed(key, where, destination.bytes());
+    context.memories().copier().copy(destination, where.in(source, destination.bytes()), listener);
+  }
+
+  @Override
+  public void borrow(long key, long offset, long bytes, Borrower borrower) {
+    Region source = exposed(key, new Location(offset, null, 0), bytes);
+    borrower.onBorrowed(viewOf(source, offset, bytes), () -> {});
+  }
+
+  private Region exposed(long key, Location where, long bytes) {
     Region source = peers.get(key);
     if (source == null) {
       throw new ProtocolException("an offer names no memory");
     }
-    where.check(destination.bytes(), source.byteSize());
-    context.memories().copier().copy(destination, where.in(source, destination.bytes()), listener);
+    where.check(bytes, source.byteSize());
+    return source;
   }
 
   @Override

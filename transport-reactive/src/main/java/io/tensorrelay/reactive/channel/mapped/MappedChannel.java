@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.channel.mapped;
 
+import java.util.function.Consumer;
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.channel.pull.Location;
@@ -87,6 +88,13 @@ public final class MappedChannel extends PullChannel {
     Import source = known(imported.get(key));
     where.check(destination.bytes(), source.bytes);
     source.copy(where, destination, listener);
+  }
+
+  @Override
+  public void borrow(long key, long offset, long bytes, Borrower borrower) {
+    Import source = known(imported.get(key));
+    new Location(offset, null, 0).check(bytes, source.bytes);
+    source.borrow(offset, bytes, borrower);
   }
 
   @Override
@@ -178,8 +186,21 @@ public final class MappedChannel extends PullChannel {
             .memories()
             .copier()
             .copy(destination, where.in(region, destination.bytes()), listener);
-        return;
+      } else {
+        whenOpened(() -> copy(where, destination, listener), listener::onCopied);
       }
+    }
+
+    void borrow(long offset, long length, Borrower borrower) {
+      if (region != null) {
+        region.retain();
+        borrower.onBorrowed(viewOf(region, offset, length), region::release);
+      } else {
+        whenOpened(() -> borrow(offset, length, borrower), borrower::onFailed);
+      }
+    }
+
+    private void whenOpened(Runnable action, Consumer<Cause> onFailure) {
       if (failure != null) {
         // The cause may have passed.
         failure = null;
@@ -187,9 +208,9 @@ public final class MappedChannel extends PullChannel {
       }
       waiting.add(() -> {
         if (failure != null) {
-          listener.onCopied(failure);
+          onFailure.accept(failure);
         } else {
-          copy(where, destination, listener);
+          action.run();
         }
       });
     }

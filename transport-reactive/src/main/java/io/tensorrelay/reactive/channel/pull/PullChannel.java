@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.channel.pull;
 
+import io.tensorrelay.reactive.engine.memory.Memories;
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
@@ -54,6 +55,16 @@ public abstract class PullChannel implements Channel {
   @Override
   public final void read(long key, long offset, Span destination, CopyListener listener) {
     pull(key, new Location(offset, null, 0), destination, listener);
+  }
+
+  /// Part of a peer's region as one of its own, which on the host is read-only.
+  protected final Span viewOf(Region whole, long offset, long bytes) {
+    Memories memories = context.memories();
+    Region part =
+        whole.device().isGpu()
+            ? new Region(whole.device(), whole.address() + offset, bytes, memories.gpu())
+            : new Region(whole.segment().asSlice(offset, bytes).asReadOnly(), memories.hasGpu() ? memories.gpu() : null);
+    return new Span(part, 0, bytes);
   }
 
   /// A chunk's frame may list its runs, so frames that the peer has not read are what to bound.

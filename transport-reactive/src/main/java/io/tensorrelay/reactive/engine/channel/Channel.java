@@ -23,6 +23,14 @@ public interface Channel {
     BOTH_POST
   }
 
+  /// Hears once, perhaps at once, what came of [#borrow].
+  interface Borrower {
+    /// `memory` stays valid until `letGo` runs, which it does once, on any thread.
+    void onBorrowed(Span memory, Runnable letGo);
+
+    void onFailed(Cause failure);
+  }
+
   /// What [#expose] returns if the peer cannot read a source on the word of an offer alone.
   long NO_KEY = -1;
 
@@ -71,6 +79,11 @@ public interface Channel {
   /// Starts filling `destination` from what the peer has exposed. Key and offset are untrusted.
   default void read(long key, long offset, Span destination, CopyListener listener) {
     throw new ProtocolException("this link cannot take a location");
+  }
+
+  /// Finds what the peer has exposed, for use where it lies. Key and offset are untrusted.
+  default void borrow(long key, long offset, long bytes, Borrower borrower) {
+    throw new ProtocolException("this link cannot take a loan");
   }
 
   /// Handles one of the channel's own frames.

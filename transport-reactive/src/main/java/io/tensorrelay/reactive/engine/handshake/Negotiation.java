@@ -41,6 +41,8 @@ public final class Negotiation {
   /// The feature of telling a sender where each tensor lands, so that its channel may depend on it.
   private static final String DESTINATIONS = "destinations";
 
+  static final String LENDING = "lending";
+
   private final Identity self;
   private final List<ChannelProvider> providers;
   private final SharedMemory shared;
@@ -65,7 +67,7 @@ public final class Negotiation {
   /// What this side lists in its HELLO.
   public List<String> features() {
     return Stream.concat(
-            Stream.of(DESTINATIONS),
+            Stream.of(DESTINATIONS, LENDING),
             providers.stream().filter(ChannelProvider::isExtension).map(Negotiation::featureOf))
         .toList();
   }

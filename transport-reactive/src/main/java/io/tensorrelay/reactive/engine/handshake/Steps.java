@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import io.tensorrelay.reactive.engine.shm.SharedDirectory;
+import java.util.function.BooleanSupplier;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;
@@ -157,12 +159,14 @@ final class Steps implements Trial {
           Fields theirs =
               exchange(() -> {
                 Allocation memory = shared.directory().allocate(Lane.BYTES, null);
-                lanes.add(lane(memory));
+                lanes.add(lane(memory, () -> false));
                 lanes.getFirst().setToken(greeting.own().salt());
                 return Map.of("lane", memory.handle());
               });
           return exchange(() -> {
-            lanes.add(lane(shared.directory().open(theirs.raw("lane"), Lane.BYTES, null)));
+            SharedDirectory directory = shared.directory();
+            String handle = theirs.raw("lane");
+            lanes.add(lane(directory.open(handle, Lane.BYTES, null), () -> directory.isOwnerGone(handle)));
             if (lanes.getLast().token() != greeting.peer().salt()) {
               throw new IOException("the peer's shared memory holds something else");
             }
@@ -188,7 +192,7 @@ final class Steps implements Trial {
         outLane == null
             ? socket()
             : new RingPipe(outLane, requireNonNull(inLane), socket().asDoorbell());
-    return new Connection(peer, pipe, out, channels, outLane, inLane);
+    return new Connection(peer, pipe, out, channels, outLane, inLane, greeting.bothHave(Negotiation.LENDING));
   }
 
   /// Frees what was made after this many things had been.
@@ -198,8 +202,8 @@ final class Steps implements Trial {
     }
   }
 
-  private Lane lane(Allocation memory) {
-    Lane lane = new Lane(memory.region().segment(), memory.free());
+  private Lane lane(Allocation memory, BooleanSupplier writerIsGone) {
+    Lane lane = new Lane(memory.region().segment(), memory.free(), writerIsGone);
     onFailure(lane::close);
     return lane;
   }

@@ -299,7 +299,8 @@ public final class Link implements Poller {
     switch (type) {
       case OFFER -> receiver.onOffer(frame, inboxes);
       case CHUNK, COMMIT, WITHDRAW -> receiver.onFrame(type, frame);
-      case PARK, ACCEPT, REFUSE, DONE, DROPPED -> sender.onFrame(type, frame);
+      case PARK, ACCEPT, REFUSE, DONE, DROPPED, BORROWED -> sender.onFrame(type, frame);
+      case RETURN -> sender.loans().onReturn(frame.i64());
       case OPEN, JOIN, LIMIT, END, STOP, RESET -> streams.onFrame(type, frame);
       case EXPORT, UNEXPORT, UNMAPPED, TAKEN, READY, POST -> {
         int index = frame.u8();
@@ -469,9 +470,13 @@ public final class Link implements Poller {
       peerLetGo = true;
       sender.onPeerLetGo();
       Stream.of(channels).forEach(Channel::onPeerLetGo);
+      Lane peers = connection.inLane();
+      if (peers != null) {
+        sender.loans().endWhen(peers::hasWriterLetGo, workers);
+      }
       work++;
     }
-    if (outputEnded && peerLetGo && sender.unreleased() == 0 && receiver.isDrained()) {
+    if (outputEnded && peerLetGo && sender.unreleased() == 0 && sender.loans().isEmpty() && receiver.isDrained()) {
       free();
     }
     return work;
@@ -489,8 +494,13 @@ public final class Link implements Poller {
     // A posted receive touches only this side's memory, and may never finish.
     if ((sent || !drain)
         && Stream.of(channels).allMatch(Channel::hasLetGo)
+        && !receiver.hasBorrowed()
         && (receiver.isDrained() || !connection.channels().needsPeerToLetGo())) {
       outputEnded = true;
+      Lane own = connection.outLane();
+      if (own != null) {
+        own.markLetGo();
+      }
       pipe.endOutput(drain);
     }
   }

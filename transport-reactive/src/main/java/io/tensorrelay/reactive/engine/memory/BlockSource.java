@@ -12,6 +12,10 @@ public interface BlockSource {
   /// @throws RejectedException if there is no room
   Block take(long bytes);
 
+  default boolean isOnGpu() {
+    return false;
+  }
+
   /// Runs a task that calls [#take], off the loop.
   void grow(Runnable task);
 }

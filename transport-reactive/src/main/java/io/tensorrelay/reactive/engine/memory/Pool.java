@@ -148,6 +148,11 @@ public final class Pool implements BlockSource {
     return block;
   }
 
+  @Override
+  public boolean isOnGpu() {
+    return nothing.device().isGpu();
+  }
+
   /// Runs a task that may grow the pool. One runs at a time, so that a burst shares new slabs.
   @Override
   public void grow(Runnable task) {

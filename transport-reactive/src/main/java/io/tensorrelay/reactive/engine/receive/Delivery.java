@@ -142,6 +142,10 @@ public final class Delivery<T> implements Subscription {
     return form.isOffers();
   }
 
+  boolean borrows() {
+    return form.borrows();
+  }
+
   boolean canTake(Incoming incoming) {
     return form.suits(incoming);
   }

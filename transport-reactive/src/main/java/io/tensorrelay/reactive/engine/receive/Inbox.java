@@ -255,9 +255,11 @@ public final class Inbox implements Incoming.Queue {
     if (delivery != null) {
       return stream + " already has a subscriber";
     }
-    return admitted.stream().allMatch(next::canTake)
-        ? null
-        : stream + " holds what arrived for an earlier subscriber: take that with messages()";
+    return admitted.stream()
+        .filter(incoming -> !next.canTake(incoming))
+        .findFirst()
+        .map(kept -> stream + " holds what arrived for an earlier subscriber: take that with " + (kept.isBorrowed() ? "borrow()" : "messages()"))
+        .orElse(null);
   }
 
   void attach(Delivery<?> subscriber) {
@@ -413,7 +415,7 @@ public final class Inbox implements Incoming.Queue {
   private boolean tryFindMemory(Incoming head, @Nullable Delivery<?> subscriber) {
     ParkReason wait;
     try {
-      wait = reservation.tryAdmit(head);
+      wait = reservation.tryAdmit(head, subscriber != null && subscriber.borrows());
     } catch (RelayException e) {
       head.refuse(
           new Reason(

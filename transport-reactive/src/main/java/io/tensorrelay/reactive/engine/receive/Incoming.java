@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.tensor.TensorSpec;
+import io.tensorrelay.reactive.engine.credit.Budget;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -39,8 +41,8 @@ import org.jspecify.annotations.Nullable;
 /// its state. For the loop.
 ///
 /// Its bytes have *arrived*, or it is dropped, apart from whether the channel has *let go* of the
-/// sender's memory. The offer's one answer, DONE or DROPPED, waits for the second.
-final class Incoming implements CopyListener {
+/// sender's memory. The offer's one answer, DONE or DROPPED, waits for the second. A loan is answered with BORROWED as it arrives, and let go of with RETURN.
+final class Incoming implements CopyListener, Channel.Borrower {
   enum State {
     /// In its inbox, not yet admitted.
     WAITING,
@@ -86,7 +88,15 @@ final class Incoming implements CopyListener {
   /// Its pool memory, if it was admitted for a subscriber.
   private Block @Nullable [] blocks;
 
-  /// Whether it is being copied on the word of its OFFER alone, which may be revoked.
+  /// In place of blocks, if the subscriber borrows it.
+  private @Nullable Loan loan;
+
+  /// The location in its offer, if there is one.
+  private long key;
+
+  private long keyOffset;
+
+  /// Whether it is being taken on the word of its OFFER alone, which may be revoked.
   private boolean eager;
 
   /// What its chunks have named, for as long as more may come: from ACCEPT until COMMIT or
@@ -179,14 +189,74 @@ final class Incoming implements CopyListener {
     blocks = memory;
   }
 
+  /// Takes the location from its OFFER, if that has one.
+  void readLocation(FrameReader frame) {
+    ProtocolException.check(!isLent() || link.takesLoans(), "this link cannot take a loan");
+    if (hasLocation()) {
+      key = frame.i64();
+      keyOffset = frame.i64();
+    }
+  }
+
+  private boolean hasLocation() {
+    return offer.attachment() == Attachment.LOCATION || isLent();
+  }
+
+  boolean isLent() {
+    return offer.attachment() == Attachment.LOAN;
+  }
+
+  boolean isBorrowed() {
+    return loan != null;
+  }
+
+  /// Has it stay where it lies. Its bytes are charged to `account`.
+  void borrowOn(Budget.Account account) {
+    loan = link.newLoan(account, offer.bytes(), this::onLoanEnded);
+  }
+
+  private void borrow() {
+    startMoving();
+    eager = true;
+    chunksMoving++;
+    try {
+      link.channels().of(Direction.usualFrom(offer.devices()[0])).borrow(key, keyOffset, offer.bytes(), this);
+    } catch (ProtocolException e) {
+      // A parked offer may be admitted outside its link's turn.
+      chunksMoving--;
+      link.onThrown(e);
+    }
+  }
+
+  @Override
+  public void onBorrowed(Span memory, Runnable letGo) {
+    requireNonNull(loan).hold(memory, letGo);
+    onCopied(null);
+  }
+
+  @Override
+  public void onFailed(Cause problem) {
+    onCopied(problem);
+  }
+
+  private void onLoanEnded() {
+    if (state == State.ARRIVED) {
+      link.out().begin(FrameType.RETURN, id).end();
+    }
+  }
+
   /// Moves an offer that was admitted as it came, while its frame is still there to read.
   void start(FrameReader frame) {
+    if (isBorrowed()) {
+      borrow();
+      return;
+    }
     boolean attached =
         offer.attachment() != Attachment.NONE
             && channel(0).equals(link.channels().of(direction(0).usual()));
-    if (attached && offer.attachment() == Attachment.LOCATION) {
+    if (attached && hasLocation()) {
       ProtocolException.check(link.canBeRevoked(), "this link cannot take a location");
-      channel(0).read(frame.i64(), frame.i64(), destination(0), this);
+      channel(0).read(key, keyOffset, destination(0), this);
       eager = true;
       chunksMoving++;
     } else if (attached && !destination(0).isOnGpu()) {
@@ -202,6 +272,10 @@ final class Incoming implements CopyListener {
 
   /// Asks for the bytes of an offer that has somewhere to go.
   void accept() {
+    if (isBorrowed()) {
+      borrow();
+      return;
+    }
     long chunkLimit = Long.MAX_VALUE;
     for (int part = 0; part < offer.specs().length; part++) {
       chunkLimit = Math.min(chunkLimit, channel(part).maxChunkBytesInto(destination(part)));
@@ -322,7 +396,11 @@ final class Incoming implements CopyListener {
 
   private void arrive() {
     boolean duplicate = link.window().record(stream, offer);
-    answer(FrameType.DONE).flag(duplicate).end();
+    if (isBorrowed() && !duplicate) {
+      answer(FrameType.BORROWED).end();
+    } else {
+      answer(FrameType.DONE).flag(duplicate).end();
+    }
     if (fetch != null) {
       state = State.ARRIVED;
       fetch.succeed(new Completion(link.peer().id(), offer.bytes(), transport(), duplicate));
@@ -371,12 +449,17 @@ final class Incoming implements CopyListener {
       Stream.of(blocks).forEach(Block::run);
       blocks = null;
     }
+    if (loan != null) {
+      loan.run();
+      loan = null;
+    }
   }
 
   /// Makes the tensor of a message that has arrived, which takes over its memory. For any thread,
   /// as are the next three.
   Tensor toTensor(int part) {
-    return requireNonNull(blocks)[part].toTensor(offer.specs()[part]);
+    TensorSpec spec = offer.specs()[part];
+    return loan != null ? loan.toTensor(spec) : requireNonNull(blocks)[part].toTensor(spec);
   }
 
   Message toMessage() {
@@ -450,6 +533,9 @@ final class Incoming implements CopyListener {
   }
 
   private Span destination(int part) {
+    if (loan != null) {
+      return loan.span();
+    }
     return fetch != null ? fetch.destination().span(part) : requireNonNull(blocks)[part].span();
   }
 

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.credit.Budget;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
@@ -31,7 +32,9 @@ final class OpenOffers {
   private final RetryWindow window;
   private final Observers observers;
   private final LinkEvents link;
+  private final boolean lends;
   private int moving;
+  private int loans;
 
   OpenOffers(
       Loop loop,
@@ -46,6 +49,7 @@ final class OpenOffers {
     this.out = connection.out();
     this.channels = connection.channels();
     this.lane = connection.inLane();
+    this.lends = connection.lends() && lane != null;
     this.window = window;
     this.observers = observers;
     this.link = link;
@@ -83,6 +87,23 @@ final class OpenOffers {
 
   void countMoving(int change) {
     moving += change;
+  }
+
+  boolean takesLoans() {
+    return lends;
+  }
+
+  boolean hasLoans() {
+    return loans > 0;
+  }
+
+  /// Begins a loan, and runs `onEnded` on the loop when that has been given back.
+  Loan newLoan(Budget.Account account, long bytes, Runnable onEnded) {
+    loans++;
+    return new Loan(loop, account, bytes, () -> {
+      loans--;
+      onEnded.run();
+    });
   }
 
   boolean canBeRevoked() {

@@ -62,6 +62,11 @@ public final class Receiver {
     return !offers.areMoving() && fetches.isIdle();
   }
 
+  /// Whether this side holds any of the peer's memory as a view.
+  public boolean hasBorrowed() {
+    return offers.hasLoans();
+  }
+
   public boolean isBusy() {
     return fetches.isBusy();
   }
@@ -92,6 +97,7 @@ public final class Receiver {
     boolean prepared = stream == StreamNumbers.PREPARED;
     Inbox inbox = prepared ? null : inboxes.apply(stream);
     Incoming incoming = offers.add(id, stream, offer, inbox);
+    incoming.readLocation(frame);
     if (refusing) {
       incoming.refuse(new Reason(Reason.Kind.CLOSED, ""), null);
     } else if (offer.bytes() > maxBytes) {

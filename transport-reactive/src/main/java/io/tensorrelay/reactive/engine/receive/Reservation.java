@@ -51,10 +51,10 @@ final class Reservation extends Timer {
     place = where;
   }
 
-  /// Gives `incoming` its blocks and returns null, or returns what it must wait for.
+  /// Gives `incoming` its blocks, or a loan if it `borrows`, and returns null, or returns what it must wait for.
   ///
   /// @throws RelayException if there is no memory for it
-  @Nullable ParkReason tryAdmit(Incoming incoming) {
+  @Nullable ParkReason tryAdmit(Incoming incoming, boolean borrows) {
     if (growingFor != null) {
       return ParkReason.MEMORY;
     }
@@ -66,6 +66,11 @@ final class Reservation extends Timer {
     setOverBudget(!account.tryCharge(incoming.offer().bytes()));
     if (overBudget) {
       return ParkReason.BUDGET;
+    }
+    if (borrows && incoming.isLent() && liesWhereItShouldLand(incoming.offer())) {
+      reset();
+      incoming.borrowOn(account);
+      return null;
     }
     Block[] blocks = null;
     try {
@@ -85,6 +90,11 @@ final class Reservation extends Timer {
     }
     incoming.landIn(blocks);
     return null;
+  }
+
+  private boolean liesWhereItShouldLand(OfferFrame offer) {
+    Device source = offer.devices()[0];
+    return place.apply(source).isOnGpu() == source.isGpu();
   }
 
   /// Forgets what was found for the head of the inbox, which has left it unadmitted.

@@ -46,7 +46,7 @@ import reactor.core.Disposable;
 ///
 /// It has two ends. It is *settled* when it has arrived, failed or been cancelled, which its
 /// listener hears at once. It is *released*, with its slot, credit and tensors, when the receiver
-/// and the channel have both let go.
+/// and the channel have both let go. A tensor that the receiver may have borrowed then goes to the link's [Loans].
 public final class Put extends PutList.Node<Put> implements Operation, Disposable, Chunks.Owner {
   /// Where puts go.
   public interface Target {
@@ -86,7 +86,8 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     ELEMENT,
     /// An element of `send` that may wait for demand without limit.
     PATIENT_ELEMENT,
-    PREPARED
+    PREPARED,
+    LOAN
   }
 
   enum State {
@@ -120,6 +121,9 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
 
   /// Whether the receiver has said its last word.
   private boolean answered;
+
+  /// Whether its offer lets the receiver borrow the source, and that has not said otherwise.
+  private boolean onLoan;
 
   private boolean settled;
   private boolean signalled;
@@ -179,7 +183,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     }
   }
 
-  /// Cancels, from any thread. Once this returns, the source may be overwritten.
+  /// Cancels, from any thread. Once this returns, the source may be overwritten, unless it is lent.
   @Override
   public void dispose() {
     cancelled = true;
@@ -203,7 +207,9 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     if (offered != 0) {
       sender().revoke(offered);
     }
-    tensors.abandon();
+    if (kind != Kind.LOAN) {
+      tensors.abandon();
+    }
   }
 
   @Override
@@ -321,6 +327,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     VarHandle.acquireFence();
     if (isCancelled()) {
       answered = true;
+      onLoan = false;
       abandon();
       outbox().onDemandFreed();
     } else {
@@ -378,7 +385,8 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     try {
       exposedKey = sender().canRevoke() ? channel.expose(source) : Channel.NO_KEY;
       if (exposedKey != Channel.NO_KEY) {
-        return beginOffer(Attachment.LOCATION).i64(exposedKey).i64(source.offset());
+        onLoan = kind == Kind.LOAN && sender().lends();
+        return beginOffer(onLoan ? Attachment.LOAN : Attachment.LOCATION).i64(exposedKey).i64(source.offset());
       }
       if (bytes() <= Limits.INLINE_BYTES && !source.isOnGpu() && channel.inlines(source)) {
         return beginOffer(Attachment.INLINE)
@@ -408,6 +416,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     }
     terms = new Chunks.Terms(limit, toGpu);
     outbox().onMoved();
+    onLoan = false;
     conceal();
     if (isAbandoned()) {
       return;
@@ -434,11 +443,19 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     ProtocolException.check(
         state != State.ACCEPTED && (chunks == null || chunks.isCommitted()),
         "DONE comes before COMMIT");
+    onLoan = false;
     onAnswered(true);
     succeed(duplicate);
   }
 
+  void onBorrowed() {
+    ProtocolException.check(onLoan, "BORROWED names no offer of a loan");
+    onAnswered(true);
+    succeed(false);
+  }
+
   void onDropped() {
+    onLoan = false;
     onAnswered(false);
     fail(arrival ->
         new PeerCancelledException(
@@ -603,7 +620,11 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   private void release() {
     state = State.RELEASED;
     sender().countUnreleased(-1);
-    tensors.release();
+    if (onLoan) {
+      sender().loans().add(id, tensors, outbox().name());
+    } else {
+      tensors.release();
+    }
   }
 
   /// Gives back the credit, and takes back what the offer exposed.
@@ -618,7 +639,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   }
 
   private void conceal() {
-    if (exposedKey != Channel.NO_KEY) {
+    if (exposedKey != Channel.NO_KEY && (answered || !onLoan)) {
       usualChannel().conceal(exposedKey);
       exposedKey = Channel.NO_KEY;
     }

@@ -46,6 +46,8 @@ public final class Sender {
   private final LinkEvents link;
   private final CreditPool credits;
   private final Chunker chunker;
+  private final Loans loans;
+  private final boolean lends;
   private final Outbox defaultOutbox;
   private final FeederQueue feederQueue = new FeederQueue();
   private final SlotTable<Put> offers = new SlotTable<>();
@@ -82,6 +84,8 @@ public final class Sender {
     this.defaultKeys = defaultKeys;
     this.observers = observers;
     this.link = link;
+    this.loans = new Loans(loop);
+    this.lends = connection.lends();
     this.chunker = new Chunker(channels, copier);
     this.defaultOutbox = new Outbox(this, StreamNumbers.DEFAULT, "", NO_OWNER);
   }
@@ -97,6 +101,10 @@ public final class Sender {
 
   public CreditPool credits() {
     return credits;
+  }
+
+  public Loans loans() {
+    return loans;
   }
 
   /// The puts that still hold their tensors.
@@ -176,6 +184,7 @@ public final class Sender {
       case PARK -> put.onPark(ParkReason.read(frame), frame.text());
       case ACCEPT -> put.onAccept(frame);
       case REFUSE -> put.onRefuse(frame.reason());
+      case BORROWED -> put.onBorrowed();
       case DONE -> put.onDone(frame.flag());
       default -> put.onDropped();
     }
@@ -221,6 +230,7 @@ public final class Sender {
   public void describe(SnapshotBuilder snapshot) {
     offers.snapshot().forEach(put -> put.describe(snapshot));
     defaultOutbox.describe(snapshot);
+    loans.describe(snapshot, peer.id());
   }
 
   Loop loop() {
@@ -332,6 +342,10 @@ public final class Sender {
   /// Whether an offer can be taken back from a receiver that is already reading its source.
   boolean canRevoke() {
     return lane != null;
+  }
+
+  boolean lends() {
+    return lends;
   }
 
   /// Callable from any thread.

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.shm;
 
+import java.util.function.BooleanSupplier;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
@@ -20,6 +21,7 @@ public final class Lane {
 
   private static final long TOKEN = 0;
   private static final long ALL_REVOKED = 640;
+  private static final long LET_GO = 768;
   private static final long RING = 4096;
   private static final long REVOKED = RING + RING_BYTES;
   private static final VarHandle WORD = ValueLayout.JAVA_LONG.varHandle().withInvokeExactBehavior();
@@ -28,17 +30,19 @@ public final class Lane {
 
   private final MemorySegment memory;
   private final Runnable free;
+  private final BooleanSupplier writerIsGone;
   private boolean closed;
 
   /// A lane in zeroed memory of [#BYTES], which `free` gives back.
-  public Lane(MemorySegment memory, Runnable free) {
+  public Lane(MemorySegment memory, Runnable free, BooleanSupplier writerIsGone) {
+    this.writerIsGone = writerIsGone;
     this.memory = memory;
     this.free = free;
   }
 
   /// A lane between relays in this process.
   public static Lane inProcess() {
-    return new Lane(Arena.ofAuto().allocate(BYTES, 128), () -> {});
+    return new Lane(Arena.ofAuto().allocate(BYTES, 128), () -> {}, () -> true);
   }
 
   /// A value by which the peer can tell that it mapped the right memory.
@@ -69,6 +73,17 @@ public final class Lane {
   public boolean isRevoked(long id) {
     VarHandle.acquireFence();
     return get(slot(id)) >= id || get(ALL_REVOKED) != 0;
+  }
+
+  /// Says that this side has let go of all the peer's memory, for good.
+  public void markLetGo() {
+    setFenced(LET_GO, 1);
+  }
+
+  /// Whether a writer whose connection has ended holds nothing. Something between the two may have
+  /// ended it. May block.
+  public boolean hasWriterLetGo() {
+    return get(LET_GO) != 0 || writerIsGone.getAsBoolean();
   }
 
   public synchronized void close() {

@@ -221,6 +221,14 @@ public final class SharedDirectory implements AutoCloseable {
     }
   }
 
+  /// Whether the relay behind a handle that [#open] has taken has closed or exited.
+  public boolean isOwnerGone(String handle) {
+    Path other = root.resolve(handle.substring(0, handle.indexOf('/')));
+    synchronized (SharedDirectory.class) {
+      return Files.notExists(other.resolve(LOCK)) || (!handle.startsWith(OWN_PREFIX) && isAbandoned(other));
+    }
+  }
+
   /// Removes the files. Mappings stay valid.
   @Override
   public synchronized void close() {

@@ -23,6 +23,11 @@ record InboxSource(Loop loop, Hop hop, Consumer<Delivery<?>> attach) implements 
   }
 
   @Override
+  public Flux<Tensor> borrow() {
+    return signalled(Form.BORROWED);
+  }
+
+  @Override
   public Flux<Message> messages() {
     return signalled(Form.MESSAGES);
   }

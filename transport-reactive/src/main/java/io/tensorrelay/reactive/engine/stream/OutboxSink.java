@@ -24,12 +24,17 @@ record OutboxSink(Loop loop, Puts puts, RelaySettings.Flow flow, Hop hop, Put.Ta
     implements TensorSink {
   @Override
   public Mono<Completion> put(Tensor tensor, TransferOptions options) {
-    return put(List.of(tensor), Map.of(), options);
+    return put(List.of(tensor), Map.of(), Put.Kind.SINGLE, options);
   }
 
   @Override
   public Mono<Completion> put(Message message, TransferOptions options) {
-    return put(message.tensors(), message.attributes(), options);
+    return put(message.tensors(), message.attributes(), Put.Kind.SINGLE, options);
+  }
+
+  @Override
+  public Mono<Completion> lend(Tensor tensor, TransferOptions options) {
+    return put(List.of(tensor), Map.of(), Put.Kind.LOAN, options);
   }
 
   @Override
@@ -43,7 +48,7 @@ record OutboxSink(Loop loop, Puts puts, RelaySettings.Flow flow, Hop hop, Put.Ta
   }
 
   private Mono<Completion> put(
-      List<Tensor> tensors, Map<String, String> attributes, TransferOptions options) {
+      List<Tensor> tensors, Map<String, String> attributes, Put.Kind kind, TransferOptions options) {
     return hop.apply(
         new Mono<Completion>() {
           @Override
@@ -51,7 +56,7 @@ record OutboxSink(Loop loop, Puts puts, RelaySettings.Flow flow, Hop hop, Put.Ta
             SinglePut subscription = new SinglePut(subscriber);
             subscriber.onSubscribe(subscription);
             try {
-              puts.start(target, tensors, attributes, Put.Kind.SINGLE, options, subscription);
+              puts.start(target, tensors, attributes, kind, options, subscription);
             } catch (RuntimeException e) {
               subscription.onError(e);
             }

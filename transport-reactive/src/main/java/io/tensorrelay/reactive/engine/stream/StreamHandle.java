@@ -186,6 +186,11 @@ final class StreamHandle implements TensorStream, Put.Target {
   }
 
   @Override
+  public Mono<Completion> lend(Tensor tensor, TransferOptions options) {
+    return sink.lend(tensor, options);
+  }
+
+  @Override
   public Flux<Completion> send(Publisher<Tensor> tensors, TransferOptions options) {
     return sink.send(tensors, options);
   }
@@ -198,6 +203,11 @@ final class StreamHandle implements TensorStream, Put.Target {
   @Override
   public Flux<Tensor> receive() {
     return source.receive();
+  }
+
+  @Override
+  public Flux<Tensor> borrow() {
+    return source.borrow();
   }
 
   @Override

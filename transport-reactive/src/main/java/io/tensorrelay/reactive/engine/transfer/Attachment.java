@@ -7,7 +7,9 @@ public enum Attachment {
   /// Where to copy the bytes from.
   LOCATION,
   /// The bytes.
-  INLINE;
+  INLINE,
+  /// Where the bytes lie, which the receiver may copy or borrow. It outlasts a PARK.
+  LOAN;
 
   static final Attachment[] ALL = values();
 }

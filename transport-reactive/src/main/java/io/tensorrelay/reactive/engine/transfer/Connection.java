@@ -12,10 +12,12 @@ import org.jspecify.annotations.Nullable;
 /// @param out gathers the frames for `pipe`
 /// @param outLane where this side revokes its offers; null if the two share no memory
 /// @param inLane where the peer revokes its own
+/// @param lends whether both sides know of lending
 public record Connection(
     Peer peer,
     Pipe pipe,
     FrameWriter out,
     ChannelTable channels,
     @Nullable Lane outLane,
-    @Nullable Lane inLane) {}
+    @Nullable Lane inLane,
+    boolean lends) {}

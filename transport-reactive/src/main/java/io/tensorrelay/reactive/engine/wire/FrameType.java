@@ -25,6 +25,8 @@ public enum FrameType {
   WITHDRAW(26),
   REFUSE(27),
   DROPPED(28),
+  BORROWED(40),
+  RETURN(41),
 
   EXPORT(30),
   UNEXPORT(31),
