@@ -8,6 +8,8 @@ import java.util.concurrent.atomic.AtomicLongArray;
 enum Activity {
   PUTS,
   PREPARED_PUTS,
+  /// Calls of `lend`, which some links answer with a copy.
+  LOANS,
   PUT_CANCELS,
   GET_CANCELS,
   STREAM_CANCELS,

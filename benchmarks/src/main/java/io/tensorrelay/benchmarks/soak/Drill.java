@@ -13,6 +13,7 @@ enum Drill {
   ASYNC_COPY(16, false),
   SEND_WHOLE(32, true),
   CLEANUP(8, true),
+  LEND(16, false),
   SAFE_RETRY(32, true),
   SEND_FAIL(16, true),
   STREAM_FAIL(8, true),

@@ -55,6 +55,7 @@ final class Intake {
   private static Flux<?> arrivalsOn(TensorStream stream, Way way) {
     return switch (way) {
       case LANDED -> stream.receive();
+      case BORROWED -> stream.borrow();
       case POLLED -> poll(stream);
       case PREPARED ->
           stream

@@ -21,6 +21,8 @@ record Operation(int id, int bytes, Way way, Fate fate, long firstWord) {
     FETCHED,
     /// On a named stream, through `receive`.
     LANDED,
+    /// On a named stream, through `borrow`.
+    BORROWED,
     /// On a named stream, through `nextTensor` with short timeouts.
     POLLED,
     /// By `prepare`, with the offer's JSON carried on a named stream.

@@ -114,7 +114,7 @@ final class Round {
       try (Tensor source = sender.source(operation, offset)) {
         switch (operation.way()) {
           case DEFAULT -> subscription.update(follow(relay.to(peer).put(source, options)));
-          case FETCHED, LANDED, POLLED ->
+          case FETCHED, LANDED, BORROWED, POLLED ->
               subscription.update(follow(stream().put(source, options)));
           case PREPARED -> {
             TensorStream notes = stream();

@@ -23,6 +23,7 @@ record Sender(Relay relay, Plan plan, Tensor arena, MemorySegment scratch) {
       case KEYED_RETRY, SAFE_RETRY -> Retries.run(volley, order.drill() == Drill.KEYED_RETRY);
       case SEND_WHOLE, SEND_FAIL, SEND_CANCEL -> Sends.run(volley, order.drill());
       case ASYNC_COPY -> AsyncCopies.run(volley);
+      case LEND -> Loans.run(volley);
       case DROP_HANDLES -> Drops.run(volley);
       default -> Revocations.run(volley, order.drill());
     }
