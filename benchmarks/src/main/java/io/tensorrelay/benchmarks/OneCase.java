@@ -66,7 +66,10 @@ final class OneCase {
       description = "Named streams that send at once, or calls; by default 1, or 256 calls.")
   @Nullable Integer streams;
 
-  @Option(names = "--pause", paramLabel = "MS", description = "Before each put of parked; by default 120.")
+  @Option(
+      names = "--pause",
+      paramLabel = "MS",
+      description = "Before each put of parked; by default 120.")
   @Nullable Integer pauseMs;
 
   @Option(names = "--open", paramLabel = "N", description = "Open streams, with those that send.")
@@ -115,7 +118,9 @@ final class OneCase {
         !self || kind == Case.LATENCY || (kind == Case.STREAM && plan.open() == 1),
         "--self needs --case latency, or stream with one stream");
     require(kind != Case.KERNEL || from == null || from.isGpu(), "--case kernel needs a GPU");
-    require(kind != Case.VARIED || (Device.cpu().equals(from) && from.equals(to)), "--case varied needs host memory");
+    require(
+        kind != Case.VARIED || (Device.cpu().equals(from) && from.equals(to)),
+        "--case varied needs host memory");
     Subject subject =
         new Subject(transport, from, to, self, settings.idle(), settings.ncclLibrary());
     Floor program = floor ? new Floor(floorOf(from, to), to, settings.ncclLibrary()) : null;
@@ -187,7 +192,9 @@ final class OneCase {
         "--streams must be from 1 to --open, and that at most " + MAX_STREAMS);
     require(all == 1 || kind == Case.STREAM, "--streams and --open need --case stream");
     require(pages == null || kind == Case.PAGES, "--pages needs --case pages");
-    require(pauseMs == null || (kind == Case.PARKED && pauseMs >= 1 && pauseMs <= MAX_PAUSE_MS), "--pause needs --case parked, and must be from 1 to " + MAX_PAUSE_MS);
+    require(
+        pauseMs == null || (kind == Case.PARKED && pauseMs >= 1 && pauseMs <= MAX_PAUSE_MS),
+        "--pause needs --case parked, and must be from 1 to " + MAX_PAUSE_MS);
     String usual =
         switch (kind) {
           case PAGES -> "32KiB";
@@ -200,9 +207,10 @@ final class OneCase {
     require(
         count >= 1 && count <= MAX_PAGES && size <= Sizes.MAX_BYTES / count,
         "--pages must be from 1 to " + MAX_PAGES + ", and at most 1024GiB in all");
-    Plan plan = Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
-        .withPages(count)
-        .withStreams(sending, all);
+    Plan plan =
+        Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
+            .withPages(count)
+            .withStreams(sending, all);
     return pauseMs == null ? plan : plan.withPause(Duration.ofMillis(pauseMs));
   }
 

@@ -108,8 +108,11 @@ class BenchTest {
 
   @Test
   void aTrickleIsComparedWithAFutexAndReportsItsCpu() {
-    assertThat(bench("--transport shm --case parked --pause 5 --floor --json")).as(err::toString).isZero();
-    assertThat(numbers()).containsKeys("/p50_ratio", "/sender_cpu_percent", "/receiver_cpu_percent");
+    assertThat(bench("--transport shm --case parked --pause 5 --floor --json"))
+        .as(err::toString)
+        .isZero();
+    assertThat(numbers())
+        .containsKeys("/p50_ratio", "/sender_cpu_percent", "/receiver_cpu_percent");
     assertThat(numbers().get("/count")).isBetween(3.0, 11.0);
     assertThat(numbers().get("/floor/count")).isBetween(3.0, 11.0);
   }

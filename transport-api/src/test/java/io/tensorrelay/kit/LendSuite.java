@@ -67,7 +67,9 @@ abstract class LendSuite extends Suite {
         r -> {
           TensorStream stream = r.stream("loans");
           r.await(stream.lend(r.tensor(SMALL, 1)));
-          assertThat(r.failure(stream.lend(r.tensor(SMALL, 2), Rank.BRIEFLY), RelayTimeoutException.class))
+          assertThat(
+                  r.failure(
+                      stream.lend(r.tensor(SMALL, 2), Rank.BRIEFLY), RelayTimeoutException.class))
               .hasMessageContaining("rank 1");
           Tensor last = r.tensor(SMALL, 3);
           Probe<Completion> parked = r.start(stream.lend(last));

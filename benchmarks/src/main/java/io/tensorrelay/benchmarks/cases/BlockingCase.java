@@ -1,14 +1,13 @@
 package io.tensorrelay.benchmarks.cases;
 
-import io.tensorrelay.tensor.Shape;
-import io.tensorrelay.tensor.DType;
-import io.tensorrelay.benchmarks.harness.Payload;
-import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.TensorSink;
+import io.tensorrelay.benchmarks.harness.Case;
+import io.tensorrelay.benchmarks.harness.Payload;
 import io.tensorrelay.benchmarks.harness.Plan;
 import io.tensorrelay.benchmarks.harness.Recorder;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
-import java.time.Duration;
 
 /// One put at a time from the calling thread, until `block()` returns.
 final class BlockingCase {

@@ -75,7 +75,8 @@ public final class Rank implements Worker.Side {
   }
 
   private Relay relayFor(Plan plan) {
-    // A receiver on a GPU, or of loans, keeps each stream's latest tensor for checking, beside those that move.
+    // A receiver on a GPU, or of loans, keeps each stream's latest tensor for checking, beside
+    // those that move.
     boolean onHost = Device.cpu().equals(subject.landing()) && plan.kind() != Case.LEND;
     long needed =
         onHost ? STREAM_BUDGET : Math.max(STREAM_BUDGET, (plan.streams() + 3) * plan.bytes());

@@ -1,16 +1,16 @@
 package io.tensorrelay.benchmarks.cases;
 
-import io.tensorrelay.benchmarks.harness.Case;
-import io.tensorrelay.tensor.Tensor;
-import reactor.core.publisher.Flux;
 import io.tensorrelay.Discards;
 import io.tensorrelay.TensorStream;
+import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Costs;
 import io.tensorrelay.benchmarks.harness.Metric;
 import io.tensorrelay.benchmarks.harness.Payload;
+import io.tensorrelay.tensor.Tensor;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.IntStream;
+import reactor.core.publisher.Flux;
 import reactor.core.scheduler.Schedulers;
 
 /// The receiving side of a trial between two processes.
@@ -26,7 +26,9 @@ final class Receiver {
         switch (trial.plan().kind()) {
           case IDLE -> Metric.RECEIVER_CPU_PERCENT + "=" + Costs.idlePercent(trial.plan());
           case PAGES -> PagesCase.receive(trial, streams.getFirst());
-          case PARKED -> Costs.withCpu(trial.plan(), Metric.RECEIVER_CPU_PERCENT, () -> receiveTimed(trial, streams));
+          case PARKED ->
+              Costs.withCpu(
+                  trial.plan(), Metric.RECEIVER_CPU_PERCENT, () -> receiveTimed(trial, streams));
           default -> receiveTimed(trial, streams);
         };
     Trial.forAll(streams, stream -> stream.closingAttributes().then(stream.end())).block();
@@ -58,7 +60,8 @@ final class Receiver {
     List<Checker> checkers =
         IntStream.range(0, streams.size()).mapToObj(i -> new Checker(trial, i)).toList();
     long heap = Costs.heapBytes();
-    Trial.forAll(checkers, each -> tensorsOf(trial, streams.get(each.stream())).doOnNext(each).then())
+    Trial.forAll(
+            checkers, each -> tensorsOf(trial, streams.get(each.stream())).doOnNext(each).then())
         .block();
     heap = Costs.heapBytes() - heap;
     checkers.forEach(Checker::finish);

@@ -10,7 +10,6 @@ import io.tensorrelay.benchmarks.harness.Plan;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
-import java.time.Duration;
 import java.util.List;
 
 /// The sending side of a trial between two processes.
@@ -64,7 +63,9 @@ final class Sender {
         case BESIDE -> BesideCase.run(trial, first, sinks.get(1), sources);
         case LEND -> LatencyCase.run(plan, sources::borrow, first::lend);
         case KERNEL -> KernelCase.run(trial, first);
-        case PARKED -> Costs.withCpu(plan, Metric.SENDER_CPU_PERCENT, () -> BlockingCase.run(plan, first, sources));
+        case PARKED ->
+            Costs.withCpu(
+                plan, Metric.SENDER_CPU_PERCENT, () -> BlockingCase.run(plan, first, sources));
         // Rewriting a large source would hold up the relay's thread.
         default ->
             plan.kind() == Case.BLOCK || (!trial.fromGpu() && plan.bytes() >= LARGE_BYTES)

@@ -1,12 +1,12 @@
 package io.tensorrelay.benchmarks.harness;
 
-import reactor.core.scheduler.Schedulers;
-import reactor.core.publisher.Mono;
-import java.util.concurrent.CompletableFuture;
 import com.sun.management.OperatingSystemMXBean;
 import com.sun.management.ThreadMXBean;
 import java.lang.management.ManagementFactory;
 import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
 
 /// What this process has used so far, on all its threads.
 public final class Costs {

@@ -1,8 +1,8 @@
 package io.tensorrelay.benchmarks.harness;
 
-import java.util.SplittableRandom;
 import java.time.Duration;
 import java.util.Locale;
+import java.util.SplittableRandom;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
@@ -73,7 +73,16 @@ public record Plan(
   /// The line that starts this trial. The floors and the Python peers read it too.
   String toLine() {
     return Stream.<Object>of(
-            kind, bytes, window(), warmup.toNanos(), duration.toNanos(), pages, seed, streams, open, pause.toNanos())
+            kind,
+            bytes,
+            window(),
+            warmup.toNanos(),
+            duration.toNanos(),
+            pages,
+            seed,
+            streams,
+            open,
+            pause.toNanos())
         .map(Object::toString)
         .collect(Collectors.joining(" "));
   }

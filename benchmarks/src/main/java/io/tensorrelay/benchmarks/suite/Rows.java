@@ -150,7 +150,8 @@ final class Rows {
 
   private void varied(Rival ours) {
     Duration span = settings.duration().multipliedBy(8);
-    Entry steady = new Entry(STEADY, ours.contender(), plan(Case.BLOCK, 64 * MIB).withSpans(span, span));
+    Entry steady =
+        new Entry(STEADY, ours.contender(), plan(Case.BLOCK, 64 * MIB).withSpans(span, span));
     Entry varied = entry(ours, plan(Case.VARIED, 128 * MIB).withSpans(span, span));
     rows.add(new Row(SHM, "varied up to 128MiB", settings.rounds(), List.of(varied, steady)));
   }

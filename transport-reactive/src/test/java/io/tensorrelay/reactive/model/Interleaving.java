@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.model;
 
-import io.tensorrelay.internal.Tensors;
-import io.tensorrelay.internal.Lease;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
@@ -14,6 +12,8 @@ import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.error.RelayTimeoutException;
+import io.tensorrelay.internal.Lease;
+import io.tensorrelay.internal.Tensors;
 import io.tensorrelay.reactive.support.Numbered;
 import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.tensor.DType;
@@ -264,10 +264,16 @@ final class Interleaving {
           if (error instanceof RelayException failure && !failure.mayHaveArrived()) {
             mustNotArrive.add(number);
           }
-          tensor.released().subscribe(null, problems::add, () -> check(() -> {
-            sources.remove(tensor);
-            spoil(tensor);
-          }));
+          tensor
+              .released()
+              .subscribe(
+                  null,
+                  problems::add,
+                  () ->
+                      check(() -> {
+                        sources.remove(tensor);
+                        spoil(tensor);
+                      }));
         });
   }
 

@@ -8,8 +8,8 @@ import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/// Drives the engine through seeded interleavings of put, lend, get, request, cancel, timeout, cleanup
-/// and peer loss.
+/// Drives the engine through seeded interleavings of put, lend, get, request, cancel, timeout,
+/// cleanup and peer loss.
 @Tag("slow")
 class InterleavingTest {
   private static final int SEEDS = Integer.getInteger("tensorrelay.seeds", 150);
@@ -45,6 +45,8 @@ class InterleavingTest {
         .as("the runs exercise each outcome")
         .allMatch(count -> count > 3 * SEEDS);
     assertThat(dropped).isPositive();
-    assertThat(borrowed > SEEDS / 10).as("%d loans", borrowed).isEqualTo(kind != SteppedPair.Kind.PAIRED);
+    assertThat(borrowed > SEEDS / 10)
+        .as("%d loans", borrowed)
+        .isEqualTo(kind != SteppedPair.Kind.PAIRED);
   }
 }

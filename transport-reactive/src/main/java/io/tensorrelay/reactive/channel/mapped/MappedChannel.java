@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.channel.mapped;
 
-import java.util.function.Consumer;
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.channel.pull.Location;
@@ -19,6 +18,7 @@ import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /// The channel of `shm` and `cuda-ipc`: the receiver maps each of the sender's slabs once.

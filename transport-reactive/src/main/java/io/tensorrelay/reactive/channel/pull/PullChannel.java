@@ -1,10 +1,10 @@
 package io.tensorrelay.reactive.channel.pull;
 
-import io.tensorrelay.reactive.engine.memory.Memories;
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
@@ -63,7 +63,9 @@ public abstract class PullChannel implements Channel {
     Region part =
         whole.device().isGpu()
             ? new Region(whole.device(), whole.address() + offset, bytes, memories.gpu())
-            : new Region(whole.segment().asSlice(offset, bytes).asReadOnly(), memories.hasGpu() ? memories.gpu() : null);
+            : new Region(
+                whole.segment().asSlice(offset, bytes).asReadOnly(),
+                memories.hasGpu() ? memories.gpu() : null);
     return new Span(part, 0, bytes);
   }
 

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.handshake;
 
-import io.tensorrelay.reactive.engine.shm.SharedDirectory;
-import java.util.function.BooleanSupplier;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;
@@ -13,6 +11,7 @@ import io.tensorrelay.reactive.engine.memory.Allocation;
 import io.tensorrelay.reactive.engine.net.SocketPipe;
 import io.tensorrelay.reactive.engine.shm.Lane;
 import io.tensorrelay.reactive.engine.shm.RingPipe;
+import io.tensorrelay.reactive.engine.shm.SharedDirectory;
 import io.tensorrelay.reactive.engine.shm.SharedMemory;
 import io.tensorrelay.reactive.engine.transfer.Connection;
 import io.tensorrelay.reactive.engine.wire.Fields;
@@ -29,6 +28,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Semaphore;
+import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
@@ -166,7 +166,9 @@ final class Steps implements Trial {
           return exchange(() -> {
             SharedDirectory directory = shared.directory();
             String handle = theirs.raw("lane");
-            lanes.add(lane(directory.open(handle, Lane.BYTES, null), () -> directory.isOwnerGone(handle)));
+            lanes.add(
+                lane(
+                    directory.open(handle, Lane.BYTES, null), () -> directory.isOwnerGone(handle)));
             if (lanes.getLast().token() != greeting.peer().salt()) {
               throw new IOException("the peer's shared memory holds something else");
             }
@@ -192,7 +194,8 @@ final class Steps implements Trial {
         outLane == null
             ? socket()
             : new RingPipe(outLane, requireNonNull(inLane), socket().asDoorbell());
-    return new Connection(peer, pipe, out, channels, outLane, inLane, greeting.bothHave(Negotiation.LENDING));
+    return new Connection(
+        peer, pipe, out, channels, outLane, inLane, greeting.bothHave(Negotiation.LENDING));
   }
 
   /// Frees what was made after this many things had been.

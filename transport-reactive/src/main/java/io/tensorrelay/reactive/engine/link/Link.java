@@ -476,7 +476,11 @@ public final class Link implements Poller {
       }
       work++;
     }
-    if (outputEnded && peerLetGo && sender.unreleased() == 0 && sender.loans().isEmpty() && receiver.isDrained()) {
+    if (outputEnded
+        && peerLetGo
+        && sender.unreleased() == 0
+        && sender.loans().isEmpty()
+        && receiver.isDrained()) {
       free();
     }
     return work;
@@ -531,7 +535,12 @@ public final class Link implements Poller {
 
   @Override
   public boolean trySleep() {
-    if (down || closing != null || isBusy() || awaitsAnswer() || sender.hasWork() || out.backlog() > 0) {
+    if (down
+        || closing != null
+        || isBusy()
+        || awaitsAnswer()
+        || sender.hasWork()
+        || out.backlog() > 0) {
       return false;
     }
     boolean quiet = prepareToPark() && !pipe.hasEnded();

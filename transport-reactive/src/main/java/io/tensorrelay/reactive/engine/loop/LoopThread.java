@@ -153,7 +153,9 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
     }
     boolean busy = loop.isBusy();
     if (strategy == IdleStrategy.BACK_OFF
-        && (busy ? idleNs < BUSY_YIELD_NS : backOff.shouldPoll(loop.nowNs(), loop.awaitsAnswer()))) {
+        && (busy
+            ? idleNs < BUSY_YIELD_NS
+            : backOff.shouldPoll(loop.nowNs(), loop.awaitsAnswer()))) {
       Thread.yield();
       return;
     }

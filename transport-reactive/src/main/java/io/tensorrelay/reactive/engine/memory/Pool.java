@@ -287,7 +287,8 @@ public final class Pool implements BlockSource {
 
   /// Returns whether any slab is unused.
   private synchronized boolean ageUnused() {
-    List<Slab> unused = open.stream().flatMap(ArrayDeque::stream).filter(slab -> slab.space.isUnused()).toList();
+    List<Slab> unused =
+        open.stream().flatMap(ArrayDeque::stream).filter(slab -> slab.space.isUnused()).toList();
     unused.forEach(slab -> slab.idleTicks++);
     return !unused.isEmpty();
   }

@@ -14,12 +14,15 @@ public final class Form<T> {
     OFFERS
   }
 
-  public static final Form<Tensor> TENSORS = new Form<>(Kind.TENSORS, incoming -> incoming.toTensor(0));
-  public static final Form<Tensor> BORROWED = new Form<>(Kind.BORROWED, incoming -> incoming.toTensor(0));
+  public static final Form<Tensor> TENSORS =
+      new Form<>(Kind.TENSORS, incoming -> incoming.toTensor(0));
+  public static final Form<Tensor> BORROWED =
+      new Form<>(Kind.BORROWED, incoming -> incoming.toTensor(0));
   public static final Form<Message> MESSAGES = new Form<>(Kind.MESSAGES, Incoming::toMessage);
 
   /// For an inbox that lands in collected memory.
-  public static final Form<Message> PLAIN_MESSAGES = new Form<>(Kind.MESSAGES, Incoming::toPlainMessage);
+  public static final Form<Message> PLAIN_MESSAGES =
+      new Form<>(Kind.MESSAGES, Incoming::toPlainMessage);
 
   public static final Form<Offer> OFFERS = new Form<>(Kind.OFFERS, Incoming::toOffer);
 

@@ -258,7 +258,10 @@ public final class Inbox implements Incoming.Queue {
     return admitted.stream()
         .filter(incoming -> !next.canTake(incoming))
         .findFirst()
-        .map(kept -> stream + " holds what arrived for an earlier subscriber: take that with " + (kept.isBorrowed() ? "borrow()" : "messages()"))
+        .map(kept ->
+            stream
+                + " holds what arrived for an earlier subscriber: take that with "
+                + (kept.isBorrowed() ? "borrow()" : "messages()"))
         .orElse(null);
   }
 

@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.tensor.TensorSpec;
-import io.tensorrelay.reactive.engine.credit.Budget;
 import static java.util.Objects.requireNonNull;
 import static java.util.Objects.requireNonNullElse;
 
@@ -13,6 +11,7 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.Direction;
+import io.tensorrelay.reactive.engine.credit.Budget;
 import io.tensorrelay.reactive.engine.memory.Block;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
@@ -31,6 +30,7 @@ import io.tensorrelay.reactive.engine.wire.Reason;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Span;
 import io.tensorrelay.tensor.Tensor;
+import io.tensorrelay.tensor.TensorSpec;
 import java.util.List;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
@@ -41,7 +41,8 @@ import org.jspecify.annotations.Nullable;
 /// its state. For the loop.
 ///
 /// Its bytes have *arrived*, or it is dropped, apart from whether the channel has *let go* of the
-/// sender's memory. The offer's one answer, DONE or DROPPED, waits for the second. A loan is answered with BORROWED as it arrives, and let go of with RETURN.
+/// sender's memory. The offer's one answer, DONE or DROPPED, waits for the second. A loan is
+/// answered with BORROWED as it arrives, and let go of with RETURN.
 final class Incoming implements CopyListener, Channel.Borrower {
   enum State {
     /// In its inbox, not yet admitted.
@@ -220,7 +221,9 @@ final class Incoming implements CopyListener, Channel.Borrower {
     eager = true;
     chunksMoving++;
     try {
-      link.channels().of(Direction.usualFrom(offer.devices()[0])).borrow(key, keyOffset, offer.bytes(), this);
+      link.channels()
+          .of(Direction.usualFrom(offer.devices()[0]))
+          .borrow(key, keyOffset, offer.bytes(), this);
     } catch (ProtocolException e) {
       // A parked offer may be admitted outside its link's turn.
       chunksMoving--;

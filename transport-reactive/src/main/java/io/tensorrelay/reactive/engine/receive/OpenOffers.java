@@ -1,9 +1,9 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.credit.Budget;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.reactive.engine.channel.ChannelTable;
+import io.tensorrelay.reactive.engine.credit.Budget;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.observe.Observers;
 import io.tensorrelay.reactive.engine.shm.Lane;
@@ -100,10 +100,14 @@ final class OpenOffers {
   /// Begins a loan, and runs `onEnded` on the loop when that has been given back.
   Loan newLoan(Budget.Account account, long bytes, Runnable onEnded) {
     loans++;
-    return new Loan(loop, account, bytes, () -> {
-      loans--;
-      onEnded.run();
-    });
+    return new Loan(
+        loop,
+        account,
+        bytes,
+        () -> {
+          loans--;
+          onEnded.run();
+        });
   }
 
   boolean canBeRevoked() {

@@ -51,7 +51,8 @@ final class Reservation extends Timer {
     place = where;
   }
 
-  /// Gives `incoming` its blocks, or a loan if it `borrows`, and returns null, or returns what it must wait for.
+  /// Gives `incoming` its blocks, or a loan if it `borrows`, and returns null, or returns what it
+  /// must wait for.
   ///
   /// @throws RelayException if there is no memory for it
   @Nullable ParkReason tryAdmit(Incoming incoming, boolean borrows) {

@@ -47,7 +47,9 @@ public final class Loans {
       return;
     }
     Timer again = Timer.of(() -> endWhen(hasLetGo, workers));
-    workers.execute(() -> loop.execute(hasLetGo.getAsBoolean() ? this::endAll : () -> loop.schedule(again, RECHECK_NS)));
+    workers.execute(() ->
+        loop.execute(
+            hasLetGo.getAsBoolean() ? this::endAll : () -> loop.schedule(again, RECHECK_NS)));
   }
 
   private void endAll() {
@@ -58,7 +60,13 @@ public final class Loans {
 
   void describe(SnapshotBuilder snapshot, int peer) {
     for (Loan loan : open.values()) {
-      snapshot.add(RelaySnapshot.Kind.PUT, peer, loan.stream(), LeasedTensors.describe(loan.tensors().specs()), "it is lent, and the receiver has not closed it", loan.startNs());
+      snapshot.add(
+          RelaySnapshot.Kind.PUT,
+          peer,
+          loan.stream(),
+          LeasedTensors.describe(loan.tensors().specs()),
+          "it is lent, and the receiver has not closed it",
+          loan.startNs());
     }
   }
 }

@@ -46,7 +46,8 @@ import reactor.core.Disposable;
 ///
 /// It has two ends. It is *settled* when it has arrived, failed or been cancelled, which its
 /// listener hears at once. It is *released*, with its slot, credit and tensors, when the receiver
-/// and the channel have both let go. A tensor that the receiver may have borrowed then goes to the link's [Loans].
+/// and the channel have both let go. A tensor that the receiver may have borrowed then goes to the
+/// link's [Loans].
 public final class Put extends PutList.Node<Put> implements Operation, Disposable, Chunks.Owner {
   /// Where puts go.
   public interface Target {
@@ -386,7 +387,9 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
       exposedKey = sender().canRevoke() ? channel.expose(source) : Channel.NO_KEY;
       if (exposedKey != Channel.NO_KEY) {
         onLoan = kind == Kind.LOAN && sender().lends();
-        return beginOffer(onLoan ? Attachment.LOAN : Attachment.LOCATION).i64(exposedKey).i64(source.offset());
+        return beginOffer(onLoan ? Attachment.LOAN : Attachment.LOCATION)
+            .i64(exposedKey)
+            .i64(source.offset());
       }
       if (bytes() <= Limits.INLINE_BYTES && !source.isOnGpu() && channel.inlines(source)) {
         return beginOffer(Attachment.INLINE)

@@ -1,12 +1,12 @@
 package io.tensorrelay.reactive.engine.shm;
 
-import java.util.function.BooleanSupplier;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
 import java.lang.invoke.VarHandle;
 import java.nio.ByteBuffer;
+import java.util.function.BooleanSupplier;
 
 /// The shared memory of one direction of a link: a byte ring, its flags, and the revocation table.
 ///

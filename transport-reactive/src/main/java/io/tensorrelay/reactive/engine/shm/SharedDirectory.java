@@ -225,7 +225,8 @@ public final class SharedDirectory implements AutoCloseable {
   public boolean isOwnerGone(String handle) {
     Path other = root.resolve(handle.substring(0, handle.indexOf('/')));
     synchronized (SharedDirectory.class) {
-      return Files.notExists(other.resolve(LOCK)) || (!handle.startsWith(OWN_PREFIX) && isAbandoned(other));
+      return Files.notExists(other.resolve(LOCK))
+          || (!handle.startsWith(OWN_PREFIX) && isAbandoned(other));
     }
   }
 

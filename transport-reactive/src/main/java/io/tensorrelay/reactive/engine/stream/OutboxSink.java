@@ -48,7 +48,10 @@ record OutboxSink(Loop loop, Puts puts, RelaySettings.Flow flow, Hop hop, Put.Ta
   }
 
   private Mono<Completion> put(
-      List<Tensor> tensors, Map<String, String> attributes, Put.Kind kind, TransferOptions options) {
+      List<Tensor> tensors,
+      Map<String, String> attributes,
+      Put.Kind kind,
+      TransferOptions options) {
     return hop.apply(
         new Mono<Completion>() {
           @Override

@@ -27,7 +27,8 @@ import reactor.test.StepVerifier;
 /// What the conformance kit leaves out: the host's views, and a connection that is cut.
 class LendingTest {
   private static Tensor lend(Relay lender, Tensor tensor, Relay borrower) {
-    CompletableFuture<Tensor> view = borrower.from(lender.rank()).borrow().take(1).single().toFuture();
+    CompletableFuture<Tensor> view =
+        borrower.from(lender.rank()).borrow().take(1).single().toFuture();
     lender.to(borrower.rank()).lend(tensor).block(Meeting.LIMIT);
     return view.join();
   }
@@ -106,7 +107,8 @@ class LendingTest {
       var views = relays.rank(1).borrow().take(1).single().toFuture();
       var lending = relays.rank(0).lend(tensor, TransferOptions.keyed("once"));
 
-      assertThat(lending.repeat(1).map(Completion::duplicate).collectList().block()).containsExactly(false, true);
+      assertThat(lending.repeat(1).map(Completion::duplicate).collectList().block())
+          .containsExactly(false, true);
 
       assertThat(Numbered.take(views.join())).isEqualTo(7);
       assertThat(tensor.released().toFuture()).isCompleted();

@@ -74,7 +74,9 @@ class VariedSizesTest {
       long end = start + block.span().bytes();
       assertThat(end).isLessThanOrEqualTo(block.slab().address() + block.slab().byteSize());
       assertThat(held)
-          .noneMatch(other -> other.span().address() < end && start < other.span().address() + other.span().bytes());
+          .noneMatch(other ->
+              other.span().address() < end
+                  && start < other.span().address() + other.span().bytes());
       held.add(block);
     }
     held.forEach(Block::run);
