@@ -119,7 +119,7 @@ final class OneCase {
         "--self needs --case latency, or stream with one stream");
     require(kind != Case.KERNEL || from == null || from.isGpu(), "--case kernel needs a GPU");
     require(
-        kind != Case.VARIED || (Device.cpu().equals(from) && from.equals(to)),
+        kind != Case.VARIED || (Device.cpu().equals(from) && Device.cpu().equals(to)),
         "--case varied needs host memory");
     Subject subject =
         new Subject(transport, from, to, self, settings.idle(), settings.ncclLibrary());

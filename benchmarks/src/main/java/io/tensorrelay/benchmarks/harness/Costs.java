@@ -4,7 +4,6 @@ import com.sun.management.OperatingSystemMXBean;
 import com.sun.management.ThreadMXBean;
 import java.lang.management.ManagementFactory;
 import java.time.Duration;
-import java.util.concurrent.CompletableFuture;
 import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 
@@ -46,7 +45,7 @@ public final class Costs {
   public static String withCpu(Plan plan, Metric metric, Part part) throws InterruptedException {
     Mono<Double> percent =
         Mono.fromCallable(() -> idlePercent(plan)).subscribeOn(Schedulers.boundedElastic());
-    CompletableFuture<Double> measured = percent.toFuture();
+    var measured = percent.toFuture();
     return part.run() + " " + metric + "=" + measured.join();
   }
 
