@@ -26,7 +26,7 @@ import org.agrona.concurrent.UnsafeBuffer;
 /// and acknowledges once for each poll.
 @SuppressWarnings("ThreadPriorityCheck") // Yielding is part of busy polling.
 public final class AeronPeer {
-  private static final String CHANNEL = "aeron:ipc?term-length=8m|mtu=65504";
+  private static final String CHANNEL = "aeron:ipc?term-length=1m|mtu=65504";
   private static final int DATA = 1;
   private static final int ACKS = 2;
   private static final int FRAGMENTS_PER_POLL = 16;

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.loop;
 
+import java.util.ArrayDeque;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import java.util.ArrayList;
@@ -29,10 +30,15 @@ public final class Loop implements Executor {
   public static final long QUIET_NS = 100_000_000;
 
   private static final int COMMANDS_PER_TURN = 1024;
+  private static final int OWN_COMMANDS = 256;
 
   // Unbounded so that cancel, request and close never need room. A command never waits in it.
   private final Queue<Runnable> commands = new MpscUnboundedAtomicArrayQueue<>(1024);
-  private final TimerHeap timers = new TimerHeap();
+
+  /// The owner's own commands, which need no atomic step. Each is older than all in `commands`.
+  private final Queue<Runnable> ownCommands = new ArrayDeque<>(OWN_COMMANDS);
+
+  private final Timers timers = new Timers();
   private final AtomicInteger lateDrains = new AtomicInteger();
   private final LongSupplier clock;
   private final Runnable wake;
@@ -62,7 +68,8 @@ public final class Loop implements Executor {
   /// threads, so that a late operation still gets its error.
   @Override
   public void execute(Runnable command) {
-    commands.add(command);
+    boolean own = Thread.currentThread().equals(owner) && !stopped;
+    (own && commands.isEmpty() && ownCommands.size() < OWN_COMMANDS ? ownCommands : commands).add(command);
     if (stopped) {
       drainLate();
     } else {
@@ -257,7 +264,7 @@ public final class Loop implements Executor {
   }
 
   boolean prepareToPark() {
-    return commands.isEmpty() && !any(poller -> !poller.prepareToPark());
+    return ownCommands.isEmpty() && commands.isEmpty() && !any(poller -> !poller.prepareToPark());
   }
 
   void unparked() {
@@ -271,7 +278,7 @@ public final class Loop implements Executor {
   private int runCommands() {
     int count = 0;
     for (Runnable command;
-        count < COMMANDS_PER_TURN && (command = commands.poll()) != null;
+        count < COMMANDS_PER_TURN && (command = nextCommand()) != null;
         count++) {
       try {
         command.run();
@@ -280,6 +287,11 @@ public final class Loop implements Executor {
       }
     }
     return count;
+  }
+
+  private @Nullable Runnable nextCommand() {
+    Runnable command = ownCommands.poll();
+    return command != null ? command : commands.poll();
   }
 
   private void drainLate() {

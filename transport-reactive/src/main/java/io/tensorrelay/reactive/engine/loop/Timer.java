@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.loop;
 
+import org.jspecify.annotations.Nullable;
 import io.tensorrelay.internal.Timeouts;
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
@@ -7,9 +8,12 @@ import java.util.concurrent.TimeUnit;
 /// Something with a deadline on a [Loop]. Operations extend it, so a deadline allocates nothing.
 public abstract class Timer {
   static final int UNSCHEDULED = -1;
+  static final int IN_LINE = -2;
 
   long deadlineNs;
   int heapIndex = UNSCHEDULED;
+  @Nullable Timer before;
+  @Nullable Timer behind;
 
   protected Timer() {}
 
