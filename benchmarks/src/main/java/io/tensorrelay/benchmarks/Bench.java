@@ -48,6 +48,7 @@ public final class Bench implements Callable<Integer> {
           "--transport",
           "--bytes",
           "--streams",
+          "--named-streams",
           "--warmup",
           "--seconds",
           "--json",

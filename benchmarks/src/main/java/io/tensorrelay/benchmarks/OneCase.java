@@ -99,8 +99,12 @@ final class OneCase {
   @Option(names = "--unchecked", description = "A group that does not compare its collectives.")
   boolean unchecked;
 
+  @Option(names = "--named-streams", description = "Calls as streams of a relay, and not of services.")
+  boolean namedStreams;
+
   /// Checks the options, and returns what runs them.
   Callable<Report> prepare(Settings settings) {
+    require(!namedStreams, "--named-streams needs --case calls");
     if (kind.isCollective()) {
       return prepareGroup(settings);
     }
@@ -139,6 +143,7 @@ final class OneCase {
         Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
             .withStreams(calls, calls),
         transport,
+        namedStreams,
         python);
   }
 

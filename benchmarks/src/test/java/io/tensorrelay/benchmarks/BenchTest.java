@@ -82,6 +82,7 @@ class BenchTest {
         "--case varied --device cuda:0",
         "--idle never",
         "--case calls --floor",
+        "--named-streams",
         "--case calls --bytes 1",
         "--only shm",
         "--all --bytes 1",
@@ -145,15 +146,16 @@ class BenchTest {
     printsOneJsonObject(arguments, "/count");
   }
 
-  @Test
+  @ParameterizedTest
+  @ValueSource(strings = {"", " --named-streams"})
   @Timeout(120)
-  void callsAreComparedWithGrpcIfPythonHasIt() throws InterruptedException {
+  void callsAreComparedWithGrpcIfPythonHasIt(String how) throws InterruptedException {
     Python python =
         new Python(
             System.getenv().getOrDefault("TENSOR_RELAY_PYTHON", "python3"), Path.of("../python"));
     python.problemWith("import tensor_relay").ifPresent(Assumptions::abort);
 
-    assertThat(bench("--case calls --streams 64 --python-peer ../python --json"))
+    assertThat(bench("--case calls --streams 64 --python-peer ../python --json" + how))
         .as(err::toString)
         .isZero();
     assertThat(numbers())

@@ -15,7 +15,7 @@ import java.util.StringJoiner;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/// Runs the same gateway work on services and then on gRPC, and compares the two.
+/// Runs the same gateway work on services or named streams and then on gRPC, and compares the two.
 public final class CallsBench {
   public static final int USUAL_CALLS = 256;
   public static final String USUAL_BYTES = "8KiB";
@@ -29,8 +29,9 @@ public final class CallsBench {
   private final Plan plan;
   private final String transport;
   private final Python python;
+  private final boolean namedStreams;
 
-  public CallsBench(Plan plan, String transport, Python python) {
+  public CallsBench(Plan plan, String transport, boolean namedStreams, Python python) {
     Commands.requireTransport(transport, List.of(Transport.AUTO, "shm", "tcp"));
     Commands.require(
         plan.streams() >= 1 && plan.streams() <= MAX_CALLS,
@@ -41,6 +42,7 @@ public final class CallsBench {
     this.plan = plan;
     this.transport = transport;
     this.python = python;
+    this.namedStreams = namedStreams;
   }
 
   /// Returns the report. `log` hears why gRPC was left out, if it was.
@@ -58,9 +60,9 @@ public final class CallsBench {
     Optional<String> absent = whyNoGrpc();
     absent.ifPresent(why -> log.accept("gRPC is left out: " + why));
 
-    Figures figures = measure(ServiceGateway.class, transport);
+    Figures figures = namedStreams ? measure(StreamGateway.class, transport, "streams") : measure(ServiceGateway.class, transport, "services");
     CallCosts ours = CallCosts.of(figures);
-    CallCosts grpc = absent.isEmpty() ? CallCosts.of(measure(GrpcGateway.class, "grpc")) : null;
+    CallCosts grpc = absent.isEmpty() ? CallCosts.of(measure(GrpcGateway.class, "tcp", "grpc")) : null;
     return json ? toJson(figures.text("messages"), ours, grpc) : toText(ours, grpc);
   }
 
@@ -75,15 +77,15 @@ public final class CallsBench {
             "'" + python.executable() + "' has no grpcio (" + cause + "). Install it with pip");
   }
 
-  private Figures measure(Class<?> gateway, String carrier)
+  private Figures measure(Class<?> gateway, String over, String carrier)
       throws IOException, InterruptedException {
     Contender pair =
         folder -> {
           Python.unpack(CallsBench.class, List.of(SCRIPT), folder);
           return List.of(
-              Worker.command(gateway, folder, carrier),
+              Worker.command(gateway, folder, over),
               python.command(
-                  List.of(folder.resolve(SCRIPT).toString(), folder.toString(), carrier)));
+                  List.of(folder.resolve(SCRIPT).toString(), folder.toString(), carrier, over)));
         };
     try (Session session = Session.start(pair)) {
       return session.run(plan);

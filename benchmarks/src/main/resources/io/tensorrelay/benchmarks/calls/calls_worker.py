@@ -1,11 +1,12 @@
-"""The Python side of `bench --case calls`: one generator, behind grpcio or a TensorRelay server.
+"""The Python side of `bench --case calls`: one generator, behind grpcio or TensorRelay.
 
-Usage: calls_worker.py FOLDER grpc|auto|shm|tcp
+Usage: calls_worker.py FOLDER grpc|services|streams auto|shm|tcp
 """
 
 import asyncio
 import functools
 import os
+import socket
 import struct
 import sys
 import time
@@ -41,7 +42,8 @@ async def serve_grpc(folder: Path) -> None:
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("bench", methods)])
     port = server.add_insecure_port("127.0.0.1:0")
     await server.start()
-    await asyncio.to_thread(attend, folder, port)
+    announce(folder, port)
+    await asyncio.to_thread(attend)
     await server.stop(None)
 
 
@@ -56,23 +58,53 @@ async def serve_services(folder: Path, transport: str) -> None:
             yield {"data": message}
 
     async with server:
-        await asyncio.to_thread(attend, folder, server.port)
+        announce(folder, server.port)
+        await asyncio.to_thread(attend)
 
 
-def attend(folder: Path, port: int) -> None:
-    """Tells the gateway, which does the timing, where it is. It lasts until its input ends."""
+async def serve_streams(folder: Path, transport: str) -> None:
+    import numpy as np
+
+    import tensor_relay
+
+    async def answer(stream: tensor_relay.Stream) -> None:
+        (request,) = [np.asarray(tensor).tobytes() async for tensor in stream]
+        await stream.send(np.frombuffer(message, np.uint8) async for message in generate(request))
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    announce(folder, port)
+    async with await tensor_relay.connect(
+        f"tcp://127.0.0.1:{port}",
+        rank=0,
+        world_size=2,
+        transport=transport,
+        device="cpu",
+        arrays="numpy",
+    ) as relay:
+        serving = asyncio.create_task(relay.serve(answer))
+        await asyncio.to_thread(attend)
+        serving.cancel()
+
+
+def announce(folder: Path, port: int) -> None:
     for name, value in {"pid": os.getpid(), "port": port}.items():
         draft = folder / f"{name}.draft"
         draft.write_text(str(value))
         draft.rename(folder / name)
+
+
+def attend() -> None:
+    """Answers until its input ends. The gateway does the timing."""
     print("result", flush=True)
     for _ in sys.stdin:
         print("result", flush=True)
 
 
 def main() -> None:
-    folder, carrier = Path(sys.argv[1]), sys.argv[2]
-    asyncio.run(serve_grpc(folder) if carrier == "grpc" else serve_services(folder, carrier))
+    folder, carrier, transport = Path(sys.argv[1]), sys.argv[2], sys.argv[3]
+    serve = serve_streams if carrier == "streams" else serve_services
+    asyncio.run(serve_grpc(folder) if carrier == "grpc" else serve(folder, transport))
 
 
 if __name__ == "__main__":
