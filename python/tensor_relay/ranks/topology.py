@@ -7,6 +7,10 @@ from typing import NamedTuple
 from tensor_relay.engine.handshake.conversation import Fields
 from tensor_relay.errors import MismatchError, ProtocolError, check
 
+# Up to here a connection for each pair costs less than waiting to see each card.
+SMALL_WORLD = 16
+_PEERS = "peers="
+
 
 class Card(NamedTuple):
     """Where one start of a rank listens."""
@@ -28,6 +32,29 @@ class Card(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.address} {self.port} {self.nonce}" + (" *" if self.beside_store else "")
+
+
+class Listing(NamedTuple):
+    """What a rank keeps in the store. Two that leave each other out agree without a connection."""
+
+    card: Card
+    # The world's size and then the only ranks that it has edges with, or nothing.
+    peers: tuple[int, ...] = ()
+
+    @staticmethod
+    def parse(text: str) -> "Listing":
+        words = [word for word in text.split(" ") if word.startswith(_PEERS)]
+        try:
+            numbers = [int(n) for word in words for n in word.removeprefix(_PEERS).split(",")]
+        except ValueError:
+            raise ProtocolError("its peers are malformed") from None
+        return Listing(Card.parse(text), tuple(numbers))
+
+    def __str__(self) -> str:
+        return str(self.card) + (f" {_PEERS}{','.join(map(str, self.peers))}" if self.peers else "")
+
+    def leaves_out(self, rank: int, world: int) -> bool:
+        return self.peers[:1] == (world,) and rank not in self.peers[1:]
 
 
 @dataclass(frozen=True)
@@ -61,6 +88,12 @@ class Claim:
             "sendTo": text(self.send_to),
             "receiveFrom": text(self.receive_from),
         }
+
+    def listing(self) -> Listing:
+        if self.world <= SMALL_WORLD or self.send_to is None or self.receive_from is None:
+            return Listing(self.card)
+        peers = sorted((self.send_to | self.receive_from) - {self.rank})
+        return Listing(self.card, (self.world, *peers) if len(peers) < self.world - 1 else ())
 
     def has_edge_to(self, other: "Claim") -> bool:
         sends = self.send_to is None or other.rank in self.send_to

@@ -108,13 +108,14 @@ public final class Connector {
             settings, card, peer -> sockets.dial(site.locate(peer)), node, neighbours, attempt);
     onAccept.set(matchmaker::onAccept);
 
-    Consumer<Map<Integer, Card>> onCards = cards -> loop.execute(() -> matchmaker.onCards(cards));
+    Listing listing = Listing.of(card, settings.identity());
+    Consumer<Map<Integer, Listing>> onCards = cards -> loop.execute(() -> matchmaker.onCards(cards));
     Disposable reading =
         rendezvous
-            .enter(card, matchmaker::holderOf)
+            .enter(listing, matchmaker::holderOf)
             .thenMany(
                 rendezvous
-                    .exchange(card, matchmaker::holderOf, matchmaker::unmet)
+                    .exchange(listing, matchmaker::holderOf, matchmaker::unmet)
                     .repeatWhen(rounds -> rounds.delayElements(REREAD_DELAY)))
             .subscribe(onCards, attempt::fail);
     try {
@@ -125,11 +126,32 @@ public final class Connector {
     } finally {
       reading.dispose();
     }
+    finishWithStore(listing, matchmaker);
     if (fixed) {
       loop.execute(matchmaker::seal);
     } else {
-      rendezvous.keepPublished(card, matchmaker::holderOf, matchmaker::others, onCards);
+      rendezvous.keepPublished(listing, matchmaker::holderOf, matchmaker::others, onCards);
     }
+  }
+
+  /// A host that closed its store straight after connecting would strand those who meet through it.
+  private void finishWithStore(Listing own, Matchmaker matchmaker) {
+    var _ = attempt.await(rendezvous.markDone(own).thenReturn(true), () -> "the store does not answer");
+    if (!settings.meeting().hostsStore()
+        || settings.meeting().awaited() != null
+        || settings.identity().worldSize() <= Listing.SMALL_WORLD) {
+      return;
+    }
+    attempt
+        .await(rendezvous.exchange(own, matchmaker::holderOf, matchmaker::others), () -> "the store does not answer")
+        .forEach((rank, listing) -> {
+          if (listing.peers() != null) {
+            var _ =
+                attempt.await(
+                    rendezvous.whenDone(rank).thenReturn(true),
+                    () -> Ranks.label(rank) + " has not met all the ranks that it waits for");
+          }
+        });
   }
 
   private void linkToSelf(Node node, Sockets sockets, Neighbours neighbours) {

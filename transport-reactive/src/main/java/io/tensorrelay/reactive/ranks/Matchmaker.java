@@ -48,7 +48,7 @@ import reactor.util.Loggers;
 ///
 /// A rank dials every card that it sees, and dials again when a link is lost. If two ranks dial
 /// each other at once, the higher one's call stands. Ranks that share no edge meet too, and hang
-/// up: that is how both learn that their topologies agree.
+/// up: that is how both learn that their topologies agree, unless their [Listing]s say so.
 final class Matchmaker implements Admission {
   private static final Logger LOG = Loggers.getLogger(Matchmaker.class);
   private static final Duration HELLO_LIMIT = Duration.ofSeconds(10);
@@ -204,10 +204,14 @@ final class Matchmaker implements Admission {
         .take(Collections.min(List.of(PROBE_LIMIT, connecting.timeout().dividedBy(4))));
   }
 
-  void onCards(Map<Integer, Card> cards) {
-    cards.forEach((rank, card) -> {
+  void onCards(Map<Integer, Listing> listings) {
+    listings.forEach((rank, listing) -> {
       OtherRank other = ranks.get(rank);
-      if (!card.equals(other.card) && !other.isTaken()) {
+      Card card = listing.card();
+      if (!neighbours.has(rank) && listing.leavesOut(self.rank(), self.worldSize())) {
+        other.stopDialling();
+        unmet.remove(rank);
+      } else if (!card.equals(other.card) && !other.isTaken()) {
         other.card = card;
         other.wasHereFirst = !hasReadCards;
         other.redials = 0;

@@ -81,7 +81,7 @@ final class Rendezvous {
   }
 
   /// Publishes `own` for the first time, and fails if a live process has this rank.
-  Mono<Void> enter(Card own, Probe probe) {
+  Mono<Void> enter(Listing own, Probe probe) {
     RelaySettings.Identity self = settings.identity();
     return inStore(current -> publish(current, own, probe))
         .flatMap(holder ->
@@ -92,7 +92,7 @@ final class Rendezvous {
   }
 
   /// Puts `own` back if it has gone, and emits the cards of those `ranks` that have one.
-  Mono<Map<Integer, Card>> exchange(Card own, Probe probe, Supplier<List<Integer>> ranks) {
+  Mono<Map<Integer, Listing>> exchange(Listing own, Probe probe, Supplier<List<Integer>> ranks) {
     return inStore(current ->
         publish(current, own, probe)
             .thenMany(Flux.fromIterable(ranks.get()))
@@ -103,15 +103,28 @@ final class Rendezvous {
   /// Runs [#exchange] again whenever the store has been replaced, so that its host can rejoin, or
   /// this rank's card has.
   void keepPublished(
-      Card own, Probe probe, Supplier<List<Integer>> ranks, Consumer<Map<Integer, Card>> onCards) {
+      Listing own, Probe probe, Supplier<List<Integer>> ranks, Consumer<Map<Integer, Listing>> onCards) {
     if (canReconnect()) {
       keeper.update(
-          Mono.defer(() -> watch(own))
+          Mono.defer(() -> watch(own.card()))
               .flatMap(intact ->
-                  intact ? Mono.empty() : Mono.delay(TIDY_LIMIT).then(exchange(own, probe, ranks)))
+                  intact ? Mono.empty() : Mono.delay(TIDY_LIMIT).then(exchange(own, probe, ranks)).delayUntil(_ -> markDone(own)))
               .repeat()
               .subscribe(onCards, error -> LOG.debug("No longer watching the store", error)));
     }
+  }
+
+  /// Tells the store's host that this rank needs no more cards, if it needed them to meet.
+  Mono<Void> markDone(Listing own) {
+    return own.peers() == null
+        ? Mono.empty()
+        : Mono.defer(() -> requireNonNull(store).set(doneKey(settings.identity().rank()), new byte[0]))
+            .onErrorComplete(Rendezvous::isStoreFailure);
+  }
+
+  /// Completes once a rank has called [#markDone].
+  Mono<Void> whenDone(int rank) {
+    return inStore(current -> current.await(List.of(doneKey(rank)), RECONNECT));
   }
 
   /// A store that is lost is connected to again, since its host may have restarted.
@@ -126,16 +139,16 @@ final class Rendezvous {
   }
 
   /// Never replaces the card of a live process, which later ranks need, and emits its name instead.
-  private Mono<String> publish(Store in, Card own, Probe probe) {
+  private Mono<String> publish(Store in, Listing own, Probe probe) {
     int rank = settings.identity().rank();
     byte[] text = own.text().getBytes(StandardCharsets.US_ASCII);
     Mono<String> set =
         Flux.fromIterable(keys(rank)).concatMap(key -> in.set(key, text)).then(Mono.empty());
     return read(in, rank)
         .map(found ->
-            found.nonce().equals(own.nonce())
+            found.card().nonce().equals(own.card().nonce())
                 ? Mono.<String>empty()
-                : probe.holderOf(found).switchIfEmpty(set))
+                : probe.holderOf(found.card()).switchIfEmpty(set))
         .defaultIfEmpty(set)
         .flatMap(step -> step);
   }
@@ -158,17 +171,21 @@ final class Rendezvous {
         .await(List.of(key(-1)), settings.timing().peer())
         .onErrorComplete(RelayTimeoutException.class)
         .then(read(current, settings.identity().rank()))
-        .map(found -> found.nonce().equals(own.nonce()))
+        .map(found -> found.card().nonce().equals(own.nonce()))
         .defaultIfEmpty(false)
         .onErrorReturn(Rendezvous::isStoreFailure, false);
   }
 
-  private Mono<Card> read(Store from, int rank) {
-    return Flux.fromIterable(keys(rank))
+  private Mono<Listing> read(Store from, int rank) {
+    List<String> keys = keys(rank);
+    return Flux.fromIterable(keys)
         .concatMap(key -> from.check(List.of(key)).filter(present -> present).map(_ -> key))
         .next()
-        .flatMap(key -> from.get(key, RECONNECT))
-        .map(text -> Card.parse(new String(text, StandardCharsets.US_ASCII)))
+        .flatMap(key ->
+            from.get(key, RECONNECT)
+                .map(text -> Listing.parse(new String(text, StandardCharsets.US_ASCII)))
+                // Only a call can tell whether one outside this run's keys belongs to it.
+                .map(found -> key.equals(keys.getFirst()) ? found : new Listing(found.card(), null)))
         .onErrorComplete(ProtocolException.class);
   }
 
@@ -195,6 +212,10 @@ final class Rendezvous {
   private List<String> keys(int rank) {
     String run = settings.meeting().runId();
     return run.isEmpty() ? List.of(key(rank)) : List.of(key(rank) + "/" + run, key(rank));
+  }
+
+  private String doneKey(int rank) {
+    return key(rank) + ".done";
   }
 
   private String key(int rank) {
