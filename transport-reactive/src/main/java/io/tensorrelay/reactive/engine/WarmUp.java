@@ -49,8 +49,11 @@ final class WarmUp {
           memories.hasGpu()
               ? List.of(Device.cpu(), memories.gpu().device())
               : List.of(Device.cpu())) {
-        sent.add(
-            engine.allocations().allocate(TensorSpec.of(DType.UINT8, Shape.of(BYTES)), device));
+        // One at a time, or each of many new links would make a slab of its own.
+        synchronized (memories) {
+          sent.add(
+              engine.allocations().allocate(TensorSpec.of(DType.UINT8, Shape.of(BYTES)), device));
+        }
         sent.getLast().copyFrom(pattern(peer, self.id(), sent.size()));
       }
       Mono<Void> exchange =

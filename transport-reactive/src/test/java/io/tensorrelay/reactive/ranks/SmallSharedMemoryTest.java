@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.ranks;
 
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Flux;
+import java.util.stream.IntStream;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
@@ -68,7 +71,7 @@ class SmallSharedMemoryTest {
 
   @Test
   void shmByNameInTooLittleRoomSaysWhatIsNeededAndWhatIsFree() throws Exception {
-    mount("1m");
+    mount("16k");
     try (Meeting meeting = new Meeting()) {
       List<CompletableFuture<Relay>> ranks =
           Stream.of(0, 1)
@@ -82,7 +85,7 @@ class SmallSharedMemoryTest {
               assertThatThrownBy(rank::join)
                   .cause()
                   .isInstanceOf(NativeFailureException.class)
-                  .hasMessageContaining("1048576 bytes free, and 4194304 are needed"));
+                  .hasMessageContaining("16384 bytes free, and 32768 are needed"));
     }
   }
 
@@ -92,6 +95,37 @@ class SmallSharedMemoryTest {
     try (Pair pair =
         Pair.connect(builder -> builder.transport("shm").sharedMemoryDirectory(folder))) {
       assertThat(Meeting.deliver(pair.a(), pair.b(), 40 << 20).transport().name()).isEqualTo("shm");
+    }
+  }
+
+  @Test
+  void aFolderThatFillsUpAfterConnectingStillCarriesTensors() throws Exception {
+    mount("16m");
+    try (Pair pair =
+        Pair.connect(builder -> builder.transport("shm").sharedMemoryDirectory(folder))) {
+      Path filler = folder.resolve("filler");
+      Files.write(filler, new byte[(int) folder.toFile().getUsableSpace()]);
+
+      assertThat(Meeting.deliver(pair.a(), pair.b(), 9 << 20).transport().name()).isEqualTo("shm");
+      Files.delete(filler);
+    }
+  }
+
+  @Test
+  void offersBeyondWhatALaneCanRevokeArriveInOrder() {
+    try (Pair pair = Pair.connect(builder -> builder.transport("shm"))) {
+      // Each is parked with its slot, until it is fetched.
+      var parked =
+          Flux.range(0, 2100)
+              .concatMap(n -> Mono.using(() -> Numbered.tensor(pair.a(), n), pair.a()::prepare))
+              .collectList()
+              .block(Meeting.LIMIT);
+      var arrived = pair.b().receive().map(Numbered::take).take(500).collectList().toFuture();
+
+      pair.a().send(Numbered.range(pair.a(), 500)).blockLast(Meeting.LIMIT);
+
+      assertThat(arrived.join()).isEqualTo(IntStream.range(0, 500).boxed().toList());
+      parked.forEach(put -> pair.b().reject(put.offer(), "unwanted"));
     }
   }
 

@@ -42,10 +42,16 @@ public final class MappedChannel extends PullChannel {
     this.staging = staging;
     this.mapper = mapper;
     this.onGpu = staging.isOnGpu();
-    if (!onGpu && staging.isAllocated()) {
-      // Mapped now, it still works after someone has removed the files of shared memory.
-      var _ = exposeRegion(staging.slab());
+  }
+
+  /// Exports staging slots as they are made, so that they still work after someone has removed the
+  /// files of shared memory. Returns whether the peer can map them.
+  boolean share(Slab slots) {
+    boolean mappable = !isStopped() && mapper.canExport(slots);
+    if (mappable) {
+      var _ = exposeRegion(slots);
     }
+    return mappable;
   }
 
   @Override

@@ -24,7 +24,7 @@ public final class ShmProvider implements ChannelProvider {
   public static final String NAME = "shm";
 
   /// What the two ends of a link take of shared memory.
-  private static final long LINK_BYTES = 2 * (Staging.HOST_BYTES + Lane.BYTES);
+  private static final long LINK_BYTES = 2 * (Staging.RESERVE_BYTES + Lane.Size.FULL.bytes());
 
   private final SharedMemory shared;
 
@@ -51,26 +51,27 @@ public final class ShmProvider implements ChannelProvider {
   public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial)
       throws Trial.Unavailable {
     Pool pool = context.memories().pool(Device.cpu());
-    List<Staging> made = new ArrayList<>();
+    Staging staging = new Staging(pool, false, context.loop(), context.workers());
+    trial.onFailure(staging::close);
     trial.confirm(() -> {
       SharedDirectory directory = shared.directory();
       if (!directory.hasRoom(LINK_BYTES)) {
         var _ = pool.shrink();
         directory.awaitRoom(LINK_BYTES);
       }
-      // Made now, since shared memory may be full by the time that they are needed.
-      Staging staging = new Staging(pool, false);
-      trial.onFailure(staging::close);
-      if (staging.slab().handle().isEmpty()) {
-        throw new IOException(directory.describeShortage(staging.slab().byteSize()));
+      // Made now, since shared memory may be full by the time that it is needed.
+      if (staging.makeReserve().handle().isEmpty()) {
+        throw new IOException(directory.describeShortage(Staging.RESERVE_BYTES));
       }
-      made.add(staging);
       return Map.of();
     });
     trial.shareLanes();
     Mapper mapper = Mapper.host(requireNonNull(shared.opened()), context.memories(), "");
+    MappedChannel channel = new MappedChannel(context, mapper, staging);
+    var _ = channel.exposeRegion(staging.slab());
+    staging.adoptIf(channel::share);
     return new ChannelTable.Choice(
-        new MappedChannel(context, mapper, made.getFirst()),
+        channel,
         new Transport(NAME, "the two sides can map each other's shared memory"));
   }
 }

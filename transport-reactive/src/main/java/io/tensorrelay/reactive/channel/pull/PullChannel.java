@@ -36,6 +36,10 @@ public abstract class PullChannel implements Channel {
     this.context = context;
   }
 
+  protected final boolean isStopped() {
+    return stopped != null;
+  }
+
   /// Lets the peer read a region, and returns the key that names it. It may write a frame.
   protected abstract long exposeRegion(Region source);
 

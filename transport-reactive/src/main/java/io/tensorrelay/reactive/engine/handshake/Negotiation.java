@@ -42,6 +42,7 @@ public final class Negotiation {
   private static final String DESTINATIONS = "destinations";
 
   static final String LENDING = "lending";
+  static final String SMALL_LANES = "small-lanes";
 
   private final Identity self;
   private final List<ChannelProvider> providers;
@@ -67,7 +68,7 @@ public final class Negotiation {
   /// What this side lists in its HELLO.
   public List<String> features() {
     return Stream.concat(
-            Stream.of(DESTINATIONS, LENDING),
+            Stream.of(DESTINATIONS, LENDING, SMALL_LANES),
             providers.stream().filter(ChannelProvider::isExtension).map(Negotiation::featureOf))
         .toList();
   }

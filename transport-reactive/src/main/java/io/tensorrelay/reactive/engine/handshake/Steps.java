@@ -158,7 +158,7 @@ final class Steps implements Trial {
         attempt(() -> {
           Fields theirs =
               exchange(() -> {
-                Allocation memory = shared.directory().allocate(Lane.BYTES, null);
+                Allocation memory = shared.directory().allocate(laneSize().bytes(), null);
                 lanes.add(lane(memory, () -> false));
                 lanes.getFirst().setToken(greeting.own().salt());
                 return Map.of("lane", memory.handle());
@@ -168,7 +168,7 @@ final class Steps implements Trial {
             String handle = theirs.raw("lane");
             lanes.add(
                 lane(
-                    directory.open(handle, Lane.BYTES, null), () -> directory.isOwnerGone(handle)));
+                    directory.open(handle, laneSize().bytes(), null), () -> directory.isOwnerGone(handle)));
             if (lanes.getLast().token() != greeting.peer().salt()) {
               throw new IOException("the peer's shared memory holds something else");
             }
@@ -206,9 +206,13 @@ final class Steps implements Trial {
   }
 
   private Lane lane(Allocation memory, BooleanSupplier writerIsGone) {
-    Lane lane = new Lane(memory.region().segment(), memory.free(), writerIsGone);
+    Lane lane = new Lane(memory.region().segment(), laneSize(), memory.free(), writerIsGone);
     onFailure(lane::close);
     return lane;
+  }
+
+  private Lane.Size laneSize() {
+    return greeting.bothHave(Negotiation.SMALL_LANES) ? Lane.Size.SMALL : Lane.Size.FULL;
   }
 
   private boolean isFollower() {

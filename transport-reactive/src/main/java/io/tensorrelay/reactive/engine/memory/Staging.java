@@ -1,5 +1,8 @@
 package io.tensorrelay.reactive.engine.memory;
 
+import java.util.stream.Stream;
+import java.util.function.Predicate;
+import java.util.Objects;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;
@@ -16,12 +19,14 @@ public final class Staging {
   private static final long DEVICE_SLOT_BYTES = 4 << 20;
   private static final long IDLE_NS = 2_000_000_000;
 
-  public static final long HOST_BYTES = SLOTS * HOST_SLOT_BYTES;
+  public static final long RESERVE_BYTES = 32 << 10;
 
   private final Pool pool;
   private final boolean onGpu;
   private Runnable allocate = () -> {};
+  private Predicate<Slab> adopt = _ -> true;
   private @Nullable Slab slab;
+  private @Nullable Slab reserve;
   private @Nullable RuntimeException failure;
   private boolean allocating;
   private boolean used;
@@ -46,21 +51,51 @@ public final class Staging {
                 Slab made = newSlab();
                 loop.execute(() -> onAllocated(made, loop));
               } catch (RuntimeException e) {
-                loop.execute(() -> failure = e);
+                loop.execute(() -> onFailed(e, loop));
               }
             });
   }
 
+  /// Allocates small slots, which serve while there are no others, and returns them. May block.
+  public Slab makeReserve() {
+    reserve = pool.newSlab(RESERVE_BYTES, RESERVE_BYTES / SLOTS);
+    return reserve;
+  }
+
+  /// Has slots that are allocated from now on used only if `test` takes them. That needs a reserve.
+  public void adoptIf(Predicate<Slab> test) {
+    adopt = test;
+  }
+
   private Slab newSlab() {
-    return pool.newSlab(SLOTS * slotBytes(), slotBytes());
+    return pool.newSlab(SLOTS * fullSlotBytes(), fullSlotBytes());
+  }
+
+  private long fullSlotBytes() {
+    return onGpu ? DEVICE_SLOT_BYTES : HOST_SLOT_BYTES;
+  }
+
+  private void onFailed(RuntimeException problem, Loop loop) {
+    if (reserve == null) {
+      failure = problem;
+    } else {
+      tryAgainLater(loop);
+    }
+  }
+
+  private void tryAgainLater(Loop loop) {
+    loop.schedule(Timer.of(() -> allocating = false), IDLE_NS);
   }
 
   private void onAllocated(Slab made, Loop loop) {
-    allocating = false;
-    used = true;
     if (closed) {
       made.release();
+    } else if (!adopt.test(made)) {
+      made.release();
+      tryAgainLater(loop);
     } else {
+      allocating = false;
+      used = true;
       slab = made;
       freeIfIdle(loop);
     }
@@ -83,16 +118,14 @@ public final class Staging {
     return onGpu;
   }
 
-  public boolean isAllocated() {
-    return slab != null;
-  }
-
+  /// The slots that are taken now.
   public Slab slab() {
-    return requireNonNull(slab);
+    return requireNonNull(slab != null ? slab : reserve);
   }
 
+  /// The size of the next slot. With a reserve, that changes between turns.
   public long slotBytes() {
-    return onGpu ? DEVICE_SLOT_BYTES : HOST_SLOT_BYTES;
+    return slab == null && reserve != null ? reserve.space.unitBytes() : fullSlotBytes();
   }
 
   /// Whether a slot is free.
@@ -112,7 +145,7 @@ public final class Staging {
       allocating = true;
       allocate.run();
     }
-    return false;
+    return reserve != null && !reserve.space.isFull();
   }
 
   /// Takes the first `bytes` of a free slot.
@@ -122,7 +155,7 @@ public final class Staging {
   }
 
   public void give(Span slot) {
-    slab().space.give(slot.offset(), slot.bytes());
+    ((Slab) slot.region()).space.give(slot.offset(), slot.bytes());
   }
 
   /// A listener that gives the slot back before it tells `next`.
@@ -137,8 +170,8 @@ public final class Staging {
 
   /// Frees the slots, which nothing may be using. Safe to repeat.
   public void close() {
-    if (slab != null && !closed) {
-      slab.release();
+    if (!closed) {
+      Stream.of(slab, reserve).filter(Objects::nonNull).forEach(Slab::release);
     }
     closed = true;
   }

@@ -192,7 +192,7 @@ final class Incoming implements CopyListener, Channel.Borrower {
 
   /// Takes the location from its OFFER, if that has one.
   void readLocation(FrameReader frame) {
-    ProtocolException.check(!isLent() || link.takesLoans(), "this link cannot take a loan");
+    ProtocolException.check(!isLent() || (link.takesLoans() && link.canBeRevoked(id)), "this link cannot take a loan");
     if (hasLocation()) {
       key = frame.i64();
       keyOffset = frame.i64();
@@ -258,7 +258,7 @@ final class Incoming implements CopyListener, Channel.Borrower {
         offer.attachment() != Attachment.NONE
             && channel(0).equals(link.channels().of(direction(0).usual()));
     if (attached && hasLocation()) {
-      ProtocolException.check(link.canBeRevoked(), "this link cannot take a location");
+      ProtocolException.check(link.canBeRevoked(id), "this link cannot take a location");
       channel(0).read(key, keyOffset, destination(0), this);
       eager = true;
       chunksMoving++;

@@ -110,8 +110,8 @@ final class OpenOffers {
         });
   }
 
-  boolean canBeRevoked() {
-    return lane != null;
+  boolean canBeRevoked(long id) {
+    return lane != null && lane.canRevoke(id);
   }
 
   /// Whether bytes that were read from an offer's source before this call may be wrong.

@@ -188,6 +188,10 @@ public final class Outbox {
     return sender.contenders();
   }
 
+  public SendWindow window(boolean onHost) {
+    return sender.window(onHost);
+  }
+
   /// Whether so many streams want credits that a feeder must wait in the [FeederQueue].
   public boolean isCrowded() {
     return sender.isCrowded();

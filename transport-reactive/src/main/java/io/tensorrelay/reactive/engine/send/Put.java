@@ -334,6 +334,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     } else {
       offer.end();
       outbox().countOffer();
+      sender().onOffered(id);
       if (!key.isEmpty()) {
         outbox().keys().onOffered(key, id, tensors);
       }
@@ -384,7 +385,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
     Span source = tensors.span(0);
     Channel channel = usualChannel();
     try {
-      exposedKey = sender().canRevoke() ? channel.expose(source) : Channel.NO_KEY;
+      exposedKey = sender().canRevoke(id) ? channel.expose(source) : Channel.NO_KEY;
       if (exposedKey != Channel.NO_KEY) {
         onLoan = kind == Kind.LOAN && sender().lends();
         return beginOffer(onLoan ? Attachment.LOAN : Attachment.LOCATION)
@@ -435,7 +436,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   private void startChunks() {
     state = State.MOVING;
     chunks = new Chunks(id, tensors, requireNonNull(terms), sender().out(), this);
-    sender().chunker().start(chunks);
+    sender().chunker().start(outbox(), chunks);
   }
 
   void onRefuse(Reason reason) {

@@ -35,6 +35,9 @@ import org.jspecify.annotations.Nullable;
 public final class Sender {
   private static final Outbox.Owner NO_OWNER = new Outbox.Owner() {};
 
+  /// Host elements that are made further ahead leave the processor's cache before they are copied.
+  private static final long HOST_WINDOW_BYTES = 8 << 20;
+
   private final Loop loop;
   private final Identity self;
   private final Peer peer;
@@ -48,6 +51,9 @@ public final class Sender {
   private final Chunker chunker;
   private final Loans loans;
   private final boolean lends;
+  private final SendWindow hostWindow;
+  private final SendWindow gpuWindow;
+  private final RoundTrip roundTrip = new RoundTrip();
   private final Outbox defaultOutbox;
   private final FeederQueue feederQueue = new FeederQueue();
   private final SlotTable<Put> offers = new SlotTable<>();
@@ -86,6 +92,8 @@ public final class Sender {
     this.link = link;
     this.loans = new Loans(loop);
     this.lends = connection.lends();
+    this.hostWindow = new SendWindow(HOST_WINDOW_BYTES, credits.maxBytes());
+    this.gpuWindow = new SendWindow(credits.maxBytes(), credits.maxBytes());
     this.chunker = new Chunker(channels, copier);
     this.defaultOutbox = new Outbox(this, StreamNumbers.DEFAULT, "", NO_OWNER);
   }
@@ -176,9 +184,17 @@ public final class Sender {
 
   /// Handles the receiver's answer to an offer.
   public void onFrame(FrameType type, FrameReader frame) {
-    Put put = offers.get(frame.i64());
+    long id = frame.i64();
+    Put put = offers.get(id);
     if (put == null || put.isAnswered()) {
       throw new ProtocolException(type + " names no open offer");
+    }
+    // Peers that share lanes are on one host.
+    if (lane == null) {
+      roundTrip.onAnswered(id, loop.nowNs());
+      if (type == FrameType.DONE) {
+        window(put.isFromHost()).onArrived(put.bytes(), loop.nowNs(), roundTrip.shortestNs());
+      }
     }
     switch (type) {
       case PARK -> put.onPark(ParkReason.read(frame), frame.text());
@@ -286,6 +302,14 @@ public final class Sender {
             prepared + " prepared puts to " + peer.label() + " are already open", true);
   }
 
+  void onOffered(long id) {
+    roundTrip.onOffered(id, loop.nowNs());
+  }
+
+  SendWindow window(boolean onHost) {
+    return onHost ? hostWindow : gpuWindow;
+  }
+
   int contenders() {
     return ready.size();
   }
@@ -340,8 +364,8 @@ public final class Sender {
   }
 
   /// Whether an offer can be taken back from a receiver that is already reading its source.
-  boolean canRevoke() {
-    return lane != null;
+  boolean canRevoke(long id) {
+    return lane != null && lane.canRevoke(id);
   }
 
   boolean lends() {

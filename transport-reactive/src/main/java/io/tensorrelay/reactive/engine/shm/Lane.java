@@ -13,7 +13,25 @@ import java.util.function.BooleanSupplier;
 /// The sender makes it and the receiver maps it. Each word that they exchange has its own pair of
 /// cache lines.
 public final class Lane {
-  static final int RING_BYTES = 256 << 10;
+  /// How much a lane holds.
+  public enum Size {
+    FULL(256 << 10, Limits.SLOTS),
+    /// Enough for the offers of a fast stream, and little enough for a mesh in a container.
+    SMALL(64 << 10, 2048);
+
+    private final int ringBytes;
+    private final int slots;
+
+    Size(int ringBytes, int slots) {
+      this.ringBytes = ringBytes;
+      this.slots = slots;
+    }
+
+    public long bytes() {
+      return RING + ringBytes + (long) slots * Long.BYTES;
+    }
+  }
+
   static final long WRITTEN = 128;
   static final long READ = 256;
   static final long READER_PARKED = 384;
@@ -23,18 +41,20 @@ public final class Lane {
   private static final long ALL_REVOKED = 640;
   private static final long LET_GO = 768;
   private static final long RING = 4096;
-  private static final long REVOKED = RING + RING_BYTES;
   private static final VarHandle WORD = ValueLayout.JAVA_LONG.varHandle().withInvokeExactBehavior();
 
-  public static final long BYTES = REVOKED + (long) Limits.SLOTS * Long.BYTES;
 
   private final MemorySegment memory;
+  private final int ringBytes;
+  private final int slots;
   private final Runnable free;
   private final BooleanSupplier writerIsGone;
   private boolean closed;
 
-  /// A lane in zeroed memory of [#BYTES], which `free` gives back.
-  public Lane(MemorySegment memory, Runnable free, BooleanSupplier writerIsGone) {
+  /// A lane in zeroed memory, which `free` gives back.
+  public Lane(MemorySegment memory, Size size, Runnable free, BooleanSupplier writerIsGone) {
+    this.ringBytes = size.ringBytes;
+    this.slots = size.slots;
     this.writerIsGone = writerIsGone;
     this.memory = memory;
     this.free = free;
@@ -42,7 +62,7 @@ public final class Lane {
 
   /// A lane between relays in this process.
   public static Lane inProcess() {
-    return new Lane(Arena.ofAuto().allocate(BYTES, 128), () -> {}, () -> true);
+    return new Lane(Arena.ofAuto().allocate(Size.FULL.bytes(), 128), Size.FULL, () -> {}, () -> true);
   }
 
   /// A value by which the peer can tell that it mapped the right memory.
@@ -54,10 +74,15 @@ public final class Lane {
     setFenced(TOKEN, token);
   }
 
+  /// Whether it has a word for this offer. No other may be read before it is accepted.
+  public boolean canRevoke(long id) {
+    return Limits.slotOf(id) < slots;
+  }
+
   /// Takes back an offer, from any thread. Once this returns, the source may change.
   public synchronized void revoke(long id) {
     // Ids rise, and a late caller must not undo the revocation of its slot's next user.
-    if (!closed && get(slot(id)) < id) {
+    if (!closed && canRevoke(id) && get(slot(id)) < id) {
       setFenced(slot(id), id);
     }
   }
@@ -94,7 +119,7 @@ public final class Lane {
   }
 
   ByteBuffer ring() {
-    return memory.asSlice(RING, RING_BYTES).asByteBuffer();
+    return memory.asSlice(RING, ringBytes).asByteBuffer();
   }
 
   long get(long word) {
@@ -111,7 +136,7 @@ public final class Lane {
     VarHandle.fullFence();
   }
 
-  private static long slot(long id) {
-    return REVOKED + (long) Limits.slotOf(id) * Long.BYTES;
+  private long slot(long id) {
+    return RING + ringBytes + (long) Limits.slotOf(id) * Long.BYTES;
   }
 }

@@ -11,13 +11,14 @@ import java.nio.ByteBuffer;
 /// A side that parks stores its flag, fences, and looks again. A side that makes data or room
 /// stores its position, fences, and looks at the flag. One of them must see the other.
 public final class RingPipe implements Pipe {
-  private static final int CAPACITY = Lane.RING_BYTES;
-
   private final Lane out;
   private final Lane in;
   private final ByteBuffer outRing;
   private final ByteBuffer inRing;
   private final Doorbell bell;
+
+  /// Of each ring, and a power of two.
+  private final int capacity;
   private long written;
   private long published;
   private long peerRead;
@@ -30,6 +31,7 @@ public final class RingPipe implements Pipe {
     this.outRing = out.ring();
     this.inRing = in.ring();
     this.bell = bell;
+    this.capacity = outRing.capacity();
   }
 
   @Override
@@ -40,8 +42,8 @@ public final class RingPipe implements Pipe {
           peerRead <= written && room() >= 0, "the ring's read position is impossible");
     }
     int taken = (int) Math.min(length, room());
-    int at = (int) (written % CAPACITY);
-    int first = Math.min(taken, CAPACITY - at);
+    int at = (int) (written & (capacity - 1));
+    int first = Math.min(taken, capacity - at);
     outRing.put(at, bytes, offset, first);
     if (first < taken) {
       outRing.put(0, bytes, offset + first, taken - first);
@@ -66,9 +68,9 @@ public final class RingPipe implements Pipe {
       return 0;
     }
     ProtocolException.check(
-        available > 0 && available <= CAPACITY, "the ring's write position is impossible");
-    int at = (int) (read % CAPACITY);
-    inRing.limit((int) Math.min(CAPACITY, at + available)).position(at);
+        available > 0 && available <= capacity, "the ring's write position is impossible");
+    int at = (int) (read & (capacity - 1));
+    inRing.limit((int) Math.min(capacity, at + available)).position(at);
     decoder.feed(inRing);
     int consumed = inRing.position() - at;
     advance(read + consumed);
@@ -83,7 +85,7 @@ public final class RingPipe implements Pipe {
   /// Publishes room a quarter of the ring at a time. A writer waits only when all of it is full.
   private void advance(long position) {
     read = position;
-    if (read - readPublished >= CAPACITY / 4) {
+    if (read - readPublished >= capacity / 4) {
       readPublished = read;
       in.setFenced(Lane.READ, read);
       wake(in, Lane.WRITER_PARKED);
@@ -98,7 +100,7 @@ public final class RingPipe implements Pipe {
   }
 
   private long room() {
-    return CAPACITY - (written - peerRead);
+    return capacity - (written - peerRead);
   }
 
   @Override
@@ -106,7 +108,7 @@ public final class RingPipe implements Pipe {
     in.setFenced(Lane.READER_PARKED, 1);
     if (wantsRoom) {
       out.setFenced(Lane.WRITER_PARKED, 1);
-      if (written - out.get(Lane.READ) < CAPACITY) {
+      if (written - out.get(Lane.READ) < capacity) {
         return false;
       }
     }

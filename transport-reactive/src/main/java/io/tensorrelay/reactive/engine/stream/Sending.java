@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.send.SendWindow;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -33,9 +34,6 @@ import reactor.util.context.Context;
 /// their work to the loop.
 final class Sending<T>
     implements CoreSubscriber<T>, Subscription, Put.Listener, Put.Target, Feeder {
-  /// Host elements that are made further ahead leave the processor's cache before they are copied.
-  private static final long HOST_WINDOW_BYTES = 8 << 20;
-
   /// A grant is for a run of small elements, which spreads the cost of reaching a stream's state.
   private static final long RUN_BYTES = 64 << 10;
 
@@ -56,6 +54,10 @@ final class Sending<T>
   private volatile boolean cancelled;
 
   private @Nullable Outbox outbox;
+
+  /// The window that counts it, while it has unfinished elements.
+  private @Nullable SendWindow held;
+
   private long demand;
   private long asked;
   private long queued;
@@ -163,6 +165,7 @@ final class Sending<T>
     queued++;
     fromHost = put.isFromHost();
     elementBytes = Math.max(put.bytes(), elementBytes - elementBytes / 8);
+    hold(terminated ? null : outbox().window(fromHost));
     pull();
   }
 
@@ -251,6 +254,9 @@ final class Sending<T>
         downstream.onNext(completion);
       }
     }
+    if (emitted == queued) {
+      hold(null);
+    }
     if (sourceEnded && pending.isEmpty()) {
       terminate(error);
     }
@@ -301,9 +307,17 @@ final class Sending<T>
     }
     // Streams that queue for the same credits share them, or each would fill a window.
     int share = flow.credits() / Math.max(1, outbox().contenders());
-    long bytes =
-        fromHost ? Math.min(HOST_WINDOW_BYTES, flow.bytesInFlight()) : flow.bytesInFlight();
-    return Math.max(2, Math.min(share, bytes / Math.max(1, elementBytes)));
+    return Math.min(Math.max(2, share), outbox().window(fromHost).elements(elementBytes));
+  }
+
+  private void hold(@Nullable SendWindow window) {
+    if (held != null) {
+      held.countHolders(-1);
+    }
+    held = window;
+    if (window != null) {
+      window.countHolders(1);
+    }
   }
 
   /// In this order, so that taking one back never lets a later one through.
@@ -329,6 +343,7 @@ final class Sending<T>
       return;
     }
     terminated = true;
+    hold(null);
     lookUpOutbox();
     boolean finished = sourceEnded && pending.isEmpty() && !cancelled;
     try {
