@@ -21,6 +21,7 @@
     <module>transport-api</module>
     <module>transport-nccl</module>
     <module>transport-reactive</module>
+    <module>transport-spring</module>
     <module>benchmarks</module>
     <module>samples</module>
     <module>cli</module>
