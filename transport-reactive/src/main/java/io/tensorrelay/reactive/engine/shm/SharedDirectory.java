@@ -65,6 +65,9 @@ public final class SharedDirectory implements AutoCloseable {
 
   /// Makes a folder under `root`, after removing those of processes that have ended.
   public SharedDirectory(Path root) throws IOException {
+    if (!root.getFileSystem().supportedFileAttributeViews().contains("posix")) {
+      throw new IOException("its file system has no POSIX permissions to keep other users out");
+    }
     sweep(root);
     this.root = root;
     this.folder = root.resolve(OWN_PREFIX + HexFormat.of().toHexDigits(RANDOM.nextLong()));

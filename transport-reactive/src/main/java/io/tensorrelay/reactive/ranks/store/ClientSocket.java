@@ -52,8 +52,9 @@ final class ClientSocket extends ByteToMessageDecoder {
   static Mono<ClientSocket> open(InetSocketAddress resolved, String server) {
     TcpClient client =
         TcpClient.newConnection()
-            .runOn(LOOP)
+            // First, or runOn makes a DNS resolver, which on macOS wants a native library.
             .resolver(NoopAddressResolverGroup.INSTANCE)
+            .runOn(LOOP)
             .remoteAddress(() -> resolved)
             .option(ChannelOption.TCP_NODELAY, true)
             .option(ChannelOption.SO_KEEPALIVE, true)

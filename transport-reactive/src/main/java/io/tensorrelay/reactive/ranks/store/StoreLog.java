@@ -11,6 +11,7 @@ import java.io.RandomAccessFile;
 import java.io.UncheckedIOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.HashMap;
@@ -83,6 +84,11 @@ final class StoreLog {
   }
 
   static StoreLog open(Path path, int worldSize, Duration lockLimit) {
+    // Before LockedFile is loaded, since that binds functions which other systems lack.
+    if (!Files.isDirectory(Path.of("/proc/self/fd"))) {
+      throw new RejectedException(
+          "a store in a file needs Linux and its /proc: use a tcp:// rendezvous", false);
+    }
     StoreLog log = new StoreLog(path, worldSize, lockLimit);
     var _ = log.with(access -> access.add(OPEN, 1));
     return log;
