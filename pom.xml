@@ -24,6 +24,7 @@
     <module>transport-spring</module>
     <module>benchmarks</module>
     <module>samples</module>
+    <module>samples-onnx</module>
     <module>cli</module>
   </modules>
 
