@@ -18,6 +18,7 @@
   </licenses>
 
   <modules>
+    <module>bom</module>
     <module>transport-api</module>
     <module>transport-nccl</module>
     <module>transport-reactive</module>
