@@ -99,7 +99,9 @@ final class OneCase {
   @Option(names = "--unchecked", description = "A group that does not compare its collectives.")
   boolean unchecked;
 
-  @Option(names = "--named-streams", description = "Calls as streams of a relay, and not of services.")
+  @Option(
+      names = "--named-streams",
+      description = "Calls as streams of a relay, and not of services.")
   boolean namedStreams;
 
   /// Checks the options, and returns what runs them.

@@ -60,9 +60,13 @@ public final class CallsBench {
     Optional<String> absent = whyNoGrpc();
     absent.ifPresent(why -> log.accept("gRPC is left out: " + why));
 
-    Figures figures = namedStreams ? measure(StreamGateway.class, transport, "streams") : measure(ServiceGateway.class, transport, "services");
+    Figures figures =
+        namedStreams
+            ? measure(StreamGateway.class, transport, "streams")
+            : measure(ServiceGateway.class, transport, "services");
     CallCosts ours = CallCosts.of(figures);
-    CallCosts grpc = absent.isEmpty() ? CallCosts.of(measure(GrpcGateway.class, "tcp", "grpc")) : null;
+    CallCosts grpc =
+        absent.isEmpty() ? CallCosts.of(measure(GrpcGateway.class, "tcp", "grpc")) : null;
     return json ? toJson(figures.text("messages"), ours, grpc) : toText(ours, grpc);
   }
 

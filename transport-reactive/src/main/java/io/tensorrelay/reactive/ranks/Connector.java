@@ -109,7 +109,8 @@ public final class Connector {
     onAccept.set(matchmaker::onAccept);
 
     Listing listing = Listing.of(card, settings.identity());
-    Consumer<Map<Integer, Listing>> onCards = cards -> loop.execute(() -> matchmaker.onCards(cards));
+    Consumer<Map<Integer, Listing>> onCards =
+        cards -> loop.execute(() -> matchmaker.onCards(cards));
     Disposable reading =
         rendezvous
             .enter(listing, matchmaker::holderOf)
@@ -136,14 +137,17 @@ public final class Connector {
 
   /// A host that closed its store straight after connecting would strand those who meet through it.
   private void finishWithStore(Listing own, Matchmaker matchmaker) {
-    var _ = attempt.await(rendezvous.markDone(own).thenReturn(true), () -> "the store does not answer");
+    var _ =
+        attempt.await(rendezvous.markDone(own).thenReturn(true), () -> "the store does not answer");
     if (!settings.meeting().hostsStore()
         || settings.meeting().awaited() != null
         || settings.identity().worldSize() <= Listing.SMALL_WORLD) {
       return;
     }
     attempt
-        .await(rendezvous.exchange(own, matchmaker::holderOf, matchmaker::others), () -> "the store does not answer")
+        .await(
+            rendezvous.exchange(own, matchmaker::holderOf, matchmaker::others),
+            () -> "the store does not answer")
         .forEach((rank, listing) -> {
           if (listing.peers() != null) {
             var _ =

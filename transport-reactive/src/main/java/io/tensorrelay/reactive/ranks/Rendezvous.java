@@ -103,12 +103,19 @@ final class Rendezvous {
   /// Runs [#exchange] again whenever the store has been replaced, so that its host can rejoin, or
   /// this rank's card has.
   void keepPublished(
-      Listing own, Probe probe, Supplier<List<Integer>> ranks, Consumer<Map<Integer, Listing>> onCards) {
+      Listing own,
+      Probe probe,
+      Supplier<List<Integer>> ranks,
+      Consumer<Map<Integer, Listing>> onCards) {
     if (canReconnect()) {
       keeper.update(
           Mono.defer(() -> watch(own.card()))
               .flatMap(intact ->
-                  intact ? Mono.empty() : Mono.delay(TIDY_LIMIT).then(exchange(own, probe, ranks)).delayUntil(_ -> markDone(own)))
+                  intact
+                      ? Mono.empty()
+                      : Mono.delay(TIDY_LIMIT)
+                          .then(exchange(own, probe, ranks))
+                          .delayUntil(_ -> markDone(own)))
               .repeat()
               .subscribe(onCards, error -> LOG.debug("No longer watching the store", error)));
     }
@@ -118,7 +125,8 @@ final class Rendezvous {
   Mono<Void> markDone(Listing own) {
     return own.peers() == null
         ? Mono.empty()
-        : Mono.defer(() -> requireNonNull(store).set(doneKey(settings.identity().rank()), new byte[0]))
+        : Mono.defer(
+                () -> requireNonNull(store).set(doneKey(settings.identity().rank()), new byte[0]))
             .onErrorComplete(Rendezvous::isStoreFailure);
   }
 
@@ -185,7 +193,8 @@ final class Rendezvous {
             from.get(key, RECONNECT)
                 .map(text -> Listing.parse(new String(text, StandardCharsets.US_ASCII)))
                 // Only a call can tell whether one outside this run's keys belongs to it.
-                .map(found -> key.equals(keys.getFirst()) ? found : new Listing(found.card(), null)))
+                .map(
+                    found -> key.equals(keys.getFirst()) ? found : new Listing(found.card(), null)))
         .onErrorComplete(ProtocolException.class);
   }
 

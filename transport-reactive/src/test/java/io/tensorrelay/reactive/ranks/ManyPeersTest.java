@@ -59,9 +59,13 @@ class ManyPeersTest {
         Pair.world(
             16,
             (builder, _) ->
-                builder.transport("shm").idleStrategy(IdleStrategy.PARK).sharedMemoryDirectory(folder));
+                builder
+                    .transport("shm")
+                    .idleStrategy(IdleStrategy.PARK)
+                    .sharedMemoryDirectory(folder));
     try (Stream<Path> files = Files.walk(folder)) {
-      long bytes = files.filter(Files::isRegularFile).mapToLong(file -> file.toFile().length()).sum();
+      long bytes =
+          files.filter(Files::isRegularFile).mapToLong(file -> file.toFile().length()).sum();
       System.out.println("A mesh of 16 has " + (bytes >> 20) + " MiB of shared memory");
 
       assertThat(bytes).isBetween(1L << 20, 64L << 20);
@@ -89,7 +93,8 @@ class ManyPeersTest {
           IntStream.range(0, RING)
               .mapToObj(rank ->
                   meeting.start(
-                      inRing(meeting.builder(rank, RING), rank, RING).connectTimeout(Duration.ofMinutes(2))))
+                      inRing(meeting.builder(rank, RING), rank, RING)
+                          .connectTimeout(Duration.ofMinutes(2))))
               .toList();
       for (int rank = 0; rank < RING; rank++) {
         Meeting.deliver(ranks.get(rank).join(), ranks.get((rank + 1) % RING).join(), 64);
@@ -124,7 +129,8 @@ class ManyPeersTest {
   void ranksWithNoEdgeStillCompareTheirWorlds() {
     meeting.connect(inRing(0).waitFor());
 
-    assertThatThrownBy(() -> meeting.connect(inRing(meeting.builder(5, LARGE + 1), 5, LARGE + 1).waitFor(0)))
+    assertThatThrownBy(
+            () -> meeting.connect(inRing(meeting.builder(5, LARGE + 1), 5, LARGE + 1).waitFor(0)))
         .hasMessageContaining("world size");
   }
 
@@ -132,7 +138,8 @@ class ManyPeersTest {
   void aRankWithNoEdgeIsStillWaitedFor() {
     meeting.connect(inRing(0).waitFor());
 
-    assertThatThrownBy(() -> meeting.connect(inRing(5).waitFor(0, 9).connectTimeout(Duration.ofSeconds(1))))
+    assertThatThrownBy(
+            () -> meeting.connect(inRing(5).waitFor(0, 9).connectTimeout(Duration.ofSeconds(1))))
         .hasCauseInstanceOf(RelayTimeoutException.class)
         .hasMessageContaining("rank 9 has not joined");
   }
@@ -141,7 +148,9 @@ class ManyPeersTest {
   void aRankOfAnotherRunIsNotTakenForOneWithNoEdge() {
     meeting.connect(inRing(0).runId("old").waitFor());
 
-    assertThatThrownBy(() -> meeting.connect(inRing(5).runId("new").waitFor(0).connectTimeout(Duration.ofSeconds(2))))
+    assertThatThrownBy(() ->
+            meeting.connect(
+                inRing(5).runId("new").waitFor(0).connectTimeout(Duration.ofSeconds(2))))
         .hasMessageContaining("another run");
   }
 

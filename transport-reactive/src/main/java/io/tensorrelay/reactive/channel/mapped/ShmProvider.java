@@ -15,8 +15,6 @@ import io.tensorrelay.reactive.engine.shm.SharedDirectory;
 import io.tensorrelay.reactive.engine.shm.SharedMemory;
 import io.tensorrelay.tensor.Device;
 import java.io.IOException;
-import java.util.ArrayList;
-import java.util.List;
 import java.util.Map;
 
 /// Opens `shm`, between sides that can map each other's files of shared memory.
@@ -71,7 +69,6 @@ public final class ShmProvider implements ChannelProvider {
     var _ = channel.exposeRegion(staging.slab());
     staging.adoptIf(channel::share);
     return new ChannelTable.Choice(
-        channel,
-        new Transport(NAME, "the two sides can map each other's shared memory"));
+        channel, new Transport(NAME, "the two sides can map each other's shared memory"));
   }
 }

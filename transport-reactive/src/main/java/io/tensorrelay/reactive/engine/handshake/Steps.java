@@ -168,7 +168,8 @@ final class Steps implements Trial {
             String handle = theirs.raw("lane");
             lanes.add(
                 lane(
-                    directory.open(handle, laneSize().bytes(), null), () -> directory.isOwnerGone(handle)));
+                    directory.open(handle, laneSize().bytes(), null),
+                    () -> directory.isOwnerGone(handle)));
             if (lanes.getLast().token() != greeting.peer().salt()) {
               throw new IOException("the peer's shared memory holds something else");
             }

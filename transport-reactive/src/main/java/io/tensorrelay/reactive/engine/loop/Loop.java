@@ -1,8 +1,8 @@
 package io.tensorrelay.reactive.engine.loop;
 
-import java.util.ArrayDeque;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
+import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -69,7 +69,8 @@ public final class Loop implements Executor {
   @Override
   public void execute(Runnable command) {
     boolean own = Thread.currentThread().equals(owner) && !stopped;
-    (own && commands.isEmpty() && ownCommands.size() < OWN_COMMANDS ? ownCommands : commands).add(command);
+    (own && commands.isEmpty() && ownCommands.size() < OWN_COMMANDS ? ownCommands : commands)
+        .add(command);
     if (stopped) {
       drainLate();
     } else {

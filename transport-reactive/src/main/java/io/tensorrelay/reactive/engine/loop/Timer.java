@@ -1,9 +1,9 @@
 package io.tensorrelay.reactive.engine.loop;
 
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.internal.Timeouts;
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
+import org.jspecify.annotations.Nullable;
 
 /// Something with a deadline on a [Loop]. Operations extend it, so a deadline allocates nothing.
 public abstract class Timer {

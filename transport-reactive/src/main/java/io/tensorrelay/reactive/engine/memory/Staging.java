@@ -1,15 +1,15 @@
 package io.tensorrelay.reactive.engine.memory;
 
-import java.util.stream.Stream;
-import java.util.function.Predicate;
-import java.util.Objects;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.tensor.Span;
+import java.util.Objects;
 import java.util.concurrent.Executor;
+import java.util.function.Predicate;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /// A few equal slots for tensors that a channel cannot reach where they lie.

@@ -192,7 +192,8 @@ final class Incoming implements CopyListener, Channel.Borrower {
 
   /// Takes the location from its OFFER, if that has one.
   void readLocation(FrameReader frame) {
-    ProtocolException.check(!isLent() || (link.takesLoans() && link.canBeRevoked(id)), "this link cannot take a loan");
+    ProtocolException.check(
+        !isLent() || (link.takesLoans() && link.canBeRevoked(id)), "this link cannot take a loan");
     if (hasLocation()) {
       key = frame.i64();
       keyOffset = frame.i64();

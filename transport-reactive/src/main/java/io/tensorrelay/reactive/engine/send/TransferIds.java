@@ -3,8 +3,8 @@ package io.tensorrelay.reactive.engine.send;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import java.util.BitSet;
 
-/// Hands out ids that rise, each holding the lowest slot that no unfinished transfer has. A lane may
-/// have room to revoke only the low ones.
+/// Hands out ids that rise, each holding the lowest slot that no unfinished transfer has. A lane
+/// may have room to revoke only the low ones.
 final class TransferIds {
   private final BitSet taken = new BitSet();
   private int searchFrom;

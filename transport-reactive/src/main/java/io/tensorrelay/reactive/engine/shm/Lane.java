@@ -43,7 +43,6 @@ public final class Lane {
   private static final long RING = 4096;
   private static final VarHandle WORD = ValueLayout.JAVA_LONG.varHandle().withInvokeExactBehavior();
 
-
   private final MemorySegment memory;
   private final int ringBytes;
   private final int slots;
@@ -62,7 +61,8 @@ public final class Lane {
 
   /// A lane between relays in this process.
   public static Lane inProcess() {
-    return new Lane(Arena.ofAuto().allocate(Size.FULL.bytes(), 128), Size.FULL, () -> {}, () -> true);
+    return new Lane(
+        Arena.ofAuto().allocate(Size.FULL.bytes(), 128), Size.FULL, () -> {}, () -> true);
   }
 
   /// A value by which the peer can tell that it mapped the right memory.

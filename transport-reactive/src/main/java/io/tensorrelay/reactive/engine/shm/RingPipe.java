@@ -19,6 +19,7 @@ public final class RingPipe implements Pipe {
 
   /// Of each ring, and a power of two.
   private final int capacity;
+
   private long written;
   private long published;
   private long peerRead;

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.send.SendWindow;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -16,6 +15,7 @@ import io.tensorrelay.reactive.engine.send.Feeder;
 import io.tensorrelay.reactive.engine.send.Outbox;
 import io.tensorrelay.reactive.engine.send.Put;
 import io.tensorrelay.reactive.engine.send.Puts;
+import io.tensorrelay.reactive.engine.send.SendWindow;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;

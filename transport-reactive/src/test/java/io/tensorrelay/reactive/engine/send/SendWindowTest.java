@@ -2,21 +2,15 @@ package io.tensorrelay.reactive.engine.send;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.tensorrelay.Relay;
 import io.tensorrelay.TensorStream;
-import io.tensorrelay.reactive.support.Meeting;
-import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.reactive.testing.TestRelays;
 import io.tensorrelay.tensor.DType;
-import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
-import io.tensorrelay.reactive.testing.TestRelays;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.junit.jupiter.api.Test;
-import reactor.core.Disposable;
-import reactor.core.Disposables;
 import reactor.core.publisher.Flux;
 
 class SendWindowTest {
@@ -26,7 +20,8 @@ class SendWindowTest {
   private final SendWindow window = new SendWindow(8 * MIB, 1024 * MIB);
   private long nowNs = -5000 * MS;
 
-  /// Sends tensors of 1 MiB for a while, each in two round trips, and returns the last rate in MiB/s.
+  /// Sends tensors of 1 MiB for a while, each in two round trips, and returns the last rate in
+  /// MiB/s.
   private long run(long roundTripNs, long linkMibPerSecond) {
     long rate = 0;
     for (int step = 0; step < 40; step++) {
@@ -70,7 +65,9 @@ class SendWindowTest {
       AtomicInteger made = new AtomicInteger();
       List<Tensor> kept = new ArrayList<>();
       List<TensorStream> open = new ArrayList<>();
-      Flux<Tensor> endless = Flux.<Tensor>generate(sink -> sink.next(element.retain())).doOnNext(_ -> made.incrementAndGet());
+      Flux<Tensor> endless =
+          Flux.<Tensor>generate(sink -> sink.next(element.retain()))
+              .doOnNext(_ -> made.incrementAndGet());
       Runnable stallOne =
           () -> {
             String name = "stalled-" + open.size();
