@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.testing;
 
+import org.jspecify.annotations.Nullable;
+import java.util.concurrent.locks.LockSupport;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import java.util.List;
 import java.util.Set;
@@ -18,9 +20,14 @@ import reactor.core.scheduler.Schedulers;
 /// Time comes from `Schedulers.parallel()` as it is at each moment, so it is virtual while a
 /// `StepVerifier.withVirtualTime` runs.
 final class InlineDriver {
+  /// Bounded, since the alarm's thread may come to need a lock that the caller holds.
+  private static final long ALARM_WAIT_NS = 1_000_000_000;
+
   private final List<Loop> loops = new CopyOnWriteArrayList<>();
   private final Set<Loop> paused = ConcurrentHashMap.newKeySet();
   private final AtomicInteger wakes = new AtomicInteger();
+  private final AtomicInteger alarmsRinging = new AtomicInteger();
+  private volatile @Nullable Thread driver;
 
   // For whichever thread is driving.
   private Scheduler scheduler = Schedulers.parallel();
@@ -43,19 +50,43 @@ final class InlineDriver {
     wake();
   }
 
+  /// Drives. If an alarm's thread is at it, waits for that, so that the caller sees its effects.
   private void wake() {
-    if (wakes.getAndIncrement() != 0) {
+    if (tryDrive() || Thread.currentThread().equals(driver)) {
       return;
+    }
+    long startNs = System.nanoTime();
+    while (alarmsRinging.get() > 0 && System.nanoTime() - startNs < ALARM_WAIT_NS) {
+      LockSupport.parkNanos(50_000);
+    }
+  }
+
+  private void onAlarm() {
+    alarmsRinging.incrementAndGet();
+    try {
+      var _ = tryDrive();
+    } finally {
+      alarmsRinging.decrementAndGet();
+    }
+  }
+
+  /// Returns false if the work was left to a thread that is driving already.
+  private boolean tryDrive() {
+    if (wakes.getAndIncrement() != 0) {
+      return false;
     }
     int missed = 1;
     do {
+      driver = Thread.currentThread();
       // Two quiet rounds, since writing a frame is no work until the other side has read it.
       for (int quiet = 0; quiet < 2; ) {
         quiet = turnAll() == 0 ? quiet + 1 : 0;
       }
       setAlarm();
+      driver = null;
       missed = wakes.addAndGet(-missed);
     } while (missed != 0);
+    return true;
   }
 
   private int turnAll() {
@@ -91,7 +122,7 @@ final class InlineDriver {
           scheduler.schedule(
               () -> {
                 if (ringing.compareAndSet(false, true)) {
-                  wake();
+                  onAlarm();
                 }
               },
               delayNs,
