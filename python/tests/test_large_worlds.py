@@ -11,7 +11,7 @@ SIZE = 24
 TCP = {"world_size": SIZE, "device": "cpu", "transport": "tcp"}
 
 
-async def test_a_ring_dials_only_its_neighbours(monkeypatch):
+async def test_a_ring_dials_only_its_neighbours_and_the_host(monkeypatch):
     dials, dial = [], authenticate.dial
     monkeypatch.setattr(authenticate, "dial", lambda *call: dials.append(call) or dial(*call))
     relays = await world(
@@ -22,15 +22,18 @@ async def test_a_ring_dials_only_its_neighbours(monkeypatch):
     )
     await asyncio.gather(*(relay.close() for relay in relays))
     pairs = {(hello.fields["rank"], hello.fields["target"]) for _, hello, *_ in dials}
-    assert SIZE <= len(pairs) <= 2 * SIZE
+    assert SIZE <= len(pairs) <= 4 * SIZE
 
 
-@pytest.mark.parametrize(("first", "second"), [([5], []), ([], [0])])
+@pytest.mark.parametrize(("first", "second"), [([5], []), ([], [3])])
 async def test_an_edge_that_one_side_lists_is_named(first, second):
     rendezvous = free_rendezvous()
-    async with await tensor_relay.connect(rendezvous, rank=0, send_to=first, wait_for=[], **TCP):
+    async with (
+        await tensor_relay.connect(rendezvous, rank=0, send_to=[], wait_for=[], **TCP),
+        await tensor_relay.connect(rendezvous, rank=3, send_to=first, wait_for=[0], **TCP),
+    ):
         with pytest.raises(MismatchError, match="topologies disagree"):
-            await tensor_relay.connect(rendezvous, rank=5, send_to=second, wait_for=[0], **TCP)
+            await tensor_relay.connect(rendezvous, rank=5, send_to=second, wait_for=[3], **TCP)
 
 
 async def test_a_host_that_closes_at_once_strands_nobody():

@@ -35,7 +35,7 @@ from tensor_relay.ranks.admission import Admission, label
 from tensor_relay.ranks.settings import Settings
 from tensor_relay.ranks.site import Site
 from tensor_relay.ranks.store import Store, StoreServer
-from tensor_relay.ranks.topology import SMALL_WORLD, Card, Claim, Listing
+from tensor_relay.ranks.topology import Card, Claim, Listing
 
 _LOG = logging.getLogger("tensor_relay")
 _HELLO_LIMIT = 10.0
@@ -44,7 +44,6 @@ _EAGER_REDIALS = 300
 _IDLE_REDIAL = 10.0
 _PROBE_LIMIT = 2.0
 _REREAD_DELAY = 0.5
-_DONE_POLL = 0.05
 
 
 @dataclass
@@ -93,8 +92,6 @@ class Meeting:
         self._awaited = self._members.keys() if settings.wait_for is None else settings.wait_for
         self._loop = asyncio.get_running_loop()
         self._all_met: asyncio.Future[None] = self._loop.create_future()
-        self._done_with_store = asyncio.Event()
-        self._straggler: int | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._resources = contextlib.ExitStack()
         self._card: Card | None = None
@@ -117,15 +114,11 @@ class Meeting:
         self._listen(client.local)
         self._spawn(self._keep_published(client))
         await self._all_met
-        if self._settings.world_size > SMALL_WORLD:
-            await self._done_with_store.wait()
 
     def describe_missing(self) -> str:
         if self._card is None:
             host, port = self._settings.store_address()
             missing = f"no store answers at {host}:{port}, so rank 0 may not have started"
-        elif self._straggler is not None:
-            missing = f"rank {self._straggler} has not met all the ranks that it waits for"
         else:
             members = [self._members[rank] for rank in self._awaited if not self._members[rank].met]
             missing = "; ".join(member.describe() for member in members[:3])
@@ -171,28 +164,20 @@ class Meeting:
                     await self._publish(client)
                     await self._read_cards(client, [s for s in self._members.values() if not s.met])
                     self._check_all_met()
-                await self._finish_with_store(client)
                 while True:
                     await client.watch(self._settings.peer_timeout)
                     await self._publish(client)
-            if self._all_met.done():
-                self._done_with_store.set()
+            self._on_store_lost()
             await asyncio.sleep(0.1)
             client = await Store.connect(*self._settings.store_address())
 
-    async def _finish_with_store(self, client: Store) -> None:
-        """A host that closed its store straight after connecting would strand those who need it."""
-        settings = self._settings
-        if self._claim().listing().peers:
-            await client.set(self._done_key(settings.rank), b"")
-        is_host = settings.hosts_store() and settings.wait_for is None
-        for rank in self._members if is_host and settings.world_size > SMALL_WORLD else ():
-            listing = await self._read_listing(client, rank)
-            if listing is not None and listing.peers:
-                self._straggler = rank
-                while await client.get_if_present(self._done_key(rank)) is None:
-                    await client.watch(_DONE_POLL)
-        self._done_with_store.set()
+    def _on_store_lost(self) -> None:
+        """Listings can no longer be read. The store's host may have met every rank, and closed."""
+        if self._has_read_cards:
+            own = self._listing()
+            for member in self._members.values():
+                member.met |= own.leaves_out(member.rank, self._settings.world_size)
+            self._check_all_met()
 
     async def _publish(self, client: Store) -> str | None:
         """Leaves the card of a live process, which later ranks need, and returns its name."""
@@ -202,7 +187,7 @@ class Meeting:
         holder = None if found is None else await self._holder_of(found.card)
         if holder is None:
             for key in self._keys(self._settings.rank):
-                await client.set(key, str(self._claim().listing()).encode())
+                await client.set(key, str(self._listing()).encode())
         return holder
 
     async def _holder_of(self, card: Card) -> str | None:
@@ -220,9 +205,6 @@ class Meeting:
         key, run = f"tensorrelay/{self._settings.name}/{rank}", self._settings.run_id
         return [f"{key}/{run}", key] if run else [key]
 
-    def _done_key(self, rank: int) -> str:
-        return f"{self._keys(rank)[-1]}.done"
-
     async def _read_listing(self, client: Store, rank: int) -> Listing | None:
         keys = self._keys(rank)
         for key in keys:
@@ -234,7 +216,7 @@ class Meeting:
         return None
 
     async def _read_cards(self, client: Store, members: Iterable[_Member]) -> None:
-        own, rank, world = self._claim().listing(), self._settings.rank, self._settings.world_size
+        own, rank, world = self._listing(), self._settings.rank, self._settings.world_size
         for member in members:
             found = await self._read_listing(client, member.rank)
             if found is None:
@@ -246,6 +228,11 @@ class Meeting:
             elif found.card != member.card and not member.is_taken():
                 member.card, member.was_here_first = found.card, not self._has_read_cards
                 self._redial(member)
+
+    def _listing(self) -> Listing:
+        """Every rank calls the store's host, which so stays until each has read the cards."""
+        claim = self._claim()
+        return Listing(claim.card) if self._settings.hosts_store() else claim.listing()
 
     def _claim(self) -> Claim:
         assert self._card is not None

@@ -8,7 +8,7 @@ from tensor_relay.engine.handshake.conversation import Fields
 from tensor_relay.errors import MismatchError, ProtocolError, check
 
 # Up to here a connection for each pair costs less than waiting to see each card.
-SMALL_WORLD = 16
+_SMALL_WORLD = 16
 _PEERS = "peers="
 
 
@@ -90,7 +90,7 @@ class Claim:
         }
 
     def listing(self) -> Listing:
-        if self.world <= SMALL_WORLD or self.send_to is None or self.receive_from is None:
+        if self.world <= _SMALL_WORLD or self.send_to is None or self.receive_from is None:
             return Listing(self.card)
         peers = sorted((self.send_to | self.receive_from) - {self.rank})
         return Listing(self.card, (self.world, *peers) if len(peers) < self.world - 1 else ())

@@ -108,9 +108,14 @@ public final class Connector {
             settings, card, peer -> sockets.dial(site.locate(peer)), node, neighbours, attempt);
     onAccept.set(matchmaker::onAccept);
 
-    Listing listing = Listing.of(card, settings.identity());
+    // Every rank calls the store's host, which so stays until each has read the cards.
+    Listing listing =
+        settings.meeting().hostsStore() ? new Listing(card, null) : Listing.of(card, settings.identity());
+    if (listing.peers() != null) {
+      rendezvous.onStoreLost(() -> loop.execute(matchmaker::onStoreLost));
+    }
     Consumer<Map<Integer, Listing>> onCards =
-        cards -> loop.execute(() -> matchmaker.onCards(cards));
+        cards -> loop.execute(() -> matchmaker.onCards(listing, cards));
     Disposable reading =
         rendezvous
             .enter(listing, matchmaker::holderOf)
@@ -127,35 +132,11 @@ public final class Connector {
     } finally {
       reading.dispose();
     }
-    finishWithStore(listing, matchmaker);
     if (fixed) {
       loop.execute(matchmaker::seal);
     } else {
       rendezvous.keepPublished(listing, matchmaker::holderOf, matchmaker::others, onCards);
     }
-  }
-
-  /// A host that closed its store straight after connecting would strand those who meet through it.
-  private void finishWithStore(Listing own, Matchmaker matchmaker) {
-    var _ =
-        attempt.await(rendezvous.markDone(own).thenReturn(true), () -> "the store does not answer");
-    if (!settings.meeting().hostsStore()
-        || settings.meeting().awaited() != null
-        || settings.identity().worldSize() <= Listing.SMALL_WORLD) {
-      return;
-    }
-    attempt
-        .await(
-            rendezvous.exchange(own, matchmaker::holderOf, matchmaker::others),
-            () -> "the store does not answer")
-        .forEach((rank, listing) -> {
-          if (listing.peers() != null) {
-            var _ =
-                attempt.await(
-                    rendezvous.whenDone(rank).thenReturn(true),
-                    () -> Ranks.label(rank) + " has not met all the ranks that it waits for");
-          }
-        });
   }
 
   private void linkToSelf(Node node, Sockets sockets, Neighbours neighbours) {

@@ -204,11 +204,11 @@ final class Matchmaker implements Admission {
         .take(Collections.min(List.of(PROBE_LIMIT, connecting.timeout().dividedBy(4))));
   }
 
-  void onCards(Map<Integer, Listing> listings) {
+  void onCards(Listing ours, Map<Integer, Listing> listings) {
     listings.forEach((rank, listing) -> {
       OtherRank other = ranks.get(rank);
       Card card = listing.card();
-      if (!neighbours.has(rank) && listing.leavesOut(self.rank(), self.worldSize())) {
+      if (ours.leavesOut(rank, self.worldSize()) && listing.leavesOut(self.rank(), self.worldSize())) {
         other.stopDialling();
         unmet.remove(rank);
       } else if (!card.equals(other.card) && !other.isTaken()) {
@@ -220,6 +220,15 @@ final class Matchmaker implements Admission {
     });
     hasReadCards = true;
     checkAllMet();
+  }
+
+  /// Stops waiting for the ranks with no edge, whose listings can no longer be read. The store's host
+  /// may have met them all, and closed.
+  void onStoreLost() {
+    if (hasReadCards) {
+      unmet.removeIf(rank -> !neighbours.has(rank));
+      checkAllMet();
+    }
   }
 
   /// Neither dials nor admits from now on. A caller waits for this rank's next start.

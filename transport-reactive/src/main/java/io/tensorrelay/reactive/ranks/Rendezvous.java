@@ -45,6 +45,7 @@ final class Rendezvous {
   private final Disposable.Swap ownStore = Disposables.swap();
   private @Nullable StoreServer server;
   private volatile @Nullable Store store;
+  private volatile Runnable onStoreLost = () -> {};
 
   /// Asks who listens where a card says.
   interface Probe {
@@ -114,25 +115,15 @@ final class Rendezvous {
                   intact
                       ? Mono.empty()
                       : Mono.delay(TIDY_LIMIT)
-                          .then(exchange(own, probe, ranks))
-                          .delayUntil(_ -> markDone(own)))
+                          .then(exchange(own, probe, ranks)))
               .repeat()
               .subscribe(onCards, error -> LOG.debug("No longer watching the store", error)));
     }
   }
 
-  /// Tells the store's host that this rank needs no more cards, if it needed them to meet.
-  Mono<Void> markDone(Listing own) {
-    return own.peers() == null
-        ? Mono.empty()
-        : Mono.defer(
-                () -> requireNonNull(store).set(doneKey(settings.identity().rank()), new byte[0]))
-            .onErrorComplete(Rendezvous::isStoreFailure);
-  }
-
-  /// Completes once a rank has called [#markDone].
-  Mono<Void> whenDone(int rank) {
-    return inStore(current -> current.await(List.of(doneKey(rank)), RECONNECT));
+  /// Sets what runs, on any thread, when a request finds the store gone.
+  void onStoreLost(Runnable action) {
+    onStoreLost = action;
   }
 
   /// A store that is lost is connected to again, since its host may have restarted.
@@ -143,6 +134,7 @@ final class Rendezvous {
         : once.retryWhen(
             Retry.indefinitely()
                 .filter(Rendezvous::isStoreFailure)
+                .doBeforeRetry(_ -> onStoreLost.run())
                 .doBeforeRetryAsync(_ -> connect(RECONNECT).retry().then()));
   }
 
@@ -221,10 +213,6 @@ final class Rendezvous {
   private List<String> keys(int rank) {
     String run = settings.meeting().runId();
     return run.isEmpty() ? List.of(key(rank)) : List.of(key(rank) + "/" + run, key(rank));
-  }
-
-  private String doneKey(int rank) {
-    return key(rank) + ".done";
   }
 
   private String key(int rank) {

@@ -158,7 +158,7 @@ class ManyPeersTest {
   void aHostThatClosesAtOnceStrandsNobody() throws IOException {
     String rendezvous = "tcp://127.0.0.1:" + Meeting.freePort();
 
-    // With no edges at all, nothing but the store holds the host.
+    // With no edges at all, most ranks never speak to each other.
     List<Integer> connected =
         Flux.range(0, LARGE)
             .flatMapSequential(rank ->
