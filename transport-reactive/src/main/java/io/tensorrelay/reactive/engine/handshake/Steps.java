@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.handshake;
 
+import io.tensorrelay.reactive.engine.shm.Presence;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;
@@ -159,17 +160,13 @@ final class Steps implements Trial {
           Fields theirs =
               exchange(() -> {
                 Allocation memory = shared.directory().allocate(laneSize().bytes(), null);
-                lanes.add(lane(memory, () -> false));
+                lanes.add(lane(memory, memory.handle(), true));
                 lanes.getFirst().setToken(greeting.own().salt());
                 return Map.of("lane", memory.handle());
               });
           return exchange(() -> {
-            SharedDirectory directory = shared.directory();
             String handle = theirs.raw("lane");
-            lanes.add(
-                lane(
-                    directory.open(handle, laneSize().bytes(), null),
-                    () -> directory.isOwnerGone(handle)));
+            lanes.add(lane(shared.directory().open(handle, laneSize().bytes(), null), handle, false));
             if (lanes.getLast().token() != greeting.peer().salt()) {
               throw new IOException("the peer's shared memory holds something else");
             }
@@ -206,9 +203,26 @@ final class Steps implements Trial {
     }
   }
 
-  private Lane lane(Allocation memory, BooleanSupplier writerIsGone) {
-    Lane lane = new Lane(memory.region().segment(), laneSize(), memory.free(), writerIsGone);
+  /// Its writer locks its file, so that a lender can tell when a borrower has exited.
+  private Lane lane(Allocation memory, String handle, boolean own) throws IOException {
+    Presence writer;
+    try {
+      writer = shared.directory().presenceAt(handle);
+    } catch (IOException e) {
+      memory.free().run();
+      throw e;
+    }
+    Runnable free =
+        () -> {
+          try (writer) {
+            memory.free().run();
+          }
+        };
+    Lane lane = new Lane(memory.region().segment(), laneSize(), free, writer::isGone);
     onFailure(lane::close);
+    if (own) {
+      writer.hold();
+    }
     return lane;
   }
 

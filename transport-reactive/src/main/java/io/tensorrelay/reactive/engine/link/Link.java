@@ -94,6 +94,10 @@ public final class Link implements Poller {
   private boolean down;
   private volatile @Nullable Cause whyDown;
   private boolean orderly;
+
+  /// Whether the start of the next frame is no longer known.
+  private boolean garbled;
+
   private boolean outputEnded;
   private boolean peerLetGo;
   private boolean peerSaidBye;
@@ -296,6 +300,13 @@ public final class Link implements Poller {
   }
 
   private boolean onFrame(FrameType type, FrameReader frame) {
+    if (down) {
+      switch (type) {
+        case RETURN, ACCEPT, DONE, DROPPED -> sender.loans().end(frame.i64());
+        default -> {}
+      }
+      return true;
+    }
     switch (type) {
       case OFFER -> receiver.onOffer(frame, inboxes);
       case CHUNK, COMMIT, WITHDRAW -> receiver.onFrame(type, frame);
@@ -461,7 +472,7 @@ public final class Link implements Poller {
   }
 
   private int pollDown() {
-    pipe.discard();
+    readWhileDown();
     int work = pollMoves() + receiver.deliver();
     if (!outputEnded) {
       endOutputWhenLetGo();
@@ -484,6 +495,20 @@ public final class Link implements Poller {
       free();
     }
     return work;
+  }
+
+  /// Loans outlast the link, and each goes back when the peer says that it does not hold it.
+  private void readWhileDown() {
+    if (garbled || sender.loans().isEmpty()) {
+      garbled = true;
+      pipe.discard();
+      return;
+    }
+    try {
+      var _ = pipe.read(decoder);
+    } catch (ProtocolException e) {
+      garbled = true;
+    }
   }
 
   private void endOutputWhenLetGo() {

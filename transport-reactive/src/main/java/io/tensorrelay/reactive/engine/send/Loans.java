@@ -41,6 +41,13 @@ public final class Loans {
     loan.tensors().release();
   }
 
+  /// On a link that is down, ends the loan with this id, if there is one.
+  public void end(long id) {
+    if (open.containsKey(id)) {
+      onReturn(id);
+    }
+  }
+
   /// On a link that is down, ends them all once `hasLetGo` says so. It asks that on a worker.
   public void endWhen(BooleanSupplier hasLetGo, Executor workers) {
     if (isEmpty()) {

@@ -224,13 +224,9 @@ public final class SharedDirectory implements AutoCloseable {
     }
   }
 
-  /// Whether the relay behind a handle that [#open] has taken has closed or exited.
-  public boolean isOwnerGone(String handle) {
-    Path other = root.resolve(handle.substring(0, handle.indexOf('/')));
-    synchronized (SharedDirectory.class) {
-      return Files.notExists(other.resolve(LOCK))
-          || (!handle.startsWith(OWN_PREFIX) && isAbandoned(other));
-    }
+  /// Opens the lock on a file that [#allocate] has made or [#open] has taken.
+  public Presence presenceAt(String handle) throws IOException {
+    return new Presence(root.resolve(handle));
   }
 
   /// Removes the files. Mappings stay valid.

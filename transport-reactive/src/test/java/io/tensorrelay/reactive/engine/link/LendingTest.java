@@ -1,5 +1,11 @@
 package io.tensorrelay.reactive.engine.link;
 
+import org.junit.jupiter.params.provider.EnumSource;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.api.io.TempDir;
+import java.util.stream.Stream;
+import java.nio.file.Path;
+import java.nio.file.Files;
 import static java.lang.foreign.ValueLayout.JAVA_BYTE;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -52,16 +58,30 @@ class LendingTest {
     }
   }
 
-  @Test
-  void aConnectionThatIsCutProvesNothingOfTheBorrower() throws IOException {
+  private enum Besides {
+    NOTHING,
+    THE_BORROWER_CLOSES,
+    THE_FOLDERS_WERE_DELETED
+  }
+
+  @ParameterizedTest
+  @EnumSource
+  void aConnectionThatIsCutProvesNothingOfTheBorrower(Besides besides, @TempDir Path folder) throws IOException {
     try (Logs _ = new Logs();
         Meeting meeting = new Meeting()) {
-      Relay lender = meeting.connect(meeting.builder(0, 2).transport("shm").waitFor());
+      Relay lender = meeting.connect(meeting.builder(0, 2).transport("shm").sharedMemoryDirectory(folder).waitFor());
       try (Proxy proxy = meeting.divert(0);
-          Tensor tensor = Numbered.tensor(lender, 7)) {
-        Relay borrower = meeting.connect(meeting.builder(1, 2).transport("shm").waitFor(0));
+          Tensor tensor = Numbered.tensor(lender, 7);
+          Tensor other = Numbered.tensor(lender, 8)) {
+        Relay borrower = meeting.connect(meeting.builder(1, 2).transport("shm").sharedMemoryDirectory(folder).waitFor(0));
         Meeting.deliver(lender, borrower, 64);
         Tensor view = lend(lender, tensor, borrower);
+        Tensor otherView = lend(lender, other, borrower);
+        if (besides == Besides.THE_FOLDERS_WERE_DELETED) {
+          try (Stream<Path> files = Files.walk(folder)) {
+            files.skip(1).toList().reversed().forEach(file -> file.toFile().delete());
+          }
+        }
 
         StepVerifier.create(lender.receive(1))
             .then(() -> {
@@ -71,6 +91,12 @@ class LendingTest {
             .expectError(PeerLostException.class)
             .verify(Meeting.LIMIT);
 
+        if (besides == Besides.THE_BORROWER_CLOSES) {
+          borrower.close();
+        }
+
+        assertThat(Numbered.take(otherView)).isEqualTo(8);
+        other.released().block(Meeting.LIMIT);
         StepVerifier.create(tensor.released()).expectTimeout(Duration.ofMillis(300)).verify();
         assertThat(Numbered.take(view)).isEqualTo(7);
         tensor.released().block(Meeting.LIMIT);
