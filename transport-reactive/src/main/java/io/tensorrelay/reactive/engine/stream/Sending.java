@@ -268,7 +268,9 @@ final class Sending<T>
       return;
     }
     if (elementBytes < 0 || !outbox().isCrowded()) {
-      ask(wanted(window()));
+      // In batches while much is under way, whose completions will bring this back.
+      long window = window();
+      ask(queued - emitted > window - window / 8 ? 0 : wanted(window));
     } else if (wanted(runLength()) > 0) {
       inLine = true;
       outbox().awaitGrant(this);
