@@ -17,6 +17,7 @@ DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _TYPE = ":type:"
+_SCALARS = frozenset({str, int, float, bool})
 # So that a path and a suffix fit in a tensor's name, at four bytes a character.
 _PATH_CHARACTERS = 240
 
@@ -33,10 +34,10 @@ class OpaqueTensor:
 
 
 def is_tensor(value: object) -> bool:
+    if isinstance(value, (np.ndarray, OpaqueTensor)):
+        return True
     torch = sys.modules.get("torch")
-    return isinstance(value, np.ndarray | OpaqueTensor) or (
-        torch is not None and isinstance(value, getattr(torch, "Tensor", ()))
-    )
+    return torch is not None and isinstance(value, getattr(torch, "Tensor", ()))
 
 
 def encode(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -46,7 +47,7 @@ def encode(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
     for key, value in values.items():
         if not isinstance(key, str):
             raise TypeError(f"a message's keys must be strings, not {key!r}")
-        if is_tensor(value):
+        if type(value) not in _SCALARS and is_tensor(value):
             tensors[key] = value
             continue
         if key.startswith(":"):

@@ -98,9 +98,8 @@ class Link:
         # The offer leaves first. What can wait is done while the receiver copies.
         put = outbox.add(packed, self._gpu)
         self.poll()
-        nbytes = sum([part.nbytes for part in packed.parts])
         channel = self.channel_for[packed.stream is not None]
-        completion = Completion(self.peer.id, nbytes, channel.name)
+        completion = Completion(self.peer.id, packed.nbytes, channel.name)
         deadline = self._begin_spin() if put.id else 0.0
         if timeout is not None and deadline > started + timeout:
             deadline = started + timeout

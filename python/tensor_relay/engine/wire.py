@@ -209,10 +209,13 @@ def name(value: str) -> bytes:
 def attributes(values: Mapping[str, str] | None, most: int = ATTRIBUTE_BYTES) -> bytes:
     if not values:
         return NO_ATTRIBUTES
+    fields: list[bytes] = []
     for key, value in values.items():
         if not isinstance(key, str) or not isinstance(value, str):
             raise TypeError(f"attributes map str to str, not {key!r} to {value!r}")
-    pairs = b"".join(string(key) + string(value) for key, value in values.items())
+        first, second = key.encode(), value.encode()
+        fields += i32(len(first)), first, i32(len(second)), second
+    pairs = b"".join(fields)
     if len(pairs) > most:
         raise ValueError(f"attributes take {len(pairs)} bytes, over the limit of {most}")
     return i32(len(values)) + pairs

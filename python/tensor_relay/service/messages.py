@@ -1,13 +1,13 @@
 """Packs and unpacks the messages of calls."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from tensor_relay.engine import wire
 from tensor_relay.engine.memory.arrays import Arrays, Packed
-from tensor_relay.engine.memory.span import Span
+from tensor_relay.engine.memory.span import BytesSpan
 from tensor_relay.errors import MismatchError, ProtocolError
 from tensor_relay.message import Message, Payload
 
@@ -17,7 +17,8 @@ _SPILLED_PAIRS = 1 << 20
 _EMPTY = Message()
 
 
-class Outgoing(NamedTuple):
+@dataclass(slots=True)
+class Outgoing:
     packed: Packed
     # Whether it still reads the application's tensors, which must not change until it has arrived.
     borrowed: bool
@@ -25,16 +26,21 @@ class Outgoing(NamedTuple):
 
 def pack(arrays: Arrays, payload: "Payload | None") -> Outgoing:
     """Takes a GPU tensor behind the calling thread's current stream. Thread-safe."""
-    if payload is None:
-        payload = _EMPTY
-    elif isinstance(payload, Mapping):
-        payload = _spill(payload if isinstance(payload, Message) else Message.of(payload))
-    packed = arrays.pack(payload, None, True)
-    parts = packed.parts
-    if packed.stream is not None or sum([part.nbytes for part in parts]) > wire.INLINE_BYTES:
+    packed = None
+    if type(payload) is dict and _SPILLED not in payload:
+        try:  # noqa: SIM105 (a context manager costs as much as the packing)
+            packed = arrays.pack(payload, None, True)
+        except ValueError:
+            pass  # Its attributes may only need spilling. Any other error comes again below.
+    if packed is None:
+        packed = arrays.pack(_fitted(payload), None, True)
+    if packed.stream is not None or packed.nbytes > wire.INLINE_BYTES:
         return Outgoing(packed, True)
     # A copy this small costs less than waiting for the receiver's answer.
-    packed.parts = [Span.of(part.read()) for part in parts]
+    parts = packed.parts
+    for at, part in enumerate(parts):
+        if type(part) is not BytesSpan:
+            parts[at] = BytesSpan(part.read())
     return Outgoing(packed, False)
 
 
@@ -45,6 +51,14 @@ def unpack(message: Message) -> Message:
         message = Message(message.tensors[:-1], attributes, message.names[:-1], message.source)
     len(message)  # Decodes it.
     return message
+
+
+def _fitted(payload: "Payload | None") -> Payload:
+    if payload is None:
+        return _EMPTY
+    if isinstance(payload, Mapping):
+        return _spill(payload if isinstance(payload, Message) else Message.of(payload))
+    return payload
 
 
 def _spill(message: Message) -> Message:

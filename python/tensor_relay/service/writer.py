@@ -29,29 +29,38 @@ class Writer:
         return self._outbox.closed is None and self.failure is None
 
     def start(self, message: Outgoing, go_on: Callable[[], None]) -> None:
-        if not self.is_open():
-            go_on()
-            return
-        put = self._outbox.add(message.packed, self._gpu)
-        if put.id and not message.borrowed:
+        put = self._add(message)
+        if put is None:
             go_on()
         else:
             self._waiting = put, message.borrowed, go_on
 
     async def write(self, message: Outgoing) -> bool:
         """Returns whether more may follow."""
-        free = asyncio.get_running_loop().create_future()
-        self.start(message, lambda: None if free.done() else free.set_result(None))
-        try:
-            await free
-        except asyncio.CancelledError:
-            self._withdraw()
-            raise
+        put = self._add(message)
+        if put is not None:
+            await self._wait(put, message.borrowed)
         return self.is_open()
 
     def detach(self) -> None:
         """Once every put has settled, so that nothing holds the call."""
         self._outbox.listener = None
+
+    def _add(self, message: Outgoing) -> Put | None:
+        """The message's put, if the producer has to wait for it."""
+        if not self.is_open():
+            return None
+        put = self._outbox.add(message.packed, self._gpu)
+        return None if put.id and not message.borrowed else put
+
+    async def _wait(self, put: Put, borrowed: bool) -> None:
+        free = asyncio.get_running_loop().create_future()
+        self._waiting = put, borrowed, lambda: None if free.done() else free.set_result(None)
+        try:
+            await free
+        except asyncio.CancelledError:
+            self._withdraw()
+            raise
 
     def _withdraw(self) -> None:
         """The producer is about to be closed, and may then change its tensors."""

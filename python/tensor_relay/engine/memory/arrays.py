@@ -4,7 +4,7 @@ import contextlib
 import gc
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -16,16 +16,17 @@ from tensor_relay.engine import wire
 from tensor_relay.engine.memory import dtypes
 from tensor_relay.engine.memory.link_pools import LinkPools
 from tensor_relay.engine.memory.memory import Memory
-from tensor_relay.engine.memory.span import Span, StorageSpan
+from tensor_relay.engine.memory.span import BytesSpan, Span, StorageSpan
 from tensor_relay.errors import MismatchError, NativeError
 from tensor_relay.message import AnyArray, Message, Payload
-from tensor_relay.values import OpaqueTensor
+from tensor_relay.values import OpaqueTensor, encode
 
 if TYPE_CHECKING:
     import torch
 
 # The methods that give a plain tensor for a DTensor, a pending collective, and so on.
 _UNWRAPPERS = ("full_tensor", "to_local", "wait", "dequantize", "to_tensor")
+_LITTLE_ENDIAN = "<|=" if sys.byteorder == "little" else "<|"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +52,7 @@ class Packed:
 
     description: bytes
     parts: list[Span]
+    nbytes: int
     stream: "torch.cuda.Stream | None"
 
 
@@ -64,25 +66,23 @@ class Arrays:
         self._library: Any = sys.modules["torch"] if memory.uses_torch else np
         self._plain_type = self._library.Tensor if memory.uses_torch else None
         self._form = lru_cache(maxsize=1024)(self._make_form)
+        self._bytes_alone = lru_cache(maxsize=1024)(self._describe_bytes_alone)
 
     def pack(self, payload: Payload, attributes: Mapping[str, str] | None, element: bool) -> Packed:
+        if type(payload) is dict and len(payload) == 1 and not attributes:
+            ((name, value),) = payload.items()
+            if type(value) is bytes:
+                nbytes = len(value)
+                description = self._bytes_alone(name, nbytes, element)
+                return Packed(description, [BytesSpan(value)], nbytes, None)
         if type(payload) is not self._plain_type and isinstance(payload, Mapping):
-            message = payload if isinstance(payload, Message) else Message.of(payload)
-            attributes = {**message.attributes, **(attributes or {})}
-            names = message.names or [""] * len(message.tensors)
-            described = list(map(self._describe, message.tensors, names))
-            description = wire.description(
-                element, attributes, [form.spec for form, _ in described]
-            )
-            parts = [part for _, part in described]
-            on_gpu = any(part.on_gpu for part in parts)
-        else:
-            form, part = self._describe(payload, "")
-            description, parts, on_gpu = form.alone[element], [part], form.on_gpu
-            if attributes:
-                description = wire.description(element, attributes, [form.spec])
-        stream = self._gpu.source_stream() if on_gpu and self._gpu else None
-        return Packed(description, parts, stream)
+            return self._pack_mapping(payload, attributes, element)
+        form, part = self._describe(payload, "")
+        description = form.alone[element]
+        if attributes:
+            description = wire.description(element, attributes, [form.spec])
+        stream = self._gpu.source_stream() if form.on_gpu and self._gpu else None
+        return Packed(description, [part], part.nbytes, stream)
 
     def land(self, spec: wire.Spec) -> Span:
         """Memory for a tensor that is coming, which is the span's `owner`."""
@@ -137,6 +137,37 @@ class Arrays:
         if self._library is np:
             return flat[:nbytes].view(kind).reshape(shape)
         return self._library.from_numpy(flat)[:nbytes].view(kind).view(shape)
+
+    def _pack_mapping(
+        self, payload: Mapping[str, Any], attributes: Mapping[str, str] | None, element: bool
+    ) -> Packed:
+        named: Iterable[tuple[str, AnyArray]]
+        if type(payload) is not dict and isinstance(payload, Message):
+            names = payload.names or [""] * len(payload.tensors)
+            named, values = zip(names, payload.tensors, strict=True), payload.attributes
+        else:
+            tensors, values = encode(payload)
+            named = tensors.items()
+        specs, parts, nbytes, on_gpu = [], [], 0, False
+        for name, tensor in named:
+            form, part = self._describe(tensor, name)
+            specs.append(form.spec)
+            parts.append(part)
+            nbytes += part.nbytes
+            on_gpu |= part.on_gpu
+        if attributes:
+            values = {**values, **attributes}
+        if len(parts) == 1 and not values:
+            description = form.alone[element]
+        else:
+            description = wire.description(element, values, specs)
+        stream = self._gpu.source_stream() if on_gpu and self._gpu else None
+        return Packed(description, parts, nbytes, stream)
+
+    def _describe_bytes_alone(self, name: str, nbytes: int, element: bool) -> bytes:
+        """The description of a message whose only value is bytes."""
+        _, values = encode({name: b""})
+        return wire.description(element, values, [wire.spec(name, dtypes.UINT8, (nbytes,), 0)])
 
     def _allocate(self, spec: wire.Spec, dtype: Any, shape: tuple[int, ...]) -> Span:  # noqa: ANN401
         library = self._library
@@ -203,7 +234,10 @@ def _extent(view: "torch.Tensor") -> int:
 
 def _plain_array(array: NDArray[Any]) -> NDArray[Any]:
     """The array's values, contiguous and little-endian."""
-    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+    if type(array) is np.ndarray:
+        if array.flags.c_contiguous and array.dtype.byteorder in _LITTLE_ENDIAN:
+            return array
+    elif isinstance(array, np.ma.MaskedArray):
         raise TypeError("cannot send a masked array: send its filled(), or its data and its mask")
     return np.asarray(array, array.dtype.newbyteorder("<"), order="C")
 

@@ -44,6 +44,25 @@ class Span:
         return np.asarray(ArrayInterface(self, "__array_interface__"))
 
 
+class BytesSpan(Span):
+    """Bytes that cannot change. Most ride in their offer, so nobody asks for their address."""
+
+    __slots__ = ()
+    owner: bytes
+
+    def __init__(self, data: bytes) -> None:
+        self.nbytes = len(data)
+        self.on_gpu = False
+        self.owner = data
+
+    @property
+    def address(self) -> int:  # type: ignore[override]
+        return Span.of(self.owner).address
+
+    def read(self) -> bytes:
+        return self.owner
+
+
 class StorageSpan(Span):
     """Bytes of a torch tensor. It holds the storage, since a tensor can be given another.
 

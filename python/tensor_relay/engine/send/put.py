@@ -8,7 +8,7 @@ from tensor_relay.engine.channel import Channel, Chunk
 from tensor_relay.engine.connection import Connection
 from tensor_relay.engine.memory.arrays import Packed
 from tensor_relay.engine.memory.memory import Memory
-from tensor_relay.engine.memory.span import Slab, Span
+from tensor_relay.engine.memory.span import BytesSpan, Slab, Span
 from tensor_relay.engine.wire import Frame, Kind, ParkReason, Reader, Reason
 from tensor_relay.errors import Cause, NativeError, ProtocolError, check, in_doubt
 
@@ -174,6 +174,8 @@ class Put:
     def _attachment(self, channel_for: Sequence[Channel]) -> bytes:
         parts = self._parts
         if len(parts) == 1 and (source := parts[0]).nbytes > 0 and not source.has_moved():
+            if type(source) is BytesSpan and source.nbytes <= wire.INLINE_BYTES:
+                return bytes([wire.Attachment.INLINE]) + source.owner
             channel = channel_for[source.on_gpu]
             if self._connection.can_revoke and (slab := self._expose(channel, source)):
                 return wire.location(slab.id, source.address - slab.address)
