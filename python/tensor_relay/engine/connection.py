@@ -1,10 +1,12 @@
 """The frames of one link, and the turns of the event loop in which they move."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Mapping
+from struct import Struct
 
 from tensor_relay.engine import wire
-from tensor_relay.engine.pipes import Lane, SocketPipe
+from tensor_relay.engine.pipes import BATCH_BYTES, Lane, SocketPipe
 from tensor_relay.engine.wire import Reader
 from tensor_relay.errors import ProtocolError
 
@@ -12,6 +14,8 @@ from tensor_relay.errors import ProtocolError
 _MAX_HOLD = 0.002
 
 FrameHandlers = Mapping[int, Callable[[int, Reader], None]]
+# For the frames that come with every put: their fields, and what takes those as arguments.
+FixedHandlers = Mapping[int, tuple[Struct, Callable[..., None]]]
 
 
 class Connection:
@@ -36,6 +40,7 @@ class Connection:
         self._payload: tuple[int, Callable[[bytes], None]] | None = None
         self._turn_is_due = self._stopped = self._closed = False
         self._held_since = 0.0
+        self._flush_at = BATCH_BYTES
 
     def start(self) -> None:
         self.pipe.start(self._turn)
@@ -49,9 +54,17 @@ class Connection:
             self._wake()
 
     def send_now(self, frame: bytes) -> None:
-        """As `send`, but without waiting for the turn if there is nothing to go with it."""
-        if self.out or self._stopped or not self.pipe.try_write(frame):
-            self.send(frame)
+        """As `send`, but it leaves before the turn if that is free, or a batch is full."""
+        if not self._turn_is_due:
+            self._wake()
+        out = self.out
+        if self._stopped or (not out and self.pipe.try_write(frame)):
+            return
+        out += frame
+        if len(out) >= self._flush_at:
+            # The peer works on these while the rest are made. The turn meets any error again.
+            with contextlib.suppress(ProtocolError):
+                self.flush()
 
     def expect(self, nbytes: int, take: Callable[[bytes], None]) -> None:
         """Gives `take` the bytes that follow the current frame, piece by piece."""
@@ -72,6 +85,10 @@ class Connection:
             self._wake()
         return now - self._held_since <= _MAX_HOLD
 
+    def is_held(self) -> bool:
+        """Whether a put has polled since the last turn."""
+        return self._held_since > 0
+
     def guarded(self, callback: Callable[[], None]) -> Callable[[], None]:
         """Wraps work that may run outside a turn, so that its failure too ends the operations."""
 
@@ -87,6 +104,7 @@ class Connection:
         written = self.pipe.write(self.out)
         del self.out[:written]
         self.bytes_written += written
+        self._flush_at = len(self.out) + BATCH_BYTES
         return written
 
     def stop(self) -> None:
@@ -100,11 +118,11 @@ class Connection:
         self.pipe.close()
         self._closed, self._lanes = True, None
 
-    def parse(self, data: bytes, handlers: FrameHandlers) -> None:
+    def parse(self, data: bytes, fixed: FixedHandlers, handlers: FrameHandlers) -> None:
         self.bytes_heard += len(data)
         if self._unparsed:
             data = self._unparsed + data
-        at, end = 0, len(data)
+        at, end, read_head = 0, len(data), wire.HEAD.unpack_from
         while at < end and not self._stopped:
             if self._payload is not None:
                 left, take = self._payload
@@ -113,19 +131,24 @@ class Connection:
                 self._payload = (left - len(piece), take) if len(piece) < left else None
                 take(piece)
                 continue
-            if end - at < 4:
+            if end - at < 5:
                 break
-            (length,) = wire.I32.unpack_from(data, at)
+            length, kind = read_head(data, at)
             if not 0 < length <= wire.FRAME_BYTES:
                 raise ProtocolError("a frame's length is out of range")
-            if end - at - 4 < length:
+            start = at + 4
+            if start + length > end:
                 break
-            body = data[at + 4 : at + 4 + length]
-            at += 4 + length
-            handler = handlers.get(body[0])
-            if handler is None:
-                raise ProtocolError(f"frame type {body[0]} is unknown here")
-            handler(body[0], Reader(body))
+            at = start + length
+            if kind in fixed:
+                fields, handle = fixed[kind]
+                if length <= fields.size:
+                    raise ProtocolError("a frame ends inside a field")
+                handle(*fields.unpack_from(data, start + 1))
+            elif kind in handlers:
+                handlers[kind](kind, Reader(data[start:at]))
+            else:
+                raise ProtocolError(f"frame type {kind} is unknown here")
         self._unparsed = data[at:]
 
     def _wake(self) -> None:

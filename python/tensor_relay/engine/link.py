@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Opener
-from tensor_relay.engine.connection import Connection
+from tensor_relay.engine.connection import Connection, FixedHandlers
 from tensor_relay.engine.memory.arrays import Arrays, Packed
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.peer import Peer
@@ -19,6 +19,7 @@ from tensor_relay.engine.receive.receiver import Receiver
 from tensor_relay.engine.send.outbox import Outbox
 from tensor_relay.engine.send.put import Put
 from tensor_relay.engine.send.sender import Sender
+from tensor_relay.engine.send.timeouts import Timeouts
 from tensor_relay.engine.stream.named import NamedStream
 from tensor_relay.engine.stream.table import StreamTable
 from tensor_relay.engine.waiting import LoopGuard, Signal, is_being_cancelled
@@ -87,6 +88,11 @@ class Link:
         self._pipe = pipe
         self._loop = asyncio.get_running_loop()
         self._handlers = self._dispatch_table()
+        self._fixed_handlers: FixedHandlers = {
+            Frame.DONE.value: (wire.I64, self.sender.on_done),
+            Frame.LIMIT.value: (wire.LIMIT_FIELDS, self._on_limit),
+        }
+        self._timeouts = Timeouts(options.timeout, peer.label)
         self._output_ended = False
         self._heartbeat = self._loop.call_soon(self._beat, -1, 0, 0, 0)
         connection.start()
@@ -97,16 +103,21 @@ class Link:
         started = time.monotonic()
         # The offer leaves first. What can wait is done while the receiver copies.
         put = outbox.add(packed, self._gpu)
-        self.poll()
-        channel = self.channel_for[packed.stream is not None]
-        completion = Completion(self.peer.id, packed.nbytes, channel.name)
-        deadline = self._begin_spin() if put.id else 0.0
-        if timeout is not None and deadline > started + timeout:
-            deadline = started + timeout
-        while not put.settled and self._await_input(deadline):
+        on_gpu = packed.stream is not None
+        # Of a burst on the host, only the first put polls. The others share the turn's poll.
+        polls = on_gpu or not self.connection.is_held() or self._is_alone()
+        if polls:
             self.poll()
+        completion = Completion(self.peer.id, packed.nbytes, self.channel_for[on_gpu].name)
+        deadline = self._spin(put, started, timeout) if polls else 0.0
         if not put.settled:
-            await self._wait(outbox, put, started, timeout)
+            if timeout is not None:
+                self._timeouts.add(put, outbox, started, timeout)
+            try:
+                await put.settling(self._loop)
+            finally:
+                if timeout is not None:
+                    self._timeouts.remove(put)
         elif not deadline or is_being_cancelled():
             # What it polled may have cancelled this task, which must not surface in its cleanup.
             await asyncio.sleep(0)
@@ -124,11 +135,12 @@ class Link:
                 connection.flush()
             data = self._pipe.read()
             if data:
-                connection.parse(data, self._handlers)
+                connection.parse(data, self._fixed_handlers, self._handlers)
             moved = self.sender.pump() if self.sender.moving else False
             if connection.out and connection.flush():
                 # Chunks may have been waiting for this room, and nothing else would wake them.
                 moved |= bool(self.sender.moving)
+            self._pipe.end_batch()
             return moved or bool(data)
         except ProtocolError as error:
             self.lose(f"it broke the protocol: {error}")
@@ -178,30 +190,26 @@ class Link:
                 channel.let_go()
             self._free()
 
-    def _begin_spin(self) -> float:
-        """Until when a new put may poll for its answer, or 0 if the event loop is owed a turn."""
+    def _is_alone(self) -> bool:
+        return len(self.sender.offers) <= 1 and len(self.streams.by_name) <= 1
+
+    def _spin(self, put: Put, started: float, timeout: float | None) -> float:
+        """Polls for its answer. Returns until when it might, or 0 if the loop is owed a turn."""
         now = time.monotonic()
-        if not self.connection.hold_turn(now):
+        if not put.id or not self.connection.hold_turn(now):
             return 0.0
-        alone = len(self.sender.offers) <= 1 and len(self.streams.by_name) <= 1
-        return now + self.options.spin if alone else now
+        deadline = now + self.options.spin if self._is_alone() else now
+        if timeout is not None and deadline > started + timeout:
+            deadline = started + timeout
+        while not put.settled and self._await_input(deadline):
+            self.poll()
+        return deadline
 
     def _await_input(self, deadline: float) -> bool:
         """Spins until polling may have something to do, or returns False at the deadline."""
         if self.connection.out or self.sender.moving:
             return time.monotonic() < deadline
         return self._pipe.await_input(deadline)
-
-    async def _wait(self, outbox: Outbox, put: Put, started: float, timeout: float | None) -> None:
-        timer = None
-        if timeout is not None:
-            left = started + timeout - time.monotonic()
-            timer = self._loop.call_later(left, outbox.expire, put, timeout, self.peer.label)
-        try:
-            await put.settling()
-        finally:
-            if timer is not None:
-                timer.cancel()
 
     def _new_stream(
         self, number: int, name: str, on_finished: Callable[[NamedStream], None]
@@ -226,18 +234,20 @@ class Link:
             ("BYE", self._on_bye),
             ("OFFER", lambda _, frame: self.receiver.on_offer(frame, self._inbox_of)),
             ("CHUNK COMMIT WITHDRAW", self.receiver.on_frame),
-            ("PARK ACCEPT REFUSE DONE DROPPED", self.sender.on_frame),
-            ("OPEN JOIN LIMIT END STOP RESET", self._on_stream_frame),
+            ("PARK ACCEPT REFUSE DROPPED", self.sender.on_frame),
+            ("OPEN JOIN END STOP RESET", self._on_stream_frame),
             ("EXPORT UNEXPORT UNMAPPED TAKEN", self._on_channel_frame),
         ]
         return {Frame[name].value: handler for names, handler in groups for name in names.split()}
 
     def _on_stream_frame(self, kind: int, frame: Reader) -> None:
-        number = frame.i64()
-        if number == wire.DEFAULT_STREAM and kind == Frame.LIMIT:
-            self.outbox.on_limit(frame)
-        else:
-            self.streams.on_frame(kind, number, frame)
+        self.streams.on_frame(kind, frame.i64(), frame)
+
+    def _on_limit(self, number: int, limit: int, subscribed: bool) -> None:
+        if number == wire.DEFAULT_STREAM:
+            self.outbox.on_limit(limit, subscribed)
+        elif (stream := self.streams.by_number.get(number)) is not None:
+            stream.outbox.on_limit(limit, subscribed)
 
     def _on_channel_frame(self, kind: int, frame: Reader) -> None:
         self.channels[frame.code(len(self.channels))].on_frame(kind, frame)
@@ -284,6 +294,7 @@ class Link:
         self.streams.stop(cause)
         self.outbox.abort(wire.LINK_DOWN, cause)
         self.sender.stop()
+        self._timeouts.stop()
         self.receiver.stop()
         self.inbox.end(None if farewell == Farewell.DRAINED else cause)
         self.went_down.set()

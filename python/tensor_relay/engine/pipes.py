@@ -11,6 +11,8 @@ from tensor_relay.engine.memory.span import Span
 from tensor_relay.engine.wire import SLOT_MASK
 from tensor_relay.errors import ProtocolError, check
 
+# Of a burst of frames, about this much goes with one system call.
+BATCH_BYTES = 128 << 10
 _RING_BYTES = 256 << 10
 _RING = 4096
 LANE_BYTES = _RING + _RING_BYTES + 8 * (SLOT_MASK + 1)
@@ -113,6 +115,9 @@ class SocketPipe:
         """Writes all of a frame if that takes no system call, or else nothing."""
         return False
 
+    def end_batch(self) -> None:
+        """Makes sure that the peer hears of all that `try_write` took."""
+
     def await_input(self, deadline: float) -> bool:
         """Spins until there may be input, or returns False at the deadline."""
         return time.monotonic() < deadline
@@ -157,6 +162,8 @@ class RingPipe(SocketPipe):
         self._out = outgoing
         self._in = incoming
         self._written = self._peer_read = self._read = self._read_published = 0
+        # How much had been written when the peer was last woken, if that was in this batch.
+        self._woken_at: int | None = None
 
     def read(self) -> bytes:
         lane = self._in
@@ -183,19 +190,22 @@ class RingPipe(SocketPipe):
         lane = self._out
         count = len(data)
         if count > _RING_BYTES - self._written + self._peer_read:
-            self._peer_read = lane.words[_READ]
-            room = _RING_BYTES - self._written + self._peer_read
+            peer_read = lane.words[_READ]
+            room = _RING_BYTES - self._written + peer_read
             check(0 <= room <= _RING_BYTES, "the ring's read position is impossible")
+            self._peer_read = peer_read
             lane.fence()
             count = min(count, room)
         if count:
             at = self._written % _RING_BYTES
             first = min(count, _RING_BYTES - at)
-            lane.ring[at : at + first] = data[:first]
-            if first < count:
-                lane.ring[: count - first] = data[first:count]
+            with memoryview(data) as view:
+                lane.ring[at : at + first] = view[:first]
+                if first < count:
+                    lane.ring[: count - first] = view[first:count]
             self._written += count
             self._publish(lane, _WRITTEN, self._written, _READER_PARKED)
+            self._woken_at = None
         return count
 
     def try_write(self, frame: bytes) -> bool:
@@ -206,8 +216,19 @@ class RingPipe(SocketPipe):
             return False
         self._out.ring[at:end] = frame
         self._written = written
-        self._publish(self._out, _WRITTEN, written, _READER_PARKED)
+        if self._woken_at is not None and written - self._woken_at < BATCH_BYTES:
+            # A peer that is awake sees it now, and one that has parked again at the batch's end.
+            self._out.fence()
+            self._out.words[_WRITTEN] = written
+        elif self._publish(self._out, _WRITTEN, written, _READER_PARKED):
+            self._woken_at = written
         return True
+
+    def end_batch(self) -> None:
+        if self._woken_at is not None:
+            if self._written > self._woken_at:
+                self._wake_peer(self._out, _READER_PARKED)
+            self._woken_at = None
 
     def await_input(self, deadline: float) -> bool:
         words, read, now = self._in.words, self._read, time.monotonic
@@ -235,13 +256,19 @@ class RingPipe(SocketPipe):
         super().close()
         del self._in, self._out
 
-    def _publish(self, lane: Lane, word: int, position: int, parked: int) -> None:
+    def _publish(self, lane: Lane, word: int, position: int, parked: int) -> bool:
         lane.fence()
         lane.words[word] = position
+        return self._wake_peer(lane, parked)
+
+    def _wake_peer(self, lane: Lane, parked: int) -> bool:
+        """Returns whether it had parked."""
         lane.fence()
-        if lane.words[parked]:
-            lane.words[parked] = 0
-            super().write(bytearray(1))
+        if not lane.words[parked]:
+            return False
+        lane.words[parked] = 0
+        super().write(bytearray(1))
+        return True
 
     def _on_readable(self) -> None:
         super().read()

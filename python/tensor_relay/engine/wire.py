@@ -179,9 +179,11 @@ class Layout(NamedTuple):
 
 I32 = struct.Struct("<i")
 I64 = struct.Struct("<q")
-_HEAD = struct.Struct("<iB")
+HEAD = struct.Struct("<iB")
+LIMIT_FIELDS = struct.Struct("<qq?")
 _OFFER_HEAD = struct.Struct("<iBqq")
 _OFFER = Frame.OFFER.value
+_INLINE = bytes([Attachment.INLINE])
 _LOCATION = struct.Struct("<Bqq")
 _CHUNK = struct.Struct("<qiqq")
 NO_ATTRIBUTES = I32.pack(0)
@@ -230,7 +232,7 @@ def spec(tensor_name: str, dtype: int, shape: tuple[int, ...], device: int) -> b
 
 
 def frame(kind: Frame, fields: bytes = b"") -> bytes:
-    return _HEAD.pack(len(fields) + 1, kind) + fields
+    return HEAD.pack(len(fields) + 1, kind) + fields
 
 
 def numbered(kind: Frame, number: int, fields: bytes = b"") -> bytes:
@@ -255,8 +257,14 @@ def description(element: bool, values: Mapping[str, str] | None, specs: Sequence
 
 
 def offer(transfer: int, stream: int, described: bytes, attachment: bytes) -> bytes:
-    rest = described + attachment
-    return _OFFER_HEAD.pack(17 + len(rest), _OFFER, transfer, stream) + rest
+    length = 17 + len(described) + len(attachment)
+    return _OFFER_HEAD.pack(length, _OFFER, transfer, stream) + described + attachment
+
+
+def inline_offer(transfer: int, stream: int, described: bytes, data: bytes) -> bytes:
+    """An offer with its tensor's bytes, which it copies once."""
+    head = _OFFER_HEAD.pack(18 + len(described) + len(data), _OFFER, transfer, stream)
+    return b"".join((head, described, _INLINE, data))
 
 
 def location(slab: int, offset: int) -> bytes:

@@ -15,7 +15,7 @@ class Writer:
     """Its one producer may go on once a copied message was offered, or a borrowed one arrived."""
 
     def __init__(self, outbox: Outbox, memory: Memory, on_change: Callable[[], None]) -> None:
-        """`on_change` is told when a put fails or the last one settles, in the middle of that."""
+        """`on_change` is told when a put fails, or the last one settles, in the middle of that."""
         # Of the first put that failed.
         self.failure: Cause | None = None
         self._outbox = outbox
@@ -23,6 +23,7 @@ class Writer:
         self._on_change = on_change
         self._waiting: tuple[Put, bool, Callable[[], None]] | None = None
         self._withdrawn: Put | None = None
+        self._finished = False
         outbox.listener = self._on_settled
 
     def is_open(self) -> bool:
@@ -41,6 +42,10 @@ class Writer:
         if put is not None:
             await self._wait(put, message.borrowed)
         return self.is_open()
+
+    def finish(self) -> None:
+        """Says that no more will be written. Until then, no put is the last."""
+        self._finished = True
 
     def detach(self) -> None:
         """Once every put has settled, so that nothing holds the call."""
@@ -70,9 +75,11 @@ class Writer:
             put.fail(closed(CANCELLED.text), CANCELLED)
 
     def _on_settled(self, settled: Put) -> None:
-        if self.failure is None and settled is not self._withdrawn:
-            self.failure = settled.failure
-        if settled.failure is not None or self._outbox.unsettled == 0:
+        if settled.failure is not None:
+            if self.failure is None and settled is not self._withdrawn:
+                self.failure = settled.failure
+            self._on_change()
+        elif self._finished and self._outbox.unsettled == 0:
             self._on_change()
         if self._waiting is not None:
             put, borrowed, go_on = self._waiting

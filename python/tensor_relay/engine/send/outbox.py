@@ -10,7 +10,7 @@ from tensor_relay.engine.connection import Connection
 from tensor_relay.engine.memory.arrays import Packed
 from tensor_relay.engine.send.put import CANCELLED, PARK_TEXTS, Put
 from tensor_relay.engine.send.sender import Sender
-from tensor_relay.engine.wire import Kind, ParkReason, Reader, Reason
+from tensor_relay.engine.wire import Kind, ParkReason, Reason
 from tensor_relay.errors import Cause, RelayTimeoutError
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Outbox:
     def __init__(
         self, connection: Connection, sender: Sender, number: int, on_drained: Callable[[], None]
     ) -> None:
+        """`on_drained` is told when the last put has settled, once it takes no more."""
         self._connection = connection
         self._sender = sender
         self._number = number
@@ -51,13 +52,13 @@ class Outbox:
     def add(self, packed: Packed, gpu: "Gpu | None") -> Put:
         if self.closed is not None:
             raise self.closed()
-        put = Put(packed, self._connection, self._on_settled, self._on_let_go)
+        put = Put(packed, self._connection, self)
         if packed.stream is not None and gpu is not None and not gpu.is_idle(packed.stream):
             put.set_ready(False)
             on_ready = self._connection.guarded(partial(self._on_ready, put))
             gpu.fences.add(packed.stream, on_ready, put.fail_natively)
         wanted = self._joined and self.offers < self.limit
-        if put.ready and wanted and not self.queued and not self.offered:
+        if put.ready and wanted and not self.queued and (not self.offered or self._has_slot()):
             self._offer(put)
         else:
             self.queued[put] = None
@@ -65,10 +66,12 @@ class Outbox:
         self.unsettled += 1
         return put
 
-    def on_limit(self, frame: Reader) -> None:
-        self.limit, self.subscribed = frame.i64(), frame.u8() != 0
-        self.was_asked |= self.subscribed or self.limit > 0
-        self._issue()
+    def on_limit(self, limit: int, subscribed: bool) -> None:
+        self.limit, self.subscribed = limit, subscribed
+        if subscribed or limit > 0:
+            self.was_asked = True
+        if self.queued:
+            self._issue()
 
     def seal(self, cause: Cause) -> None:
         """Takes no more puts, and lets those that are here go on."""
@@ -102,15 +105,34 @@ class Outbox:
         message = f"a put timed out after {timeout:g} s: {obstacle}"
         put.fail(lambda: RelayTimeoutError(message), Reason(Kind.CANCELLED, message))
 
+    def on_settled(self, put: Put) -> None:
+        if not put.id:
+            del self.queued[put]
+        self.unsettled -= 1
+        if self.listener is not None:
+            self.listener(put)
+        if self.closed is not None and self.unsettled == 0:
+            self._on_drained()
+        if put.failure is not None:
+            self._issue()
+
+    def on_let_go(self, put: Put) -> None:
+        del self.offered[put.id]
+        self._sender.release(put)
+        if self.queued:
+            self._issue()
+
     def _issue(self) -> None:
         """Offers what the receiver's demand allows."""
-        queued, offered = self.queued, self.offered
+        queued = self.queued
         while queued and self._joined and self.offers < self.limit and next(iter(queued)).ready:
-            if offered and (
-                len(offered) >= _OFFERS_PER_STREAM or len(self._sender.offers) >= _SHARED_SLOTS
-            ):
+            if self.offered and not self._has_slot():
                 return
             self._offer(queued.popitem(last=False)[0])
+
+    def _has_slot(self) -> bool:
+        """Whether it may have a further offer beside one that is open."""
+        return len(self.offered) < _OFFERS_PER_STREAM and len(self._sender.offers) < _SHARED_SLOTS
 
     def _offer(self, put: Put) -> None:
         self._sender.offer(put, self._number)
@@ -120,20 +142,3 @@ class Outbox:
     def _on_ready(self, put: Put) -> None:
         put.set_ready(True)
         self._issue()
-
-    def _on_settled(self, put: Put) -> None:
-        if not put.id:
-            del self.queued[put]
-        self.unsettled -= 1
-        if self.listener is not None:
-            self.listener(put)
-        if self.unsettled == 0:
-            self._on_drained()
-        if put.failure is not None:
-            self._issue()
-
-    def _on_let_go(self, put: Put) -> None:
-        del self.offered[put.id]
-        self._sender.release(put)
-        if self.queued:
-            self._issue()

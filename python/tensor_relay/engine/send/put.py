@@ -1,7 +1,8 @@
 """The state of one put."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Channel, Chunk
@@ -14,7 +15,7 @@ from tensor_relay.errors import Cause, NativeError, ProtocolError, check, in_dou
 
 CANCELLED = Reason(Kind.CANCELLED, "the put was cancelled")
 _MOVED = "the tensor's storage was resized or freed while its put was waiting"
-_DONE = Frame.DONE.value
+_NO_ATTACHMENT = bytes([wire.Attachment.NONE])
 PARK_TEXTS = {
     ParkReason.NO_SUBSCRIBER: "has not subscribed",
     ParkReason.NO_DEMAND: "has not asked for more",
@@ -28,12 +29,21 @@ PARK_TEXTS = {
 class _Waiter(asyncio.Future[None]):
     """Takes its put back as soon as asyncio cancels it, and not only when its task next runs."""
 
-    on_cancel: Callable[[], None]
+    __slots__ = ("put",)
+    put: "Put"
 
     def cancel(self, msg: object = None) -> bool:
         if not self.done():
-            self.on_cancel()
+            self.put.cancel()
         return super().cancel(msg)
+
+
+class Owner(Protocol):
+    """Hears of a put's two ends."""
+
+    def on_settled(self, put: "Put") -> None: ...
+
+    def on_let_go(self, put: "Put") -> None: ...
 
 
 class Put:
@@ -43,32 +53,24 @@ class Put:
     and no chunk is being read.
     """
 
-    # Defaults are on the class, which makes a put cheaper to create.
-    id = 0
-    ready = True
-    settled = False
-    answered = False
-    failure: Cause | None = None
+    # What only chunks change is on the class, which makes a put cheaper to create.
     obstacle = "has not finished receiving it"
     _committed = False
-    _part = _offset = _reads = _chunk_limit = 0
+    _part = _offset = 0
     # The tensor that was last exposed for its chunks, and its slab if that worked.
     _exposed_part = -1
     _slab: Slab | None = None
-    _waiter: _Waiter | None = None
 
-    def __init__(
-        self,
-        packed: Packed,
-        connection: Connection,
-        on_settled: Callable[["Put"], None],
-        on_let_go: Callable[["Put"], None],
-    ) -> None:
+    def __init__(self, packed: Packed, connection: Connection, owner: Owner) -> None:
+        self.id = self._reads = self._chunk_limit = 0
+        self.ready = True
+        self.settled = self.answered = False
+        self.failure: Cause | None = None
         self._description = packed.description
-        self._parts = packed.parts
+        self._parts: Sequence[Span] = packed.parts
         self._connection = connection
-        self._on_settled = on_settled
-        self._on_let_go = on_let_go
+        self._owner = owner
+        self._waiter: _Waiter | None = None
         self._exposed: list[Slab] = []
 
     def set_ready(self, ready: bool) -> None:
@@ -77,24 +79,34 @@ class Put:
 
     def offer(self, transfer: int, stream: int, channel_for: Sequence[Channel]) -> None:
         self.id = transfer
-        attachment = self._attachment(channel_for)
-        self._connection.send_now(wire.offer(transfer, stream, self._description, attachment))
+        source = self._parts[0] if len(self._parts) == 1 else None
+        if type(source) is BytesSpan and 0 < source.nbytes <= wire.INLINE_BYTES:
+            frame = wire.inline_offer(transfer, stream, self._description, source.owner)
+        else:
+            frame = self._offer_of(source, stream, channel_for)
+        self._connection.send_now(frame)
 
-    def settling(self) -> asyncio.Future[None]:
+    def settling(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
         """Done when it has settled. Cancelling this cancels the put."""
-        waiter = self._waiter = _Waiter()
-        waiter.on_cancel = self._cancel
+        waiter = self._waiter = _Waiter(loop=loop)
+        waiter.put = self
         return waiter
 
+    def cancel(self) -> None:
+        self._waiter = None
+        self.fail(CANCELLED.cause("this side", "a put"), CANCELLED)
+
+    def on_done(self) -> None:
+        if self._chunk_limit and not self._committed:
+            raise ProtocolError("DONE comes before COMMIT")
+        self.answered = True
+        if not self.settled:
+            self._settle(None)
+        if self._reads == 0:
+            self._owner.on_let_go(self)
+
     def on_frame(self, kind: int, frame: Reader, peer: str) -> None:
-        if kind == _DONE:
-            if self._chunk_limit and not self._committed:
-                raise ProtocolError("DONE comes before COMMIT")
-            self.answered = True
-            if not self.settled:
-                self._settle(None)
-            self._let_go_if_due()
-        elif kind == Frame.DROPPED:
+        if kind == Frame.DROPPED:
             self.answered = True
             self.fail(CANCELLED.cause(peer, "a put"), CANCELLED)
             self._let_go_if_due()
@@ -149,7 +161,7 @@ class Put:
         if self.settled:
             return
         if not self.id:
-            self._parts = []
+            self._parts = ()
         elif not self.answered:
             self._connection.revoke(self.id)
             self._connection.send(wire.numbered(Frame.WITHDRAW, self.id, wire.reason(reason)))
@@ -164,24 +176,23 @@ class Put:
 
     def release(self, memory: Memory) -> None:
         """Drops its tensors, once the receiver has let go of them."""
-        self._parts, self._slab = [], None
+        self._parts = ()
         while self._exposed:
-            slab = self._exposed.pop()
+            slab, self._slab = self._exposed.pop(), None
             slab.uses -= 1
             if slab.from_torch:
                 memory.trim()
 
-    def _attachment(self, channel_for: Sequence[Channel]) -> bytes:
-        parts = self._parts
-        if len(parts) == 1 and (source := parts[0]).nbytes > 0 and not source.has_moved():
-            if type(source) is BytesSpan and source.nbytes <= wire.INLINE_BYTES:
-                return bytes([wire.Attachment.INLINE]) + source.owner
+    def _offer_of(self, source: Span | None, stream: int, channel_for: Sequence[Channel]) -> bytes:
+        """Its OFFER, with the best attachment for its only tensor if it has just one."""
+        attachment = _NO_ATTACHMENT
+        if source is not None and source.nbytes > 0 and not source.has_moved():
             channel = channel_for[source.on_gpu]
             if self._connection.can_revoke and (slab := self._expose(channel, source)):
-                return wire.location(slab.id, source.address - slab.address)
-            if source.nbytes <= wire.INLINE_BYTES and not source.on_gpu:
-                return bytes([wire.Attachment.INLINE]) + source.read()
-        return bytes([wire.Attachment.NONE])
+                attachment = wire.location(slab.id, source.address - slab.address)
+            elif source.nbytes <= wire.INLINE_BYTES and not source.on_gpu:
+                return wire.inline_offer(self.id, stream, self._description, source.read())
+        return wire.offer(self.id, stream, self._description, attachment)
 
     def _expose(self, channel: Channel, source: Span) -> Slab | None:
         slab = channel.expose(source)
@@ -195,17 +206,13 @@ class Put:
         self.commit_if_read()
         self._let_go_if_due()
 
-    def _cancel(self) -> None:
-        self._waiter = None
-        self.fail(CANCELLED.cause("this side", "a put"), CANCELLED)
-
     def _settle(self, failure: Cause | None) -> None:
         self.settled, self.failure = True, failure
         if self._waiter is not None:
             self._waiter.set_result(None)
             self._waiter = None
-        self._on_settled(self)
+        self._owner.on_settled(self)
 
     def _let_go_if_due(self) -> None:
         if self.answered and self._reads == 0:
-            self._on_let_go(self)
+            self._owner.on_let_go(self)

@@ -11,6 +11,7 @@ from tensor_relay.engine.wire import Frame, Reader
 from tensor_relay.errors import ProtocolError
 
 _ACCEPT = Frame.ACCEPT.value
+_NO_OFFER = "an answer names no open offer"
 
 
 class Sender:
@@ -28,18 +29,25 @@ class Sender:
     def offer(self, put: Put, stream: int) -> None:
         self._sequence += 1
         slot = self._free_slots.pop() if self._free_slots else len(self.offers)
-        put.offer(self._sequence << wire.SLOT_BITS | slot, stream, self._channel_for)
-        self.offers[put.id] = put
+        transfer = self._sequence << wire.SLOT_BITS | slot
+        put.offer(transfer, stream, self._channel_for)
+        self.offers[transfer] = put
 
     def release(self, put: Put) -> None:
         del self.offers[put.id]
         self._free_slots.append(put.id & wire.SLOT_MASK)
         put.release(self._memory)
 
+    def on_done(self, transfer: int) -> None:
+        put = self.offers.get(transfer)
+        if put is None or put.answered:
+            raise ProtocolError(_NO_OFFER)
+        put.on_done()
+
     def on_frame(self, kind: int, frame: Reader) -> None:
         put = self.offers.get(frame.i64())
         if put is None or put.answered:
-            raise ProtocolError("an answer names no open offer")
+            raise ProtocolError(_NO_OFFER)
         put.on_frame(kind, frame, self._peer)
         if kind == _ACCEPT:
             self.moving.append(put)

@@ -77,8 +77,6 @@ class StreamTable:
                 own.reset(reason, reason.cause(self._peer, own.subject))
         elif stream is None:
             return  # The frame crossed this side's end of the stream.
-        elif kind == Frame.LIMIT:
-            stream.outbox.on_limit(frame)
         elif kind == Frame.JOIN:
             stream.on_join(frame.attributes())
         elif kind == Frame.END:

@@ -153,6 +153,7 @@ class ServedCall:
             self._returned = task.result()
         # A cancelled task holds its frames, and they this call.
         self._task = None
+        self._writer.finish()
         self._review()
         self._route.release()
         self._calls.changed.fire()
