@@ -67,7 +67,7 @@ class MappedChannel(Channel):
     def send(
         self, chunk: Chunk, source: Span, slab: Slab | None, let_go: Callable[[], None]
     ) -> int:
-        if len(self._connection.out) >= wire.FRAME_BYTES:
+        if self._connection.backlog >= wire.FRAME_BYTES:
             return 0
         if slab is None:
             return self._stage(chunk, source, let_go)

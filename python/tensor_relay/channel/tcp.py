@@ -31,7 +31,7 @@ class TcpChannel(Channel):
     def send(
         self, chunk: Chunk, source: Span, slab: Slab | None, let_go: Callable[[], None]
     ) -> int:
-        if len(self._connection.out) >= _CHUNK_BYTES:
+        if self._connection.backlog >= _CHUNK_BYTES:
             return 0
         nbytes = min(chunk.limit, _CHUNK_BYTES)
         payload = self._memory.read(source.slice(chunk.offset, nbytes))

@@ -30,7 +30,11 @@ class Connection:
     ) -> None:
         self.pipe = pipe
         self.can_revoke = lanes is not None
-        self.out = bytearray()
+        # The bytes that wait to be written: first those that found no room, and then newer ones.
+        self.backlog = 0
+        self._unsent = bytearray()
+        # Joined once, since a growing buffer would copy them again and again.
+        self._queued: list[bytes] = []
         self.bytes_heard = self.bytes_written = 0
         self._lanes = lanes
         self._work = work
@@ -49,7 +53,8 @@ class Connection:
     def send(self, data: bytes) -> None:
         """Queues bytes, which leave with the others of this turn."""
         if not self._stopped:
-            self.out += data
+            self._queued.append(data)
+            self.backlog += len(data)
         if not self._turn_is_due:
             self._wake()
 
@@ -57,11 +62,11 @@ class Connection:
         """As `send`, but it leaves before the turn if that is free, or a batch is full."""
         if not self._turn_is_due:
             self._wake()
-        out = self.out
-        if self._stopped or (not out and self.pipe.try_write(frame)):
+        if self._stopped or (not self.backlog and self.pipe.try_write(frame)):
             return
-        out += frame
-        if len(out) >= self._flush_at:
+        self._queued.append(frame)
+        self.backlog += len(frame)
+        if self.backlog >= self._flush_at:
             # The peer works on these while the rest are made. The turn meets any error again.
             with contextlib.suppress(ProtocolError):
                 self.flush()
@@ -101,11 +106,28 @@ class Connection:
         return run
 
     def flush(self) -> int:
-        written = self.pipe.write(self.out)
-        del self.out[:written]
+        unsent = self._unsent
+        if unsent:
+            for data in self._queued:
+                unsent += data
+            self._queued.clear()
+            written = self.pipe.write(unsent)
+            del unsent[:written]
+        else:
+            data = b"".join(self._queued)
+            written = self.pipe.write(data)
+            self._queued.clear()
+            if written < len(data):
+                unsent += memoryview(data)[written:]
+        self.backlog -= written
         self.bytes_written += written
-        self._flush_at = len(self.out) + BATCH_BYTES
+        self._flush_at = self.backlog + BATCH_BYTES
         return written
+
+    def drop_backlog(self) -> None:
+        self._queued.clear()
+        self._unsent.clear()
+        self.backlog = 0
 
     def stop(self) -> None:
         """Queues and parses no more frames, and revokes every offer."""
@@ -168,6 +190,6 @@ class Connection:
         was_due, self._turn_is_due = self._turn_is_due, True
         busy = self._work()
         self._turn_is_due = was_due
-        waits_for_room = bool(self.out)
+        waits_for_room = self.backlog > 0
         if not self._closed and (not self.pipe.park(waits_for_room) or busy):
             self._wake()

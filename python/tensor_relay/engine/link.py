@@ -131,13 +131,13 @@ class Link:
             return False
         connection = self.connection
         try:
-            if connection.out:
+            if connection.backlog:
                 connection.flush()
             data = self._pipe.read()
             if data:
                 connection.parse(data, self._fixed_handlers, self._handlers)
             moved = self.sender.pump() if self.sender.moving else False
-            if connection.out and connection.flush():
+            if connection.backlog and connection.flush():
                 # Chunks may have been waiting for this room, and nothing else would wake them.
                 moved |= bool(self.sender.moving)
             self._pipe.end_batch()
@@ -207,7 +207,7 @@ class Link:
 
     def _await_input(self, deadline: float) -> bool:
         """Spins until polling may have something to do, or returns False at the deadline."""
-        if self.connection.out or self.sender.moving:
+        if self.connection.backlog or self.sender.moving:
             return time.monotonic() < deadline
         return self._pipe.await_input(deadline)
 
@@ -276,7 +276,7 @@ class Link:
             self.lose(f"it has been silent for {timeout:g} s")
             return
         unread = 1 if written > written_before else unread + 1
-        if unread > _BEATS and len(self.connection.out) > _MAX_BACKLOG_BYTES:
+        if unread > _BEATS and self.connection.backlog > _MAX_BACKLOG_BYTES:
             self.lose(f"it has not read its frames for {timeout:g} s")
             return
         self.connection.send(wire.frame(Frame.PING))
@@ -303,14 +303,14 @@ class Link:
         """Lets go of the peer's memory, and frees this side's once the peer has."""
         more = self._pipe.discard()
         try:
-            if self.connection.out:
+            if self.connection.backlog:
                 self.connection.flush()
         except ProtocolError:
-            self.connection.out.clear()
+            self.connection.drop_backlog()
         if self.was_lost or self._pipe.has_ended():
-            self.connection.out.clear()
+            self.connection.drop_backlog()
         # An offer stays until its copies have finished, and settling it wakes the link.
-        if not self._output_ended and not self.connection.out and not self.receiver.offers:
+        if not self._output_ended and not self.connection.backlog and not self.receiver.offers:
             self._output_ended = True
             for channel in self.channels:
                 channel.let_go()

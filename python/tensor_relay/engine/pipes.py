@@ -101,7 +101,7 @@ class SocketPipe:
         """Drops input, and returns whether there may be more."""
         return bool(self.read())
 
-    def write(self, data: bytearray) -> int:
+    def write(self, data: bytes | bytearray) -> int:
         """Takes what it can, and returns how much."""
         try:
             return self._socket.send(data)
@@ -186,7 +186,7 @@ class RingPipe(SocketPipe):
         self._publish(self._in, _READ, self._read, _WRITER_PARKED)
         return False
 
-    def write(self, data: bytearray) -> int:
+    def write(self, data: bytes | bytearray) -> int:
         lane = self._out
         count = len(data)
         if count > _RING_BYTES - self._written + self._peer_read:
@@ -267,7 +267,7 @@ class RingPipe(SocketPipe):
         if not lane.words[parked]:
             return False
         lane.words[parked] = 0
-        super().write(bytearray(1))
+        super().write(b"\0")
         return True
 
     def _on_readable(self) -> None:

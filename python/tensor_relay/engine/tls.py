@@ -104,7 +104,7 @@ class TlsPipe(SocketPipe):
             return super().discard()
         return False
 
-    def write(self, data: bytearray) -> int:
+    def write(self, data: bytes | bytearray) -> int:
         self._send()
         if self._unsent:
             return 0

@@ -71,7 +71,7 @@ class Put:
         self._connection = connection
         self._owner = owner
         self._waiter: _Waiter | None = None
-        self._exposed: list[Slab] = []
+        self._exposed: list[Slab] | None = None
 
     def set_ready(self, ready: bool) -> None:
         """Says whether the GPU has written it."""
@@ -198,6 +198,7 @@ class Put:
         slab = channel.expose(source)
         if slab is not None:
             slab.uses += 1
+            self._exposed = self._exposed or []
             self._exposed.append(slab)
         return slab
 
