@@ -10,6 +10,9 @@ from support import Jvm, jvm_is_idle, until
 
 import tensor_relay
 
+# They need another project's checkout, and run only when they are named.
+collect_ignore = ["engines"]
+
 LOOP = asyncio.new_event_loop()
 ON_GPU = ["cuda-ipc", "auto", "shm", "tcp"]
 LINKS = [

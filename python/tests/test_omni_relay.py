@@ -1,0 +1,181 @@
+"""The relay for sglang-omni, through its interface alone. `engines/` has the real pipeline."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+
+import pytest
+import torch
+from services import python
+from support import until
+
+from tensor_relay import (
+    MismatchError,
+    PeerLostError,
+    RejectedError,
+    RelayClosedError,
+    RelayTimeoutError,
+)
+from tensor_relay.sglang_omni import OmniRelay
+
+ONES = torch.ones(8, dtype=torch.uint8)
+SENDER = """
+import asyncio, json, torch
+from tensor_relay.sglang_omni import OmniRelay
+
+async def main():
+    relay = OmniRelay("other")
+    put = await relay.put_async(torch.ones(8, dtype=torch.uint8))
+    print(json.dumps(put.metadata), flush=True)
+    await put.wait_for_completion(90)
+
+asyncio.run(main())
+"""
+
+
+@contextlib.asynccontextmanager
+async def relays(**options):
+    sender, receiver = OmniRelay("sender", **options), OmniRelay("receiver", **options)
+    try:
+        yield sender, receiver
+        assert sender.held_bytes() == receiver.held_bytes() == 0
+    finally:
+        await asyncio.gather(sender.aclose(), receiver.aclose())
+
+
+async def get(relay, metadata, timeout=20):
+    destination = torch.zeros(metadata["transfer_info"]["size"], dtype=torch.uint8)
+    await (await relay.get_async(metadata, destination)).wait_for_completion(timeout)
+    return destination
+
+
+async def take(relay, put):
+    data = await get(relay, json.loads(json.dumps(put.metadata)))
+    put.mark_receiver_done()
+    await put.wait_for_completion()
+    return data
+
+
+@pytest.mark.parametrize("count", [0, 1, 1000, 3 << 20])
+async def test_a_get_has_the_bytes_as_they_were_at_the_put(count):
+    async with relays() as (sender, receiver):
+        source = torch.randn(count, 2).to(torch.bfloat16)[:, 0]
+        expected = source.clone()
+        put = await sender.put_async(source, "request", receiver_id="next")
+        source.zero_()
+        assert torch.equal((await take(receiver, put)).view(torch.bfloat16), expected)
+
+
+async def test_many_puts_are_taken_at_once_in_any_order():
+    async with relays() as (sender, receiver):
+        sources = [torch.full((1 + 499 * n,), n, dtype=torch.uint8) for n in range(200)]
+        puts = await asyncio.gather(*(sender.put_async(each, "same") for each in sources))
+        taken = await asyncio.gather(*(take(receiver, put) for put in reversed(puts)))
+        assert all(map(torch.equal, taken, reversed(sources)))
+
+
+@pytest.mark.parametrize("end", ["timeout", "cancel", "receiver"])
+async def test_a_put_that_fails_costs_no_other(end):
+    async with relays() as (sender, receiver):
+        lost, kept = await sender.put_async(ONES, "a"), await sender.put_async(ONES, "b")
+        waiting = asyncio.create_task(lost.wait_for_completion(0.01 if end == "timeout" else 60))
+        await asyncio.sleep(0)
+        if end == "cancel":
+            waiting.cancel()
+        elif end == "receiver":
+            lost.mark_receiver_failed(LookupError())
+        errors = {"timeout": TimeoutError, "cancel": asyncio.CancelledError}
+        with pytest.raises(errors.get(end, LookupError)):
+            await waiting
+        with pytest.raises(RejectedError, match="the put has ended"):
+            await get(receiver, lost.metadata)
+        assert torch.equal(await take(receiver, kept), ONES)
+
+
+async def test_a_stalled_receiver_holds_up_only_its_own_puts():
+    async with relays(slot_size_mb=1, credits=1, timeout=0.05) as (sender, receiver):
+        large = await sender.put_async(torch.zeros(1 << 20), receiver_id="stalled")
+        with pytest.raises(RelayTimeoutError, match="stalled has not taken"):
+            await sender.put_async(ONES, receiver_id="stalled")
+        assert torch.equal(await take(receiver, await sender.put_async(ONES)), ONES)
+        waiting = asyncio.create_task(sender.put_async(ONES, receiver_id="stalled"))
+        await asyncio.sleep(0)
+        assert not waiting.done()
+        large.mark_receiver_done()
+        assert torch.equal(await take(receiver, await waiting), ONES)
+
+
+async def test_a_stopped_or_dead_sender_fails_only_the_gets_from_it():
+    async with relays() as (sender, receiver):
+        with python("-c", SENDER) as other:
+            try:
+                metadata = json.loads(await asyncio.to_thread(other.stdout.readline))
+                assert torch.equal(await get(receiver, metadata), ONES)
+                other.send_signal(signal.SIGSTOP)
+                await asyncio.to_thread(os.waitpid, other.pid, os.WUNTRACED)
+                with pytest.raises(RelayTimeoutError, match="a get from other"):
+                    await get(receiver, metadata, 0.05)
+                under_way = asyncio.create_task(get(receiver, metadata))
+                assert torch.equal(await take(receiver, await sender.put_async(ONES)), ONES)
+            finally:
+                other.kill()
+        for attempt in (under_way, get(receiver, metadata)):
+            with pytest.raises(PeerLostError, match="a get from other"):
+                await attempt
+        assert torch.equal(await take(receiver, await sender.put_async(ONES)), ONES)
+        assert len(receiver._clients) == 1
+
+
+async def test_a_put_can_still_be_taken_after_cleanup():
+    async with relays() as (sender, receiver):
+        put = await sender.put_async(ONES, "request")
+        getting = asyncio.create_task(take(receiver, put))
+        await asyncio.sleep(0)
+        sender.cleanup("request")
+        receiver.cleanup("request")
+        assert torch.equal(await getting, ONES)
+
+
+async def test_cleanup_drops_what_nobody_takes():
+    async with relays(timeout=0.01) as (sender, receiver):
+        names = ["a", "a:stream:one:two:0:0", "ab"]
+        *dropped, other = [await sender.put_async(ONES, name) for name in names]
+        sender.cleanup("a")
+        await until(lambda: sender.held_bytes() == ONES.nbytes)
+        for put in dropped:
+            with pytest.raises(RelayTimeoutError):
+                await put.wait_for_completion()
+        assert torch.equal(await take(receiver, other), ONES)
+
+
+async def test_a_get_is_checked_before_it_writes():
+    async with relays() as (sender, receiver):
+        put = await sender.put_async(ONES)
+        for destination in (torch.zeros(1), torch.zeros(8, 2)[:, 0]):
+            with pytest.raises(MismatchError, match="at least 8 bytes"):
+                await receiver.get_async(put.metadata, destination)
+        with pytest.raises(MismatchError, match="another relay"):
+            await get(receiver, {"engine_id": "old", "transfer_info": {"size": 8}})
+        with pytest.raises(MismatchError, match="8 bytes, not 9"):
+            await get(receiver, put.metadata | {"transfer_info": {"size": 9, "key": put.key}})
+        put.mark_receiver_done()
+
+
+async def test_closing_fails_what_is_open():
+    async with relays() as (sender, receiver):
+        put = await sender.put_async(ONES)
+        getting = asyncio.create_task(get(receiver, put.metadata))
+        await asyncio.sleep(0)
+        receiver.close()
+        sender.close()
+        for operation in (getting, put.wait_for_completion(), sender.put_async(ONES)):
+            with pytest.raises(RelayClosedError):
+                await operation
+
+
+def test_the_package_imports_neither_torch_nor_sglang_omni():
+    code = "import sys, tensor_relay; print({'torch', 'sglang_omni'} & set(sys.modules))"
+    with python("-c", code) as child:
+        assert child.communicate(timeout=60)[0] == "set()\n"
