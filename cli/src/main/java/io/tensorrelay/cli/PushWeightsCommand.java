@@ -31,7 +31,9 @@ import reactor.core.publisher.Sinks;
 @Command(
     name = "push-weights",
     description = "Pushes a safetensors model into running SGLang or vLLM servers.",
-    footer = "If TENSOR_RELAY_API_KEY is set, it goes with every request as a bearer token.",
+    footer =
+        "TENSOR_RELAY_API_KEY goes with the requests as a bearer token, and"
+            + " TENSOR_RELAY_ADMIN_KEY with those that change an SGLang server.",
     sortOptions = false)
 final class PushWeightsCommand implements Callable<Integer> {
   private static final Duration REPORT_LIMIT = Duration.ofSeconds(20);
@@ -72,6 +74,16 @@ final class PushWeightsCommand implements Callable<Integer> {
       names = "--keep-embeddings",
       description = "SGLang: its cache of image and audio embeddings is off, or stays right.")
   boolean keepEmbeddings;
+
+  @Option(
+      names = "--check-link",
+      description = "SGLang: sends four bytes before any server is paused.")
+  boolean checkLink;
+
+  @Option(
+      names = "--plugin",
+      description = "vLLM: it runs the tensor_relay back end, so no GPU or NCCL is needed here.")
+  boolean plugin;
 
   @Option(
       names = "--pause",
@@ -125,6 +137,9 @@ final class PushWeightsCommand implements Callable<Integer> {
   }
 
   private WeightPush configure() {
+    if (plugin && (device != null || ncclLibrary != null || bucket != null)) {
+      throw new IllegalArgumentException("--plugin takes no --device, --nccl-library or --bucket");
+    }
     if (device != null && !device.isGpu()) {
       throw new IllegalArgumentException("the servers receive over NCCL, so --device is cuda:N");
     }
@@ -133,13 +148,16 @@ final class PushWeightsCommand implements Callable<Integer> {
     push.trustedNetwork(network.isTrusted());
     servers.forEach(push::server);
     Optional.ofNullable(bucket).map(Arguments::size).ifPresent(push::bucketBytes);
-    push.keepEmbeddings(keepEmbeddings);
+    push.keepEmbeddings(keepEmbeddings).checkLink(checkLink).plugin(plugin);
     Optional.ofNullable(version).ifPresent(push::version);
     Optional.ofNullable(rendezvous).ifPresent(push::rendezvous);
     Optional.ofNullable(timeout).ifPresent(push::timeout);
     Optional.ofNullable(System.getenv("TENSOR_RELAY_API_KEY"))
         .filter(key -> !key.isEmpty())
         .ifPresent(push::apiKey);
+    Optional.ofNullable(System.getenv("TENSOR_RELAY_ADMIN_KEY"))
+        .filter(key -> !key.isEmpty() && engine == InferenceEngine.SGLANG)
+        .ifPresent(push::adminKey);
     return push.group(group -> {
       Optional.ofNullable(device).ifPresent(group::device);
       Optional.ofNullable(ncclLibrary)
@@ -184,8 +202,8 @@ final class PushWeightsCommand implements Callable<Integer> {
       push.pushUntil(signalled.asMono())
           .doOnNext(step -> progress.advanceTo(step.bytes()))
           .blockLast();
-      progress.finish(
-          "Pushed", "nccl to " + servers.size() + (servers.size() == 1 ? " server" : " servers"));
+      String count = servers.size() + (servers.size() == 1 ? " server" : " servers");
+      progress.finish("Pushed", (plugin ? "tensor_relay to " : "nccl to ") + count);
       return ExitCode.OK;
     } catch (IllegalArgumentException e) {
       throw new BadInputException(e);

@@ -19,13 +19,17 @@ record Call(String method, String path, String body) {
   }
 
   static Call post(String path, Consumer<JsonGenerator> properties) {
+    return new Call("POST", path, json(properties));
+  }
+
+  static String json(Consumer<JsonGenerator> properties) {
     StringWriter text = new StringWriter();
     try (JsonGenerator json = JSON.createGenerator(ObjectWriteContext.empty(), text)) {
       json.writeStartObject();
       properties.accept(json);
       json.writeEndObject();
     }
-    return new Call("POST", path, text.toString());
+    return text.toString();
   }
 
   @Override

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.weights;
 
+import io.tensorrelay.reactive.safetensors.Manifest;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.reactive.weights.staging.Load;
 import io.tensorrelay.reactive.weights.staging.Pipeline;
@@ -19,14 +20,47 @@ final class DryRun {
   }
 
   static PushPlan of(Settings settings) {
+    return settings.plugin() ? throughPlugin(settings) : overNccl(settings);
+  }
+
+  private static PushPlan throughPlugin(Settings settings) {
+    Manifest manifest;
+    try (SafetensorsReader model = SafetensorsReader.open(settings.model())) {
+      manifest = model.manifest();
+    }
+    settings.checkReceivable(manifest, _ -> true);
+    Protocol vllm = settings.protocol("");
+    Plugin plugin = Plugin.ofNewPush();
+    InetSocketAddress own = addressOf(settings);
+    DryRun run = new DryRun(settings.servers());
+    run.all(vllm.describe().getFirst());
+    run.each(i -> plugin.invite(own.getHostString(), own.getPort(), i));
+    List.of(
+            vllm.begin(),
+            plugin.check(),
+            vllm.pause(),
+            plugin.load(),
+            vllm.end(true),
+            vllm.resume())
+        .forEach(run::all);
+    return new PushPlan(
+        List.of(new PushPlan.Bucket(manifest.tensors(), manifest.byteSize())),
+        0,
+        List.copyOf(run.requests));
+  }
+
+  private static InetSocketAddress addressOf(Settings settings) {
+    InetSocketAddress given = settings.rendezvous();
+    return given != null ? given : InetSocketAddress.createUnresolved("THIS_HOST", 0);
+  }
+
+  private static PushPlan overNccl(Settings settings) {
     Protocol protocol = settings.protocol(Settings.newGroupName());
     List<Load> loads;
     try (SafetensorsReader model = SafetensorsReader.open(settings.model())) {
       loads = settings.pack(model.manifest(), protocol);
     }
-    InetSocketAddress given = settings.rendezvous();
-    InetSocketAddress store =
-        given != null ? given : InetSocketAddress.createUnresolved("THIS_HOST", 0);
+    InetSocketAddress store = addressOf(settings);
     int world = settings.servers().size() + 1;
     DryRun run = new DryRun(settings.servers());
     run.all(protocol.describe().getFirst());
@@ -34,6 +68,10 @@ final class DryRun {
     run.each(i ->
         protocol.join(
             new Protocol.Invitation(store.getHostString(), store.getPort(), i + 1, world)));
+    if (settings.checkLink() && protocol instanceof Sglang sglang) {
+      run.all(Sglang.HAS_BEGIN);
+      run.all(sglang.probe());
+    }
     run.all(protocol.pause());
     protocol.flush().ifPresent(run::all);
     run.all(protocol.begin());

@@ -20,6 +20,7 @@ import java.time.Duration;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.MonoSink;
@@ -30,7 +31,8 @@ import reactor.core.publisher.MonoSink;
 /// `HttpClient` can do neither that, nor reach a host with an underscore in its name.
 ///
 /// @param threads virtual ones, whose sockets an interrupt closes
-record Endpoint(ExecutorService threads, URI base, @Nullable String apiKey, Duration timeout) {
+record Endpoint(
+    ExecutorService threads, URI base, Function<Call, @Nullable String> keys, Duration timeout) {
   private static final int CONNECT_LIMIT_MS = 10_000;
   private static final int MAX_REPLY_BYTES = 16 << 20;
 
@@ -72,6 +74,7 @@ record Endpoint(ExecutorService threads, URI base, @Nullable String apiKey, Dura
       http.setConnectTimeout(CONNECT_LIMIT_MS);
       http.setInstanceFollowRedirects(false);
       http.setRequestProperty("Connection", "close");
+      String apiKey = keys.apply(call);
       if (apiKey != null) {
         http.setRequestProperty("Authorization", "Bearer " + apiKey);
       }

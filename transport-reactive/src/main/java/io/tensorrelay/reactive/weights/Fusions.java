@@ -63,7 +63,7 @@ final class Fusions {
               + "|_(blocks|scales?|scale_inv|bias))$");
 
   private static final Pattern LAYER = Pattern.compile("^.*?\\.[0-9]+\\.");
-  private static final Pattern EXPERT = Pattern.compile("^(.*\\.experts\\.)([0-9]{1,6})\\.(.*)$");
+  static final Pattern EXPERT = Pattern.compile("^(.*\\.experts\\.)([0-9]{1,6})\\.(.*)$");
 
   /// A module, as a part of a fusion under `parent`.
   private record Place(String parent, Fusion fusion) {}
@@ -160,7 +160,7 @@ final class Fusions {
     return null;
   }
 
-  private static String gap(String present, String absent) {
+  static String gap(String present, String absent) {
     return Limits.printable("'" + present + "' without '" + absent + "'");
   }
 

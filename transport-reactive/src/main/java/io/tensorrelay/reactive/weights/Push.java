@@ -1,7 +1,7 @@
 package io.tensorrelay.reactive.weights;
 
+import static io.tensorrelay.reactive.weights.Steps.tidy;
 import static java.util.Objects.requireNonNull;
-import static java.util.Objects.requireNonNullElse;
 
 import io.tensorrelay.group.Group;
 import io.tensorrelay.group.GroupBuilder;
@@ -15,17 +15,14 @@ import io.tensorrelay.reactive.weights.staging.Load;
 import io.tensorrelay.reactive.weights.staging.Pipeline;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.store.StoreServer;
-import java.io.IOException;
+import io.tensorrelay.tensor.Tensor;
 import java.io.UncheckedIOException;
-import java.net.DatagramSocket;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
-import java.net.URI;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CompletionException;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.function.Consumer;
@@ -33,12 +30,11 @@ import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
-import reactor.core.Exceptions;
 import reactor.core.publisher.Mono;
 import reactor.util.Logger;
 import reactor.util.Loggers;
 
-/// One push, step by step on a thread of its own. The first failure, of anything, ends every wait.
+/// One push over NCCL, step by step on a thread of its own.
 final class Push {
   private static final Logger LOG = Loggers.getLogger(WeightPush.class);
 
@@ -55,7 +51,7 @@ final class Push {
   private final Consumer<PushProgress> progress;
   private final String groupName = Settings.newGroupName();
   private final Protocol protocol;
-  private final CompletableFuture<Throwable> failure = new CompletableFuture<>();
+  private final Steps steps;
   private final Disposable.Composite onAbort = Disposables.composite();
   private volatile @Nullable Group group;
   private @Nullable StoreServer store;
@@ -65,15 +61,11 @@ final class Push {
   private long loadedBytes;
   private int loaded;
 
-  Push(Settings settings, Consumer<PushProgress> progress) {
+  Push(Settings settings, Steps steps, Consumer<PushProgress> progress) {
+    this.steps = steps;
     this.settings = settings;
     this.progress = progress;
     this.protocol = settings.protocol(groupName);
-  }
-
-  /// Any thread may call it.
-  void stop(String reason) {
-    failure.complete(new CancellationException(reason));
   }
 
   /// Blocks. When it returns or throws, it has freed whatever no stalled read or driver holds,
@@ -104,7 +96,7 @@ final class Push {
   private void checkNetwork() {
     InetSocketAddress address;
     try {
-      address = storeAddress();
+      address = settings.ownAddress();
     } catch (UncheckedIOException e) {
       return;
     }
@@ -112,21 +104,12 @@ final class Push {
     if (host != null && !host.isAnyLocalAddress()) {
       Exposure.checkUnprotected(
           host,
-          trustsNetwork(),
+          settings.trustsNetwork(),
           "the servers know none, so whoever reaches the push's store can take the weights");
     }
   }
 
-  private boolean trustsNetwork() {
-    return GroupSettings.of(settings.groupBuilder()).linkSettings().access().trustedNetwork();
-  }
-
-  private InetSocketAddress storeAddress() {
-    InetSocketAddress given = settings.rendezvous();
-    return given != null ? given : facing(settings.servers().getFirst());
-  }
-
-  private static void close(SafetensorsReader model) {
+  static void close(SafetensorsReader model) {
     Workers closing = new Workers(Workers.THREADS);
     closing.execute(model::close);
     closing.awaitIdle(FILES_LIMIT);
@@ -147,15 +130,14 @@ final class Push {
 
   private void deliver(Pipeline pipeline, GroupBuilder builder) {
     ExecutorService requests = Executors.newVirtualThreadPerTaskExecutor();
-    servers =
-        settings.servers().stream()
-            .map(uri -> new Endpoint(requests, uri, settings.apiKey(), settings.timeout()))
-            .map(endpoint -> new Server(endpoint, protocol))
-            .toList();
+    servers = settings.connect(requests, protocol);
     try {
       report(Stage.CHECKED);
       onAll(Server::describe);
       Group joined = join(builder);
+      if (settings.checkLink() && protocol instanceof Sglang sglang) {
+        checkLink(sglang, joined);
+      }
       report(Stage.JOINED);
       onAll(Server::pause);
       onAll(Server::flush);
@@ -177,17 +159,6 @@ final class Push {
     }
   }
 
-  /// Runs a step that comes after the outcome, and must not replace it.
-  private static void tidy(Runnable step) {
-    // The thread is the push's own, and is on its way out. An interrupt would skip the step.
-    var _ = Thread.interrupted();
-    try {
-      step.run();
-    } catch (RuntimeException | Error e) {
-      LOG.warn("The push could not be ended in order", e);
-    }
-  }
-
   private void closeStore() {
     if (store != null) {
       store.close();
@@ -196,13 +167,8 @@ final class Push {
   }
 
   private Group join(GroupBuilder builder) {
-    InetSocketAddress address = storeAddress();
-    InetAddress resolved = new InetSocketAddress(address.getHostString(), 0).getAddress();
-    if (resolved != null && resolved.isAnyLocalAddress()) {
-      throw new IllegalArgumentException(
-          "the servers cannot dial " + address.getHostString() + ": give an address of this host");
-    }
-    store = requireNonNull(StoreServer.listen(address, trustsNetwork()).block());
+    InetSocketAddress address = settings.dialledAddress();
+    store = requireNonNull(StoreServer.listen(address, settings.trustsNetwork()).block());
     String host = address.getHostString();
     int port = store.address().getPort();
     int world = 1 + servers.stream().mapToInt(Server::ranks).sum();
@@ -210,7 +176,7 @@ final class Push {
         .peers(protocol.peers())
         .name(groupName)
         .worldSize(world)
-        .rendezvous("tcp://" + (host.contains(":") ? "[" + host + "]" : host) + ":" + port)
+        .rendezvous("tcp://" + Settings.address(host, port))
         .hostStore(false);
     var _ = GroupSettings.of(builder);
     CompletableFuture<?> joining = start(builder.join().doOnNext(this::adopt));
@@ -241,14 +207,13 @@ final class Push {
     return 1 + servers.subList(0, servers.indexOf(server)).stream().mapToInt(Server::ranks).sum();
   }
 
-  /// A free port on the interface that leads to a server. Connecting UDP sends nothing.
-  private static InetSocketAddress facing(URI server) {
-    try (DatagramSocket probe = new DatagramSocket()) {
-      probe.connect(
-          new InetSocketAddress(InetAddress.getByName(Endpoint.url(server).getHost()), 9));
-      return new InetSocketAddress(probe.getLocalAddress().getHostAddress(), 0);
-    } catch (IOException e) {
-      throw new UncheckedIOException("no route to " + server + ": give a rendezvous address", e);
+  /// SGLang's group connects at its first broadcast, which should not find a server paused.
+  private void checkLink(Sglang sglang, Group joined) {
+    onAll(Server::checkTakesProbes);
+    try (Tensor probe = joined.allocate(Sglang.PROBE.dtype(), Sglang.PROBE.shape())) {
+      CompletableFuture<?> replies = startAll(server -> server.probe(sglang.probe()));
+      await(start(joined.broadcast(probe, 0)));
+      await(replies);
     }
   }
 
@@ -301,42 +266,17 @@ final class Push {
   }
 
   private CompletableFuture<?> startAll(Function<Server, Mono<?>> step) {
-    checkNotFailed();
-    return CompletableFuture.allOf(
-        servers.stream()
-            .map(server -> watch(server.start(step)))
-            .toArray(CompletableFuture[]::new));
+    return steps.startAll(servers, step);
   }
 
   private CompletableFuture<?> start(Mono<?> operation) {
     CompletableFuture<?> started = operation.toFuture();
     onAbort.add(() -> started.cancel(false));
-    return watch(started);
-  }
-
-  private CompletableFuture<?> watch(CompletableFuture<?> step) {
-    return step.handle((_, error) -> error != null && failure.complete(unwrap(error)));
-  }
-
-  private static Throwable unwrap(Throwable error) {
-    return error instanceof CompletionException
-        ? requireNonNullElse(error.getCause(), error)
-        : error;
+    return steps.watch(started);
   }
 
   private void await(CompletableFuture<?> step) {
-    CompletableFuture.anyOf(watch(step), failure).join();
-    checkNotFailed();
-  }
-
-  private void checkNotFailed() {
-    Throwable cause = failure.getNow(null);
-    if (cause instanceof Error error) {
-      // Reactor would log it before throwing it.
-      throw error;
-    } else if (cause != null) {
-      throw Exceptions.propagate(cause);
-    }
+    steps.await(step);
   }
 
   private void report(Stage stage) {

@@ -8,9 +8,10 @@ public record PushProgress(
     Stage stage, int buckets, int totalBuckets, long bytes, long totalBytes) {
   /// In the order in which they are signalled.
   public enum Stage {
-    /// The model is sound, and its first bucket is on the GPU. No server has been asked anything.
+    /// The model is sound, and its first bucket is on the GPU if it needs one. No server has been
+    /// asked anything.
     CHECKED,
-    /// The servers have joined the group.
+    /// The servers have joined the group. With the plug-in, they hold the weights, which fit.
     JOINED,
     /// The servers are paused, and expect weights.
     PAUSED,

@@ -17,6 +17,10 @@ record Reply(int status, String body, Map<String, String> fields) {
   private static final int MAX_QUOTED = 400;
 
   static Reply of(int status, String body) {
+    return new Reply(status, body, fieldsOf(body));
+  }
+
+  static Map<String, String> fieldsOf(String body) {
     Map<String, String> fields = new HashMap<>();
     try (JsonParser json = Call.JSON.createParser(ObjectReadContext.empty(), body)) {
       if (json.nextToken() == JsonToken.START_OBJECT) {
@@ -31,7 +35,7 @@ record Reply(int status, String body, Map<String, String> fields) {
     } catch (JacksonException e) {
       // Some endpoints answer in prose, and what came before the fault still counts.
     }
-    return new Reply(status, body, fields);
+    return fields;
   }
 
   boolean isSuccess() {

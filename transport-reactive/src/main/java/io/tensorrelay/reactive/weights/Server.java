@@ -81,6 +81,48 @@ final class Server {
     return require(protocol.join(invitation), () -> {});
   }
 
+  Mono<Void> invite(Call call) {
+    String hint = " (it needs --weight-transfer-config '{\"backend\":\"tensor_relay\"}')";
+    return send(call)
+        .filter(reply -> !reply.isSuccess())
+        .flatMap(reply -> Mono.error(failure(call, reply + hint)));
+  }
+
+  /// Makes a request that changes neither the weights nor whether it is paused.
+  Mono<Void> tell(Call call) {
+    return require(call, () -> {});
+  }
+
+  /// A release that opens its updates may take none before that, and opening drops weights.
+  Mono<Void> checkTakesProbes() {
+    String refusal = "this release takes weights only when paused, so its link cannot be checked";
+    return send(Sglang.HAS_BEGIN)
+        .filter(reply -> !reply.isAbsent())
+        .flatMap(reply ->
+            Mono.error(
+                failure(Sglang.HAS_BEGIN, reply.status() == 405 ? refusal : reply.toString())));
+  }
+
+  /// A loader that refuses the tensor by its name has received it.
+  Mono<Void> probe(Call call) {
+    return send(call)
+        .filter(reply -> !reply.body().contains(Sglang.PROBE.name()))
+        .doOnNext(reply -> check(call, reply))
+        .then();
+  }
+
+  /// Opens an update of the plug-in's, which leaves the weights alone.
+  Mono<Void> open(boolean leftOpen) {
+    Mono<Void> closed = leftOpen ? tell(protocol.end(false)) : Mono.empty();
+    return closed.then(require(protocol.begin(), () -> updateOpen = true));
+  }
+
+  /// Has the plug-in load all that it holds.
+  Mono<Void> load(Call call) {
+    state = State.PARTLY_UPDATED;
+    return update(call);
+  }
+
   Mono<Void> pause() {
     state = State.MAYBE_PAUSED;
     return require(protocol.pause(), () -> state = State.PAUSED);
@@ -196,7 +238,12 @@ final class Server {
   }
 
   private IllegalStateException failure(Call call, @Nullable String how) {
-    problem.compareAndSet(null, call + ": " + how);
-    return new IllegalStateException(endpoint + ": " + call + ": " + how);
+    return failure(call + ": " + how);
+  }
+
+  /// Notes what has gone wrong here, for the report. Any thread may call it.
+  IllegalStateException failure(String how) {
+    problem.compareAndSet(null, how);
+    return new IllegalStateException(endpoint + ": " + how);
   }
 }

@@ -2,6 +2,7 @@ package io.tensorrelay.reactive.weights;
 
 import io.tensorrelay.group.Peers;
 import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.TensorSpec;
 import java.util.List;
 import java.util.Optional;
@@ -17,6 +18,23 @@ record Sglang(String group, boolean flat, boolean keepEmbeddings, @Nullable Stri
           "enable_lmcache",
           "enable_mm_global_cache",
           "enable_prefix_mm_cache");
+
+  /// No model has it. Many loaders skip such a name, and the others refuse it.
+  static final TensorSpec PROBE =
+      new TensorSpec("tensor_relay.rotary_emb.inv_freq", DType.FLOAT32, Shape.of(1));
+
+  /// Its status tells a release with that route, 405, from one without, 404.
+  static final Call HAS_BEGIN = Call.get("/begin_weight_update");
+
+  /// With both keys set, the routes that describe a server take only the ordinary one.
+  static boolean isForAdmins(Call call) {
+    return !call.path().endsWith("_info") && !call.equals(HAS_BEGIN);
+  }
+
+  /// An update that changes no weight.
+  Call probe() {
+    return update(List.of(PROBE), false);
+  }
 
   @Override
   public Peers peers() {

@@ -44,9 +44,12 @@ public final class WeightPush {
   private boolean flatten;
   private boolean joinBarrier;
   private boolean keepEmbeddings;
+  private boolean checkLink;
+  private boolean plugin;
   private PauseMode pauseMode = PauseMode.ABORT;
   private @Nullable String version;
   private @Nullable String apiKey;
+  private @Nullable String adminKey;
   private @Nullable InetSocketAddress rendezvous;
   private Duration timeout = Duration.ofMinutes(5);
   private Consumer<GroupBuilder> group = _ -> {};
@@ -113,6 +116,20 @@ public final class WeightPush {
     return this;
   }
 
+  /// Whether SGLang gets four bytes that change no weight before any server is paused, so that a
+  /// link that cannot work pauses none. It takes them once its running requests have ended.
+  public WeightPush checkLink(boolean check) {
+    this.checkLink = check;
+    return this;
+  }
+
+  /// Whether vLLM runs the `tensor_relay` back end of the Python package, in place of `nccl`. The
+  /// push then needs no GPU, has no buckets, and takes its secret from `TENSOR_RELAY_SECRET`.
+  public WeightPush plugin(boolean plugin) {
+    this.plugin = plugin;
+    return this;
+  }
+
   /// By default, [PauseMode#ABORT].
   public WeightPush pauseMode(PauseMode mode) {
     this.pauseMode = requireNonNull(mode);
@@ -126,13 +143,23 @@ public final class WeightPush {
     return this;
   }
 
-  /// Goes with every request, as a bearer token.
+  /// Goes as a bearer token with every request that takes no [#adminKey].
   public WeightPush apiKey(String key) {
+    this.apiKey = checkKey(key);
+    return this;
+  }
+
+  /// SGLang's `--admin-api-key`, for the requests that change a server.
+  public WeightPush adminKey(String key) {
+    this.adminKey = checkKey(key);
+    return this;
+  }
+
+  private static String checkKey(String key) {
     if (!key.matches("[!-~]+")) {
       throw new IllegalArgumentException("an API key is printable ASCII, without spaces");
     }
-    this.apiKey = key;
-    return this;
+    return key;
   }
 
   /// Where this host serves the store that the servers' workers dial. Port 0 takes a free one. By
@@ -224,9 +251,13 @@ public final class WeightPush {
       Publisher<?> stop,
       FluxSink<PushProgress> sink,
       CompletableFuture<Throwable> failure) {
-    Push push = new Push(settings, sink::next);
-    sink.onCancel(() -> push.stop("the push was cancelled"));
-    Runnable stopped = () -> push.stop("the push was stopped");
+    Steps steps = new Steps();
+    Runnable push =
+        settings.plugin()
+            ? new PluginPush(settings, steps, sink::next)::run
+            : new Push(settings, steps, sink::next)::run;
+    sink.onCancel(() -> steps.stop("the push was cancelled"));
+    Runnable stopped = () -> steps.stop("the push was stopped");
     Disposable stopping = Mono.from(stop).onErrorComplete().subscribe(null, null, stopped);
     Workers.THREADS.execute(() -> {
       try {
@@ -252,9 +283,12 @@ public final class WeightPush {
         flatten,
         joinBarrier,
         keepEmbeddings,
+        checkLink,
+        plugin,
         pauseMode,
         version,
         apiKey,
+        adminKey,
         rendezvous,
         timeout,
         group);

@@ -48,6 +48,10 @@ final class StandIn implements AutoCloseable {
 
   final Set<Integer> clientPorts = ConcurrentHashMap.newKeySet();
 
+  /// By path, the last that came.
+  final Map<String, String> keys = new ConcurrentHashMap<>();
+
+  volatile boolean refusesProbes;
   volatile boolean paused;
   volatile boolean updating;
   volatile boolean barrierOnJoining;
@@ -86,6 +90,7 @@ final class StandIn implements AutoCloseable {
     requests.add(new PushPlan.Request(exchange.getRequestMethod(), url().resolve(target), body));
     clientPorts.add(exchange.getRemoteAddress().getPort());
     authorization = exchange.getRequestHeaders().getFirst("Authorization");
+    keys.put(target.getPath(), String.valueOf(authorization));
     Answer answer = overrides.getOrDefault(target.getPath(), () -> null).get();
     try {
       answer = answer != null ? answer : handle(target.getPath(), parse(body));
@@ -120,7 +125,12 @@ final class StandIn implements AutoCloseable {
         assertThat(updating).as("an update is open").isFalse();
         updating = true;
       }
-      case "/update_weights_from_distributed" -> receive(body, "dtypes");
+      case "/update_weights_from_distributed" -> {
+        if (List.of(Sglang.PROBE.name()).equals(body.get("names"))) {
+          return takeProbe();
+        }
+        receive(body, "dtypes");
+      }
       case "/update_weights" -> receive((Map<?, ?>) body.get("update_info"), "dtype_names");
       case "/end_weight_update", "/finish_weight_update" -> updating = false;
       case "/continue_generation", "/resume" -> paused = false;
@@ -156,6 +166,18 @@ final class StandIn implements AutoCloseable {
     if (barrierOnJoining) {
       Flux.fromIterable(workers).flatMap(Group::barrier).blockLast();
     }
+  }
+
+  private Answer takeProbe() {
+    assertThat(paused).as("paused").isFalse();
+    Flux.fromIterable(workers)
+        .flatMap(group ->
+            Mono.using(
+                () -> group.allocate(DType.FLOAT32, Shape.of(1)), own -> group.broadcast(own, 0)))
+        .blockLast();
+    return refusesProbes
+        ? new Answer(400, "{\"success\":false,\"message\":\"'" + Sglang.PROBE.name() + "'\"}")
+        : new Answer(200, "{\"success\":true}");
   }
 
   private void receive(Map<?, ?> update, String dtypes) {

@@ -8,6 +8,8 @@ import io.tensorrelay.reactive.weights.StandIn.Answer;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.TensorSpec;
+import java.io.IOException;
+import java.nio.file.Files;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -90,6 +92,24 @@ class WrongWeightsTest extends PushFixture {
 
     assertThatThrownBy(push.push()::blockLast).hasMessageContaining(advice);
     assertThat(servers.getFirst().paths()).doesNotContain("/pause_generation");
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      value = {
+        "\"num_experts\":3 | mlp.experts.0.w2.weight mlp.experts.1.w2.weight | mlp.experts.2.w2.weight",
+        "\"attention_bias\":true | self_attn.q_proj.weight norm.weight | self_attn.q_proj.bias"
+      })
+  void whatOnlyTheConfigShowsToBeMissingIsRefused(String field, String names, String missing)
+      throws IOException {
+    Files.writeString(folder.resolve("config.json"), "{" + field + "}");
+    layer(names);
+    assertThatThrownBy(push(InferenceEngine.VLLM, 1)::plan)
+        .hasMessageContaining("without 'model.layers.0." + missing + "'");
+
+    layer(names + " " + missing);
+    assertThat(push(InferenceEngine.VLLM, 1).plan().buckets()).isNotEmpty();
   }
 
   @Test
