@@ -9,6 +9,7 @@ import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.engine.net.Exposure;
 import io.tensorrelay.reactive.groups.GroupBackend;
+import io.tensorrelay.reactive.groups.foreign.ForeignRanks;
 import io.tensorrelay.reactive.safetensors.SafetensorsReader;
 import io.tensorrelay.reactive.weights.PushProgress.Stage;
 import io.tensorrelay.reactive.weights.staging.Load;
@@ -178,9 +179,9 @@ final class Push {
         .worldSize(world)
         .rendezvous("tcp://" + Settings.address(host, port))
         .hostStore(false);
-    var _ = GroupSettings.of(builder);
+    boolean eager = ForeignRanks.useNccl2(GroupSettings.of(builder));
     CompletableFuture<?> joining = start(builder.join().doOnNext(this::adopt));
-    if (protocol instanceof Sglang) {
+    if (protocol instanceof Sglang && !eager) {
       // It needs no other rank yet, so a refusal costs the servers nothing.
       await(joining);
     }

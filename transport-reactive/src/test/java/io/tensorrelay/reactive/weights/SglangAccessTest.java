@@ -5,9 +5,10 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.reactive.weights.StandIn.Answer;
+import java.util.Map;
 import org.junit.jupiter.api.Test;
 
-/// SGLang's two keys, and the check of its link.
+/// SGLang's two keys, the check of its link, and its newer PyTorch.
 class SglangAccessTest extends PushFixture {
   private static final String UPDATE = "/update_weights_from_distributed";
 
@@ -43,6 +44,16 @@ class SglangAccessTest extends PushFixture {
     assertThat(push.plan().requests())
         .map(request -> request.uri().getPath())
         .containsSequence(UPDATE, "/pause_generation");
+  }
+
+  @Test
+  void underNccl2TheServersAreInvitedWhileThePusherJoins() {
+    Map<String, String> nccl2 = Map.of("TORCH_DIST_USE_NCCL2", "1");
+    WeightPush push = push(SGLANG, 1).group(group -> group.environment(nccl2));
+    servers.getFirst().environment = nccl2;
+
+    push.push().blockLast();
+    assertUpdated();
   }
 
   @Test

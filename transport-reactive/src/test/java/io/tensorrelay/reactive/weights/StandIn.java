@@ -51,6 +51,7 @@ final class StandIn implements AutoCloseable {
   /// By path, the last that came.
   final Map<String, String> keys = new ConcurrentHashMap<>();
 
+  volatile Map<String, String> environment = Map.of();
   volatile boolean refusesProbes;
   volatile boolean paused;
   volatile boolean updating;
@@ -147,7 +148,7 @@ final class StandIn implements AutoCloseable {
     workers =
         Flux.range((Integer) invitation.get("rank_offset"), weights.size())
             .flatMapSequential(rank -> {
-              GroupBuilder builder = Group.builder();
+              GroupBuilder builder = Group.builder().environment(environment);
               ModelCollectives.use(builder);
               return builder
                   .peers(peers)

@@ -29,6 +29,11 @@ public final class ForeignRanks {
         });
   }
 
+  /// Whether PyTorch ranks run the `nccl2` back end, whose joining waits for every rank.
+  public static boolean useNccl2(GroupSettings settings) {
+    return TorchWorld.isNccl2(settings);
+  }
+
   private static Group joinNccl(GroupResources resources, Attempt attempt) {
     if (!(resources.settings().meeting() instanceof GroupSettings.ById(String id))) {
       throw new IllegalArgumentException("peers NCCL meet by their unique id: give uniqueId(...)");

@@ -26,6 +26,11 @@ final class TorchKeys {
     return "0";
   }
 
+  /// The same under `nccl2`, which names the group once more.
+  static String ofWholeInNccl2(String group) {
+    return group + "/nccl_storekey_0";
+  }
+
   /// The key of the id of a pair's communicator.
   static String ofPair(int one, int other) {
     return Math.min(one, other) + ":" + Math.max(one, other);

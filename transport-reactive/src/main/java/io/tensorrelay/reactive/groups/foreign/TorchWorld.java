@@ -14,6 +14,7 @@ import io.tensorrelay.spi.CollectiveLibrary;
 import io.tensorrelay.spi.Communicator;
 import io.tensorrelay.store.Store;
 import java.time.Duration;
+import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.IntFunction;
@@ -40,6 +41,11 @@ final class TorchWorld implements SubgroupFactory {
     this.eager = eager;
   }
 
+  /// PyTorch 2.14 takes that back end with this setting, and 2.15 unless it is 0.
+  static boolean isNccl2(GroupSettings settings) {
+    return "1".equals(settings.environment().get("TORCH_DIST_USE_NCCL2"));
+  }
+
   /// Joins a default or a custom group. Blocks.
   static Group join(GroupResources resources, Attempt attempt) {
     GroupSettings settings = resources.settings();
@@ -54,17 +60,16 @@ final class TorchWorld implements SubgroupFactory {
     if (!(settings.meeting() instanceof GroupSettings.InStore)) {
       root = root.prefixed(custom ? settings.name() : "default_pg");
     }
-    Store own = TorchKeys.ofGroup(root, custom ? settings.name() : DEFAULT_GROUP);
+    String name = custom ? settings.name() : DEFAULT_GROUP;
+    Store own = TorchKeys.ofGroup(root, name);
     ReactiveGroup group =
         start(
             resources,
             attempt,
             own,
+            name,
             eager,
             custom ? new Childless() : new TorchWorld(shared, own, eager));
-    if (eager) {
-      group.awaitConnected(attempt);
-    }
     if (!custom) {
       var _ =
           attempt.await(
@@ -78,12 +83,14 @@ final class TorchWorld implements SubgroupFactory {
       GroupResources resources,
       Attempt attempt,
       Store groupStore,
+      String name,
       boolean eager,
       SubgroupFactory subgroups) {
     resources.standAlone(attempt);
     Store store = TorchKeys.ofNccl(groupStore);
     CollectiveLibrary library = requireNonNull(resources.groupBackend().library());
     int rank = resources.settings().rank();
+    boolean nccl2 = isNccl2(resources.settings());
     LaunchQueue whole =
         LaunchQueue.of(
             library.newCommunicator(),
@@ -92,7 +99,7 @@ final class TorchWorld implements SubgroupFactory {
                     resources,
                     made,
                     store,
-                    TorchKeys.ofWhole(),
+                    nccl2 ? TorchKeys.ofWholeInNccl2(name) : TorchKeys.ofWhole(),
                     rank,
                     resources.settings().size()));
     IntFunction<LaunchQueue> pair =
@@ -108,7 +115,13 @@ final class TorchWorld implements SubgroupFactory {
                         rank < peer ? 0 : 1,
                         2),
                 rank < peer ? 1 : 0);
-    return resources.start(resources.threaded(whole, eager ? null : pair), subgroups);
+    boolean atOnce = eager || nccl2;
+    ReactiveGroup group =
+        resources.start(resources.threaded(whole, atOnce ? null : pair), subgroups);
+    if (atOnce) {
+      group.awaitConnected(attempt);
+    }
+    return group;
   }
 
   /// The operation that needs the communicator has the deadline.
@@ -145,7 +158,7 @@ final class TorchWorld implements SubgroupFactory {
           Splits.split(
               parent,
               name,
-              rank < 0 ? Group.NO_COLOR : TorchKeys.color(ranks),
+              rank < 0 ? Group.NO_COLOR : colorOf(ranks, settings),
               Math.max(rank, 0),
               this::share);
     } else if (rank < 0) {
@@ -160,6 +173,7 @@ final class TorchWorld implements SubgroupFactory {
                       resources,
                       attempt,
                       TorchKeys.ofGroup(groups, name),
+                      name,
                       false,
                       share(resources)));
     }
@@ -171,6 +185,10 @@ final class TorchWorld implements SubgroupFactory {
               barrier.then(Mono.justOrEmpty(made)).publishOn(Schedulers.boundedElastic());
           return made.map(group -> GroupResources.abandonUnless(group, rest)).orElse(rest);
         });
+  }
+
+  private static int colorOf(List<Integer> ranks, GroupSettings settings) {
+    return isNccl2(settings) ? Collections.min(ranks) : TorchKeys.color(ranks);
   }
 
   private SubgroupFactory share(GroupResources child) {
