@@ -110,7 +110,9 @@ public final class Connector {
 
     // Every rank calls the store's host, which so stays until each has read the cards.
     Listing listing =
-        settings.meeting().hostsStore() ? new Listing(card, null) : Listing.of(card, settings.identity());
+        settings.meeting().hostsStore()
+            ? new Listing(card, null)
+            : Listing.of(card, settings.identity());
     if (listing.peers() != null) {
       rendezvous.onStoreLost(() -> loop.execute(matchmaker::onStoreLost));
     }

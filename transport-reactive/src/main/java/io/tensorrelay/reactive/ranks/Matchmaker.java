@@ -208,7 +208,8 @@ final class Matchmaker implements Admission {
     listings.forEach((rank, listing) -> {
       OtherRank other = ranks.get(rank);
       Card card = listing.card();
-      if (ours.leavesOut(rank, self.worldSize()) && listing.leavesOut(self.rank(), self.worldSize())) {
+      if (ours.leavesOut(rank, self.worldSize())
+          && listing.leavesOut(self.rank(), self.worldSize())) {
         other.stopDialling();
         unmet.remove(rank);
       } else if (!card.equals(other.card) && !other.isTaken()) {
@@ -222,8 +223,8 @@ final class Matchmaker implements Admission {
     checkAllMet();
   }
 
-  /// Stops waiting for the ranks with no edge, whose listings can no longer be read. The store's host
-  /// may have met them all, and closed.
+  /// Stops waiting for the ranks with no edge, whose listings can no longer be read. The store's
+  /// host may have met them all, and closed.
   void onStoreLost() {
     if (hasReadCards) {
       unmet.removeIf(rank -> !neighbours.has(rank));

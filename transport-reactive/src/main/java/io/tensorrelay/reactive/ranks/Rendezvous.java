@@ -112,10 +112,7 @@ final class Rendezvous {
       keeper.update(
           Mono.defer(() -> watch(own.card()))
               .flatMap(intact ->
-                  intact
-                      ? Mono.empty()
-                      : Mono.delay(TIDY_LIMIT)
-                          .then(exchange(own, probe, ranks)))
+                  intact ? Mono.empty() : Mono.delay(TIDY_LIMIT).then(exchange(own, probe, ranks)))
               .repeat()
               .subscribe(onCards, error -> LOG.debug("No longer watching the store", error)));
     }

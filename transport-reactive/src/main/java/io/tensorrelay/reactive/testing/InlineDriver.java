@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.testing;
 
-import org.jspecify.annotations.Nullable;
-import java.util.concurrent.locks.LockSupport;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import java.util.List;
 import java.util.Set;
@@ -10,6 +8,8 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.locks.LockSupport;
+import org.jspecify.annotations.Nullable;
 import reactor.core.Disposable;
 import reactor.core.Disposables;
 import reactor.core.scheduler.Scheduler;

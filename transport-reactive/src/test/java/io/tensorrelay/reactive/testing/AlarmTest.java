@@ -17,7 +17,11 @@ class AlarmTest {
     AtomicBoolean calling = new AtomicBoolean();
     AtomicBoolean returned = new AtomicBoolean();
     try (TestRelays relays = TestRelays.pair()) {
-      Numbered.put(relays.rank(0), relays.rank(0).to(1), 1, TransferOptions.within(Duration.ofMillis(200)))
+      Numbered.put(
+              relays.rank(0),
+              relays.rank(0).to(1),
+              1,
+              TransferOptions.within(Duration.ofMillis(200)))
           .subscribe(
               null,
               _ -> {

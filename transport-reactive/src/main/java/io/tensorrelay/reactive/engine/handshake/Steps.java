@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.handshake;
 
-import io.tensorrelay.reactive.engine.shm.Presence;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.NativeFailureException;
@@ -11,8 +10,8 @@ import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.memory.Allocation;
 import io.tensorrelay.reactive.engine.net.SocketPipe;
 import io.tensorrelay.reactive.engine.shm.Lane;
+import io.tensorrelay.reactive.engine.shm.Presence;
 import io.tensorrelay.reactive.engine.shm.RingPipe;
-import io.tensorrelay.reactive.engine.shm.SharedDirectory;
 import io.tensorrelay.reactive.engine.shm.SharedMemory;
 import io.tensorrelay.reactive.engine.transfer.Connection;
 import io.tensorrelay.reactive.engine.wire.Fields;
@@ -29,7 +28,6 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Semaphore;
-import java.util.function.BooleanSupplier;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
@@ -166,7 +164,8 @@ final class Steps implements Trial {
               });
           return exchange(() -> {
             String handle = theirs.raw("lane");
-            lanes.add(lane(shared.directory().open(handle, laneSize().bytes(), null), handle, false));
+            lanes.add(
+                lane(shared.directory().open(handle, laneSize().bytes(), null), handle, false));
             if (lanes.getLast().token() != greeting.peer().salt()) {
               throw new IOException("the peer's shared memory holds something else");
             }

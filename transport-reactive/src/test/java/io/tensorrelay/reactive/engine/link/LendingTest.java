@@ -1,11 +1,5 @@
 package io.tensorrelay.reactive.engine.link;
 
-import org.junit.jupiter.params.provider.EnumSource;
-import org.junit.jupiter.params.ParameterizedTest;
-import org.junit.jupiter.api.io.TempDir;
-import java.util.stream.Stream;
-import java.nio.file.Path;
-import java.nio.file.Files;
 import static java.lang.foreign.ValueLayout.JAVA_BYTE;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
@@ -24,9 +18,15 @@ import io.tensorrelay.reactive.testing.TestRelays;
 import io.tensorrelay.tensor.Tensor;
 import java.io.IOException;
 import java.lang.foreign.MemorySegment;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
 import reactor.core.Disposable;
 import reactor.test.StepVerifier;
 
@@ -66,14 +66,19 @@ class LendingTest {
 
   @ParameterizedTest
   @EnumSource
-  void aConnectionThatIsCutProvesNothingOfTheBorrower(Besides besides, @TempDir Path folder) throws IOException {
+  void aConnectionThatIsCutProvesNothingOfTheBorrower(Besides besides, @TempDir Path folder)
+      throws IOException {
     try (Logs _ = new Logs();
         Meeting meeting = new Meeting()) {
-      Relay lender = meeting.connect(meeting.builder(0, 2).transport("shm").sharedMemoryDirectory(folder).waitFor());
+      Relay lender =
+          meeting.connect(
+              meeting.builder(0, 2).transport("shm").sharedMemoryDirectory(folder).waitFor());
       try (Proxy proxy = meeting.divert(0);
           Tensor tensor = Numbered.tensor(lender, 7);
           Tensor other = Numbered.tensor(lender, 8)) {
-        Relay borrower = meeting.connect(meeting.builder(1, 2).transport("shm").sharedMemoryDirectory(folder).waitFor(0));
+        Relay borrower =
+            meeting.connect(
+                meeting.builder(1, 2).transport("shm").sharedMemoryDirectory(folder).waitFor(0));
         Meeting.deliver(lender, borrower, 64);
         Tensor view = lend(lender, tensor, borrower);
         Tensor otherView = lend(lender, other, borrower);
