@@ -58,7 +58,7 @@ class LendingTest {
     }
   }
 
-  private enum Besides {
+  enum Besides {
     NOTHING,
     THE_BORROWER_CLOSES,
     THE_FOLDERS_WERE_DELETED
