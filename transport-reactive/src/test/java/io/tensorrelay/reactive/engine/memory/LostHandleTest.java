@@ -11,9 +11,11 @@ import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.reactive.testing.TestRelays;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import io.tensorrelay.tensor.TensorSpec;
+import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
 import java.time.Duration;
@@ -21,7 +23,7 @@ import java.util.ArrayList;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
-import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicBoolean;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -47,9 +49,14 @@ class LostHandleTest {
 
   @Test
   void aFullPoolFindsWhatWasLostBeforeItRefuses() {
-    AtomicInteger slabs = new AtomicInteger();
+    AtomicBoolean taken = new AtomicBoolean();
+    // A pool that refuses frees its cache, so the room must come back as a device's does.
     Allocator one =
-        bytes -> slabs.getAndIncrement() > 0 ? null : Allocator.privateHost(null).allocate(bytes);
+        bytes ->
+            taken.getAndSet(true)
+                ? null
+                : new Allocation(
+                    new Region(Arena.ofAuto().allocate(bytes), null), "", () -> taken.set(false));
     Pool pool = new Memories(one, null, 0, new Workers(Runnable::run)).pool(Device.cpu());
     TensorSpec spec = TensorSpec.of(DType.UINT8, Shape.of(2 << 20));
     lose(pool.take(spec.byteSize()).toTensor(spec));
