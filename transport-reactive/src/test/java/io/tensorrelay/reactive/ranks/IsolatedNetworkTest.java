@@ -11,6 +11,7 @@ import io.tensorrelay.group.GroupBuilder;
 import io.tensorrelay.group.Peers;
 import io.tensorrelay.reactive.support.Jvm;
 import io.tensorrelay.reactive.support.Meeting;
+import io.tensorrelay.reactive.support.Pair;
 import io.tensorrelay.reactive.weights.InferenceEngine;
 import io.tensorrelay.reactive.weights.WeightPush;
 import io.tensorrelay.store.Store;
@@ -192,10 +193,18 @@ class IsolatedNetworkTest {
       var address = new InetSocketAddress(InetAddress.getLoopbackAddress(), port);
       assertThatThrownBy(() -> Store.connect(address, Duration.ofMillis(1500)).block())
           .hasMessageContaining("Connection refused");
-      try (ServerSocket listener = new ServerSocket()) {
-        listener.setReuseAddress(false);
-        listener.bind(address);
-      }
+      // A dial that the deadline has cut off is closed on another thread. TIME_WAIT outlasts this.
+      Pair.await(() -> canBind(address), () -> port + " is taken");
+    }
+  }
+
+  private static boolean canBind(InetSocketAddress address) {
+    try (ServerSocket listener = new ServerSocket()) {
+      listener.setReuseAddress(false);
+      listener.bind(address);
+      return true;
+    } catch (IOException e) {
+      return false;
     }
   }
 }
