@@ -16,6 +16,7 @@ import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.SplittableRandom;
@@ -46,7 +47,11 @@ class GroupInterleavingTest {
   }
 
   private void play(int size, String backend, Part part, String... expectedOutcomes) {
-    for (long seed = 0; seed < SEEDS; seed++) {
+    List<String> expected = List.of(expectedOutcomes);
+    // It may take more seeds to meet every outcome.
+    for (long seed = 0;
+        seed < SEEDS || (seed < 5L * SEEDS && !outcomes.keySet().containsAll(expected));
+        seed++) {
       long chosen = seed;
       try (Ranks ranks =
           new Ranks(size, backend.equals("host") ? _ -> {} : ModelCollectives::use)) {

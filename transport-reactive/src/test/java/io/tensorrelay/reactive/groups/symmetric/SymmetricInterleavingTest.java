@@ -19,7 +19,6 @@ import java.util.List;
 import java.util.Set;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.locks.LockSupport;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
@@ -34,6 +33,7 @@ class SymmetricInterleavingTest {
   private static final int ROUNDS = 100;
   private static final int LENGTH = 4096;
   private static final long ROUND_BYTES = 4L * (2 + 2 * LENGTH);
+  private static final Set<String> EXPECTED = Set.of("passed on", "wait failed", "put cancelled");
 
   private final Set<String> outcomes = new HashSet<>();
 
@@ -42,7 +42,10 @@ class SymmetricInterleavingTest {
   @ValueSource(strings = {"shm", ModelGpu.MAPPED})
   void whoSeesASignalSeesItsBytes(String provider) {
     try (Ranks ranks = new Ranks(2, provider.equals("shm") ? _ -> {} : ModelCollectives::use)) {
-      for (long seed = 0; seed < SEEDS; seed++) {
+      // The threads add the timing, so it may take more seeds to meet every outcome.
+      for (long seed = 0;
+          seed < SEEDS || (seed < 20L * SEEDS && !outcomes.containsAll(EXPECTED));
+          seed++) {
         List<SymmetricMemory> memories =
             ranks.all(group ->
                 SymmetricMemory.builder(group, ROUNDS * ROUND_BYTES).provider(provider).allocate());
@@ -59,7 +62,7 @@ class SymmetricInterleavingTest {
             .blockLast();
       }
     }
-    assertThat(outcomes).contains("passed on", "wait failed", "put cancelled");
+    assertThat(outcomes).containsAll(EXPECTED);
   }
 
   private static int[] filled(int value) {
@@ -95,7 +98,11 @@ class SymmetricInterleavingTest {
         passing.thenReturn(true).onErrorReturn(RelayException.class, false).toFuture();
 
     CompletableFuture<?> put = fault == 3 ? null : zero.put(source, data, there, 5).toFuture();
-    LockSupport.parkNanos(random.nextLong(1 << random.nextInt(1, 20)));
+    // Even the shortest park outlasts a put on a quick machine.
+    long untilNs = System.nanoTime() + random.nextLong(1 << random.nextInt(1, 20));
+    while (System.nanoTime() - untilNs < 0) {
+      Thread.onSpinWait();
+    }
     if (fault == 1 && put.cancel(false)) {
       outcomes.add("put cancelled");
       try {
