@@ -32,7 +32,7 @@ class Download:
         self._headers = {"push": push, "server": str(server)}
         self._turn = turn
         self._is_open = is_open
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._spool: Spool | None = None
         self._kept = False
         self.ended = threading.Event()
@@ -73,9 +73,8 @@ class Download:
             self.report("received", str(error) or repr(error))
         finally:
             with self._lock:
-                if self._spool is not None and not self._kept:
-                    self._spool.close()
-                    self._spool = None
+                if not self._kept:
+                    self.drop()
             if has_turn:
                 self._turn.release()
             self._client.close()

@@ -96,7 +96,7 @@ final class Scorer implements AutoCloseable {
   }
 
   private static long rows(Tensor matrix) {
-    return matrix.shape().toArray()[0];
+    return matrix.shape().dim(0);
   }
 
   @Override
