@@ -1,4 +1,9 @@
-"""Times puts from Python to a JVM on a GPU, beside torch.multiprocessing and hand-written CUDA."""
+"""Times puts from Python to a JVM on a GPU, beside torch.multiprocessing and hand-written CUDA.
+
+Sources rotate among four tensors that were filled beforehand, and one of each size is sent back
+and checked afterwards. The floor needs `nvcc`. `--device cpu` runs the same over `shm`. In the
+bundle, the command is `./tensor-relay`.
+"""
 
 import argparse
 import asyncio

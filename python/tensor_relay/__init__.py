@@ -1,4 +1,15 @@
-"""An asyncio peer for TensorRelay: servers and clients, and ranks with puts and named streams."""
+"""An asyncio peer for TensorRelay: servers and clients, and ranks with puts and named streams.
+
+Only the names here, in `vllm` and in `sglang_omni` are public. The packages follow the Java
+engine:
+
+- `engine`: the wire, memory, puts, incoming messages, streams, links, the handshake, TLS and the
+  contract of a channel. It knows peers, and no rank, service or particular channel.
+- `channel`: the providers of `shm`, `cuda-ipc` and `tcp`.
+- `ranks`: `Relay`, its settings, meeting, admission, topology and the store.
+- `service`: `Server` with its routes, `Client` with its pool of servers, and `listen`.
+- `vllm`, `sglang_omni`: vLLM's plug-in; sglang-omni's relay and stage.
+"""
 
 from .engine.handle import Stream
 from .errors import (

@@ -8,6 +8,11 @@ class RelayError(Exception):
 
     `retryable` says that it could succeed if tried again. `may_have_arrived` says that the peer may
     have the put's tensor, and `progressed` that its application may have had the stream.
+
+    A retryable error of a put is safe to retry unless it `may_have_arrived`, which it may once
+    it was offered and not refused. One of a stream, including a put's error that ends `send` or
+    leaves `with`, is safe only if the stream was never opened, or the peer refused to take it
+    up.
     """
 
     retryable = False

@@ -23,6 +23,8 @@ class Message(Mapping[str, AnyArray]):
 
     It is a mapping of the values that those stand for, in which a tensor without a name is under
     "". Reading it raises `MismatchError` if one of them is malformed.
+
+    Iterating over one whose names repeat raises, and `tensors` has them all.
     """
 
     tensors: Sequence[AnyArray] = ()

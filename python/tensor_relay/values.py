@@ -1,4 +1,30 @@
-"""Between a mapping of values and a message's tensors and attributes. See "Values" in the docs."""
+"""Between a mapping of values and a message's tensors and attributes.
+
+A message maps strings to tensors, strings, bytes, ints, floats, bools and `None`, and to dicts,
+lists and tuples of these, up to 32 deep. Nothing is pickled. A NumPy scalar arrives as Python's,
+a named tuple as a tuple, and any mapping as a dict. Anything else is a `TypeError` that names
+its path. Only a tensor's name may start with `:`. A message lists its tensors before its other
+values, and a nested dict keeps its order.
+
+`None` and nested values have the type `json`, in this form:
+
+- `None`, a bool, a string, a list: itself.
+- an int; a finite float: a number without a fraction or an exponent; one with either.
+- any other float: `{"$float": "NaN"}`, `"Infinity"` or `"-Infinity"`.
+- a tensor; bytes: `{"$tensor": NAME}`; `{"$bytes": NAME}`, whose tensor is uint8 of one
+  dimension.
+- a tuple: `{"$tuple": [...]}`.
+- a dict whose keys are strings that do not start with `$`: an object.
+- any other dict, whose keys are strings or ints: `{"$dict": [[KEY, VALUE], ...]}`.
+
+`NAME` is a tensor of the message, and is used once. It is the value's path, cut to 240
+characters, with `#N` added if that is taken. So `{"K": [{"keys": t}]}` has the tensor
+`K/0/keys`, and the attribute `K` is `[{"keys":{"$tensor":"K/0/keys"}}]`.
+
+Reading a message with a malformed value raises `MismatchError`. In a call, such a request is
+`INVALID_ARGUMENT`, and such a reply `INTERNAL`. A call's message may have 2^20 attributes in 256
+MiB, and a relay's 64 KiB.
+"""
 
 import json
 import math

@@ -31,6 +31,9 @@ class Stream:
 
     It is finished, and its name free, when both directions have ended or it is cancelled. Leaving
     a `with` block closes it, or after an exception fails or cancels it.
+
+    The source of a `send` is closed as soon as the receiver stops. `end` in the middle of one
+    lets the element under way arrive, and `send` then raises.
     """
 
     def __init__(self, link: Link, state: NamedStream) -> None:

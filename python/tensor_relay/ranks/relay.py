@@ -49,7 +49,18 @@ async def connect(rendezvous: str = "env://", **options: Unpack[Options]) -> "Re
 
 
 class Relay:
-    """Made by `connect`. Only `empty` may be called from outside its event loop's thread."""
+    """Made by `connect`. Only `empty` may be called from outside its event loop's thread.
+
+    It also belongs to the process that connected it, and use from another loop or process raises
+    `RuntimeError`. A forked child, such as a `DataLoader` worker, keeps none of its sockets, and
+    may connect a relay of its own. If an exception leaves `async with`, those who received its
+    puts get an error and not a normal end.
+
+    Its puts have no keys, but a peer's keyed retry arrives once. It remembers a peer's last
+    4,096 keys, and until its retry the key of each put that arrived but may have failed at the
+    sender. One key for two messages whose names, dtypes, shapes or attributes differ is a
+    mismatch.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -88,6 +99,11 @@ class Relay:
 
         It is on the relay's device unless `device` is "cpu". Its memory goes back when it and its
         views have been dropped.
+
+        A GPU tensor belongs to the stream that is current here, as PyTorch's own tensors do.
+        Each pool caches freed memory, and shrinks that to 8 MiB within 4 s of disuse, or to
+        nothing when an allocation fails. If the relay's folder in `/dev/shm` is deleted, it
+        makes another, and stages the pool tensors that were made before.
         """
         self._guard.check_process()
         if self._closing is not None:
@@ -106,6 +122,24 @@ class Relay:
 
         A CUDA tensor is read after the work on the stream that is current at this call. Leave it
         unchanged until the put has returned or raised. After a cancel, await its task first.
+
+        `peer` is optional if there is one destination. The timeout counts from when the put is
+        awaited, or its task starts.
+
+        A put holds the tensor's storage, so `model.half()` or `p.data = ...` does not affect one
+        that waits. Resizing a storage in place, as FSDP does, is a write like any other: a put
+        that has yet to read it fails.
+
+        Some payloads are special:
+
+        - a view, or a big-endian array: copied to a contiguous, little-endian one first.
+        - `torch.float4_e2m1fn_x2`: FP4 with twice the last dimension. FP4 with an even last
+          dimension arrives as this dtype.
+        - a `DTensor`, or another subclass without a storage of its own: `TypeError`. Send
+          `full_tensor()` or `to_local()`.
+        - a sparse or nested tensor, one whose storage was freed, a masked array: `TypeError`.
+        - FP4 and FP6 arrays of `ml_dtypes`, which have a byte for each element: `TypeError`.
+          Send their view as `uint8`.
         """
         if peer is None and len(self._destinations) == 1:
             (peer,) = self._destinations
@@ -120,6 +154,9 @@ class Relay:
         """The next tensor on the default stream of `peer`, or of any source.
 
         It raises `StreamEndedError` when its senders have closed. Cancelling loses nothing.
+
+        Tasks that wait to receive are served in order. From its first `receive`, a stream asks
+        for `prefetch` messages, and for one more each time one is taken.
         """
         return (await self._next(peer, single=True)).tensor
 
@@ -142,6 +179,10 @@ class Relay:
         cancelled or its link lost, a handler that waits to receive gets the error, and any other
         is cancelled. So is one whose client hangs up before it has sent anything. Cancelling
         `serve` cancels them all.
+
+        A handler whose client only uploaded, and never asked for a reply, runs to its end.
+        `serve` starts 16 handlers in a turn of the event loop, so that a burst of new streams
+        does not keep it from reading cancels.
         """
         self._guard.check()
         if self._server is not None:

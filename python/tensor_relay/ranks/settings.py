@@ -61,7 +61,17 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Settings:
-    """Times are in seconds. docs/python.md explains each field."""
+    """Times are in seconds. Fields that are not listed here are as in docs/settings.md.
+
+    - `transport` (`auto`): `cuda-ipc`, `shm` or `tcp`. A named one never falls back.
+    - `device` (GPU `LOCAL_RANK` (or the rank) modulo the GPU count, else `cpu`): where `empty`
+      allocates and a peer's GPU tensors land. Host tensors land on the host.
+    - `arrays` (`torch` if it is installed, else `numpy`): what `receive` and `empty` give.
+      `numpy` uses no GPU, and refuses dtypes such as bfloat16.
+    - `prefetch` (4): messages that a stream holds before they are taken.
+    - `spin` (300 µs): how long a put polls for its answer before it yields, if it is the link's
+      only one and at most one named stream is open. Puts in a row yield every 2 ms.
+    """
 
     rendezvous: str = "env://"
     rank: int = field(default_factory=lambda: _number("RANK", "rank"))

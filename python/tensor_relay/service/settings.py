@@ -46,7 +46,19 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Settings:
-    """Times are in seconds. docs/python.md explains each field."""
+    """Times are in seconds. Fields that are not listed here are as for a relay.
+
+    - `id`: what the other side sees.
+    - `tls`: for TLS 1.3. A client's checks the host as it was given, and a server's can require
+      client certificates.
+    - `device`: where GPU tensors land. By default GPU `LOCAL_RANK`, or 0, else `cpu`.
+    - `max_message_bytes`: the largest message that this side accepts. A larger one is
+      `RESOURCE_EXHAUSTED`.
+    - `prefetch`: messages that a call holds before they are taken.
+    - `connect_timeout`: for a lookup, and for a dial with its handshake.
+    - `opaque_dtypes`: a dtype that `arrays` lacks arrives as an `OpaqueTensor`, which can be
+      sent on, and is not refused.
+    """
 
     id: str = field(default_factory=lambda: f"{socket.gethostname()}-{os.getpid()}")
     secret: str | None = field(

@@ -36,7 +36,12 @@ class _ThreadKey(threading.local):
 
 
 class Gpu:
-    """Every call to PyTorch that can reach the driver is made in the relaxed capture mode."""
+    """Every call to PyTorch that can reach the driver is made in the relaxed capture mode.
+
+    So transfers succeed while another thread captures a graph, and so does the capture. A put
+    raises `ValueError` if the current stream is capturing, or off the event loop's thread if it
+    is the per-thread default stream, handle 2.
+    """
 
     def __init__(self, index: int, conceal: Callable[[Slab], None]) -> None:
         self.index = index
@@ -177,6 +182,8 @@ class TorchSlabs:
 
     A copy would cost far more than its bytes: processes that share a GPU get time slices of it. One
     tensor of each allocation is held until peers have unmapped it, so PyTorch cannot free it.
+
+    It is held for up to 2 s after its last put, and for at most 256 MiB of idle allocations.
     """
 
     def __init__(self, driver: Driver, conceal: Callable[[Slab], None]) -> None:

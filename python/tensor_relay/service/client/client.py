@@ -46,7 +46,30 @@ def is_many(request: object) -> bool:
 
 
 class Client:
-    """It connects on first use, and from then on belongs to that event loop."""
+    """It connects on first use, and from then on belongs to that event loop.
+
+    It takes a string with commas, a list, or an async iterable of lists. Names are resolved
+    again every 5 s, and sooner while no server is ready. Redials back off from 20 ms to 2 s. The
+    first calls wait for the first dials, for up to 500 ms after one server is ready.
+
+    A request is one message, or an iterable or async iterable of them, which is not touched
+    until a handler has the call. If it raises, the call hangs up and raises that. Any other
+    failure is a `StatusError`, with `status`, `message`, `trailers` and `server`. Leave a
+    request's tensors unchanged until the call has ended.
+
+    A call takes these keywords:
+
+    - `timeout`: none by default. A call that a handler makes also keeps to that handler's
+      deadline.
+    - `headers`: strings, whose names cannot start with `:`. A handler's calls inherit
+      `traceparent` and `tracestate`.
+    - `affinity`: a key that chooses the server, in place of the fewest open calls.
+    - `wait_for_ready`: waits for a server. Otherwise, if none is ready, each address is dialled
+      once more, and then the call is `UNAVAILABLE`.
+
+    `interceptors` come outermost first, and may change the call's `route`, `headers`,
+    `deadline`, `affinity` and `wait_for_ready`.
+    """
 
     def __init__(
         self,

@@ -42,7 +42,15 @@ class ServerStats(NamedTuple):
 
 
 class Server:
-    """It belongs to the event loop that binds it. Any thread may call `set_ready`."""
+    """It belongs to the event loop that binds it. Any thread may call `set_ready`.
+
+    A client's pools and staging are made on first use, and freed within 5 s of disuse. At most
+    2,048 callers may be waiting to prove themselves. Port 0 takes a free one, which `port`
+    gives. `async with` binds and is ready, and drains at the end.
+
+    `interceptors` come outermost first, and run on the event loop once the call has its slot.
+    Their `proceed()` runs the whole call once, and raises what ended it.
+    """
 
     def __init__(
         self,
@@ -84,7 +92,35 @@ class Server:
         batch_size: int | None = None,
         batch_delay: float = 0.002,
     ) -> Callable[[_Handler], _Handler]:
-        """Decorates `handler(request, call)`, or with `batch_size` `function(requests)`."""
+        """Decorates `handler(request, call)`, or with `batch_size` `function(requests)`.
+
+        A reply is a dict, a `Message` or a tensor, and `None` is an empty one. A handler on a
+        thread has the server's GPU current, and keeps its slot until it returns.
+
+        A generator runs at the client's pace, and may reuse its buffer. A message with up to 32
+        KiB of host tensors is copied, so its generator can be `prefetch` messages ahead. After
+        any other it goes on once that has arrived. A GPU reply is read after the work on the
+        stream that is current at the `yield` or `return`.
+
+        - `max_calls`, `queue` (4,096 on the event loop and 64 on threads; 1,024): calls that
+          run, and that wait. Further ones are refused.
+        - `stream_requests` (`False`): the handler gets all requests, for `async for` or, on a
+          thread, `for`. Otherwise a call has exactly one.
+        - `batch_size`, `batch_delay` (none; 0.002): the function takes a list of requests, and
+          returns as many replies. `max_calls` is then at least two batches by default.
+
+        Batches run one at a time, when one is full or its oldest request has waited for the
+        delay. If the function raises for several requests, each is run again alone. It may also
+        put an exception in the place of one reply. The next batch starts while replies are being
+        sent, so each needs tensors of its own.
+
+        What a handler raises decides the status:
+
+        - `StatusError`, also that of a call it made: its status and message.
+        - `MissingValueError`, the `KeyError` of a request: `INVALID_ARGUMENT`, with the name.
+        - `MemoryError`, or PyTorch's `OutOfMemoryError`: `RESOURCE_EXHAUSTED`.
+        - anything else: `UNKNOWN`, with only its type. The logger `tensor_relay` has the stack.
+        """
         if not isinstance(name, str):
             raise TypeError('a route needs a name: write @server.route("name")')
 
@@ -120,7 +156,11 @@ class Server:
             loop.call_soon_threadsafe(self._enter, state)
 
     async def drain(self, deadline: float | None = None) -> None:
-        """Frees the port at once, gives running calls `deadline` seconds, and closes."""
+        """Frees the port at once, gives running calls `deadline` seconds, and closes.
+
+        Calls that are left then end with `UNAVAILABLE`, and it waits up to 1 s for those
+        handlers.
+        """
         if deadline is not None and not deadline >= 0:
             raise ValueError("a drain's deadline must not be negative")
         self._begin_drain(self._drain_timeout if deadline is None else deadline)
@@ -154,10 +194,17 @@ class Server:
                 loop.remove_signal_handler(number)
 
     def run(self, *, ready: bool = True, on_bound: Callable[[], object] | None = None) -> None:
-        """Binds, says that it is ready, and returns once SIGTERM or SIGINT has drained it."""
+        """Binds, says that it is ready, and returns once SIGTERM or SIGINT has drained it.
+
+        It calls `on_bound` once it is bound. SIGINT during a drain cuts it short.
+        """
         asyncio.run(self.serve(ready=ready, on_bound=on_bound))
 
     def stats(self) -> ServerStats:
+        """For each route `running`, `queued` and `ended` by status; `clients`; and `held`.
+
+        `held` is all zero a few seconds after the last call.
+        """
         links = self._calls.links if self._calls else None
         return ServerStats(
             {name: route.stats() for name, route in self._routes.items()},

@@ -3,6 +3,8 @@ package io.tensorrelay;
 import reactor.core.publisher.Mono;
 
 /// A prepared put, which waits for its peer to fetch [#offer()].
+///
+/// One that the application loses stays on offer until its deadline.
 public interface PutOperation extends AutoCloseable {
   Offer offer();
 

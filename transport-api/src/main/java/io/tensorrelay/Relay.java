@@ -121,6 +121,9 @@ public interface Relay extends TensorSink, TensorSource, TensorFactory, AutoClos
   /// Opens the stream with this name, or claims it if the peer has opened it. While it is open, the
   /// name gives the same stream again. It fails if the peer does not take it up within the timeout.
   /// Both directions work with any source or destination.
+  ///
+  /// [#serve] gets no stream whose name this side has claimed. On a rank's edge to itself, a stream
+  /// receives what it sends.
   TensorStream stream(int peer, String name, Map<String, String> attributes);
 
   default TensorStream stream(int peer, String name) {

@@ -116,6 +116,11 @@ public final class RelayBuilder {
 
   /// Keeps this run apart from others with the same store and name. By default it is torchrun's
   /// `TORCHELASTIC_RUN_ID`. A rank whose id is empty meets those of any run.
+  ///
+  /// Torchrun makes an id for each launch with `--standalone`, and keeps it when it restarts the
+  /// workers. On several nodes it needs `--rdzv-id`, whose default, `none`, counts as no id. To
+  /// join two launches, give them the same id or `runId("")`. Runs that overlap and have no id each
+  /// need their own `name` or store. An id has up to 256 characters.
   public RelayBuilder runId(String id) {
     this.runId = requireNonNull(id);
     return this;
@@ -131,6 +136,9 @@ public final class RelayBuilder {
   /// Connects as soon as these ranks have joined, and not all. The world size is then a capacity:
   /// others are linked when they come, and until then a put to one fails with a
   /// `PeerLostException`.
+  ///
+  /// In a world of over 16, a rank with no edge to this one is waited for only until its address is
+  /// in the store, or the store is gone.
   public RelayBuilder waitFor(int... ranks) {
     this.awaited = setOf(ranks);
     return this;
@@ -297,6 +305,13 @@ public final class RelayBuilder {
   }
 
   /// Signals subscribers on this scheduler, not on the relay's thread. Demand is not changed.
+  ///
+  /// Every signal and the start of every handler runs as a task there, and one subscriber's signals
+  /// stay in order. A cancel interrupts a handler that is still starting, once, and never a signal.
+  /// Code that blocks there for another signal needs a scheduler with threads to spare. The
+  /// scheduler is not used to ask `send`'s publisher for elements, nor by `snapshot()`,
+  /// `closeGracefully` or a tensor's `released()`. If it is disposed, the signals that it has
+  /// dropped come on a thread of the relay's.
   public RelayBuilder callbacksOn(Scheduler scheduler) {
     this.callbacks = scheduler;
     return this;

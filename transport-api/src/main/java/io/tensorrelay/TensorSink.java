@@ -32,6 +32,16 @@ public interface TensorSink {
   /// Cancelling cancels the publisher and the unfinished puts. On a named stream, the publisher's
   /// completion ends this direction; its error, or a failed element, fails the stream; and
   /// cancelling cancels the stream. The default stream stays open.
+  ///
+  /// It asks for no more than its share of the credits, and on the host for 8 MiB or two elements,
+  /// so that they stay in the cache. On a long link it asks for what has arrived in six round
+  /// trips. When over eight sends to a peer hold unfinished elements, they share what eight may
+  /// make ahead, down to one element each.
+  ///
+  /// When more streams are sending to a peer than there are credits, they wait in line. A `send`
+  /// asks for its first element at once. Each time it reaches the front, it asks for one more, or
+  /// for a run of small ones: up to 64 KiB, and up to a quarter of the credits. An element's
+  /// timeout starts when it is emitted, so it does not count the wait in line.
   Flux<Completion> send(Publisher<Tensor> tensors, TransferOptions options);
 
   /// As [#send(Publisher, TransferOptions)], for messages.
@@ -43,6 +53,11 @@ public interface TensorSink {
   /// The completion says that the receiver has the tensor, and [Tensor#released()] that it has
   /// given it back. Until then the bytes must not change, even after a cancel or a failure: the
   /// tensor's asynchronous writes wait, and the others throw.
+  ///
+  /// Only one contiguous pool tensor on `shm` or `cuda-ipc` is lent. It is copied as by `put`
+  /// anywhere else, with services or a Python peer, and while 2,048 other offers to that peer are
+  /// unanswered. If the link is lost, the lender waits until the borrower closes its view or exits.
+  /// A tensor whose offer was lost with the link waits for all the borrower's views.
   default Mono<Completion> lend(Tensor tensor, TransferOptions options) {
     return put(tensor, options);
   }

@@ -11,6 +11,14 @@ import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
 /// How a [Message] keeps values that are not strings: as text or a tensor, beside their type.
+///
+/// A message's string is an attribute. Any other value named `K` also has the attribute `:type:K`.
+///
+/// - `int`, `float`, `bool`: the attribute `K`: decimal; a decimal fraction with an optional
+///   exponent, `NaN`, `Infinity` or `-Infinity`; `true` or `false`.
+/// - `bytes`: the uint8 tensor `K`, of one dimension.
+/// - `json`: the attribute `K`. It stands for Python's nested values, whose tensors are named by
+///   their paths, such as `K/0/keys`.
 final class Values {
   static final String TYPE = ":type:";
 

@@ -36,6 +36,16 @@ import picocli.CommandLine.Spec;
 @Command(
     name = "tensor-relay bench",
     description = "Measures transfers between two processes, and fails on wrong data.",
+    footer = {
+      "",
+      "A missed target is never an error. The JSON of one case has p50_us, p99_us,",
+      "per_second, gb_per_second, sender_heap_bytes and receiver_heap_bytes; with",
+      "--floor, also floor, p50_ratio and throughput_ratio. That of --all has rows",
+      "and targets.",
+      "",
+      "--self is for latency and stream. --nccl-library is for the relays and the",
+      "NCCL floor, since PyTorch loads its own."
+    },
     sortOptions = false)
 public final class Bench implements Callable<Integer> {
   private static final List<String> OF_MANY = List.of("--only", "--rounds");

@@ -30,6 +30,22 @@ import reactor.core.publisher.Mono;
 @Command(
     name = "call",
     description = "Calls a route of a pool of servers, or asks whether they are ready.",
+    footer = {
+      "",
+      "A failure on this side, such as a full disk, is CANCELLED with its cause. The",
+      "first deadline starts once the servers are dialled, or after 2 s of that.",
+      "--health refuses the options that shape a call, other than --deadline.",
+      "",
+      "--out does not go with --times above 1. It takes twice its size on disk until",
+      "the end, and its __metadata__ from MODEL. A name that comes again among the",
+      "replies gets a suffix: x, x.1, x.2. A tensor without a name is called",
+      "'tensor'.",
+      "",
+      "With --send, a tensor travels as tensor-relay.N if its name is empty, is over",
+      "1024 bytes, starts with ':' or 'tensor-relay.', or is a key of --with. One",
+      "over 4 GiB travels under such names as several requests of 16 MiB. --out",
+      "restores both."
+    },
     sortOptions = false)
 final class CallCommand implements Callable<Integer> {
   private static final int MAX_CONCURRENCY = 16_000;

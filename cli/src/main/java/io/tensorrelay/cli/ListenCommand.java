@@ -19,6 +19,17 @@ import reactor.core.publisher.Mono;
 @Command(
     name = "listen",
     description = "Serves the routes echo and ticks, and drains on SIGTERM or SIGINT.",
+    footer = {
+      "",
+      "It prints 'listening on HOST:PORT as NAME' once it is ready, and exits 0 once",
+      "it has drained. A port in use is exit code 2.",
+      "",
+      "ticks sends 'count' messages {\"tick\": i}, from 0. The first comes at once and",
+      "the others 'every_ms' apart on a fixed schedule, or at the client's pace if",
+      "that is slower. count is a whole number from 0 to 10^9, by default 1. every_ms",
+      "is from 0, the default, to 86400000, and may be fractional. Each may be a",
+      "string that holds the number. Any other value is INVALID_ARGUMENT."
+    },
     sortOptions = false)
 final class ListenCommand implements Runnable {
   @Parameters(

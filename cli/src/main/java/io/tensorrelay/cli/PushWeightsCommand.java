@@ -28,6 +28,12 @@ import picocli.CommandLine.Parameters;
 import picocli.CommandLine.ParentCommand;
 import reactor.core.publisher.Sinks;
 
+/// The `push-weights` command.
+///
+/// It exits with 1 after a failure, 130 after SIGINT and 143 after SIGTERM. A stop cannot end a
+/// call into the driver, a name lookup or the opening of the model's files: if one holds the push
+/// for 20 s after a signal, the command says that the states are not known, and exits. `--dry-run`
+/// plans as if each server had one GPU.
 @Command(
     name = "push-weights",
     description = "Pushes a safetensors model into running SGLang or vLLM servers.",

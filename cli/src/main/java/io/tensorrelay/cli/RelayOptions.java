@@ -11,6 +11,9 @@ import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 /// The options of every command that starts a relay. Most join a sender, rank 0, to a receiver.
+///
+/// For `send`, `receive` and `demo`, the timeout is also how long the other side may be silent,
+/// though 2 s at least.
 final class RelayOptions extends TransportOptions {
   static final int SENDER = 0;
   static final int RECEIVER = 1;

@@ -40,6 +40,11 @@ public enum DLPack {
   /// Takes over a producer's host tensor. Its deleter is called once, on any thread, when the last
   /// handle and transfer have let go.
   ///
+  /// It takes all 22 dtypes with one lane, those under a byte packed, and FP4 also with two lanes,
+  /// which doubles its last dimension. Pinned memory counts as the host's. Strides may be any that
+  /// do not overlap or run backwards. A read-only tensor stays so. PyTorch's and NumPy's deleters
+  /// may wait for Python's interpreter lock, also on the relay's thread.
+  ///
   /// @throws IllegalArgumentException if it cannot be taken, in which case it stays the caller's
   public Tensor adopt(MemorySegment managed) {
     return new Import(struct(), managed).toTensor(null);

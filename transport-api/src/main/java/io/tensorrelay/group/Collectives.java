@@ -27,6 +27,9 @@ public interface Collectives extends Operations<Mono<Void>> {
 
   /// These operations with another deadline, counted from subscription. A send or receive that is
   /// paired by then has one more second to succeed.
+  ///
+  /// After that it fails with `mayHaveArrived()` and runs on, and aborts the group if it also
+  /// outlasts the group's timeout.
   Collectives within(Duration timeout);
 
   /// These operations, started only after the GPU has passed `order`, as it stands on subscription.

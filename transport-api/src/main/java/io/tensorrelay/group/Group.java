@@ -67,6 +67,8 @@ public interface Group extends Collectives, TensorFactory, AutoCloseable {
   /// the new group, which comes on a thread that may block; an error or an empty result may come on
   /// one that must not. Until every rank has come, a cancel or a timeout withdraws it, and it can
   /// be tried again. A later cancel shuts the new group down.
+  ///
+  /// If a rank runs the first release, any cancel or timeout of a split aborts the parent.
   Mono<Group> split(int color, int key);
 
   /// As [#split], for a group of these ranks in rising order, which every rank lists alike. Beside

@@ -85,6 +85,9 @@ public final class GroupBuilder {
   }
 
   /// `env://` (the default), `tcp://HOST:PORT` or `file:///PATH`.
+  ///
+  /// A rendezvous in a file is deleted by the last rank to close. Across hosts, it also needs
+  /// `listenOn` in [#links].
   public GroupBuilder rendezvous(String address) {
     this.rendezvous = address;
     return this;
@@ -123,6 +126,24 @@ public final class GroupBuilder {
   }
 
   /// Whether TensorRelay ranks compare each collective before they start it, as by default.
+  ///
+  /// In a checked group:
+  ///
+  /// - If one rank refuses its collective, for a bad argument, a disabled scope or a full queue,
+  ///   the others' parts fail with `PeerCancelledException`, which gives the reason, and the group
+  ///   goes on.
+  /// - If it refuses its send or receive, the counterpart fails with `MismatchException`. One with
+  ///   no valid peer, or in a batch that is too large, takes no place in the order.
+  /// - If the function that fills a batch throws, the group is aborted, since nobody knows what the
+  ///   batch held.
+  /// - The others hear of a cancelled collective in order, behind this rank's earlier operations,
+  ///   and their timeouts run until then.
+  ///
+  /// In an unchecked group, whatever a rank refuses takes no place in the order, and a cancelled
+  /// collective runs. Sends and receives are still compared and paired. A collective waits for this
+  /// rank's earlier sends and receives to be paired, and a batch that has a collective is posted as
+  /// it is, without tags. As in NCCL, a send and its receive must lie between the same two
+  /// collectives, or the ranks wait until the timeout.
   public GroupBuilder checked(boolean checked) {
     this.checked = checked;
     return this;
@@ -142,6 +163,15 @@ public final class GroupBuilder {
   }
 
   /// Sets an option of the back end, such as [RelayBuilder#NCCL_LIBRARY].
+  ///
+  /// `nccl` also has these:
+  ///
+  /// - `nccl.minCTAs`, `nccl.maxCTAs` and `nccl.trafficClass`, as in `ncclConfig_t`.
+  /// - `nccl.compose` = `true` makes all-to-all of sends and receives, as is done anyway before
+  ///   NCCL 2.28.3.
+  /// - `nccl.headStartMicros`, 350 by default, is how long a rank holds back an agreed operation
+  ///   that only receives, from a sender on its own GPU. Set it to 0 under MPS, where processes run
+  ///   at once.
   public GroupBuilder option(String key, String value) {
     options.put(key, value);
     return this;

@@ -36,6 +36,10 @@ public final class ClientBuilder extends ServiceBuilder<ClientBuilder> {
 
   /// Each is `HOST:PORT` or `[IPV6]:PORT`, or several of those with commas between. A name stands
   /// for all its addresses, and is resolved again every 5 s.
+  ///
+  /// While a lookup fails, the last answer stands. A server is dialled on first use, and again
+  /// after 20 ms to 2 s whenever there is no link. The first calls wait up to 500 ms after the
+  /// first link for the others.
   public ClientBuilder addresses(String... addresses) {
     List<InetSocketAddress> parsed = parse(List.of(addresses));
     if (parsed.isEmpty()) {

@@ -24,6 +24,14 @@ import reactor.core.publisher.Mono;
 ///
 /// A subscriber on one of Reactor Netty's event loops is signalled there. Any other is signalled on
 /// the client's thread, and must not block it.
+///
+/// The headers `traceparent` and `tracestate` of W3C trace context may also be given under those
+/// keys in the Reactor `Context`. A handler's call inherits both if it is part of the handler's
+/// publisher, or is subscribed to on a blocking handler's thread.
+///
+/// A route's name has up to 256 characters. A client has up to 16,384 calls open to one server, and
+/// further ones go to the next server or are `RESOURCE_EXHAUSTED`. So is a message with over
+/// 1,048,576 strings and numbers, or 256 MiB of them.
 public final class ClientCall {
 
   private final CallSettings.Caller caller;

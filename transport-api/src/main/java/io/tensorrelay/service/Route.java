@@ -66,6 +66,9 @@ public final class Route {
   ///
   /// If `function` throws for several requests, it is given each again alone, so that only a bad
   /// one fails.
+  ///
+  /// `function` must therefore be safe to repeat. A cancelled call leaves a waiting batch, and does
+  /// not disturb a running one.
   public static Route batched(int maxSize, Duration maxDelay, Blocking<List<Message>> function) {
     Checks.inRange("maxSize", maxSize, 1, Integer.MAX_VALUE);
     if (maxDelay.isNegative()) {

@@ -41,6 +41,8 @@ public enum Status {
   }
 
   /// The error by which a handler ends its call with this status. The client reads `description`.
+  ///
+  /// The description is cut to 1,000 characters.
   public StatusException error(String description) {
     return new StatusException(this, description, "", Map.of());
   }

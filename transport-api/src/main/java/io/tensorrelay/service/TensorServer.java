@@ -6,6 +6,9 @@ import java.time.Duration;
 import reactor.core.publisher.Mono;
 
 /// Serves named routes on one port, to clients that come and go. Thread-safe.
+///
+/// At most 2,048 callers may be in their handshake, for the connect timeout each. Further
+/// connections are dropped.
 public interface TensorServer extends AutoCloseable {
   static ServerBuilder builder() {
     return new ServerBuilder();

@@ -17,6 +17,16 @@ import reactor.core.publisher.Mono;
 /// server is gone, requests fail with a `PeerLostException`; after [#close()], with a
 /// `RelayClosedException`. A key of more than 8,191 UTF-8 bytes, a value of more than 8 MiB, or
 /// more than 131,072 keys at once is signalled as an [IllegalArgumentException].
+///
+/// The methods stand for PyTorch's of the same meaning: `setAll` and `getAll` for `multi_set` and
+/// `multi_get`, `await` for `wait`, `compareAndSet` for `compare_set`, `push`, `poll` and `take`
+/// for the queues, which PyTorch's older server lacks, and `keyCount` and `keys` for `num_keys` and
+/// `list_keys`.
+///
+/// Requests that do not wait share one connection. Each wait has its own, and cancelling it hangs
+/// up. A client does not connect again once its connection is gone, and its `PeerLostException` has
+/// the peer `STORE`. The limit on a key includes its prefixes, and `append` can grow a value past
+/// the limit of one request.
 public interface Store extends AutoCloseable {
   /// On subscription, connects to a store. It tries again and again, so the server may start later.
   /// The subscriber closes the store, and cancelling ends the attempts.

@@ -7,6 +7,11 @@ import reactor.core.publisher.Mono;
 
 /// Serves a [Store] from memory, to Java and PyTorch clients. The protocol has no authentication,
 /// so whoever can reach the address can read and write every key.
+///
+/// It holds up to 1 GiB, or a quarter of its heap if that is less, counting unfinished requests
+/// beyond 16 KiB a client. The protocol has no error replies. The server drops a client that passes
+/// a limit, sends an unknown request, or adds to a value that is no number, and logs why at level
+/// INFO. Other clients carry on. It also answers the barrier request of newer PyTorch clients.
 public interface StoreServer extends AutoCloseable {
   /// As [#listen(InetSocketAddress, boolean)], on a network that is trusted if
   /// `TENSOR_RELAY_TRUSTED_NETWORK` is `1`.

@@ -16,6 +16,16 @@ import reactor.core.publisher.Mono;
 /// Cancelling or timing out takes effect for the subscriber at once. A copy or write that has
 /// started still finishes. A wait's signals are poisoned, and the operations behind it fail. On a
 /// GPU it is ended by force, so **kernels that the caller has queued behind it then run**.
+///
+/// The library forces a wait by raising each word that is still below the value, and never lowers
+/// one. On `shm` no word changes. A peer's `observe` of a forced word fails, and once a rank has
+/// forced two words, that of all its words. A view or a `get` reads the bytes as they are. The
+/// operations behind a copy that times out before it starts fail too. After the group has failed,
+/// only operations on a rank's own memory go on.
+///
+/// A barrier also follows earlier ones on other streams that share a peer with it. A tensor to copy
+/// is on the memory's device or in its host segment. A copy leases the bytes on both of its sides,
+/// so this process's views of them wait for it or refuse, as for any transfer.
 public interface OneSided {
   /// These operations on a `CUstream` of the caller's, behind the work that is queued there. They
   /// refuse the per-thread default stream, and a stream that is being captured.

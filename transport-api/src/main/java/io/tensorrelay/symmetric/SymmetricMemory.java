@@ -16,6 +16,23 @@ import reactor.core.publisher.Mono;
 /// Offsets from [#byteSize()] on lie in the host segment, if there is one. A rank, offset or size
 /// out of range is an [IllegalArgumentException], and memory that this rank cannot map is an
 /// [IllegalStateException]. Both are signalled if the method returns a publisher.
+///
+/// The group's collectives work on views of a rank's own buffer, even where peers cannot be mapped.
+/// `handles()` gives the team of `nvshmem`, and the communicator, window and device communicator of
+/// `nccl`.
+///
+/// Memory that the application loses is closed after a garbage collection, with a warning, once its
+/// last view has gone. That of `nccl` and `nvshmem` goes with its group. After `peerAddress` or
+/// `handles()`, kernels may use it with no handle, so it stays until it or its group is closed.
+///
+/// An NCCL window goes with its communicator, so its handles and its views of peers are invalid as
+/// soon as the group fails.
+///
+/// NVSHMEM ends the process on misuse, so these are errors in Java first: a team while ranks share
+/// a GPU without MPS, a second world, two ranks in one process, and an allocation past the heap's
+/// limit or the GPU's free memory. The library never calls NVSHMEM's waits or team collectives. A
+/// rank that dies while NVSHMEM starts, allocates or ends is beyond these checks: the others get an
+/// error, but NVSHMEM's call cannot be ended.
 public interface SymmetricMemory extends OneSided, AutoCloseable {
 
   /// Starts the settings of a buffer of `bytes`, on a group of TensorRelay ranks.

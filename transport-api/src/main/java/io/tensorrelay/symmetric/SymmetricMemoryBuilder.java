@@ -56,6 +56,8 @@ public final class SymmetricMemoryBuilder {
   }
 
   /// What this rank's buffer's address must be a multiple of: a power of two, 256 by default.
+  ///
+  /// It may be up to a page on `shm`, and otherwise up to 2 MiB.
   public SymmetricMemoryBuilder alignment(long multiple) {
     if (Long.bitCount(multiple) != 1) {
       throw new IllegalArgumentException("an alignment is a power of two, not " + multiple);
@@ -80,6 +82,11 @@ public final class SymmetricMemoryBuilder {
 
   /// For `nccl`: also makes a device communicator, with this many network contexts. Its traffic
   /// class is the group's option `nccl.trafficClass`.
+  ///
+  /// NCCL gets the count from 2.28.7, connects along rails in hybrid mode from 2.29.7, and gets the
+  /// traffic class from 2.30. The group's communicator always gets that class. This is refused on
+  /// an NCCL newer than 2.30.7, whose layout the library does not know: call `ncclDevCommCreate` on
+  /// `handles().communicator()` there.
   public SymmetricMemoryBuilder deviceCommunicator(int queuePairs) {
     this.queuePairs = (int) inRange("queuePairs", queuePairs, 1, 4096);
     return this;

@@ -2,6 +2,12 @@ package io.tensorrelay.symmetric;
 
 /// How a group's ranks are laid out, as seen from one of them.
 ///
+/// For 2 hosts of 8 GPUs, rank 11 sees 2 RDMA ranks and 8 NVLink ranks, with the indices 1 and 3.
+/// In hybrid mode its scale-out and scale-up ranks and indices are the same, and `isScaleUpNvlink`
+/// is true. Otherwise the ranks are 1 and 16, the indices 0 and 11, and that is false.
+///
+/// A block is found by mapping, which does not tell NVLink from PCIe.
+///
 /// @param nvlinkRanks the length of each block of consecutive ranks that can map each other's
 ///   memory
 /// @param hybrid whether kernels treat the blocks and the network between them as two levels

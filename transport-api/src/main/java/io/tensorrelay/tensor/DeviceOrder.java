@@ -1,6 +1,10 @@
 package io.tensorrelay.tensor;
 
 /// A point in the caller's GPU work that a transfer or a release must wait for.
+///
+/// A stream that is being captured is an [IllegalStateException], and so is the legacy stream,
+/// handle 0 or 1, while a blocking stream is captured. The per-thread default stream on another
+/// thread, or on a virtual one, is an [IllegalArgumentException].
 public sealed interface DeviceOrder {
   /// Everything queued on this `CUstream` so far. Handle 0 is the default stream.
   ///

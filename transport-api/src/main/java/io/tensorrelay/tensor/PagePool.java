@@ -39,6 +39,8 @@ public final class PagePool implements AutoCloseable {
   /// A handle on these pages in this order, whose first dimension is their count. The caller closes
   /// it.
   ///
+  /// It makes no object per page.
+  ///
   /// @throws IllegalArgumentException if a page is out of range or listed twice
   public Tensor select(int... selection) {
     if (selection.length == 0) {

@@ -4,34 +4,49 @@ import java.util.Locale;
 
 /// The kinds of exchange that can be timed.
 public enum Case {
-  /// One put at a time, each from the last one's completion.
+  /// One put at a time, each from the last one's completion on the relay's thread. Rates count only
+  /// the time in puts. Host tensors from 64 MiB up go as in `BLOCK`, so that rewriting them does
+  /// not hold that thread.
   LATENCY,
-  /// A pipeline.
+  /// `send`, with up to 127 tensors or 64 MiB under way on each stream, and two tensors at least.
+  /// On the host `send` itself stops at 8 MiB. Rates are by the clock, and percentiles include the
+  /// wait behind other tensors.
+  ///
+  /// A tensor is timed from its emission, so the percentiles leave out a crowd's wait in line.
   STREAM,
-  /// One put of scattered pages at a time.
+  /// One put of random distinct pages into other such pages, in pools of twice that size. Both
+  /// sides call `select` inside the timed span.
   PAGES,
-  /// One put at a time, with `block()` from a thread of the application.
+  /// One put at a time from another thread, until `block()` returns.
   BLOCK,
-  /// As `BLOCK`, after a pause in which both relays park.
+  /// As `BLOCK`, after a pause in which both relays park. It also reports each process's CPU time,
+  /// as `IDLE` does. On `shm` its floor sleeps on a futex.
   PARKED,
-  /// As `BLOCK`, with a new tensor of a random size for each put.
+  /// As `BLOCK`, on the host, with a new tensor for each put, of a size drawn evenly up to
+  /// `--bytes`.
   VARIED,
-  /// As `LATENCY`, with tensors that are lent.
+  /// As `LATENCY`, with `lend` and `borrow`.
   LEND,
-  /// As `LATENCY`, with a kernel that writes the source before each put.
+  /// As `LATENCY`, from the launch of a kernel that writes the source.
   KERNEL,
-  /// Small puts at a steady pace, beside a stream of large ones.
+  /// A 128 B put about every 250 µs, whether or not the last has completed, while another stream
+  /// moves large tensors. A third thread rewrites those on the host.
   BESIDE,
-  /// An open stream with no traffic.
+  /// Nothing moves. It reports each process's CPU time, as `sender_cpu_percent` and
+  /// `receiver_cpu_percent` of a core.
   IDLE,
-  /// One collective of a group at a time, as are the next three.
+  /// One collective of `float32` at a time, as are the next three, until rank 0 has its result of
+  /// `--bytes`. The last rank is the root. Inputs rotate among four buffers, and every rank checks
+  /// the first and the last result in full.
   ALL_REDUCE,
   BROADCAST,
   ALL_GATHER,
   ALL_TO_ALL,
-  /// One put with a signal at a time, into symmetric memory.
+  /// One put with a signal at a time, into symmetric memory of `shm` or `cuda-ipc`. The receiver
+  /// checks the last in full.
   SIGNAL,
-  /// A signal and the other rank's answering one.
+  /// A signal, until the answer that the receiver asked for beforehand. That is posted once its
+  /// wait has passed.
   ROUND_TRIP,
   /// Streaming calls from a JVM to a Python worker, on services and on gRPC.
   CALLS;

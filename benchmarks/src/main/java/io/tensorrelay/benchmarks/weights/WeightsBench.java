@@ -28,6 +28,10 @@ import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
 /// `bench --weights`: starts a [Pusher] and a [Sink] on one GPU.
+///
+/// It needs a GPU. It measures the disk, a pinned copy and the link, each alone, and then the
+/// pipeline of a push, in buckets of 128 MiB. A second process on the same GPU receives, and checks
+/// every byte of an untimed pass. No HTTP request or loading is timed.
 public final class WeightsBench implements Callable<Integer> {
   private static final int LAYERS = 32;
   private static final int HIDDEN = 4096;

@@ -16,6 +16,11 @@ import reactor.core.publisher.Mono;
 import reactor.core.scheduler.Schedulers;
 
 /// The two sides of the hand-off. Decode asks for each request's cache on a stream of its own.
+///
+/// Eight requests run at once, each with 1 to 32 pages of 32 KiB in each of 8 layers. Every third
+/// is cancelled up to 400 µs after the `get` of one layer begins. It counts as "within a layer" if
+/// that `get` had not finished, so that count varies. Each side has only 96 pages, and gives out
+/// first those that were freed last.
 public final class HandOff {
   public static final int PREFILL = 0;
   public static final int DECODE = 1;

@@ -11,6 +11,8 @@ import java.nio.charset.StandardCharsets;
 /// The kernels of one GPU, and the sizes that they share with `copy.cu`.
 ///
 /// They are loaded with the GPU, because loading blocks while an NCCL kernel waits for a peer.
+///
+/// They ship as PTX, with their source beside it.
 record Kernels(long batch, long runs, long raise) {
   static final int THREADS = 256;
   static final long BLOCK_BYTES = 32 << 10;

@@ -28,6 +28,13 @@ import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
 
 /// Sends a tensor of each kind of memory both ways over a new link, and checks every byte. Blocks.
+///
+/// Both sides open the stream `\0warm-up` and send on it, as `uint8[65536]`, a host tensor and, if
+/// they have a GPU, a device tensor, and then END. Byte `i` of the `n`-th, counted from 1, is
+/// `(epoch + 7 * sender's rank + 13 * n + i) mod 251`.
+///
+/// `connect()` waits for that. On a relay that is already running, traffic starts beside it, and a
+/// failed check drops the link.
 final class WarmUp {
   private static final String STREAM = "\0warm-up";
   // Too large to ride in an offer, so that it takes the channel's own path.

@@ -19,6 +19,14 @@ import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
 /// Joins a group whose ranks all run TensorRelay.
+///
+/// The members of a group are linked by a relay named `group/PREFIX/NAME`, which no rank can
+/// rejoin. A unique id is the text `tensor-relay/1 HOST PORT NONCE`, and its nonce takes the
+/// prefix's place. On a stream named `hello`, each two ranks exchange the attribute `value`, of
+/// four lines: the library's version with `, checked` or `, unchecked`; from rank 0 the library's
+/// id in base 64; the id of the rank's GPU, if it has one; and the features that it knows, joined
+/// by spaces, of which there is one, `meet`. The last line may be missing. Further lines are
+/// ignored.
 public final class OwnRanks {
   private OwnRanks() {}
 

@@ -25,6 +25,10 @@ import reactor.core.publisher.Mono;
 
 /// Makes new groups of TensorRelay ranks. They meet over the parent's links, which need neither its
 /// store nor its communicator, and have links and a communicator of their own.
+///
+/// For their N-th split, the ranks exchange `COLOR KEY`, or `refused`, on a stream named `meet/N`.
+/// If all know the feature `meet`, a split gets its number with `met`. Otherwise neither notice is
+/// sent, and it gets its number when it starts.
 final class OwnSubgroups implements SubgroupFactory {
   private static final String REFUSED = "refused";
 

@@ -6,6 +6,10 @@ import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
 /// The edges between this rank and one other, as the two ranks' topologies agree on them.
+///
+/// A has an edge to B unless A's `sendTo` or B's `receiveFrom` is a list that leaves the other out.
+/// If both are lists, they must agree. `world` must be equal. So must `transport`, unless one is
+/// `auto`, which yields to the other. A disagreement is `REFUSED`.
 public record Edges(boolean sends, boolean receives) {
   /// Compares two topologies.
   ///

@@ -11,6 +11,18 @@ import org.jspecify.annotations.Nullable;
 
 /// What a rank keeps in the store: its card and, in a large world, the ranks that it has edges
 /// with. Two that both leave each other out agree without a connection.
+///
+/// In the store a card is `IP PORT NONCE`, under the key `tensorrelay/NAME/RANK`. A rank with a run
+/// id also sets `tensorrelay/NAME/RANK/RUN`, and reads other ranks' keys of that form first.
+///
+/// A rank that listens on every interface, and reaches the store over loopback, adds a fourth word,
+/// `*`. A rank whose store is off loopback then dials the store's host at that card's port.
+///
+/// A rank adds one more word if its world has over 16 ranks, it rules out all edges with some, and
+/// it does not host the store: `peers=`, then the world's size and the ranks that it has edges
+/// with, joined by commas. Two such ranks of one size and run id that leave each other out have met
+/// once they have read that. If the store is lost after it has read the cards, it stops waiting for
+/// the ranks that it leaves out. Other further words are ignored.
 record Listing(Card card, @Nullable Peers peers) {
   /// Up to here a connection for each pair costs less than waiting to see each card.
   static final int SMALL_WORLD = 16;

@@ -49,6 +49,11 @@ import reactor.util.Loggers;
 /// A rank dials every card that it sees, and dials again when a link is lost. If two ranks dial
 /// each other at once, the higher one's call stands. Ranks that share no edge meet too, and hang
 /// up: that is how both learn that their topologies agree, unless their [Listing]s say so.
+///
+/// Of two that dial each other at once, the higher rank answers `LATER`. So does a rank that has
+/// not read the cards yet, or whose link to the caller is up, unless the caller's `lost` names that
+/// link. A dialler tries again after `LATER`, `REFUSED` or a failed connection, but not after
+/// `STALE` or `UNPROVEN`.
 final class Matchmaker implements Admission {
   private static final Logger LOG = Loggers.getLogger(Matchmaker.class);
   private static final Duration HELLO_LIMIT = Duration.ofSeconds(10);

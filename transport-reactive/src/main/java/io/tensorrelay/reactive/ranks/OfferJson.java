@@ -22,7 +22,19 @@ import tools.jackson.core.ObjectReadContext;
 import tools.jackson.core.ObjectWriteContext;
 import tools.jackson.core.json.JsonFactory;
 
-/// An [Offer] as JSON, which docs/protocol.md lays out. Unknown fields are ignored.
+/// An [Offer] as JSON, version 1. Unknown fields are ignored.
+///
+/// ```json
+/// {"version": 1, "engine_id": "rank-0", "agent_meta": {"rank": 0, "engine_id": "rank-0"},
+///  "transfer_info": {"size": 4096, "device_id": 0, "shape": [2, 1024],
+///                    "dtype": "torch.bfloat16", "name": "hidden"},
+///  "destination": 1, "epoch": 4503599627370495, "id": 32768, "request_id": "request-42",
+///  "attributes": {}}
+/// ```
+///
+/// `device_id` is -1 for the host. For a message that does not hold exactly one tensor,
+/// `transfer_info` has `tensors`, a list of objects with `shape`, `dtype` and `name`. The JSON only
+/// names an offer: a get is checked against the OFFER frame.
 public final class OfferJson {
   private static final int VERSION = 1;
   private static final JsonFactory JSON = new JsonFactory();

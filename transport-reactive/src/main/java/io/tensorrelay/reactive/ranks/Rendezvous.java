@@ -34,6 +34,10 @@ import reactor.util.retry.Retry;
 /// store may outlive a run, so a card may be stale. Links do not depend on the store.
 ///
 /// A rank with a run's id has a key under that id too, which the others of its run read first.
+///
+/// A rank sets its key again if the store restarts or the card is replaced. If its key holds
+/// another card, it dials that card first, and hangs up after the answer. If that is a HELLO with
+/// its own rank, it leaves the key alone, and a rank that is just starting fails.
 final class Rendezvous {
   private static final Logger LOG = Loggers.getLogger(Rendezvous.class);
   private static final Duration TIDY_LIMIT = Duration.ofMillis(500);

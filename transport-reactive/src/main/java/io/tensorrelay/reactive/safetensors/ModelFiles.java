@@ -13,6 +13,11 @@ import java.util.stream.Stream;
 
 /// The files that make up a model.
 ///
+/// A model is a safetensors file, a `.json` index with every shard in its `weight_map`, or a
+/// folder. Of a folder it is its `model.safetensors.index.json`; else its only
+/// `*.safetensors.index.json`; else its only `*.safetensors`. A folder with both an index and the
+/// single file of the same name is refused, unless the index's shards are all gone.
+///
 /// @param source the index, or the only file
 /// @param weightMap the file of each tensor that the index lists
 record ModelFiles(Path source, List<Path> shards, Map<String, Path> weightMap) {

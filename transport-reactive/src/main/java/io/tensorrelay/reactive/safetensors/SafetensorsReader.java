@@ -16,6 +16,10 @@ import org.jspecify.annotations.Nullable;
 ///
 /// A problem with the files is a [SafetensorsException], as is one that is overwritten meanwhile.
 /// An interrupt ends only the read that it hits.
+///
+/// A file that is replaced by a rename is read as it was. Shards whose metadata disagree are
+/// refused. It accepts what the safetensors library does, except a shape with over 255 dimensions
+/// or a dimension of 2^63 or more.
 public final class SafetensorsReader implements AutoCloseable {
   private final List<Shard> shards;
   private final Map<String, Place> places = new LinkedHashMap<>();

@@ -21,6 +21,13 @@ import java.util.Map;
 ///
 /// Tensors may come in any order, and each in several parts. It is for one thread at a time, but
 /// any thread may close it. A problem with the file is a [SafetensorsException].
+///
+/// Wide dtypes come first, so that every tensor is aligned.
+///
+/// On a file system without `O_TMPFILE`, such as NFS, the unfinished file is a hidden
+/// `.tensor-relay-*.part`, which only SIGKILL or a crash leaves. A folder that cannot rename files,
+/// such as some mounts of S3, is refused at the start. If the last rename fails all the same, the
+/// error says where the whole file is.
 public final class SafetensorsWriter implements AutoCloseable {
   private final Path path;
   private final PendingFile file;

@@ -12,6 +12,16 @@ import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
 
 /// The attributes with which a call is opened and ended.
+///
+/// Those that start with `:` are the protocol's, and unknown ones are ignored.
+///
+/// - The client's OPEN has `:route`; `:timeout`, the microseconds left in up to 19 digits, if there
+///   is a deadline; `:single`, if exactly one request follows; and the headers.
+/// - The server's JOIN has none.
+/// - The server's END has `:status`, gRPC's code in decimal; `:message`, if there is one; and the
+///   trailers.
+///
+/// A missing or malformed `:route` or `:timeout` gets JOIN and an END with status 13.
 public final class CallAttributes {
   private static final String ROUTE = ":route";
   private static final String TIMEOUT = ":timeout";

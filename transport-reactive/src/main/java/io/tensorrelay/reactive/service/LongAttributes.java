@@ -15,6 +15,9 @@ import java.util.Map;
 import java.util.stream.Stream;
 
 /// Carries the attributes of a call's message in a tensor, if they are too long for its offer.
+///
+/// In a call, a message whose attributes take over 64 KiB has none, but one more tensor at its end:
+/// `:attributes`, of uint8 on the host, which holds them as an `attrs` of up to 256 MiB.
 public final class LongAttributes {
 
   private static final int MAX_BYTES = 256 << 20;

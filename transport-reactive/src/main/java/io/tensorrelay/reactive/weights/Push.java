@@ -36,6 +36,13 @@ import reactor.util.Logger;
 import reactor.util.Loggers;
 
 /// One push over NCCL, step by step on a thread of its own.
+///
+/// Each step goes to all servers at once, and the next waits for every reply. Each request has a
+/// connection of its own. A server that answers 404 to opening the update is an older release, and
+/// is not asked to close it.
+///
+/// After a failure, servers get 5 s to answer what is pending, close the update and leave the
+/// group. A push closes only its own update, since another may be a live pusher's.
 final class Push {
   private static final Logger LOG = Loggers.getLogger(WeightPush.class);
 

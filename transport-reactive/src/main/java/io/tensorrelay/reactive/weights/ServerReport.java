@@ -5,6 +5,9 @@ import org.jspecify.annotations.Nullable;
 
 /// The state that a failed push left a server in.
 ///
+/// A server may confirm a bucket before its GPU has received it, so the count is no place to resume
+/// from.
+///
 /// @param buckets how many it confirmed
 /// @param answering false if a request to it got no reply: it has died, or waits in a broadcast,
 ///   and `state` is the last that is known

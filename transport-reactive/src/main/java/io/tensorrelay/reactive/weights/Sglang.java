@@ -9,6 +9,20 @@ import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /// SGLang's requests. Its workers join a custom group of `torch.distributed`.
+///
+/// - To count the workers: `GET /server_info`, or after a 404 `/get_server_info`.
+/// - To look for an encoder: `GET /model_info`, or after a 404 `/get_model_info`.
+/// - To join: `POST /init_weights_update_group`, with a new group name for each push.
+/// - To pause: `POST /pause_generation`, then `GET /flush_cache` until no request is pending.
+/// - To open the update: `POST /begin_weight_update`.
+/// - To load each bucket: `POST /update_weights_from_distributed`, the last with `weight_version`.
+/// - To close the update: `POST /end_weight_update`.
+/// - To resume: `POST /continue_generation`.
+/// - To leave: `POST /destroy_weights_update_group`.
+///
+/// They follow `weight_updater.py` at commit `027814e`, for joining and both formats, and the HTTP
+/// routes, their keys, the models' loaders and the caches at `8905cbd` of the fork
+/// `modal-projects/sglang`.
 record Sglang(String group, boolean flat, boolean keepEmbeddings, @Nullable String version)
     implements Protocol {
   /// The settings that keep results outside the server, where other deployments may share them.

@@ -9,6 +9,18 @@ import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /// vLLM's requests. Its workers meet in a store, which every release can do, and not by an id.
+///
+/// - To count the workers: `GET /get_world_size`.
+/// - To join: `POST /init_weight_transfer_engine`, with the store's address.
+/// - To pause: `POST /pause?mode=abort&clear_cache=true`.
+/// - To open the update: `POST /start_weight_update`.
+/// - To load each bucket: `POST /update_weights`.
+/// - To close the update: `POST /finish_weight_update`, with `weight_version`.
+/// - To resume: `POST /resume`.
+///
+/// They follow the RLHF `api_router.py` at commit `0100a21`, for every route; the API reference of
+/// v0.16.0 and v0.30.0, for `init_info`; and the pause and `reload/layerwise.py` at `425c4ea` of
+/// the fork `wzhao18/vllm`, which ignores `weight_version`.
 record Vllm(PauseMode mode, @Nullable String version) implements Protocol {
   @Override
   public Peers peers() {

@@ -118,6 +118,9 @@ public final class WeightPush {
 
   /// Whether SGLang gets four bytes that change no weight before any server is paused, so that a
   /// link that cannot work pauses none. It takes them once its running requests have ended.
+  ///
+  /// SGLang holds new requests until then, so this is off by default. The bytes go under a name
+  /// that no model has. A release with `/begin_weight_update` cannot be checked.
   public WeightPush checkLink(boolean check) {
     this.checkLink = check;
     return this;
@@ -193,6 +196,16 @@ public final class WeightPush {
 
   /// Checks the model and says what [#push()] would do. It blocks on the files, and needs no GPU or
   /// server.
+  ///
+  /// Tensors may be `bool`, `uint8`, `int8`, `int32`, `int64`, `float16`, `bfloat16`, `float32`,
+  /// `float64`, `float8_e4m3fn` or `float8_e5m2`, and with [#flatten] also `int16` and
+  /// `float8_e8m0fnu`.
+  ///
+  /// A model is refused if it holds some of the modules that the engine fuses and not the others.
+  /// For vLLM, so is a bias or scale without its weight, an FP8 weight without a scale, and a gap
+  /// among a layer's experts. A layer that has its norms may be of an architecture that lacks a
+  /// module, such as `gate_proj`. A `config.json` beside the model also shows absent last experts
+  /// and attention biases. Other gaps may not show, so give vLLM whole layers.
   ///
   /// @throws io.tensorrelay.reactive.safetensors.SafetensorsException if the files are not sound
   /// @throws IllegalArgumentException if the settings, or the model's tensors, will not do

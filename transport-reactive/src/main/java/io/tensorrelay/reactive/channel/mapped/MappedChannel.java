@@ -25,6 +25,9 @@ import org.jspecify.annotations.Nullable;
 ///
 /// The channel holds every slab that it exported until the peer has unmapped it or let go of the
 /// link. So a peer never reads freed memory, however late it is.
+///
+/// A side ends its socket's output only after unmapping, so the end of input proves that it has let
+/// go. Silence does not: a stopped peer's slabs stay allocated, although they are reused.
 public final class MappedChannel extends PullChannel {
   public static final int HANDLE_BYTES = 1024;
 

@@ -15,6 +15,9 @@ import java.util.Map;
 import reactor.core.publisher.Mono;
 
 /// Tries a back end's [PairedTransport], by making its communicator.
+///
+/// A rank sets up one communicator at a time, and a pair waits for its leader to be free first, so
+/// set-ups cannot wait for each other in a circle.
 public final class PairTrial {
   private static final HexFormat HEX = HexFormat.of();
 

@@ -26,6 +26,13 @@ import org.jspecify.annotations.Nullable;
 /// A CHUNK says that the sender's memory is ready, and READY that the receiver's is. The leader
 /// then cuts the agreed chunks of both directions into groups and announces each with POST, so both
 /// sides post the same groups in the same order. An announced chunk moves even if it was cancelled.
+///
+/// At most two groups are outstanding, so posting never blocks the loop. A group has up to 16
+/// chunks, or 64 small ones, which a kernel packs into one NCCL operation each way.
+///
+/// When a link goes down its operations fail first, and then the communicator is aborted on a
+/// thread that nothing waits for. A ticket written after that is no success, and memory whose
+/// ticket never comes stays leased.
 public final class PairedChannel implements Channel {
 
   private static final long CHUNK_BYTES = 32 << 20;

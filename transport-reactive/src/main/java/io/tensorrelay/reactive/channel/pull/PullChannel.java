@@ -18,6 +18,11 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /// A channel on which the receiver copies straight out of the sender's memory.
+///
+/// Pages and strided views are tensors with a layout of equal runs. The channel sends the layout,
+/// and the receiver copies from its runs to its own with a kernel or a loop. The first 8,192 runs
+/// go ahead, so that the rest are listed while those move. For `nccl` and `tcp` the same copy packs
+/// and unpacks the staging slots.
 public abstract class PullChannel implements Channel {
   /// A short first list starts the copy, and the rest is passed on while that runs.
   private static final int FIRST_RUNS = 8192;

@@ -21,6 +21,8 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /// The channel of `tcp`: a chunk's bytes follow its frame on the link's socket.
+///
+/// Without TLS, they are read straight into pool memory.
 final class TcpChannel implements Channel {
   private static final long CHUNK_BYTES = 1 << 20;
   // Small, because control frames queue behind it.

@@ -18,6 +18,16 @@ import reactor.core.publisher.Mono;
 ///
 /// It takes four frames: a HELLO each way, the dialler's proof, and the listener's proof with its
 /// verdict. The listener acts on nothing until the dialler has proved the secret.
+///
+/// Each frame holds one `attrs`, in which numbers are decimal and bytes hexadecimal:
+///
+/// - The dialler sends a HELLO. A rank adds `target` (the nonce on the card), `lost` (the epoch of
+///   a link that it has dropped, or 0), and `run` if it has a run id.
+/// - The listener sends a HELLO; or `verdict` = `STALE` if `target` is not its nonce, both have run
+///   ids that differ, or it takes no more peers.
+/// - The dialler sends `proof`.
+/// - The listener sends `proof`, and `verdict`: `WELCOME`, `LATER`, `REFUSED` or `UNPROVEN`, with
+///   `why`.
 public final class Handshake {
   private static final String DIALLER = "dialler";
   private static final String LISTENER = "listener";

@@ -12,6 +12,16 @@ import java.util.List;
 import java.util.Map;
 
 /// What each side says first: the engine's fields, beside those that its [Admission] adds.
+///
+/// A rank's HELLO has `version`, `rank`, `world`, `engine`, `card`, `transport`, `sendTo` and
+/// `receiveFrom` (ranks joined by commas, or `*` for open), `process` (a random name of the
+/// process), `salt` (a random i64) and `challenge` (random). The link's epoch is the sum of the
+/// salts modulo 2^64, shifted right by 11 without sign. The lower rank is the link's leader, and
+/// the higher its follower.
+///
+/// That of a service has `version`, `engine` (the id), `transport`, `features`, `process`, `salt`
+/// and `challenge`, and `service`, which is `client` or `server`. A server answers `STALE` to a
+/// HELLO whose `service` is not `client`.
 public record Hello(Fields fields) {
   /// The option that, set to `false`, makes engines in one JVM meet as two processes would.
   public static final String DIRECT_OPTION = "direct";

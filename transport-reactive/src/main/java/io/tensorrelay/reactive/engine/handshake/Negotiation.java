@@ -37,6 +37,38 @@ import org.jspecify.annotations.Nullable;
 
 /// The handshake's third step, which chooses a link's channels by trying providers, best first.
 /// Thread-safe.
+///
+/// In each step of a trial, both sides send a frame and read the other's. A field `problem` from
+/// either side fails that trial for both, and its other steps are left out. Between ranks the
+/// trials have these steps, where `{}` is an empty frame:
+///
+/// - lanes: `lane` (the file's handle); `{}` after mapping the peer's and finding its salt.
+/// - `shm`: `{}` after making staging slots; then lanes.
+/// - a mapping transport (`cuda-ipc`): `{}`; `handle` and `probe` (the first 32 bytes behind it);
+///   `{}` after reading the peer's probe.
+/// - a paired transport (`nccl`): `version`; `id` (the leader's counts); `{}` twice, as each side
+///   gets free of other peers; `{}` after joining.
+///
+/// The transport that was asked for says which trials run:
+///
+/// - `tcp`: none.
+/// - `shm`: `shm`.
+/// - a GPU transport: lanes, which may fail; then that transport.
+/// - `auto`: `shm`; then `transports` (names joined by commas; a `problem` without a GPU); then
+///   those that both have, in the leader's order, until one works.
+/// - `auto`, with the same `process`: `gpu`; if both have the same, `end` (a key within the JVM)
+///   and `{}`, or else as above.
+///
+/// A client and a server choose in the same way, whatever the `process` is, but with these steps:
+///
+/// - same host: `folder` (the name of its folder of shared memory), after making an empty file in
+///   it named `client-EPOCH` or `server-EPOCH` for itself; `{}` after finding the peer's file, in a
+///   folder that is not its own. Each then removes its file.
+/// - `shm`: same host. A side then maps only files of the folder that the peer has named.
+/// - a mapping transport: `{}`; same host; `handle` and `probe`; `{}`.
+/// - a paired transport: as between ranks. Under `auto` its first step is a `problem`.
+///
+/// One last `{}` opens the link.
 public final class Negotiation {
   /// The feature of telling a sender where each tensor lands, so that its channel may depend on it.
   private static final String DESTINATIONS = "destinations";

@@ -17,6 +17,11 @@ import org.jspecify.annotations.Nullable;
 ///
 /// A proof covers both HELLOs, each of which holds a fresh challenge, and says which side made it.
 /// So it cannot be replayed, or sent back to its maker.
+///
+/// A proof is empty without a secret. With one it is HMAC-SHA256 over these `str`s: the role
+/// (`dialler` or `listener`), then for the dialler's HELLO and the listener's, the number of fields
+/// in decimal and each name and value in order of name. The dialler's includes `target`, `lost` and
+/// `run`.
 final class Secret {
   private static final String ALGORITHM = "HmacSHA256";
 

@@ -4,6 +4,9 @@ package io.tensorrelay.reactive.engine.loop;
 ///
 /// Polling pays off if work comes before it ends. Each time that it does not, twice as many of the
 /// next pauses are slept through, so a trickle costs little more than its wake-ups.
+///
+/// It polls for 50 µs without work, for up to 1 ms after as much work, and for 2 ms for a peer's
+/// answer.
 final class BackOff {
   /// About what a sleep and its wake-up cost.
   static final long WAKE_NS = 50_000;

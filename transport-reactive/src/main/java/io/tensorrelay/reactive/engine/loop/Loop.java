@@ -23,6 +23,15 @@ import reactor.util.Loggers;
 ///
 /// Other threads, and subscribers that the loop itself is calling, reach that state only through
 /// [#execute], so the engine is never re-entered. Every other method is for the driver's thread.
+///
+/// Each turn runs commands from a JCTools queue, expires deadlines, and polls each link that is
+/// awake: read frames, copy, poll tickets, issue, flush, and then call subscribers. A link sleeps
+/// after 100 ms without work, until a frame or a command wakes it. Frames that are ready together
+/// leave in one write. Over shared memory a turn reads at most 32 frames, so that both sides work
+/// at once.
+///
+/// The queue has no bound, because cancel, request and close must never need room. What a command
+/// leaves behind is bounded.
 public final class Loop implements Executor {
   private static final Logger LOG = Loggers.getLogger(Loop.class);
 

@@ -21,6 +21,10 @@ import reactor.core.publisher.Sinks;
 import reactor.core.scheduler.NonBlocking;
 
 /// The platform thread that turns a [Loop] and runs its sockets.
+///
+/// It runs them through Netty's `ManualIoEventLoop`. Without work it sleeps until a command, a
+/// deadline or a socket wakes it, though [BackOff] lets it poll first. Nothing announces that a GPU
+/// has finished, so it polls while one has work.
 public final class LoopThread extends FastThreadLocalThread implements NonBlocking {
   private static final long SPIN_NS = 5_000;
   // What a GPU finishes wakes nobody.

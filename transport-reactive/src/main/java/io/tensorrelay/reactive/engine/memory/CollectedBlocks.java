@@ -7,6 +7,9 @@ import java.util.concurrent.Executor;
 import org.jspecify.annotations.Nullable;
 
 /// Blocks of host memory that the garbage collector frees.
+///
+/// Plain messages land here, outside the pools. Since only the heap prompts a collection, each
+/// allocation makes as much garbage there.
 record CollectedBlocks(@Nullable Accelerator gpu, Executor workers) implements BlockSource {
   // Zeroing more would hold the loop for too long.
   private static final long QUICK_BYTES = 1 << 20;

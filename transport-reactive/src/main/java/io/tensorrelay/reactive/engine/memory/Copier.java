@@ -18,6 +18,9 @@ import org.jspecify.annotations.Nullable;
 /// What the CPU must carry goes a slice per turn, behind any small copies. What the GPU can carry
 /// by itself is queued whole, and small copies have a queue of their own so that they pass large
 /// ones.
+///
+/// A slice is 1 MiB, or 4 MiB from 32 MiB up. Copies of up to 1 MiB within a GPU that are ready
+/// together share one kernel launch and one ticket, on a high-priority stream.
 public final class Copier implements Poller {
   private static final long SLICE_BYTES = 1 << 20;
   // A copy this large gains nothing from the cache, and HotSpot writes past it from 2.5 MiB up.

@@ -23,6 +23,9 @@ import reactor.core.scheduler.Schedulers;
 /// Blocks up to 1 MiB share slabs by powers of two. A larger one is cut from the tightest free run
 /// of pages, or gets a slab of its size. Unused slabs are let go when the pool must grow, or when
 /// they have been idle for a while, so a steady load never allocates.
+///
+/// The shared slabs have 2 MiB. A block keeps its whole slab allocated, so it must take at least
+/// half of one that is over 256 MiB.
 public final class Pool implements BlockSource {
   private static final long SLAB_BYTES = PageRuns.PAGE_BYTES;
 

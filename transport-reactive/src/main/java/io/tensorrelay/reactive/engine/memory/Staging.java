@@ -13,6 +13,9 @@ import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
 /// A few equal slots for tensors that a channel cannot reach where they lie.
+///
+/// A link has four, of 1 MiB on the host and 4 MiB on a GPU. The host's exist only while they are
+/// used. A `shm` link also keeps 32 KiB of small ones, for when shared memory is full.
 public final class Staging {
   private static final int SLOTS = 4;
   private static final long HOST_SLOT_BYTES = 1 << 20;

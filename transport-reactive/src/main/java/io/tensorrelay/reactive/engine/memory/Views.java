@@ -14,6 +14,8 @@ import org.jspecify.annotations.Nullable;
 ///
 /// Making a segment invalid stops every thread of the JVM for a moment, which takes tens of
 /// microseconds. So small blocks share a scope, and go back together when the last is released.
+///
+/// A scope is closed for each MiB or 128 small tensors.
 final class Views {
   private static final long SCOPE_BYTES = 1 << 20;
   private static final int SCOPE_BLOCKS = 128;

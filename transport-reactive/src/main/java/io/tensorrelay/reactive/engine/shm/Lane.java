@@ -12,6 +12,28 @@ import java.util.function.BooleanSupplier;
 ///
 /// The sender makes it and the receiver maps it. Each word that they exchange has its own pair of
 /// cache lines.
+///
+/// A lane has 528,384 bytes, or 86,016 with the feature `small-lanes`. All words are i64, at these
+/// offsets:
+///
+/// - 0: the writer's salt.
+/// - 128: the bytes written, in all.
+/// - 256: the bytes read, which the reader publishes at least every 64 KiB.
+/// - 384 and 512: 1 while the reader is parked, and 1 while the writer is parked for room. Both
+///   sides write these.
+/// - 640: 1 once the writer has revoked every offer, which it does before BYE.
+/// - 768: 1 once the link is down and the writer holds none of the reader's memory.
+/// - 4096: the ring, of 256 KiB or 64 KiB. Byte `n` of the frames is at `n` modulo its size.
+/// - After the ring: for each of the 32,768 or 2,048 slots, the highest id that the writer has
+///   revoked.
+///
+/// A side that parks sets its word, fences, and looks again. A side that publishes a position
+/// fences, and if the other's word is set, clears it and writes a byte to the socket. After copying
+/// from attachment 1, a receiver drops the tensor if the word at 640 is set or its slot's word is
+/// at least its id. A sender that cancels writes that word, and fences, before the source can
+/// change. After a link is lost, the lender still reads RETURN and the answers to its loans. What
+/// else was lent stays so until the borrower has set its word at 768, or has lost the POSIX lock
+/// that each side holds on its lane's file.
 public final class Lane {
   /// How much a lane holds.
   public enum Size {

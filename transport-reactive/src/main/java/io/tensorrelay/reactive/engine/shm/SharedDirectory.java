@@ -37,6 +37,14 @@ import reactor.util.Loggers;
 ///
 /// The relay holds a lock on a file in the folder. The kernel drops that lock however the process
 /// ends, which is how the next relay to start knows that it may remove the folder.
+///
+/// A handle is `tensorrelay-PROCESS-RELAY/N` in ASCII, a file under the shared-memory folder.
+/// PROCESS and RELAY are 16 random lower-case hexadecimal digits each, and N is decimal. Its owner
+/// holds a POSIX lock on the file `lock` beside it, and a folder whose lock is free may be removed
+/// by anyone.
+///
+/// Its files are fully written when they are made, because touching a hole in a full file system is
+/// SIGBUS. Slabs are pinned in the background when a GPU first copies them.
 public final class SharedDirectory implements AutoCloseable {
   private static final Logger LOG = Loggers.getLogger(SharedDirectory.class);
   private static final String PREFIX = "tensorrelay-";

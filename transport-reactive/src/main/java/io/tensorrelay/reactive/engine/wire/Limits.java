@@ -7,6 +7,19 @@ import java.time.temporal.ChronoUnit;
 import java.util.Map;
 
 /// The protocol's version and limits.
+///
+/// docs/reliability.md lists those that applications meet. These are the others:
+///
+/// - A message has up to 512 KiB of names and shapes, and 2^48 bytes. Its attributes count 8 bytes
+///   more for each pair.
+/// - Past 256 MiB of frames of new streams that the peer has yet to read, a new one is a retryable
+///   `RejectedException`.
+/// - A stream has up to 1,024 unanswered offers, or one once its link has 8,192. Later puts wait at
+///   the sender.
+/// - Past 65,536 keys of failed puts on a stream within an hour, further failures are not safe to
+///   retry.
+/// - A reason's text is cut to 1,000 characters.
+/// - A frame over 1 MiB, or 32 KiB in the handshake, drops the connection.
 public final class Limits {
   public static final int VERSION = 1;
 

@@ -27,6 +27,9 @@ import reactor.util.Loggers;
 
 /// This rank's standing with the others: notices, the coordinator, failure and leaving. For the
 /// loop.
+///
+/// A rank aborts its communicator only once all have echoed its `abort`, or after 1 s, since an
+/// aborted kernel may pass on data that it never received.
 final class Membership implements Control.Listener {
   private static final Logger LOG = Loggers.getLogger(Membership.class);
   private static final int COORDINATOR = 0;

@@ -12,7 +12,29 @@ import java.util.function.Function;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
-/// What the members of a group tell each other. Each is one line a field, as docs/protocol.md says.
+/// What the members of a group tell each other.
+///
+/// Notices go on a stream named `group`, as messages whose attribute `notice` has one field a line.
+/// Lists are joined by `;`. A leg is `s` or `r`, the peer (-1 for any), the tag, and words such as
+/// `float32 x 4`, joined by `,`. A notice of over 60 KiB is cut into several messages, and all but
+/// the last also have the attribute `more`.
+///
+/// - `announce`, to rank 0: id; what must be equal on all ranks, or nothing; the legs of its
+///   collectives; its sends and receives, as legs.
+/// - `skip`, to rank 0: id of a collective that was cancelled before it was ready, or refused;
+///   optionally why it was refused.
+/// - `withdraw`, `ask`, to rank 0: id.
+/// - `go`, from rank 0: the ids to post as one group; their transfers in order, each
+///   `id,index,peer`.
+/// - `refuse`, from rank 0: id; `MISMATCH`, `CANCELLED` or `CLOSED`; text.
+/// - `missing`, from rank 0, after `ask`: id; the ranks that it waits for, in words.
+/// - `meet`, to rank 0: id; `true` as the rank comes to a split, `false` to leave it again.
+/// - `met`, from rank 0: id; `true` if all ranks have come, `false` if this one has left in time.
+/// - `leave`, to all: how many collectives it posted unannounced.
+/// - `abort`, to all, and echoed by each: the rank that was lost, or -1; text.
+///
+/// A refused send or receive is announced with words that equal no other leg's, so that its pairing
+/// is a mismatch.
 sealed interface Notice {
   /// What fits in a message's attributes.
   int MAX_CHARS = 60 << 10;

@@ -9,6 +9,8 @@ import org.jctools.queues.atomic.MpscUnboundedAtomicArrayQueue;
 
 /// The thread that makes a group's native calls, in order. They may wait for a peer, which the loop
 /// must never do.
+///
+/// So the loop's deadlines still fire while NCCL connects.
 final class PostingThread implements Executor {
   private static final long SPIN_NS = 50_000;
   // Waking takes most of a millisecond, so it stays up for as long as a large collective runs.

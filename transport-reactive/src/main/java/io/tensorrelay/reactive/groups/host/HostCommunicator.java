@@ -23,6 +23,8 @@ import reactor.core.publisher.Sinks;
 /// The `host` back end: a communicator on host memory, over a relay's links. Posts never block.
 ///
 /// As in NCCL, launches run one after another, and transfers pair apart from collectives.
+///
+/// It moves bytes on the streams `collectives` and `transfers`.
 public final class HostCommunicator implements Communicator {
   private final Relay relay;
   private final UseCount uses = new UseCount();

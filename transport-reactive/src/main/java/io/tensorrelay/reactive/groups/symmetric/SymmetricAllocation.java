@@ -24,6 +24,10 @@ import reactor.core.publisher.Mono;
 
 /// One symmetric allocation as this process sees it: a tensor over each rank's part, where it can
 /// reach that. Thread-safe.
+///
+/// Memory is allocated in the group's order, with every step that can fail agreed by all ranks
+/// before a collective call. The group's loop then posts its copies and stream memory operations
+/// directly, each with a ticket.
 final class SymmetricAllocation {
   private static final long ZERO_BYTES = 4 << 20;
 

@@ -6,6 +6,17 @@ import java.util.List;
 ///
 /// A request is its opcode, its groups of blobs, and then its number, all little-endian. A blob is
 /// a 64-bit length and that many bytes. The first blob of each group is a key.
+///
+/// A key has a leading `/`. A meeting needs five of the requests:
+///
+/// - VALIDATE (0), which comes first: u32 0x3C85F7CE, with no reply.
+/// - SET (1): a key and a value, with no reply.
+/// - GET (3): a key that exists, answered by its value.
+/// - CHECK (5): a u64 count and keys, answered by a u8 that is 0 if all exist.
+/// - PING (13): 4 bytes, answered by the same 4.
+///
+/// A store that JVM ranks use must also answer MULTI_GET (10; a count and keys, answered by their
+/// values) and WAIT (6; the same, answered by a 0 once all exist).
 enum Opcode {
   VALIDATE(0, 0, false, 4),
   SET(1, 2, false, 0),

@@ -10,6 +10,9 @@ import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
 /// Chooses the server for a call. For the loop.
+///
+/// For an affinity key, a client takes the server with the greatest SHA-256 of the key, a line feed
+/// and `IP:PORT` (`[IP]:PORT` for IPv6, compressed), in UTF-8.
 final class Balancer {
   private final MessageDigest digest = newDigest();
   private int next;

@@ -18,6 +18,8 @@ import java.util.concurrent.locks.LockSupport;
 
 /// Reads buckets into device memory. Several threads read chunks into a ring of pinned slots, and
 /// the GPU copies each slot while the next are read. Thread-safe.
+///
+/// Up to 16 threads read into slots of 4 MiB, 128 MiB at most.
 final class Uploader implements AutoCloseable {
   private static final int CHUNK_BYTES = 4 << 20;
   private static final int MAX_READERS = 16;
