@@ -25,6 +25,13 @@ public abstract class GpuConformance extends Conformance {
   }
 
   @Nested
+  final class Writes extends WriteSuite {
+    Writes() {
+      super(GpuConformance.this.world);
+    }
+  }
+
+  @Nested
   final class DeviceMemory extends DeviceMemorySuite {
     DeviceMemory() {
       super(GpuConformance.this.world);

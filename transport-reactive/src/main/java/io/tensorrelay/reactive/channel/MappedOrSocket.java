@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.channel;
 
+import io.tensorrelay.reactive.engine.channel.Writes;
+import org.jspecify.annotations.Nullable;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.memory.Slab;
@@ -58,6 +60,11 @@ record MappedOrSocket(Channel mapped, Channel socket) implements Channel {
   @Override
   public void receive(Span destination, FrameReader frame, CopyListener listener) {
     (frame.flag() ? socket : mapped).receive(destination, frame, listener);
+  }
+
+  @Override
+  public @Nullable Writes writes() {
+    return mapped.writes();
   }
 
   @Override

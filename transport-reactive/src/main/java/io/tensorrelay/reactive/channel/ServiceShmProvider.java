@@ -40,7 +40,7 @@ record ServiceShmProvider(SharedMemory shared) implements ChannelProvider {
   public ChannelTable.Choice open(String transport, ChannelContext context, Trial trial)
       throws Trial.Unavailable {
     String folder = SameHost.prove(shared, trial);
-    Mapper mapper = Mapper.host(requireNonNull(shared.opened()), context.memories(), folder + "/");
+    Mapper mapper = Mapper.host(requireNonNull(shared.opened()), folder + "/");
     Staging staging =
         new Staging(
             context.memories().pool(Device.cpu()), false, context.loop(), context.workers());

@@ -58,6 +58,8 @@ final class Interleaving {
   int dropped;
   int borrowed;
 
+  final WriteCounter counter = new WriteCounter();
+
   private final SplittableRandom random;
   private final SteppedPair pair;
   private final List<Throwable> problems = new ArrayList<>();
@@ -164,7 +166,7 @@ final class Interleaving {
                     .credits(credits)
                     .receiveBudget(budget, 2 * budget)
                     .poolCacheBytes(0)
-                    .timeout(Duration.ofSeconds(10)));
+                    .timeout(Duration.ofSeconds(10)), counter);
   }
 
   void run(int steps) {
@@ -351,7 +353,7 @@ final class Interleaving {
         Flux.range(0, random.nextInt(6))
             .map(_ -> tensor(rank))
             .doOnNext(tensor -> kept.add(tensor.retain()));
-    new Probe<>(sink.send(tensors), Long.MAX_VALUE, false, _ -> {}, _ -> kept.forEach(this::spoil));
+    new Probe<>(sink.send(tensors, behindAStream(TransferOptions.DEFAULT)), Long.MAX_VALUE, false, _ -> {}, _ -> kept.forEach(this::spoil));
   }
 
   private void prepare(int rank) {
@@ -514,11 +516,16 @@ final class Interleaving {
 
   private TransferOptions ordered(TransferOptions options) {
     if (random.nextInt(8) > 0) {
-      return options;
+      return behindAStream(options);
     }
     long event = random.nextLong(1, Long.MAX_VALUE);
     chores.add(() -> pair.gpu.fire(event));
     return options.withOrder(DeviceOrder.event(event));
+  }
+
+  /// The model's streams are always idle, so this only makes a put look for a grant.
+  private TransferOptions behindAStream(TransferOptions options) {
+    return random.nextBoolean() ? options : options.withOrder(DeviceOrder.stream(0));
   }
 
   private TensorStream stream(int rank, String name) {

@@ -8,7 +8,7 @@ import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/// Drives the engine through seeded interleavings of put, lend, get, request, cancel, timeout,
+/// Drives the engine through seeded interleavings of put, write, lend, get, request, cancel, timeout,
 /// cleanup and peer loss.
 @Tag("slow")
 class InterleavingTest {
@@ -25,6 +25,7 @@ class InterleavingTest {
     int overwrites = 0;
     int dropped = 0;
     int borrowed = 0;
+    int written = 0;
     for (long seed = 0; seed < SEEDS; seed++) {
       Interleaving run = new Interleaving(kind, seed);
       try {
@@ -39,6 +40,7 @@ class InterleavingTest {
       overwrites += run.overwrites;
       dropped += run.dropped;
       borrowed += run.borrowed;
+      written += run.counter.writes;
     }
 
     assertThat(List.of(delivered, cancelled, timedOut, retries, overwrites))
@@ -48,5 +50,8 @@ class InterleavingTest {
     assertThat(borrowed > SEEDS / 10)
         .as("%d loans", borrowed)
         .isEqualTo(kind != SteppedPair.Kind.PAIRED);
+    assertThat(written > SEEDS / 4)
+        .as("%d writes", written)
+        .isEqualTo(kind != SteppedPair.Kind.PAIRED && kind != SteppedPair.Kind.DIRECT);
   }
 }

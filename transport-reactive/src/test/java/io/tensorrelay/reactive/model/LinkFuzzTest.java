@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.model;
 
+import io.tensorrelay.tensor.DeviceOrder;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.Completion;
@@ -76,7 +77,7 @@ class LinkFuzzTest {
               kind,
               random::nextBoolean,
               builder -> builder.credits(3).maxMessageBytes(1 << 20),
-              pipe -> new SpoiledPipe(pipe, random, 25));
+              pipe -> new TappedPipe(pipe, new Spoiler(random, 25)));
     }
 
     void play() {
@@ -101,7 +102,7 @@ class LinkFuzzTest {
       Relay relay = pair.rank(rank);
       Relay other = pair.rank(1 - rank);
       switch (random.nextInt(6)) {
-        case 0 -> follow(Mono.using(() -> tensor(relay), relay::put).doOnNext(_ -> delivered++));
+        case 0 -> follow(Mono.using(() -> tensor(relay), tensor -> relay.put(tensor, options())).doOnNext(_ -> delivered++));
         case 1 ->
             follow(
                 Mono.using(() -> tensor(relay), relay::prepare)
@@ -111,7 +112,7 @@ class LinkFuzzTest {
           TensorStream out = relay.stream(1 - rank, name, Map.of("key", "value"));
           TensorStream in = other.stream(rank, name);
           follow(
-              out.sendMessages(Flux.range(0, 3).map(count -> message(relay, count)))
+              out.sendMessages(Flux.range(0, 3).map(count -> message(relay, count)), options())
                   .doOnNext(_ -> delivered++));
           follow(
               random.nextBoolean()
@@ -152,6 +153,13 @@ class LinkFuzzTest {
 
     private Tensor tensor(Relay relay) {
       return relay.allocate(DType.UINT8, Shape.of(random.nextBoolean() ? 200 : 40_000), device());
+    }
+
+    /// An ordered put asks for a grant.
+    private TransferOptions options() {
+      return random.nextBoolean()
+          ? TransferOptions.DEFAULT
+          : TransferOptions.after(DeviceOrder.stream(0));
     }
 
     private Device device() {

@@ -1,5 +1,9 @@
 package io.tensorrelay.reactive.model;
 
+import io.tensorrelay.tensor.Device;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import java.util.function.Predicate;
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
@@ -50,12 +54,15 @@ final class SteppedPair {
     PAIRED,
 
     /// Mapped towards a GPU, and direct towards the host.
-    BY_DESTINATION
+    BY_DESTINATION,
+    /// Mapped from the host and from a GPU, as `auto` is on one host.
+    BOTH_MAPPED
   }
 
   final ModelGpu gpu;
   private final List<Runnable> tasks = Collections.synchronizedList(new ArrayList<>());
   private final List<End> ends = new ArrayList<>();
+  private final Mapper hostMapper = new ModelMapper();
   private long nowNs;
 
   private final class End {
@@ -149,6 +156,11 @@ final class SteppedPair {
     return stats.getNow(null);
   }
 
+  /// What its pools have given out, also as grants.
+  long poolBytes(int rank) {
+    return ends.get(rank).memories.usedBytes();
+  }
+
   private void link(End end, LocalEnd side, Kind kind, byte[] id, UnaryOperator<Pipe> tap) {
     int rank = end.relay.rank();
     Peer peer = new Peer(Ranks.peer(1 - rank, "rank-" + (1 - rank)), Ranks.role(rank, 1 - rank), 1);
@@ -159,16 +171,16 @@ final class SteppedPair {
     Transport named = new Transport(kind.name(), "a model");
     IntFunction<Choice> direct =
         index -> DirectChannel.open(context.apply(index), side.exposed(), side.other().exposed());
-    Supplier<Choice> mapped =
-        () ->
+    IntFunction<Choice> mapped =
+        index ->
             new Choice(
                 new MappedChannel(
-                    context.apply(0), Mapper.device(gpu, end.memories), staging.get()),
+                    context.apply(index), Mapper.device(gpu, end.memories), staging.get()),
                 named);
     ChannelTable channels =
         switch (kind) {
           case DIRECT -> ChannelTable.single(direct.apply(0));
-          case MAPPED -> ChannelTable.single(mapped.get());
+          case MAPPED -> ChannelTable.single(mapped.apply(0));
           case PAIRED ->
               ChannelTable.single(
                   new Choice(
@@ -180,25 +192,23 @@ final class SteppedPair {
                           staging.get(),
                           Long.MAX_VALUE),
                       named));
-          case BY_DESTINATION -> byDestination(mapped.get(), direct.apply(1));
+          case BY_DESTINATION -> split(mapped.apply(0), direct.apply(1), way -> way == Direction.HOST_TO_GPU || way == Direction.GPU_TO_GPU);
+          case BOTH_MAPPED -> {
+            Staging slots = new Staging(end.memories.pool(Device.cpu()), false);
+            Choice host = new Choice(new MappedChannel(context.apply(1), hostMapper, slots), named);
+            yield split(mapped.apply(0), host, Direction::isFromGpu);
+          }
         };
     Connection connection =
         new Connection(
-            peer, tap.apply(side.newPipe()), out, channels, side.lane(), side.other().lane(), true);
+            peer, tap.apply(side.newPipe()), out, channels, side.lane(), side.other().lane(), true, true);
     end.link = end.relay.neighbours().link(connection, new Edges(true, true), "");
   }
 
-  private static ChannelTable byDestination(Choice toGpu, Choice toHost) {
+  private static ChannelTable split(Choice first, Choice second, Predicate<Direction> takesFirst) {
     return new ChannelTable(
-        List.of(toGpu.channel(), toHost.channel()),
-        Map.of(
-            Direction.HOST_TO_GPU,
-            toGpu,
-            Direction.GPU_TO_GPU,
-            toGpu,
-            Direction.HOST_TO_HOST,
-            toHost,
-            Direction.GPU_TO_HOST,
-            toHost));
+        List.of(first.channel(), second.channel()),
+        Stream.of(Direction.values())
+            .collect(Collectors.toMap(way -> way, way -> takesFirst.test(way) ? first : second)));
   }
 }

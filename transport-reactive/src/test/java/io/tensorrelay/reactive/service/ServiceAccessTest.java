@@ -124,8 +124,7 @@ class ServiceAccessTest {
   void aServerMapsOnlyFilesOfTheFolderThatItsClientHasProved() throws IOException {
     try (SharedDirectory own = new SharedDirectory(folder);
         SharedDirectory client = new SharedDirectory(folder)) {
-      Memories memories = new Memories(own.allocator(null), null, 0, new Workers(Runnable::run));
-      Mapper mapper = Mapper.host(own, memories, client.mark("client-1") + "/");
+      Mapper mapper = Mapper.host(own, client.mark("client-1") + "/");
       Allocation theirs = client.allocate(64, null);
       Allocation anothers = own.allocate(64, null);
 

@@ -1,5 +1,10 @@
 package io.tensorrelay.reactive.channel.mapped;
 
+import java.util.function.Function;
+import io.tensorrelay.tensor.Device;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.memory.Pool;
+import io.tensorrelay.reactive.engine.channel.Writes;
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.channel.pull.Location;
@@ -28,23 +33,30 @@ import org.jspecify.annotations.Nullable;
 ///
 /// A side ends its socket's output only after unmapping, so the end of input proves that it has let
 /// go. Silence does not: a stopped peer's slabs stay allocated, although they are reused.
-public final class MappedChannel extends PullChannel {
+public final class MappedChannel extends PullChannel implements Writes {
   public static final int HANDLE_BYTES = 1024;
 
   private final Mapper mapper;
   private final Staging staging;
   private final boolean onGpu;
+  private final Device device;
+  private final Pool sources;
   private final LongObjectHashMap<Slab> exported = new LongObjectHashMap<>();
   private final LongObjectHashMap<Import> imported = new LongObjectHashMap<>();
 
   /// Imports that are being opened, are open, or are being closed.
   private int mappings;
 
+  /// What grants are cut from, once there is one.
+  private @Nullable Memories granted;
+
   public MappedChannel(ChannelContext context, Mapper mapper, Staging staging) {
     super(context);
     this.staging = staging;
     this.mapper = mapper;
     this.onGpu = staging.isOnGpu();
+    this.device = onGpu ? context.memories().gpu().device() : Device.cpu();
+    this.sources = context.memories().pool(device);
   }
 
   /// Exports staging slots as they are made, so that they still work after someone has removed the
@@ -60,7 +72,7 @@ public final class MappedChannel extends PullChannel {
   @Override
   public boolean reaches(Span source) {
     return source.region() instanceof Slab slab
-        && (exported.containsKey(slab.id()) || mapper.canExport(slab));
+        && (exported.containsKey(slab.id()) || (slab.belongsTo(sources) && mapper.canExport(slab)));
   }
 
   @Override
@@ -101,9 +113,42 @@ public final class MappedChannel extends PullChannel {
 
   @Override
   public void borrow(long key, long offset, long bytes, Borrower borrower) {
-    Import source = known(imported.get(key));
-    new Location(offset, null, 0).check(bytes, source.bytes);
-    source.borrow(offset, bytes, borrower);
+    hold(key, offset, bytes, region -> viewOf(region, offset, bytes), borrower);
+  }
+
+  @Override
+  public Writes writes() {
+    return this;
+  }
+
+  @Override
+  public boolean isOnGpu() {
+    return onGpu;
+  }
+
+  @Override
+  public Pool pool() {
+    if (granted == null) {
+      granted = context.memories().newPart();
+    }
+    return granted.pool(device);
+  }
+
+  @Override
+  public long show(Span memory) {
+    return mapper.canExport((Slab) memory.region()) ? exposeRegion(memory.region()) : NO_KEY;
+  }
+
+  @Override
+  public void find(long key, long offset, long bytes, Borrower writer) {
+    hold(key, offset, bytes, region -> new Span(region, offset, bytes), writer);
+  }
+
+  private void hold(
+      long key, long offset, long bytes, Function<Region, Span> part, Borrower borrower) {
+    Import slab = known(imported.get(key));
+    new Location(offset, null, 0).check(bytes, slab.bytes);
+    slab.hold(part, borrower);
   }
 
   @Override
@@ -130,6 +175,9 @@ public final class MappedChannel extends PullChannel {
     super.stop(cause, orderly);
     imported.values().forEach(Import::close);
     imported.clear();
+    if (granted != null) {
+      granted.closePools();
+    }
   }
 
   @Override
@@ -200,12 +248,12 @@ public final class MappedChannel extends PullChannel {
       }
     }
 
-    void borrow(long offset, long length, Borrower borrower) {
+    void hold(Function<Region, Span> part, Borrower borrower) {
       if (region != null) {
         region.retain();
-        borrower.onBorrowed(viewOf(region, offset, length), region::release);
+        borrower.onBorrowed(part.apply(region), region::release);
       } else {
-        whenOpened(() -> borrow(offset, length, borrower), borrower::onFailed);
+        whenOpened(() -> hold(part, borrower), borrower::onFailed);
       }
     }
 

@@ -16,6 +16,7 @@ import java.nio.charset.StandardCharsets;
 
 /// How slabs of one kind are shown to another process.
 public interface Mapper {
+  /// Whether another process could map this slab, which is of its kind.
   boolean canExport(Slab slab);
 
   /// What the peer needs to map the slab. Does not block.
@@ -27,11 +28,11 @@ public interface Mapper {
   Allocation open(byte[] handle, long bytes);
 
   /// The mapper of `shm`, which opens only the peer's handles that start with `prefix`.
-  static Mapper host(SharedDirectory directory, Memories memories, String prefix) {
+  static Mapper host(SharedDirectory directory, String prefix) {
     return new Mapper() {
       @Override
       public boolean canExport(Slab slab) {
-        if (!slab.belongsTo(memories.pool(Device.cpu())) || slab.handle().isEmpty()) {
+        if (slab.handle().isEmpty()) {
           return false;
         }
         if (!directory.holds(slab.handle())) {
@@ -63,11 +64,10 @@ public interface Mapper {
   /// The mapper of a back end's transport, such as `cuda-ipc`.
   static Mapper device(MappingTransport transport, Memories memories) {
     Accelerator gpu = memories.gpu();
-    Pool pool = memories.pool(gpu.device());
     return new Mapper() {
       @Override
       public boolean canExport(Slab slab) {
-        return slab.belongsTo(pool);
+        return true;
       }
 
       @Override

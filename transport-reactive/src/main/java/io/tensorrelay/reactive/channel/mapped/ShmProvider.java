@@ -64,7 +64,7 @@ public final class ShmProvider implements ChannelProvider {
       return Map.of();
     });
     trial.shareLanes();
-    Mapper mapper = Mapper.host(requireNonNull(shared.opened()), context.memories(), "");
+    Mapper mapper = Mapper.host(requireNonNull(shared.opened()), "");
     MappedChannel channel = new MappedChannel(context, mapper, staging);
     var _ = channel.exposeRegion(staging.slab());
     staging.adoptIf(channel::share);

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.channel;
 
+import org.jspecify.annotations.Nullable;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.memory.Slab;
 import io.tensorrelay.reactive.engine.memory.Staging;
@@ -84,6 +85,11 @@ public interface Channel {
   /// Finds what the peer has exposed, for use where it lies. Key and offset are untrusted.
   default void borrow(long key, long offset, long bytes, Borrower borrower) {
     throw new ProtocolException("this link cannot take a loan");
+  }
+
+  /// How a sender writes into the receiver's memory, or null if it cannot.
+  default @Nullable Writes writes() {
+    return null;
   }
 
   /// Handles one of the channel's own frames.

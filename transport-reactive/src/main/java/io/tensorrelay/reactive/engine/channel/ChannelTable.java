@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.channel;
 
+import org.jspecify.annotations.Nullable;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Transport;
@@ -43,6 +44,15 @@ public final class ChannelTable {
   /// Whether a sender has to be told where each tensor lands.
   public boolean dependsOnDestination() {
     return dependsOnDestination;
+  }
+
+  /// How a sender writes into the receiver's memory of this kind, or null if it cannot.
+  public @Nullable Writes writesInto(boolean gpu) {
+    return channels.stream()
+        .map(Channel::writes)
+        .filter(writes -> writes != null && writes.isOnGpu() == gpu)
+        .findFirst()
+        .orElse(null);
   }
 
   /// Each channel once, by index.

@@ -74,6 +74,7 @@ public final class Negotiation {
   private static final String DESTINATIONS = "destinations";
 
   static final String LENDING = "lending";
+  static final String GRANTS = "grants";
   static final String SMALL_LANES = "small-lanes";
 
   private final Identity self;
@@ -100,7 +101,7 @@ public final class Negotiation {
   /// What this side lists in its HELLO.
   public List<String> features() {
     return Stream.concat(
-            Stream.of(DESTINATIONS, LENDING, SMALL_LANES),
+            Stream.of(DESTINATIONS, LENDING, GRANTS, SMALL_LANES),
             providers.stream().filter(ChannelProvider::isExtension).map(Negotiation::featureOf))
         .toList();
   }

@@ -312,6 +312,9 @@ public final class Link implements Poller {
       case CHUNK, COMMIT, WITHDRAW -> receiver.onFrame(type, frame);
       case PARK, ACCEPT, REFUSE, DONE, DROPPED, BORROWED -> sender.onFrame(type, frame);
       case RETURN -> sender.loans().onReturn(frame.i64());
+      case WANT -> receiver.grants().onWant(frame);
+      case GRANT -> sender.stock().onGrant(frame);
+      case WAIVE -> receiver.grants().onWaive(frame);
       case OPEN, JOIN, LIMIT, END, STOP, RESET -> streams.onFrame(type, frame);
       case EXPORT, UNEXPORT, UNMAPPED, TAKEN, READY, POST -> {
         int index = frame.u8();

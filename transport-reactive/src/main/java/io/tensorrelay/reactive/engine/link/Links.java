@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.link;
 
+import io.tensorrelay.reactive.engine.receive.Grants;
+import io.tensorrelay.reactive.engine.credit.Budget;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.internal.RelaySettings;
@@ -26,6 +28,7 @@ import org.jspecify.annotations.Nullable;
 /// Makes an engine's links, and knows each until it has ended. For the loop.
 public final class Links {
   private final Set<Link> unended = new LinkedHashSet<>();
+  private final Budget grantBudget = Grants.newBudget();
   private final Loop loop;
   private final Workers workers;
   private final Identity self;
@@ -64,9 +67,10 @@ public final class Links {
     Revocations revocations = new Revocations();
     Sender sender =
         new Sender(loop, self, connection, credits, stream.sent(), copier, observers, events);
+    Grants grants = new Grants(loop, connection, copier, grantBudget);
     Receiver receiver =
         new Receiver(
-            loop, self, connection, stream.received(), flow.maxMessageBytes(), observers, events);
+            loop, self, connection, grants, stream.received(), flow.maxMessageBytes(), observers, events);
     StreamTable streams =
         new StreamTable(
             loop, connection, sender, receiver, landing, publishers, revocations, server);

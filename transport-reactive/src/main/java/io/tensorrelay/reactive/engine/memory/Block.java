@@ -32,6 +32,12 @@ public final class Block implements Reusable {
     account = owner;
   }
 
+  /// Hands this block over to one for fewer bytes, which take up as much of its slab.
+  public Block narrowTo(long bytes) {
+    slab().pool.uncount(span.bytes() - bytes);
+    return new Block(span.slice(0, bytes));
+  }
+
   /// Hands this block over to a tensor.
   public Tensor toTensor(TensorSpec spec) {
     if (span.region() instanceof Slab slab) {

@@ -156,6 +156,11 @@ public final class Pool implements BlockSource {
     return nothing.device().isGpu();
   }
 
+  /// Whether other processes share its memory, and little of that is left. May block.
+  public boolean isScarce() {
+    return allocator.isScarce();
+  }
+
   /// Runs a task that may grow the pool. One runs at a time, so that a burst shares new slabs.
   @Override
   public void grow(Runnable task) {
@@ -258,7 +263,7 @@ public final class Pool implements BlockSource {
     }
   }
 
-  private synchronized void uncount(long bytes) {
+  synchronized void uncount(long bytes) {
     usedBytes -= bytes;
     leastUsedBytes = Math.min(leastUsedBytes, usedBytes);
   }

@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import java.util.function.Supplier;
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 
@@ -32,15 +34,15 @@ final class Advertiser {
     retired--;
   }
 
-  /// Writes a LIMIT frame, if there is news.
-  void advertise(boolean subscribed, long demand) {
+  /// Writes a LIMIT frame, if there is news. `interest` is that of a subscriber.
+  void advertise(long demand, boolean subscribed, Supplier<Interest> interest) {
     long wanted = Math.min(demand, Long.MAX_VALUE - Math.max(0, retired));
     long limit = Math.max(0, retired + wanted);
     if (subscribed != advertisedSubscriber || (subscribed && limit > advertised)) {
       spoken = true;
       advertised = limit;
       advertisedSubscriber = subscribed;
-      out.begin(FrameType.LIMIT, number).i64(limit).flag(subscribed).end();
+      out.begin(FrameType.LIMIT, number).i64(limit).code(subscribed ? interest.get() : Interest.NONE).end();
     }
   }
 

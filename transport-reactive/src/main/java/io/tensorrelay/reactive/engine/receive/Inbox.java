@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import java.util.function.Supplier;
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RelayException;
@@ -40,6 +42,7 @@ public final class Inbox implements Incoming.Queue {
   private final Reservation reservation;
   private final ArrayDeque<Incoming> waiting = new ArrayDeque<>(1);
   private final ArrayDeque<Incoming> admitted = new ArrayDeque<>(1);
+  private final Supplier<Interest> interest = this::interest;
   private Identity source;
   private @Nullable Receiver receiver;
   private @Nullable Advertiser advertiser;
@@ -350,11 +353,18 @@ public final class Inbox implements Incoming.Queue {
       }
     }
     if (!ended && advertiser != null && !requireNonNull(receiver).isDown()) {
-      advertiser.advertise(delivery != null, delivery == null ? 0 : delivery.demand());
+      advertiser.advertise(delivery == null ? 0 : delivery.demand(), delivery != null, interest);
     }
     if (ended && (waiting.isEmpty() || reopening) && admitted.isEmpty() && delivery != null) {
       delivery.onEnded(this, failure);
     }
+  }
+
+  /// A get has a destination of its own, so a grant would only add a copy.
+  private Interest interest() {
+    return requireNonNull(delivery).wantsOffers()
+        ? Interest.SUBSCRIBED
+        : requireNonNull(receiver).grants().interest(reservation.landsOnGpu());
   }
 
   private boolean emitHead() {

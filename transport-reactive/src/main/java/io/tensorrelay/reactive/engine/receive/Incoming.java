@@ -92,6 +92,12 @@ final class Incoming implements CopyListener, Channel.Borrower {
   /// In place of blocks, if the subscriber borrows it.
   private @Nullable Loan loan;
 
+  /// What its sender writes it into, until its tensor has taken that over.
+  private @Nullable Block grant;
+
+  /// Whether that write may still be under way: until COMMIT, even if it is dropped.
+  private boolean writing;
+
   /// The location in its offer, if there is one.
   private long key;
 
@@ -190,14 +196,33 @@ final class Incoming implements CopyListener, Channel.Borrower {
     blocks = memory;
   }
 
-  /// Takes the location from its OFFER, if that has one.
-  void readLocation(FrameReader frame) {
+  /// Has it stay in its grant, and returns that. Null unless it is written into a GPU's memory.
+  @Nullable Block takeOverGrant() {
+    if (grant == null || !grant.span().isOnGpu()) {
+      return null;
+    }
+    Block block = link.grants().handOver(grant, offer.bytes());
+    grant = null;
+    return block;
+  }
+
+  /// Takes the location or the grant from its OFFER, if that has one.
+  void readAttachment(FrameReader frame) {
     ProtocolException.check(
         !isLent() || (link.takesLoans() && link.canBeRevoked(id)), "this link cannot take a loan");
     if (hasLocation()) {
       key = frame.i64();
       keyOffset = frame.i64();
+    } else if (isWritten()) {
+      // A repeated key is answered at once, which a write does not allow.
+      ProtocolException.check(offer.key().isEmpty(), "an offer with a key names a grant");
+      grant = link.grants().use(frame.i64(), offer.bytes());
+      writing = true;
     }
+  }
+
+  private boolean isWritten() {
+    return offer.attachment() == Attachment.WRITE;
   }
 
   private boolean hasLocation() {
@@ -251,8 +276,8 @@ final class Incoming implements CopyListener, Channel.Borrower {
 
   /// Moves an offer that was admitted as it came, while its frame is still there to read.
   void start(FrameReader frame) {
-    if (isBorrowed()) {
-      borrow();
+    if (isBorrowed() || isWritten()) {
+      accept();
       return;
     }
     boolean attached =
@@ -280,6 +305,11 @@ final class Incoming implements CopyListener, Channel.Borrower {
       borrow();
       return;
     }
+    if (isWritten()) {
+      startMoving();
+      landIfWritten();
+      return;
+    }
     long chunkLimit = Long.MAX_VALUE;
     for (int part = 0; part < offer.specs().length; part++) {
       chunkLimit = Math.min(chunkLimit, channel(part).maxChunkBytesInto(destination(part)));
@@ -293,6 +323,15 @@ final class Incoming implements CopyListener, Channel.Borrower {
       out.flag(destination(part).isOnGpu());
     }
     out.end();
+  }
+
+  private void landIfWritten() {
+    if (state == State.MOVING && !writing && grant != null) {
+      chunksMoving++;
+      link.grants().copyOut(grant, destination(0), this);
+    } else if (state == State.MOVING || state == State.DROPPED) {
+      answerIfLetGo();
+    }
   }
 
   private void startMoving() {
@@ -321,6 +360,11 @@ final class Incoming implements CopyListener, Channel.Borrower {
   }
 
   void onCommit() {
+    if (writing) {
+      writing = false;
+      landIfWritten();
+      return;
+    }
     ProtocolException.check(
         accepted(FrameType.COMMIT).isExact(), "COMMIT follows chunks that leave a gap or overlap");
     coverage = null;
@@ -349,6 +393,7 @@ final class Incoming implements CopyListener, Channel.Borrower {
   /// Drops it, since nothing more will come.
   void stop(Cause cause) {
     coverage = null;
+    writing = false;
     drop(cause, true);
   }
 
@@ -381,7 +426,7 @@ final class Incoming implements CopyListener, Channel.Borrower {
   }
 
   private void answerIfLetGo() {
-    if (chunksMoving > 0 || coverage != null || answered) {
+    if (chunksMoving > 0 || coverage != null || writing || answered) {
       return;
     }
     if (state == State.DROPPED) {
@@ -422,6 +467,10 @@ final class Incoming implements CopyListener, Channel.Borrower {
   private FrameWriter answer(FrameType type) {
     answered = true;
     link.remove(id);
+    if (grant != null) {
+      link.grants().free(grant);
+      grant = null;
+    }
     if (link.observers().isOn()) {
       link.observers().report(toReport());
     }

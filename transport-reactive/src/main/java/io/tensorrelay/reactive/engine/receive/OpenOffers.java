@@ -33,6 +33,7 @@ final class OpenOffers {
   private final Observers observers;
   private final LinkEvents link;
   private final boolean lends;
+  private final Grants grants;
   private int moving;
   private int loans;
 
@@ -40,6 +41,7 @@ final class OpenOffers {
       Loop loop,
       Identity self,
       Connection connection,
+      Grants grants,
       RetryWindow window,
       Observers observers,
       LinkEvents link) {
@@ -50,6 +52,7 @@ final class OpenOffers {
     this.channels = connection.channels();
     this.lane = connection.inLane();
     this.lends = connection.lends() && lane != null;
+    this.grants = grants;
     this.window = window;
     this.observers = observers;
     this.link = link;
@@ -141,6 +144,10 @@ final class OpenOffers {
 
   ChannelTable channels() {
     return channels;
+  }
+
+  Grants grants() {
+    return grants;
   }
 
   RetryWindow window() {

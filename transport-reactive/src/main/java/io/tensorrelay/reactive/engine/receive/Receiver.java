@@ -37,12 +37,13 @@ public final class Receiver {
       Loop loop,
       Identity self,
       Connection connection,
+      Grants grants,
       RetryWindow window,
       long maxBytes,
       Observers observers,
       LinkEvents link) {
     this.loop = loop;
-    this.offers = new OpenOffers(loop, self, connection, window, observers, link);
+    this.offers = new OpenOffers(loop, self, connection, grants, window, observers, link);
     this.fetches = new Fetches(loop, offers, link);
     this.maxBytes = maxBytes;
     this.link = link;
@@ -50,6 +51,10 @@ public final class Receiver {
 
   public Fetches fetches() {
     return fetches;
+  }
+
+  public Grants grants() {
+    return offers.grants();
   }
 
   /// The offers that have no answer yet.
@@ -97,7 +102,7 @@ public final class Receiver {
     boolean prepared = stream == StreamNumbers.PREPARED;
     Inbox inbox = prepared ? null : inboxes.apply(stream);
     Incoming incoming = offers.add(id, stream, offer, inbox);
-    incoming.readLocation(frame);
+    incoming.readAttachment(frame);
     if (refusing) {
       incoming.refuse(new Reason(Reason.Kind.CLOSED, ""), null);
     } else if (offer.bytes() > maxBytes) {
@@ -158,6 +163,7 @@ public final class Receiver {
     fetches.refuseNew(cause);
     fetches.abortAll(_ -> true, STREAM_ENDED, cause);
     offers.all().forEach(incoming -> incoming.stop(cause));
+    grants().stop();
   }
 
   public void describe(SnapshotBuilder snapshot) {

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.receive;
 
+import io.tensorrelay.reactive.engine.transfer.Attachment;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.credit.Budget;
@@ -21,6 +22,8 @@ final class Reservation extends Timer {
   // A budget that stays spent may be held by handles that the application has lost.
   private static final long FIRST_COLLECTION_NS = 100_000_000;
   private static final long LAST_COLLECTION_NS = 1_000_000_000;
+
+  private static final Device ANY_GPU = Device.cuda(0);
 
   private final Loop loop;
   private final Landing landing;
@@ -75,7 +78,7 @@ final class Reservation extends Timer {
     }
     Block[] blocks = null;
     try {
-      blocks = grown != null ? grown : take(incoming.offer(), place, BlockSource::tryTake);
+      blocks = grown != null ? grown : tryTake(incoming);
     } finally {
       if (blocks == null) {
         account.refund(incoming.offer().bytes());
@@ -91,6 +94,21 @@ final class Reservation extends Timer {
     }
     incoming.landIn(blocks);
     return null;
+  }
+
+  /// Whether the tensors of a GPU land on one.
+  boolean landsOnGpu() {
+    return place.apply(ANY_GPU).isOnGpu();
+  }
+
+  /// A grant on the host is copied out of, which costs little and keeps the sender from the tensor.
+  private Block @Nullable [] tryTake(Incoming incoming) {
+    OfferFrame offer = incoming.offer();
+    Block grant =
+        offer.attachment() == Attachment.WRITE && placeOf(offer, 0, place).isOnGpu()
+            ? incoming.takeOverGrant()
+            : null;
+    return grant != null ? new Block[] {grant} : take(offer, place, BlockSource::tryTake);
   }
 
   private boolean liesWhereItShouldLand(OfferFrame offer) {

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.send;
 
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RejectedException;
@@ -50,7 +51,7 @@ public final class Outbox {
   private long limit;
   private long demandNs;
   private boolean joined;
-  private boolean subscribed;
+  private Interest interest = Interest.NONE;
   private ParkReason parked = ParkReason.BEHIND;
   private String parkedWords = parked.words();
   private int unsettled;
@@ -101,6 +102,10 @@ public final class Outbox {
 
   long number() {
     return number;
+  }
+
+  Interest interest() {
+    return interest;
   }
 
   int queuedCount() {
@@ -157,9 +162,9 @@ public final class Outbox {
   }
 
   /// Takes the receiver's cumulative limit.
-  public void onLimit(long newLimit, boolean hasSubscriber) {
+  public void onLimit(long newLimit, Interest newInterest) {
     limit = newLimit;
-    subscribed = hasSubscriber;
+    interest = newInterest;
     demandNs = sender.loop().nowNs();
     sender.schedule(this);
     tellFeeders();
@@ -308,7 +313,7 @@ public final class Outbox {
 
   /// Whether `put` waits only for a receiver that holds the stream open to ask for more.
   boolean isStarved(Put put) {
-    boolean held = number == StreamNumbers.DEFAULT ? subscribed : joined;
+    boolean held = number == StreamNumbers.DEFAULT ? interest.isSubscribed() : joined;
     boolean parkedForDemand =
         parked == ParkReason.NO_DEMAND
             && (put.state() == Put.State.PARKED || put.state() == Put.State.QUEUED);
@@ -334,7 +339,7 @@ public final class Outbox {
           yield peer + " has not taken up the stream";
         }
         if (offers >= limit && put.key().isEmpty()) {
-          yield peer + " " + (subscribed ? ParkReason.NO_DEMAND : ParkReason.NO_SUBSCRIBER).words();
+          yield peer + " " + (interest.isSubscribed() ? ParkReason.NO_DEMAND : ParkReason.NO_SUBSCRIBER).words();
         }
         if (!put.key().isEmpty() && keys().holdsBack(put.key())) {
           yield peer + " has not answered an earlier put with its key";

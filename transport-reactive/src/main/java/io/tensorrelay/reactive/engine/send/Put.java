@@ -1,5 +1,7 @@
 package io.tensorrelay.reactive.engine.send;
 
+import io.tensorrelay.reactive.engine.memory.CopyListener;
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -48,7 +50,7 @@ import reactor.core.Disposable;
 /// listener hears at once. It is *released*, with its slot, credit and tensors, when the receiver
 /// and the channel have both let go. A tensor that the receiver may have borrowed then goes to the
 /// link's [Loans].
-public final class Put extends PutList.Node<Put> implements Operation, Disposable, Chunks.Owner {
+public final class Put extends PutList.Node<Put> implements Operation, Disposable, Chunks.Owner, CopyListener {
   /// Where puts go.
   public interface Target {
     /// For the loop.
@@ -119,6 +121,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   private long exposedKey = Channel.NO_KEY;
   private Chunks.@Nullable Terms terms;
   private @Nullable Chunks chunks;
+  private @Nullable Write write;
 
   /// Whether the receiver has said its last word.
   private boolean answered;
@@ -323,12 +326,19 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
       return;
     }
     takeId(State.OFFERED);
-    FrameWriter offer = beginOfferWithAttachment();
+    Write found = findGrant();
+    FrameWriter offer =
+        found != null
+            ? beginOffer(Attachment.WRITE).i64(found.grant().number())
+            : beginOfferWithAttachment();
     // Read after the id is published and an inline payload copied: see takeBack.
     VarHandle.acquireFence();
     if (isCancelled()) {
       answered = true;
       onLoan = false;
+      if (found != null) {
+        sender().stock().waive(found.grant());
+      }
       abandon();
       outbox().onDemandFreed();
     } else {
@@ -338,7 +348,42 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
       if (!key.isEmpty()) {
         outbox().keys().onOffered(key, id, tensors);
       }
+      write = found;
+      if (found != null) {
+        found.start(this);
+      }
     }
+  }
+
+  /// A write is the quicker way from a GPU that this process keeps busy, and from memory that the
+  /// receiver cannot read.
+  private @Nullable Write findGrant() {
+    Interest interest = outbox().interest();
+    if (!interest.grants() || tensors.count() != 1 || !key.isEmpty() || kind == Kind.LOAN) {
+      return null;
+    }
+    Span source = tensors.span(0);
+    return source.isOnGpu() && (tensors.isOrdered() || !usualChannel().reaches(source))
+        ? sender().stock().take(source, interest == Interest.GRANTS_GPU)
+        : null;
+  }
+
+  /// Its write has ended. COMMIT says only that, so a put that is not to arrive is withdrawn first.
+  @Override
+  public void onCopied(@Nullable Cause failure) {
+    if (failure != null) {
+      fail(failure);
+    } else if (isCancelled()) {
+      abandon();
+    }
+    if (!answered && !sender().isDown()) {
+      sender().out().begin(FrameType.COMMIT, id).end();
+    }
+    releaseIfLetGo();
+  }
+
+  private boolean isWriting() {
+    return write != null && write.isRunning();
   }
 
   /// Offers a prepared put, which starts out parked.
@@ -412,6 +457,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   void onAccept(FrameReader frame) {
     ProtocolException.check(
         state == State.OFFERED || state == State.PARKED, "an offer is accepted twice");
+    ProtocolException.check(write == null, "an offer of a write is accepted");
     long limit = frame.i64();
     ProtocolException.check(limit > 0, "ACCEPT allows no bytes");
     BitSet toGpu = sender().channels().dependsOnDestination() ? new BitSet() : null;
@@ -445,7 +491,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
 
   void onDone(boolean duplicate) {
     ProtocolException.check(
-        state != State.ACCEPTED && (chunks == null || chunks.isCommitted()),
+        state != State.ACCEPTED && !isWriting() && (chunks == null || chunks.isCommitted()),
         "DONE comes before COMMIT");
     onLoan = false;
     onAnswered(true);
@@ -613,7 +659,7 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   }
 
   private void releaseIfLetGo() {
-    if (answered && (chunks == null || chunks.hasLetGo()) && state != State.RELEASED) {
+    if (answered && !isWriting() && (chunks == null || chunks.hasLetGo()) && state != State.RELEASED) {
       outbox().onReleased(this);
       sender().delist(this, id);
       stopMoving();

@@ -50,6 +50,7 @@ public final class Sender {
   private final CreditPool credits;
   private final Chunker chunker;
   private final Loans loans;
+  private final Stock stock;
   private final boolean lends;
   private final SendWindow hostWindow;
   private final SendWindow gpuWindow;
@@ -91,6 +92,7 @@ public final class Sender {
     this.observers = observers;
     this.link = link;
     this.loans = new Loans(loop);
+    this.stock = new Stock(loop, connection, copier);
     this.lends = connection.lends();
     this.hostWindow = new SendWindow(HOST_WINDOW_BYTES, credits.maxBytes());
     this.gpuWindow = new SendWindow(credits.maxBytes(), credits.maxBytes());
@@ -113,6 +115,10 @@ public final class Sender {
 
   public Loans loans() {
     return loans;
+  }
+
+  public Stock stock() {
+    return stock;
   }
 
   /// The puts that still hold their tensors.
@@ -232,6 +238,7 @@ public final class Sender {
     ready.clear();
     fenced.clear();
     feederQueue.clear();
+    stock.stop();
     if (!channels.needsPeerToLetGo()) {
       onPeerLetGo();
     }

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayException;
@@ -173,7 +174,7 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     mayBeSeen = true;
     out.begin(FrameType.OPEN, number).string(name).attributes(opening).end();
     becomeCall();
-    outbox.onLimit(offers, false);
+    outbox.onLimit(offers, Interest.NONE);
   }
 
   void becomeCall() {
@@ -297,9 +298,9 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     return new Revocation(reason, Cause.closed(subject(name) + " has failed: " + reason.text()));
   }
 
-  void onLimit(long limit, boolean subscribed) {
-    peerListened |= subscribed;
-    outbox.onLimit(limit, subscribed);
+  void onLimit(long limit, Interest interest) {
+    peerListened |= interest.isSubscribed();
+    outbox.onLimit(limit, interest);
   }
 
   void onEnd(Map<String, String> closing) {

@@ -1,5 +1,6 @@
 package io.tensorrelay.reactive.engine.stream;
 
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import static java.util.Objects.requireNonNull;
 
 import io.netty.util.collection.LongObjectHashMap;
@@ -56,6 +57,7 @@ public final class StreamTable {
   private final Map<String, Long> crossedNumbers = new HashMap<>();
 
   private final Peer peer;
+  private final boolean grants;
   private long nextNumber;
   private long lastPeerNumber;
   private @Nullable Cause closed;
@@ -73,6 +75,7 @@ public final class StreamTable {
     this.loop = loop;
     this.connection = connection;
     this.peer = connection.peer();
+    this.grants = connection.grants();
     this.sender = sender;
     this.receiver = receiver;
     this.landing = landing;
@@ -152,14 +155,14 @@ public final class StreamTable {
     if (type == FrameType.OPEN) {
       onOpen(number, frame.name(), frame.attributes());
     } else if (type == FrameType.LIMIT && number == StreamNumbers.DEFAULT) {
-      sender.defaultOutbox().onLimit(limit(frame), frame.flag());
+      sender.defaultOutbox().onLimit(limit(frame), Interest.read(frame, grants));
     } else if (type == FrameType.RESET && crossed.containsKey(number)) {
       onCrossedReset(requireNonNull(byName.get(crossed.remove(number))), frame.reason());
     } else if (stream != null) {
       // Without one, the frame crossed this side's end of the stream.
       switch (type) {
         case JOIN -> onJoin(stream, frame.attributes());
-        case LIMIT -> stream.onLimit(limit(frame), frame.flag());
+        case LIMIT -> stream.onLimit(limit(frame), Interest.read(frame, grants));
         case END -> stream.onEnd(frame.attributes());
         case STOP -> onStop(stream, frame.reason());
         default -> {

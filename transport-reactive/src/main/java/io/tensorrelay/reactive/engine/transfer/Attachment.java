@@ -9,7 +9,9 @@ public enum Attachment {
   /// The bytes.
   INLINE,
   /// Where the bytes lie, which the receiver may copy or borrow. It outlasts a PARK.
-  LOAN;
+  LOAN,
+  /// The grant that the sender writes the bytes into. It outlasts a PARK, and COMMIT always follows.
+  WRITE;
 
   static final Attachment[] ALL = values();
 }

@@ -13,6 +13,7 @@ import org.jspecify.annotations.Nullable;
 /// @param outLane where this side revokes its offers; null if the two share no memory
 /// @param inLane where the peer revokes its own
 /// @param lends whether both sides know of lending
+/// @param grants whether both sides know of sender-side writes
 public record Connection(
     Peer peer,
     Pipe pipe,
@@ -20,4 +21,5 @@ public record Connection(
     ChannelTable channels,
     @Nullable Lane outLane,
     @Nullable Lane inLane,
-    boolean lends) {}
+    boolean lends,
+    boolean grants) {}

@@ -22,6 +22,7 @@ public final class LeasedTensors {
   private final Lease[] leases;
   private final Map<String, String> attributes;
   private final long bytes;
+  private final boolean ordered;
   private @Nullable Fence fence;
 
   private LeasedTensors(
@@ -33,6 +34,7 @@ public final class LeasedTensors {
     this.specs = new TensorSpec[tensors.size()];
     this.leases = new Lease[specs.length];
     this.attributes = attributes;
+    this.ordered = options.order() != null;
     for (int i = 0; i < specs.length; i++) {
       specs[i] = tensors.get(i).spec();
       memories.check(tensors.get(i).device());
@@ -83,6 +85,11 @@ public final class LeasedTensors {
 
   public long bytes() {
     return bytes;
+  }
+
+  /// Whether the caller has named GPU work of its own to wait for.
+  public boolean isOrdered() {
+    return ordered;
   }
 
   /// Whether the memory may be touched.

@@ -31,7 +31,8 @@ public enum FrameType {
   JOIN(11),
   /// An i64 limit, and a `flag` that says subscribed. The limit is how many offers may have been
   /// made in all: those emitted or dropped, plus the demand. It starts at 0, on the default stream
-  /// too.
+  /// too. With the feature `grants`, a flag of 2 invites writes into grants on the host, and 3 into
+  /// grants on a GPU.
   LIMIT(12),
   /// `attrs`. The sender's direction ends, after its last put has an outcome.
   END(13),
@@ -49,6 +50,9 @@ public enum FrameType {
   /// - 1: i64 slab, i64 offset. It is for one contiguous tensor, on a mapped channel with lanes.
   /// - 2: the bytes of one contiguous host tensor of up to 32 KiB, on any channel.
   /// - 3: as 1, and the receiver may borrow it. PARK does not void it.
+  /// - 4: i64 number of a grant of the right size, for one tensor without a key. PARK does not void
+  ///   it, and no ACCEPT comes. COMMIT follows when the write has ended, also after a WITHDRAW, and
+  ///   the answer waits for that.
   ///
   /// Dtypes, from 0: bool, uint8, int8, uint16, int16, uint32, int32, uint64, int64, float16,
   /// bfloat16, float32, float64, complex64, float8_e4m3fn, float8_e5m2, float8_e8m0fnu,
@@ -88,6 +92,18 @@ public enum FrameType {
   BORROWED(40),
   /// From the receiver, with no fields. The view of that id is closed.
   RETURN(41),
+
+  /// From a sender: `flag` on a GPU, i64 size, i32 count of up to 1,024. It asks for that many
+  /// grants. A size is a power of two from 4 KiB to 1 MiB, or on a GPU a multiple of 2 MiB up to 32
+  /// MiB, and a tensor takes the smallest that holds it.
+  WANT(42),
+
+  /// Answers each grant of a WANT: i64 number, or 0 to decline; `flag` on a GPU; i64 size; i64 slab,
+  /// exported on the mapped channel of that memory; i64 offset. One offer may name it.
+  GRANT(43),
+
+  /// From a sender: i64 number of a grant that no offer will name.
+  WAIVE(44),
 
   /// On a mapped channel, before a slab's first use: i64 slab, i64 size, `blob` handle. Slab
   /// numbers are never reused.

@@ -38,6 +38,15 @@ public final class Limits {
   /// The largest payload that rides in its offer.
   public static final int INLINE_BYTES = 32 << 10;
 
+  /// The largest tensor that is written into a grant. On the host, staging is as quick for more.
+  private static final long HOST_GRANT_BYTES = 1 << 20;
+
+  private static final long GPU_GRANT_BYTES = 32 << 20;
+  private static final long SMALLEST_GRANT_BYTES = 4096;
+
+  /// The most grants that one WANT asks for.
+  public static final int WANTED_GRANTS = 1024;
+
   public static final int STREAMS = 16_384;
   public static final int PREPARED_PUTS = 8192;
   public static final int QUEUED_PUTS = 65_536;
@@ -67,6 +76,15 @@ public final class Limits {
 
   public static int slotOf(long id) {
     return (int) id & (SLOTS - 1);
+  }
+
+  /// The size of the grant for a tensor, or 0 if there is none.
+  public static long grantFor(long bytes, boolean onGpu) {
+    if (bytes <= 0 || bytes > (onGpu ? GPU_GRANT_BYTES : HOST_GRANT_BYTES)) {
+      return 0;
+    }
+    long unit = Math.clamp(Long.highestOneBit(bytes - 1) << 1, SMALLEST_GRANT_BYTES, 2L << 20);
+    return Math.ceilDiv(bytes, unit) * unit;
   }
 
   public static void checkName(String what, String name) {

@@ -1,0 +1,35 @@
+package io.tensorrelay.reactive.model;
+
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.channel.mapped.Mapper;
+import io.tensorrelay.reactive.engine.memory.Allocation;
+import io.tensorrelay.reactive.engine.memory.Slab;
+import io.tensorrelay.tensor.Region;
+import java.nio.ByteBuffer;
+import java.util.HashMap;
+import java.util.Map;
+
+/// Shows host slabs to another engine of this process, as `shm` would.
+final class ModelMapper implements Mapper {
+  private final Map<Long, Slab> exported = new HashMap<>();
+
+  @Override
+  public boolean canExport(Slab slab) {
+    return true;
+  }
+
+  @Override
+  public byte[] export(Slab slab) {
+    exported.put(slab.id(), slab);
+    return ByteBuffer.allocate(Long.BYTES).putLong(slab.id()).array();
+  }
+
+  @Override
+  public Allocation open(byte[] handle, long bytes) {
+    Slab slab = exported.get(ByteBuffer.wrap(handle).getLong());
+    if (slab == null || bytes > slab.byteSize()) {
+      throw new NativeFailureException("the model cannot map this handle");
+    }
+    return new Allocation(new Region(slab.segment(), null), "", () -> {});
+  }
+}
