@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 import torch
@@ -179,3 +180,110 @@ def test_the_package_imports_neither_torch_nor_sglang_omni():
     code = "import sys, tensor_relay; print({'torch', 'sglang_omni'} & set(sys.modules))"
     with python("-c", code) as child:
         assert child.communicate(timeout=60)[0] == "set()\n"
+
+
+async def acquaint(sender, receiver):
+    """After a first get, puts for "next" go straight to the receiver."""
+    await take(receiver, await sender.put_async(ONES, receiver_id="next"))
+
+
+@pytest.mark.parametrize("count", [0, 1, 1000, 3 << 20])
+async def test_a_known_receiver_has_the_bytes_and_the_sender_no_copy(count):
+    async with relays() as (sender, receiver):
+        await acquaint(sender, receiver)
+        source = torch.randn(count)
+        expected = source.clone()
+        put = await sender.put_async(source, receiver_id="next")
+        source.zero_()
+        assert put.data is None
+        assert (await get(receiver, put.metadata)).numpy().tobytes() == expected.numpy().tobytes()
+        with pytest.raises(RejectedError, match="next has already had"):
+            await get(receiver, put.metadata)
+        put.mark_receiver_done()
+
+
+@pytest.mark.parametrize("end", ["failure", "acknowledgement", "close"])
+async def test_a_receiver_drops_what_it_never_takes(end):
+    async with relays(timeout=0.01) as (sender, receiver):
+        await acquaint(sender, receiver)
+        put = await sender.put_async(ONES, receiver_id="next")
+        await until(lambda: receiver.held_bytes() == ONES.nbytes)
+        if end == "failure":
+            put.mark_receiver_failed(LookupError())
+        elif end == "acknowledgement":
+            put.mark_receiver_done()
+        else:
+            sender.close()
+        await until(lambda: receiver.held_bytes() == 0)
+
+
+async def test_what_has_arrived_outlives_its_sender():
+    async with relays() as (sender, receiver):
+        await acquaint(sender, receiver)
+        put = await sender.put_async(ONES, receiver_id="next")
+        await sender.aclose()
+        assert torch.equal(await get(receiver, put.metadata), ONES)
+
+
+async def test_a_receiver_that_starts_again_gets_the_later_puts():
+    async with relays() as (sender, receiver), relays() as (_, successor):
+        await acquaint(sender, receiver)
+        lost = await sender.put_async(ONES, receiver_id="next")
+        await receiver.aclose()
+        later = await sender.put_async(ONES, receiver_id="next")
+        with pytest.raises(RejectedError, match="next has already had"):
+            await get(successor, lost.metadata)
+        assert torch.equal(await take(successor, later), ONES)
+        lost.mark_receiver_failed(LookupError())
+
+
+RECEIVER = """
+import asyncio, json, sys, torch
+from tensor_relay.sglang_omni import OmniRelay
+
+async def main():
+    relay = OmniRelay("other", device=sys.argv[1])
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        metadata = json.loads(line)
+        data = torch.zeros(metadata["transfer_info"]["size"], dtype=torch.uint8, device=sys.argv[1])
+        await (await relay.get_async(metadata, data)).wait_for_completion()
+        print(json.dumps([data.min().item(), data.max().item(), data.numel()]), flush=True)
+    await relay.aclose()
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])
+async def test_a_source_can_be_reused_whether_or_not_its_receiver_is_stopped(device):
+    sender = OmniRelay("sender", device=device)
+    source = torch.empty(1 << 20, dtype=torch.uint8, device=device)
+
+    async def put(value):
+        operation = await sender.put_async(source.fill_(value), receiver_id="next")
+        source.zero_()
+        return operation
+
+    async def check(operation, value):
+        print(json.dumps(operation.metadata), file=other.stdin, flush=True)
+        line = await asyncio.to_thread(other.stdout.readline)
+        assert json.loads(line) == [value, value, len(source)]
+        operation.mark_receiver_done()
+
+    with python("-c", RECEIVER, device, stdin=subprocess.PIPE) as other:
+        try:
+            for value in range(1, 20):
+                await check(await put(value), value)
+            other.send_signal(signal.SIGSTOP)
+            await asyncio.to_thread(os.waitpid, other.pid, os.WUNTRACED)
+            kept = {value: await put(value) for value in range(20, 25)}
+            assert all(operation.data is not None for operation in kept.values())
+            other.send_signal(signal.SIGCONT)
+            for value, operation in kept.items():
+                await check(operation, value)
+            await check(await put(25), 25)
+            other.stdin.close()
+            assert await asyncio.to_thread(other.wait, 30) == 0
+        finally:
+            other.kill()
+            await sender.aclose()

@@ -116,6 +116,10 @@ class StoreServer:
         if not self._servers:
             raise problem
 
+    @property
+    def port(self) -> int:
+        return int(self._servers[0].sockets[0].getsockname()[1])
+
     def close(self) -> None:
         for server in self._servers:
             server.close()

@@ -1,4 +1,4 @@
-"""The tensors that a relay holds for its receivers."""
+"""The puts that a relay has open, and each receiver's budget for them."""
 
 import asyncio
 import secrets
@@ -10,6 +10,7 @@ import torch
 
 from tensor_relay.engine.waiting import Signal
 from tensor_relay.errors import RelayClosedError, RelayTimeoutError
+from tensor_relay.sglang_omni.links import Outlet
 
 
 class PutOperation:
@@ -17,7 +18,7 @@ class PutOperation:
 
     def __init__(
         self,
-        data: torch.Tensor,
+        nbytes: int,
         request_id: str,
         receiver: str | None,
         sender: dict[str, str],
@@ -25,8 +26,13 @@ class PutOperation:
     ) -> None:
         # Whoever knows it may fetch the tensor.
         self.key = secrets.token_hex(16)
-        self.data: torch.Tensor | None = data
-        self.nbytes = data.numel()
+        self.nbytes = nbytes
+        # A copy of the tensor, unless its receiver has taken delivery at once.
+        self.data: torch.Tensor | None = None
+        # On a GPU, passed once `data` is written.
+        self.written: torch.cuda.Event | None = None
+        # The links on which it may have arrived.
+        self.outlets: set[Outlet] = set()
         self.request_id = request_id
         self.receiver = receiver
         self.metadata: dict[str, Any] = {
@@ -73,6 +79,8 @@ class PutOperation:
             self.data, self._failure = None, failure
             if self._timer is not None:
                 self._timer.cancel()
+            for outlet in self.outlets:
+                outlet.report_ended(self.key)
             self._on_ended(self)
 
 
@@ -88,17 +96,13 @@ class Puts:
         self._closed = False
 
     async def add(
-        self, tensor: torch.Tensor, request_id: str, receiver: str | None, sender: dict[str, str]
+        self, nbytes: int, request_id: str, receiver: str | None, sender: dict[str, str]
     ) -> PutOperation:
-        """Copies the tensor, since a stage may reuse it as soon as this returns."""
-        if not self._has_room(receiver, tensor.nbytes):
-            await self._await_room(receiver, tensor.nbytes)
+        if not self._has_room(receiver, nbytes):
+            await self._await_room(receiver, nbytes)
         if self._closed:
             raise RelayClosedError("the relay is closed")
-        copy = torch.empty(tensor.nbytes, dtype=torch.uint8, device="cpu")
-        if tensor.nbytes:
-            copy.view(tensor.dtype).view(tensor.shape).copy_(tensor.detach())
-        put = PutOperation(copy, request_id, receiver, sender, self._remove)
+        put = PutOperation(nbytes, request_id, receiver, sender, self._remove)
         self.by_key[put.key] = put
         self._held[receiver] += put.nbytes
         return put

@@ -12,7 +12,7 @@ from services import address_of, is_idle, new_server
 from support import java, until
 
 from tensor_relay import Status, StatusError
-from tensor_relay.sglang_omni import use_relay
+from tensor_relay.sglang_omni import OmniRelay, install, use_relay
 
 CHECKOUT = os.environ.get("TENSOR_RELAY_SGLANG_OMNI")
 
@@ -171,3 +171,26 @@ async def test_replies_are_streamed_to_the_next_stage():
             }
             await until(lambda: is_idle(server))
             assert endless.cancelled()
+
+
+async def test_its_router_builds_our_relay_for_a_gpu_and_keeps_its_own_for_pages(monkeypatch):
+    from sglang_omni.comm.data_ref import TransportKind
+    from sglang_omni.comm.router import CommRouter
+    from sglang_omni.relay import base, cuda_ipc
+
+    def build():
+        router = CommRouter(
+            stage_name="a", gpu_id=0, same_process_targets=None, gpu_stage_names={"a", "b"}
+        )
+        return contextlib.closing(router.relay(TransportKind.CUDA_IPC))
+
+    monkeypatch.setattr(base, "RELAY_REGISTRY", dict(base.RELAY_REGISTRY))
+    install(gpu=False)
+    with build() as relay:
+        assert isinstance(relay, cuda_ipc.CudaIpcRelay)
+    install()
+    with build() as relay:
+        assert isinstance(relay, OmniRelay) and relay.device == "cuda:0"
+        with pytest.raises(KeyError, match="unknown cuda_ipc KV pool"):
+            relay.prepare_kv_destination("none")
+    await relay.aclose()
