@@ -8,6 +8,7 @@ engine:
 - `channel`: the providers of `shm`, `cuda-ipc` and `tcp`.
 - `ranks`: `Relay`, its settings, meeting, admission, topology and the store.
 - `service`: `Server` with its routes, `Client` with its pool of servers, and `listen`.
+- `rows`: `Rows`, which sends a batch to the streams or calls of either.
 - `vllm`, `sglang_omni`: vLLM's plug-in; sglang-omni's relay and stage.
 """
 
@@ -27,6 +28,7 @@ from .errors import (
 from .message import Completion, Message
 from .ranks.relay import Relay, Stats, connect
 from .ranks.settings import Settings
+from .rows import Rows, Step
 from .service.call import Call
 from .service.client.blocking import BlockingClient, BlockingReplies
 from .service.client.call import ClientCall
@@ -65,12 +67,14 @@ __all__ = [
     "Replies",
     "Requests",
     "RouteStats",
+    "Rows",
     "Server",
     "ServerStats",
     "Settings",
     "Stats",
     "Status",
     "StatusError",
+    "Step",
     "Stream",
     "StreamEndedError",
     "connect",

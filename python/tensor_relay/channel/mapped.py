@@ -12,7 +12,7 @@ from tensor_relay.engine.connection import Connection
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.memory.span import Slab, Span
 from tensor_relay.engine.wire import Frame, Layout, Reader
-from tensor_relay.errors import NativeError, check
+from tensor_relay.errors import NativeError, ProtocolError, check
 
 STAGING_SLOTS = 4
 
@@ -32,8 +32,13 @@ class _Import:
         self.handle = handle
         self.nbytes = nbytes
         self.mapping: Span | None = None
+        # The same for this side's GPU to write into, once part of it has been granted.
+        self.writable: Span | None = None
         self.copies = 0
         self.concealed = False
+
+    def unmap(self) -> None:
+        self.mapping = self.writable = None
 
 
 class MappedChannel(Channel):
@@ -46,6 +51,7 @@ class MappedChannel(Channel):
         self._memory = memory
         self._connection = connection
         self.name = "cuda-ipc" if on_gpu else "shm"
+        self.writes_to_gpu = on_gpu
         self._gpu = memory.require_gpu() if on_gpu else None
         self._index = index
         self._exposed: dict[int, Slab] = {}
@@ -86,6 +92,15 @@ class MappedChannel(Channel):
     def pull(self, landing: Landing, destination: Span, slab: int, offset: int) -> None:
         self._copy(landing, destination, slab, offset, None, lambda: None)
 
+    def granted(self, slab: int, offset: int, nbytes: int) -> Span:
+        imported = self._imported.get(slab)
+        if imported is None or not 0 <= offset <= imported.nbytes - nbytes:
+            raise ProtocolError("a grant lies outside its memory")
+        if imported.writable is None:
+            mapping, driver = self._mapping_of(imported), self._memory.require_gpu().driver
+            imported.writable = mapping if mapping.on_gpu else driver.pin(mapping)
+        return imported.writable.slice(offset, nbytes)
+
     def on_frame(self, kind: int, frame: Reader) -> None:
         number = frame.i64()
         if kind == Frame.TAKEN:
@@ -116,7 +131,7 @@ class MappedChannel(Channel):
 
     def let_go(self) -> None:
         for imported in self._imported.values():
-            imported.mapping = None
+            imported.unmap()
 
     def on_peer_let_go(self) -> None:
         self._exposed.clear()
@@ -162,6 +177,11 @@ class MappedChannel(Channel):
     def _map(self, handle: bytes, nbytes: int) -> Span:
         return (self._gpu.driver if self._gpu else self._memory.shared()).open(handle, nbytes)
 
+    def _mapping_of(self, imported: _Import) -> Span:
+        if imported.mapping is None:
+            imported.mapping = self._map(imported.handle, imported.nbytes)
+        return imported.mapping
+
     def _can_be_mapped(self, slab: Slab) -> bool:
         return bool(slab.handle) and (slab.on_gpu or self._memory.shared().has(slab))
 
@@ -188,9 +208,8 @@ class MappedChannel(Channel):
             then()
             return
         try:
-            if imported.mapping is None:
-                imported.mapping = self._map(imported.handle, imported.nbytes)
-            source = self._memory.locate(imported.mapping, offset, layout, destination.nbytes)
+            mapping = self._mapping_of(imported)
+            source = self._memory.locate(mapping, offset, layout, destination.nbytes)
         except NativeError as error:
             then()
             landing.fail(str(error))
@@ -206,7 +225,7 @@ class MappedChannel(Channel):
 
     def _unmap_if_due(self, number: int, imported: _Import) -> None:
         if imported.concealed and imported.copies == 0:
-            imported.mapping = None
+            imported.unmap()
             self._connection.send(wire.on_channel(Frame.UNMAPPED, self._index, number))
 
 

@@ -38,6 +38,8 @@ class Channel(ABC):
     """The engine keeps demand, order and cancellation. The defaults suit one that maps nothing."""
 
     name: str
+    # Whether the memory that a peer can grant over it is on a GPU. None if it has no grants.
+    writes_to_gpu: bool | None = None
 
     def expose(self, source: Span) -> Slab | None:
         """The slab in which the peer can now read `source` where it lies, if there is one."""
@@ -63,6 +65,10 @@ class Channel(ABC):
     def pull(self, landing: Landing, destination: Span, slab: int, offset: int) -> None:
         """Takes a tensor from the location that is attached to its offer."""
         raise ProtocolError("this link cannot take a location")
+
+    def granted(self, slab: int, offset: int, nbytes: int) -> Span:
+        """Memory that the peer has granted, as this side's GPU addresses it."""
+        raise ProtocolError("this link has no grants")
 
     def on_frame(self, kind: int, frame: Reader) -> None:
         raise ProtocolError("a frame does not belong to this transport")

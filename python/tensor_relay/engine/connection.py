@@ -67,7 +67,12 @@ class Connection:
         self._queued.append(frame)
         self.backlog += len(frame)
         if self.backlog >= self._flush_at:
-            # The peer works on these while the rest are made. The turn meets any error again.
+            # The peer works on these while the rest are made.
+            self.flush_now()
+
+    def flush_now(self) -> None:
+        """Flushes outside a turn, which meets any error again."""
+        if self.backlog and not self._closed:
             with contextlib.suppress(ProtocolError):
                 self.flush()
 

@@ -13,6 +13,8 @@ from types import TracebackType
 from typing import Any, Self
 
 from tensor_relay.engine.link import Link
+from tensor_relay.engine.send.put import Put
+from tensor_relay.engine.sink import Sink
 from tensor_relay.engine.stream.named import NamedStream
 from tensor_relay.engine.waiting import is_being_cancelled
 from tensor_relay.engine.wire import Kind, Reason
@@ -26,7 +28,7 @@ def checked_timeout(timeout: float) -> float:
     return timeout
 
 
-class Stream:
+class Stream(Sink):
     """An ordered, duplex stream between two peers, with its own demand and its own end.
 
     It is finished, and its name free, when both directions have ended or it is cancelled. Leaving
@@ -37,8 +39,7 @@ class Stream:
     """
 
     def __init__(self, link: Link, state: NamedStream) -> None:
-        self._link = link
-        self._state = state
+        super().__init__(link, state)
         self._guard = link.guard
         self.name = state.name
         self.peer = link.peer.id
@@ -149,6 +150,10 @@ class Stream:
             self.fail(error)
         else:
             self.cancel("its task was cancelled")
+
+    def _take_row(self, put: Put) -> None:
+        self._state.outbox.listener = self._state.fail_if_row_is_lost
+        super()._take_row(put)
 
     async def _send(
         self, payloads: Iterable[Payload] | AsyncIterable[Payload], keep_open: bool

@@ -19,11 +19,13 @@ from tensor_relay.engine.receive.receiver import Receiver
 from tensor_relay.engine.send.outbox import Outbox
 from tensor_relay.engine.send.put import Put
 from tensor_relay.engine.send.sender import Sender
+from tensor_relay.engine.send.stock import Stock
 from tensor_relay.engine.send.timeouts import Timeouts
+from tensor_relay.engine.send.write import WrittenPut
 from tensor_relay.engine.stream.named import NamedStream
 from tensor_relay.engine.stream.table import StreamTable
 from tensor_relay.engine.waiting import LoopGuard, Signal, is_being_cancelled
-from tensor_relay.engine.wire import Farewell, Frame, Reader
+from tensor_relay.engine.wire import Farewell, Frame, Interest, Reader
 from tensor_relay.errors import Cause, PeerLostError, ProtocolError, RelayClosedError
 from tensor_relay.message import Completion
 
@@ -76,7 +78,8 @@ class Link:
         self.channels = [opener(connection, index) for index, opener in enumerate(openers)]
         # By whether the source is on a GPU.
         self.channel_for = self.channels[0], self.channels[-1]
-        self.sender = Sender(self.channel_for, memory, peer.label)
+        stock = Stock(connection, self.channels)
+        self.sender = Sender(self.channel_for, stock, memory, peer.label)
         self.receiver = Receiver(connection, self.channel_for, memory, options.max_message_bytes)
         # The two halves of the default stream.
         self.outbox = Outbox(connection, self.sender, wire.DEFAULT_STREAM, lambda: None)
@@ -91,6 +94,7 @@ class Link:
         self._fixed_handlers: FixedHandlers = {
             Frame.DONE.value: (wire.I64, self.sender.on_done),
             Frame.LIMIT.value: (wire.LIMIT_FIELDS, self._on_limit),
+            Frame.GRANT.value: (wire.GRANT_FIELDS, stock.on_grant),
         }
         self._timeouts = Timeouts(options.timeout, peer.label)
         self._output_ended = False
@@ -201,6 +205,8 @@ class Link:
         deadline = now + self.options.spin if self._is_alone() else now
         if timeout is not None and deadline > started + timeout:
             deadline = started + timeout
+        if type(put) is WrittenPut and put.write is not None:
+            put.write.spin(deadline)
         while not put.settled and self._await_input(deadline):
             self.poll()
         return deadline
@@ -243,11 +249,13 @@ class Link:
     def _on_stream_frame(self, kind: int, frame: Reader) -> None:
         self.streams.on_frame(kind, frame.i64(), frame)
 
-    def _on_limit(self, number: int, limit: int, subscribed: bool) -> None:
+    def _on_limit(self, number: int, limit: int, interest: int) -> None:
+        if interest > 1 and "grants" not in self.peer.features:
+            interest = Interest.SUBSCRIBED
         if number == wire.DEFAULT_STREAM:
-            self.outbox.on_limit(limit, subscribed)
+            self.outbox.on_limit(limit, interest)
         elif (stream := self.streams.by_number.get(number)) is not None:
-            stream.outbox.on_limit(limit, subscribed)
+            stream.outbox.on_limit(limit, interest)
 
     def _on_channel_frame(self, kind: int, frame: Reader) -> None:
         self.channels[frame.code(len(self.channels))].on_frame(kind, frame)

@@ -26,6 +26,7 @@ ATTRIBUTE_BYTES = 64 << 10
 MESSAGE_TENSORS = 4096
 MAX_RUNS = 1 << 16
 STREAMS = 16_384
+WANTED_GRANTS = 1024
 SLOT_BITS = 15
 SLOT_MASK = (1 << SLOT_BITS) - 1
 DEFAULT_STREAM = 0
@@ -82,6 +83,9 @@ class Frame(IntEnum):
     UNEXPORT = 31
     UNMAPPED = 32
     TAKEN = 33
+    WANT = 42
+    GRANT = 43
+    WAIVE = 44
 
 
 class Kind(IntEnum):
@@ -107,6 +111,15 @@ class Attachment(IntEnum):
     NONE = 0
     LOCATION = 1
     INLINE = 2
+
+
+class Interest(IntEnum):
+    """What a LIMIT says of its stream's subscriber, and of where a GPU's tensors may be written."""
+
+    NONE = 0
+    SUBSCRIBED = 1
+    GRANTS_HOST = 2
+    GRANTS_GPU = 3
 
 
 class Farewell(IntEnum):
@@ -180,7 +193,10 @@ class Layout(NamedTuple):
 I32 = struct.Struct("<i")
 I64 = struct.Struct("<q")
 HEAD = struct.Struct("<iB")
-LIMIT_FIELDS = struct.Struct("<qq?")
+LIMIT_FIELDS = struct.Struct("<qqB")
+GRANT_FIELDS = struct.Struct("<q?qqq")
+_WANT = struct.Struct("<?qi")
+_WRITE = struct.Struct("<Bq")
 _OFFER_HEAD = struct.Struct("<iBqq")
 _OFFER = Frame.OFFER.value
 _INLINE = bytes([Attachment.INLINE])
@@ -269,6 +285,22 @@ def inline_offer(transfer: int, stream: int, described: bytes, data: bytes) -> b
 
 def location(slab: int, offset: int) -> bytes:
     return _LOCATION.pack(1, slab, offset)
+
+
+def written_into(grant: int) -> bytes:
+    return _WRITE.pack(4, grant)
+
+
+def grant_for(nbytes: int, on_gpu: bool) -> int:
+    """The size of the grant for a tensor, or 0 if there is none."""
+    if not 0 < nbytes <= (32 << 20 if on_gpu else 1 << 20):
+        return 0
+    unit = min(max(1 << (nbytes - 1).bit_length(), 4096), 2 << 20)
+    return -(-nbytes // unit) * unit
+
+
+def want(on_gpu: bool, size: int, count: int) -> bytes:
+    return frame(Frame.WANT, _WANT.pack(on_gpu, size, count))
 
 
 def chunk(transfer: int, part: int, offset: int, length: int, where: bytes = b"") -> bytes:

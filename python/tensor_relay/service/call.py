@@ -5,8 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from tensor_relay.engine.memory.arrays import Arrays
+from tensor_relay.engine.link import Link
 from tensor_relay.engine.memory.link_pools import LinkPools
+from tensor_relay.engine.sink import Sink
+from tensor_relay.engine.stream.named import NamedStream
 from tensor_relay.message import AnyArray
 
 
@@ -35,27 +37,30 @@ class Cancelled(threading.Event):
         self._callbacks.discard(callback)
 
 
-class Call:
-    """Any thread may use it. `trailers` are sent with the status, whichever that is."""
+class Call(Sink):
+    """Any thread may use it. `trailers` are sent with the status, whichever that is.
+
+    `Rows` can send its replies while its handler waits, which then returns None.
+    """
 
     def __init__(
         self,
         route: str,
         headers: dict[str, str],
-        client: str,
         deadline: float | None,
-        arrays: Arrays,
+        link: Link,
+        state: NamedStream,
         pools: LinkPools,
     ) -> None:
+        super().__init__(link, state)
         self.route = route
         self.headers = headers
         # The id that the client gives itself.
-        self.client = client
+        self.client = link.peer.name
         # By `time.monotonic`.
         self.deadline = deadline
         self.trailers: dict[str, str] = {}
         self.cancelled = Cancelled()
-        self._arrays = arrays
         self._pools = pools
 
     @property
@@ -65,7 +70,11 @@ class Call:
 
     def empty(self, shape: int | Sequence[int], dtype: object, device: object = None) -> AnyArray:
         """An uninitialised tensor in this client's own pool, which it reads where it lies."""
-        return self._arrays.empty(shape, dtype, device, self._pools)
+        return self._link.arrays.empty(shape, dtype, device, self._pools)
+
+    def _has_sent_rows(self) -> bool:
+        # A handler's own replies go past the stream, straight to its outbox.
+        return self._state.began_sending
 
 
 # The call whose handler is running, from which the calls that it makes inherit.

@@ -103,6 +103,10 @@ class Arrays:
         except (MemoryError, RuntimeError, ValueError) as error:
             raise NativeError(f"no memory for {dtype}{list(shape)}: {error}") from None
 
+    def check_device(self, device: object) -> None:
+        if str(device) not in self._memory.device_names():
+            raise ValueError(f"the tensor is on {device}, and this relay on {self._memory.device}")
+
     def hand_over(self, span: Span) -> AnyArray:
         tensor: Any = span.owner
         if span.on_gpu and self._gpu:
@@ -220,8 +224,7 @@ class Arrays:
             return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
     def _make_form(self, name: str, dtype: object, shape: Sequence[int], device: object) -> _Form:
-        if str(device) not in self._memory.device_names():
-            raise ValueError(f"the tensor is on {device}, and this relay on {self._memory.device}")
+        self.check_device(device)
         number = self._gpu.index + 1 if self._gpu and str(device) != "cpu" else 0
         return _Form.of(wire.Spec(name, *dtypes.to_wire(dtype, shape), number))
 

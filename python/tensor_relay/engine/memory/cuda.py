@@ -3,7 +3,8 @@
 import ctypes
 import os
 import struct
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import partial
 
@@ -17,10 +18,19 @@ _LAZY_ENABLE_PEER_ACCESS = 1
 _BUFFER_ID = 7
 _CAPTURE_MODE_RELAXED = 2
 _STREAM_NON_BLOCKING = 1
+_PORTABLE_AND_MAPPED = 3
 
 
 class _IpcHandle(ctypes.Structure):
     _fields_ = (("reserved", ctypes.c_ubyte * 64),)
+
+
+def _off_thread(call: Callable[[], None]) -> None:
+    """For a call that waits for the whole GPU, whose work may wait for the event loop."""
+    try:
+        threading.Thread(target=call, name="tensor-relay-unpin").start()
+    except RuntimeError:
+        call()  # The interpreter is shutting down.
 
 
 class Relaxed:
@@ -126,6 +136,37 @@ class Driver:
             raise NativeError(f"a cuda-ipc handle does not cover the {nbytes} bytes claimed")
         return mapping
 
+    def pin(self, host: Span) -> Span:
+        """Host memory as the GPU addresses it, until the span is dropped."""
+        start, address = c_uint64(host.address), c_uint64()
+        self._call("cuMemHostRegister_v2", start, c_size_t(host.nbytes), _PORTABLE_AND_MAPPED)
+        unpin = partial(self._unpin, os.getpid(), host)
+        pinned = Slab(Span(0, host.nbytes, False, host), b"", partial(_off_thread, unpin))
+        self._call("cuMemHostGetDevicePointer_v2", byref(address), start, 0)
+        pinned.address = address.value
+        return pinned
+
+    def load_kernel(self, ptx: bytes, name: bytes) -> int:
+        module, kernel = c_void_p(), c_void_p()
+        self._call("cuModuleLoadData", byref(module), ptx)
+        self._call("cuModuleGetFunction", byref(kernel), module, name)
+        return kernel.value or 0
+
+    def launch(
+        self, kernel: int, grid: tuple[int, int], threads: int, words: Sequence[int], stream: int
+    ) -> None:
+        """Launches a kernel whose parameters have 64 bits each."""
+        values = (c_uint64 * len(words))(*words)
+        start = addressof(values)
+        pointers = (c_void_p * len(words))(*range(start, start + 8 * len(words), 8))
+        shape = *grid, 1, threads, 1, 1
+        self._call("cuLaunchKernel", c_void_p(kernel), *shape, 0, c_void_p(stream), pointers, None)
+
+    def write_word(self, address: int, value: int, stream: int) -> None:
+        self._call(
+            "cuStreamWriteValue64_v2", c_void_p(stream), c_uint64(address), c_uint64(value), 0
+        )
+
     def copy(self, destination: Span, source: Span, stream: int) -> None:
         self._call(
             "cuMemcpyAsync",
@@ -140,6 +181,9 @@ class Driver:
         address, nbytes = c_uint64(span.address), c_size_t(span.nbytes)
         self._call("cuMemsetD8Async", address, ctypes.c_ubyte(0), nbytes, c_void_p(stream))
         self._call("cuStreamSynchronize", c_void_p(stream))
+
+    def _unpin(self, process: int, host: Span) -> None:
+        self._release(process, "cuMemHostUnregister", c_uint64(host.address))
 
     def _release(self, process: int, function: str, address: c_uint64) -> None:
         # A failure is ignored, since the driver may have shut down before the interpreter.

@@ -1,6 +1,7 @@
 """Waiting for work on a GPU without blocking the event loop."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -10,13 +11,14 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import torch
 
-_EAGER_POLLING = 0.002
-_LAZY_POLL = 0.001
+# Longer than a model's step, which would otherwise end up to a whole poll late.
+EAGER_POLLING = 0.05
+LAZY_POLL = 0.001
 _POLL_AFTER_ERROR = 0.1
 
 
 @dataclass(slots=True)
-class _Fence:
+class Fence:
     stream: "torch.cuda.Stream"
     passed: Callable[[], None]
     # None once it has been called.
@@ -39,14 +41,14 @@ class Fences:
     def __init__(self, relaxed: Callable[[], AbstractContextManager[None]]) -> None:
         self._relaxed = relaxed
         self._loop = asyncio.get_running_loop()
-        self._streams: dict[int, deque[_Fence]] = {}
+        self._streams: dict[int, deque[Fence]] = {}
         self._changed = 0.0
         self._poller: asyncio.Handle | None = None
 
     def add(
         self, stream: "torch.cuda.Stream", passed: Callable[[], None], failed: Callable[[str], None]
-    ) -> None:
-        fence = _Fence(stream, passed, failed)
+    ) -> Fence:
+        fence = Fence(stream, passed, failed)
         try:
             with self._relaxed():
                 fence.event = stream.record_event()
@@ -57,6 +59,22 @@ class Fences:
         if self._poller is not None:
             self._poller.cancel()
         self._poller = self._loop.call_soon(self._poll)
+        return fence
+
+    def spin(self, fence: Fence, deadline: float) -> bool:
+        """Whether a fence passes by the deadline. Its callbacks still come from a later poll."""
+        now = time.monotonic
+        try:
+            with self._relaxed():
+                while not fence.has_passed():
+                    if now() >= deadline:
+                        return False
+        except RuntimeError:
+            return False
+        return True
+
+    def is_of_this_loop(self) -> bool:
+        return self._loop is asyncio.get_running_loop()
 
     def _poll(self) -> None:
         with self._relaxed():
@@ -66,12 +84,12 @@ class Fences:
             self._poller = None
         elif errors == len(self._streams):
             self._poller = self._loop.call_later(_POLL_AFTER_ERROR, self._poll)
-        elif self._loop.time() - self._changed < _EAGER_POLLING:
+        elif self._loop.time() - self._changed < EAGER_POLLING:
             self._poller = self._loop.call_soon(self._poll)
         else:
-            self._poller = self._loop.call_later(_LAZY_POLL, self._poll)
+            self._poller = self._loop.call_later(LAZY_POLL, self._poll)
 
-    def _advance(self, fences: deque[_Fence]) -> bool:
+    def _advance(self, fences: deque[Fence]) -> bool:
         """Returns False after an error. Each callback runs alone, so none can keep back another."""
         try:
             while fences and fences[0].has_passed():

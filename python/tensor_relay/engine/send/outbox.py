@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tensor_relay.engine import wire
@@ -10,15 +9,21 @@ from tensor_relay.engine.connection import Connection
 from tensor_relay.engine.memory.arrays import Packed
 from tensor_relay.engine.send.put import CANCELLED, PARK_TEXTS, Put
 from tensor_relay.engine.send.sender import Sender
-from tensor_relay.engine.wire import Kind, ParkReason, Reason
-from tensor_relay.errors import Cause, RelayTimeoutError
+from tensor_relay.engine.send.stock import Grant
+from tensor_relay.engine.send.write import Write, WrittenPut
+from tensor_relay.engine.wire import Interest, Kind, ParkReason, Reason
+from tensor_relay.errors import Cause, NativeError, RelayTimeoutError
 
 if TYPE_CHECKING:
+    import torch
+
     from tensor_relay.engine.memory.gpu import Gpu
 
+_UNWRITTEN = "the GPU has not written it"
 _OFFERS_PER_STREAM = 64
 # Past this many offers a stream may have only one, so that every stream can get a slot.
 _SHARED_SLOTS = 8192
+_GRANTS_HOST = Interest.GRANTS_HOST.value
 
 
 class Outbox:
@@ -40,7 +45,8 @@ class Outbox:
         self.queued: OrderedDict[Put, None] = OrderedDict()
         self.offered: dict[int, Put] = {}
         self.offers = self.limit = self.unsettled = 0
-        self.subscribed = self.was_asked = False
+        self.interest = Interest.NONE.value
+        self.was_asked = False
         self.closed: Cause | None = None
         # Told when it takes no more puts.
         self.feeders: list[Callable[[], object]] = []
@@ -52,11 +58,15 @@ class Outbox:
     def add(self, packed: Packed, gpu: "Gpu | None") -> Put:
         if self.closed is not None:
             raise self.closed()
-        put = Put(packed, self._connection, self)
-        if packed.stream is not None and gpu is not None and not gpu.is_idle(packed.stream):
-            put.set_ready(False)
-            on_ready = self._connection.guarded(partial(self._on_ready, put))
-            gpu.fences.add(packed.stream, on_ready, put.fail_natively)
+        if (stream := packed.stream) is None or gpu is None:
+            put = Put(packed, self._connection, self)
+        else:
+            put = self._write(packed, stream, gpu) or self._wait_for(packed, stream, gpu)
+        self.queue(put)
+        return put
+
+    def queue(self, put: Put) -> None:
+        """Takes a put that was made for it while it was open."""
         wanted = self._joined and self.offers < self.limit
         if put.ready and wanted and not self.queued and (not self.offered or self._has_slot()):
             self._offer(put)
@@ -64,11 +74,22 @@ class Outbox:
             self.queued[put] = None
             self._issue()
         self.unsettled += 1
-        return put
 
-    def on_limit(self, limit: int, subscribed: bool) -> None:
-        self.limit, self.subscribed = limit, subscribed
-        if subscribed or limit > 0:
+    def room(self) -> int:
+        """How many more puts the receiver has asked for."""
+        if self.closed is not None or not self._joined:
+            return 0
+        return self.limit - self.offers - len(self.queued)
+
+    def take_grant(self, nbytes: int) -> Grant | None:
+        """For a tensor of the GPU, within its `room`. The caller goes on to `Stock.ask`."""
+        if self.interest < _GRANTS_HOST:
+            return None
+        return self._sender.stock.take(nbytes, self.interest != _GRANTS_HOST)
+
+    def on_limit(self, limit: int, interest: int) -> None:
+        self.limit, self.interest = limit, interest
+        if interest or limit > 0:
             self.was_asked = True
         if self.queued:
             self._issue()
@@ -94,16 +115,19 @@ class Outbox:
 
     def expire(self, put: Put, timeout: float, peer: str) -> None:
         if put.id:
-            obstacle = f"{peer} {put.obstacle}"
+            obstacle = f"{peer} {put.obstacle}" if put.written else _UNWRITTEN
         elif not self._joined:
             obstacle = f"{peer} has not taken up the stream"
         elif self.offers >= self.limit:
-            why = ParkReason.NO_DEMAND if self.subscribed else ParkReason.NO_SUBSCRIBER
+            why = ParkReason.NO_DEMAND if self.interest else ParkReason.NO_SUBSCRIBER
             obstacle = f"{peer} {PARK_TEXTS[why]}"
         else:
-            obstacle = "it is behind another put" if put.ready else "the GPU has not written it"
+            obstacle = "it is behind another put" if put.ready else _UNWRITTEN
         message = f"a put timed out after {timeout:g} s: {obstacle}"
         put.fail(lambda: RelayTimeoutError(message), Reason(Kind.CANCELLED, message))
+
+    def on_ready(self, put: Put) -> None:
+        self._issue()
 
     def on_settled(self, put: Put) -> None:
         if not put.id:
@@ -139,6 +163,29 @@ class Outbox:
         self.offered[put.id] = put
         self.offers += 1
 
-    def _on_ready(self, put: Put) -> None:
-        put.set_ready(True)
-        self._issue()
+    def _write(self, packed: Packed, stream: "torch.cuda.Stream", gpu: "Gpu") -> Put | None:
+        """Has the stream that makes a tensor copy it, if there is a grant.
+
+        The receiver's own copy would wait for a turn on the GPU, and take that from the model.
+        """
+        if len(packed.parts) != 1 or self.room() <= 0 or packed.parts[0].has_moved():
+            return None
+        stock, grant = self._sender.stock, self.take_grant(packed.nbytes)
+        stock.ask()
+        if grant is None:
+            return None
+        try:
+            gpu.driver.copy(grant.memory, packed.parts[0], stream.cuda_stream)
+        except NativeError:
+            stock.waive(grant.number)
+            return None
+        put = WrittenPut(packed, self._connection, self, stock, grant)
+        put.write = Write(gpu.fences, stream, [put], (grant, packed))
+        return put
+
+    def _wait_for(self, packed: Packed, stream: "torch.cuda.Stream", gpu: "Gpu") -> Put:
+        put = Put(packed, self._connection, self)
+        if not gpu.is_idle(stream):
+            put.ready = put.written = False
+            gpu.fences.add(stream, self._connection.guarded(put.on_written), put.fail_natively)
+        return put

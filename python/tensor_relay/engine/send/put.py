@@ -39,7 +39,9 @@ class _Waiter(asyncio.Future[None]):
 
 
 class Owner(Protocol):
-    """Hears of a put's two ends."""
+    """Hears of a put's two ends, and that it may be offered."""
+
+    def on_ready(self, put: "Put") -> None: ...
 
     def on_settled(self, put: "Put") -> None: ...
 
@@ -55,6 +57,7 @@ class Put:
 
     # What only chunks change is on the class, which makes a put cheaper to create.
     obstacle = "has not finished receiving it"
+    is_row = False
     _committed = False
     _part = _offset = 0
     # The tensor that was last exposed for its chunks, and its slab if that worked.
@@ -63,19 +66,24 @@ class Put:
 
     def __init__(self, packed: Packed, connection: Connection, owner: Owner) -> None:
         self.id = self._reads = self._chunk_limit = 0
-        self.ready = True
+        # Whether it may be offered, and whether the GPU has done its part.
+        self.ready = self.written = True
         self.settled = self.answered = False
         self.failure: Cause | None = None
         self._description = packed.description
         self._parts: Sequence[Span] = packed.parts
-        self._connection = connection
+        self.connection = connection
         self._owner = owner
         self._waiter: _Waiter | None = None
         self._exposed: list[Slab] | None = None
 
-    def set_ready(self, ready: bool) -> None:
-        """Says whether the GPU has written it."""
-        self.ready = ready
+    def on_written(self) -> None:
+        self.ready = self.written = True
+        self._owner.on_ready(self)
+
+    def source_problem(self) -> str | None:
+        """Why what was read from its tensors may be wrong."""
+        return _MOVED if any(part.has_moved() for part in self._parts) else None
 
     def offer(self, transfer: int, stream: int, channel_for: Sequence[Channel]) -> None:
         self.id = transfer
@@ -84,7 +92,7 @@ class Put:
             frame = wire.inline_offer(transfer, stream, self._description, source.owner)
         else:
             frame = self._offer_of(source, stream, channel_for)
-        self._connection.send_now(frame)
+        self.connection.send_now(frame)
 
     def settling(self, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
         """Done when it has settled. Cancelling this cancels the put."""
@@ -150,11 +158,11 @@ class Put:
     def commit_if_read(self) -> None:
         if self.settled or self._committed or self._reads or self.has_more():
             return
-        if self._exposed and any(part.has_moved() for part in self._parts):
-            self.fail_natively(_MOVED)
+        if self._exposed and (problem := self.source_problem()):
+            self.fail_natively(problem)
         else:
             self._committed = True
-            self._connection.send(wire.numbered(Frame.COMMIT, self.id))
+            self.connection.send(wire.numbered(Frame.COMMIT, self.id))
 
     def fail(self, cause: Cause, reason: Reason) -> None:
         """Ends it for its caller at once. From here on its source is never delivered."""
@@ -163,9 +171,10 @@ class Put:
         if not self.id:
             self._parts = ()
         elif not self.answered:
-            self._connection.revoke(self.id)
-            self._connection.send(wire.numbered(Frame.WITHDRAW, self.id, wire.reason(reason)))
-        self._settle(in_doubt(cause) if self.id and reason.kind <= Kind.FAILED else cause)
+            self.connection.revoke(self.id)
+            self.connection.send(wire.numbered(Frame.WITHDRAW, self.id, wire.reason(reason)))
+        may_have_arrived = self.id and self.written and reason.kind <= Kind.FAILED
+        self._settle(in_doubt(cause) if may_have_arrived else cause)
 
     def fail_natively(self, problem: str) -> None:
         self.fail(lambda: NativeError(problem), Reason(Kind.FAILED, problem))
@@ -188,7 +197,7 @@ class Put:
         attachment = _NO_ATTACHMENT
         if source is not None and source.nbytes > 0 and not source.has_moved():
             channel = channel_for[source.on_gpu]
-            if self._connection.can_revoke and (slab := self._expose(channel, source)):
+            if self.connection.can_revoke and (slab := self._expose(channel, source)):
                 attachment = wire.location(slab.id, source.address - slab.address)
             elif source.nbytes <= wire.INLINE_BYTES and not source.on_gpu:
                 return wire.inline_offer(self.id, stream, self._description, source.read())

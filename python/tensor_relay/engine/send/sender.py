@@ -7,6 +7,7 @@ from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Channel
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.send.put import Put
+from tensor_relay.engine.send.stock import Stock
 from tensor_relay.engine.wire import Frame, Reader
 from tensor_relay.errors import ProtocolError
 
@@ -17,7 +18,10 @@ _NO_OFFER = "an answer names no open offer"
 class Sender:
     """Numbers offers, brings each its answer, and shares the channels among accepted ones."""
 
-    def __init__(self, channel_for: Sequence[Channel], memory: Memory, peer: str) -> None:
+    def __init__(
+        self, channel_for: Sequence[Channel], stock: Stock, memory: Memory, peer: str
+    ) -> None:
+        self.stock = stock
         self.offers: dict[int, Put] = {}
         self.moving: deque[Put] = deque()
         self._channel_for = channel_for
@@ -67,6 +71,7 @@ class Sender:
 
     def stop(self) -> None:
         self.moving.clear()
+        self.stock.stop()
 
     def on_peer_let_go(self) -> None:
         for put in list(self.offers.values()):

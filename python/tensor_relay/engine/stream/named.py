@@ -10,6 +10,7 @@ from tensor_relay.engine.peer import Peer
 from tensor_relay.engine.receive.inbox import Inbox
 from tensor_relay.engine.receive.keys import Keys
 from tensor_relay.engine.send.outbox import Outbox
+from tensor_relay.engine.send.put import Put
 from tensor_relay.engine.send.sender import Sender
 from tensor_relay.engine.waiting import Signal
 from tensor_relay.engine.wire import Frame, Kind, Reason
@@ -135,6 +136,11 @@ class NamedStream:
             self._abort(cause, own=True)
         if not keep_arrived:
             self.inbox.discard(reason, cause)
+
+    def fail_if_row_is_lost(self, put: Put) -> None:
+        """Nobody waits for a row that has gone, so its stream tells both sides."""
+        if put.is_row and put.failure is not None and not (self.finished or self.stopped_by_peer):
+            self.reset(Reason(Kind.FAILED, str(put.failure())), put.failure)
 
     def _expire(self, timeout: float) -> None:
         message = f"{self._peer} has not taken up {self.subject} within {timeout:g} s"

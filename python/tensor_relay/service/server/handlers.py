@@ -65,9 +65,11 @@ def outcome_of(error: Exception, route: str) -> Outcome:
 
 
 async def _send(result: Any, invocation: Invocation) -> None:  # noqa: ANN401
-    _, writer, arrays, _ = invocation
+    call, writer, arrays, _ = invocation
     if inspect.isawaitable(result):
         result = await result
+    if result is None and call._has_sent_rows():
+        return
     if not isinstance(result, AsyncIterator):
         await writer.write(pack(arrays, result))
         return
@@ -90,6 +92,8 @@ def _call_blocking(
     result = handler(request, call)
     if inspect.isawaitable(result) or isinstance(result, AsyncGenerator):
         return result
+    if result is None and call._has_sent_rows():
+        return None
     try:
         for reply in result if isinstance(result, Iterator) else [result]:
             # Packed here, so that it is ordered behind this thread's CUDA stream.

@@ -66,9 +66,7 @@ class ServedCall:
         self._single = opening.single
         self._loop = links.loop
         deadline = None if opening.timeout is None else time.monotonic() + opening.timeout
-        self._call = Call(
-            route.name, opening.headers, link.peer.name, deadline, links.arrays, links.pools[link]
-        )
+        self._call = Call(route.name, opening.headers, deadline, link, stream, links.pools[link])
         self._requests = Requests(stream.inbox, opening.single, links.memory)
         self._writer = Writer(stream.outbox, links.memory, self._on_change)
         self._task: asyncio.Task[Outcome] | None = None

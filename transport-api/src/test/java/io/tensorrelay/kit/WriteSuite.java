@@ -106,7 +106,8 @@ abstract class WriteSuite extends Suite {
           arriving.errorAfterElements(PeerLostException.class, tensor -> consume(tensor, BYTES, 1));
           List<Tensor> later =
               IntStream.range(0, 200)
-                  .mapToObj(_ -> r.relay().allocate(DType.UINT8, Shape.of(BYTES), Device.parse(landing)))
+                  .mapToObj(
+                      _ -> r.relay().allocate(DType.UINT8, Shape.of(BYTES), Device.parse(landing)))
                   .map(tensor -> fill(tensor, 2))
                   .toList();
           r.process().resume(1);

@@ -68,6 +68,13 @@ public final class JvmPeer {
       case "count" -> stream.send(Flux.range(0, number.apply("count")).map(this::numbered));
       case "take" ->
           stream.receive().take(number.apply("count")).doOnNext(Tensor::close).then(Mono.never());
+      case "drain" -> stream.receive().doOnNext(Tensor::close).then();
+      case "stall" ->
+          stream
+              .receive()
+              .doOnNext(Tensor::close)
+              .flatMap(_ -> Mono.never(), number.apply("count"));
+      case "eager" -> stream.sendMessages(stream.messages().onBackpressureBuffer());
       case "hold" -> Mono.never();
       case "fail" -> Mono.error(new IllegalStateException("it broke"));
       case "pages" ->

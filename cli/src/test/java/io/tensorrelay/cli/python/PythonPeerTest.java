@@ -50,6 +50,12 @@ class PythonPeerTest {
 
   @Test
   @NeedsGpu
+  void writtenByTheSendersStream() throws Exception {
+    pytest("gpu", "test_gpu_writes");
+  }
+
+  @Test
+  @NeedsGpu
   void besideGraphCaptures() throws Exception {
     pytest("gpu", "test_gpu_capture");
   }

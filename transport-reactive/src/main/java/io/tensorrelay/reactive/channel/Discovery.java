@@ -56,7 +56,7 @@ public final class Discovery {
   }
 
   private Hardware open(int preferredGpu, boolean forServices) {
-    GpuProvider onGpu = openGpu(preferredGpu);
+    GpuProvider onGpu = openGpu(preferredGpu, forServices);
     Accelerator gpu = onGpu.gpu();
     SharedMemory shared =
         placement.transport().equals(TcpProvider.NAME)
@@ -83,12 +83,16 @@ public final class Discovery {
         List.copyOf(providers));
   }
 
-  private GpuProvider openGpu(int preferred) {
+  private GpuProvider openGpu(int preferred, boolean onlyIfNamed) {
     Backend backend = backend();
     Device wanted = gpuNamedBy(placement);
     boolean byTransport = !hostTransports.contains(placement.transport());
     if (placement.device() != null && wanted == null && !byTransport) {
       return none("its device is set to cpu");
+    }
+    // A context takes half a gigabyte of the model's GPU, and a gateway needs none.
+    if (onlyIfNamed && wanted == null && !byTransport) {
+      return none("its device is not set to one");
     }
     try {
       if (backend == null) {

@@ -1,8 +1,7 @@
 package io.tensorrelay.reactive.channel;
 
-import io.tensorrelay.reactive.engine.channel.Writes;
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.reactive.engine.channel.Channel;
+import io.tensorrelay.reactive.engine.channel.Writes;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.memory.Slab;
 import io.tensorrelay.reactive.engine.memory.Staging;
@@ -12,6 +11,7 @@ import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.tensor.Span;
 import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
 /// A mapped channel on which a chunk that the peer cannot map follows its frame on the socket.
 record MappedOrSocket(Channel mapped, Channel socket) implements Channel {

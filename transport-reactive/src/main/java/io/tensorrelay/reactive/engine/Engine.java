@@ -175,7 +175,8 @@ public final class Engine {
           all.stream().mapToInt(link -> link.sender().unreleased()).sum(),
           all.stream().mapToInt(link -> link.receiver().unanswered()).sum() + landing.waiting(),
           all.stream().mapToInt(link -> link.streams().size()).sum(),
-          memories.usedBytes() - all.stream().mapToLong(link -> link.receiver().grants().bytes()).sum());
+          memories.usedBytes()
+              - all.stream().mapToLong(link -> link.receiver().grants().bytes()).sum());
     });
   }
 

@@ -47,7 +47,8 @@ record InlineEngine(Engine engine, OpenTensors tensors) {
         new ChannelContext(engine.loop(), new Workers(Runnable::run), engine.memories(), out, 0);
     ChannelTable channels =
         ChannelTable.single(DirectChannel.open(context, end.exposed(), end.other().exposed()));
-    return new Connection(peer, end.newPipe(), out, channels, end.lane(), end.other().lane(), true, false);
+    return new Connection(
+        peer, end.newPipe(), out, channels, end.lane(), end.other().lane(), true, false);
   }
 
   /// Throws an [AssertionError] if it still holds something a second after `startNs`.

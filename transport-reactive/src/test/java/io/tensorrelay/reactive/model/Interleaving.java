@@ -166,7 +166,8 @@ final class Interleaving {
                     .credits(credits)
                     .receiveBudget(budget, 2 * budget)
                     .poolCacheBytes(0)
-                    .timeout(Duration.ofSeconds(10)), counter);
+                    .timeout(Duration.ofSeconds(10)),
+            counter);
   }
 
   void run(int steps) {
@@ -353,7 +354,12 @@ final class Interleaving {
         Flux.range(0, random.nextInt(6))
             .map(_ -> tensor(rank))
             .doOnNext(tensor -> kept.add(tensor.retain()));
-    new Probe<>(sink.send(tensors, behindAStream(TransferOptions.DEFAULT)), Long.MAX_VALUE, false, _ -> {}, _ -> kept.forEach(this::spoil));
+    new Probe<>(
+        sink.send(tensors, behindAStream(TransferOptions.DEFAULT)),
+        Long.MAX_VALUE,
+        false,
+        _ -> {},
+        _ -> kept.forEach(this::spoil));
   }
 
   private void prepare(int rank) {

@@ -8,8 +8,8 @@ import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/// Drives the engine through seeded interleavings of put, write, lend, get, request, cancel, timeout,
-/// cleanup and peer loss.
+/// Drives the engine through seeded interleavings of put, write, lend, get, request, cancel,
+/// timeout, cleanup and peer loss.
 @Tag("slow")
 class InterleavingTest {
   private static final int SEEDS = Integer.getInteger("tensorrelay.seeds", 150);

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.model;
 
-import io.tensorrelay.tensor.DeviceOrder;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.Completion;
@@ -15,6 +14,7 @@ import io.tensorrelay.error.RelayException;
 import io.tensorrelay.reactive.support.Logs;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
+import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
@@ -102,7 +102,10 @@ class LinkFuzzTest {
       Relay relay = pair.rank(rank);
       Relay other = pair.rank(1 - rank);
       switch (random.nextInt(6)) {
-        case 0 -> follow(Mono.using(() -> tensor(relay), tensor -> relay.put(tensor, options())).doOnNext(_ -> delivered++));
+        case 0 ->
+            follow(
+                Mono.using(() -> tensor(relay), tensor -> relay.put(tensor, options()))
+                    .doOnNext(_ -> delivered++));
         case 1 ->
             follow(
                 Mono.using(() -> tensor(relay), relay::prepare)

@@ -1,9 +1,5 @@
 package io.tensorrelay.reactive.model;
 
-import io.tensorrelay.tensor.Device;
-import java.util.stream.Collectors;
-import java.util.stream.Stream;
-import java.util.function.Predicate;
 import io.tensorrelay.Relay;
 import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayStats;
@@ -32,6 +28,7 @@ import io.tensorrelay.reactive.engine.wire.Pipe;
 import io.tensorrelay.reactive.ranks.Edges;
 import io.tensorrelay.reactive.ranks.Ranks;
 import io.tensorrelay.reactive.ranks.ReactiveRelay;
+import io.tensorrelay.tensor.Device;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -41,8 +38,11 @@ import java.util.concurrent.CompletableFuture;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
 import java.util.function.IntFunction;
+import java.util.function.Predicate;
 import java.util.function.Supplier;
 import java.util.function.UnaryOperator;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
 import reactor.core.publisher.Mono;
 
 /// Two engines whose loops, workers, device and clock advance only when a test says so.
@@ -192,7 +192,11 @@ final class SteppedPair {
                           staging.get(),
                           Long.MAX_VALUE),
                       named));
-          case BY_DESTINATION -> split(mapped.apply(0), direct.apply(1), way -> way == Direction.HOST_TO_GPU || way == Direction.GPU_TO_GPU);
+          case BY_DESTINATION ->
+              split(
+                  mapped.apply(0),
+                  direct.apply(1),
+                  way -> way == Direction.HOST_TO_GPU || way == Direction.GPU_TO_GPU);
           case BOTH_MAPPED -> {
             Staging slots = new Staging(end.memories.pool(Device.cpu()), false);
             Choice host = new Choice(new MappedChannel(context.apply(1), hostMapper, slots), named);
@@ -201,7 +205,14 @@ final class SteppedPair {
         };
     Connection connection =
         new Connection(
-            peer, tap.apply(side.newPipe()), out, channels, side.lane(), side.other().lane(), true, true);
+            peer,
+            tap.apply(side.newPipe()),
+            out,
+            channels,
+            side.lane(),
+            side.other().lane(),
+            true,
+            true);
     end.link = end.relay.neighbours().link(connection, new Edges(true, true), "");
   }
 

@@ -22,7 +22,8 @@ final class WriteCounter implements UnaryOperator<Pipe> {
             if (type == FrameType.OFFER) {
               frame.i64();
               frame.i64();
-              writes += new OfferFrame.Reader().read(frame).attachment() == Attachment.WRITE ? 1 : 0;
+              writes +=
+                  new OfferFrame.Reader().read(frame).attachment() == Attachment.WRITE ? 1 : 0;
             }
             return true;
           });

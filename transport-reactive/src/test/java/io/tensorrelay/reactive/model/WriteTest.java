@@ -9,9 +9,9 @@ import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.PeerLostException;
 import io.tensorrelay.reactive.support.Logs;
 import io.tensorrelay.reactive.support.Numbered;
+import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
-import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.time.Duration;
@@ -103,7 +103,9 @@ class WriteTest {
 
     long address = pair.gpu.allocate(BYTES);
     try (Tensor wrapped =
-        pair.rank(0).wrap(address, DType.UINT8, Shape.of(BYTES), () -> pair.gpu.free(address)).named("3")) {
+        pair.rank(0)
+            .wrap(address, DType.UINT8, Shape.of(BYTES), () -> pair.gpu.free(address))
+            .named("3")) {
       out.put(wrapped.copyFrom(Numbered.bytes(3, BYTES))).subscribe();
       pair.settle();
     }
@@ -137,7 +139,8 @@ class WriteTest {
       pair.lose(1);
       IntStream.range(0, 20).forEach(_ -> pair.turn(1));
       IntStream.range(10, 20)
-          .forEach(n -> arrived.add(Numbered.tensor(pair.rank(1), n, BYTES, Device.parse(landing))));
+          .forEach(
+              n -> arrived.add(Numbered.tensor(pair.rank(1), n, BYTES, Device.parse(landing))));
       pair.settle();
       deviceRuns = true;
       pair.settle();

@@ -7,9 +7,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import io.tensorrelay.Message;
 import io.tensorrelay.reactive.channel.mapped.Mapper;
-import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.engine.memory.Allocation;
-import io.tensorrelay.reactive.engine.memory.Memories;
 import io.tensorrelay.reactive.engine.shm.SharedDirectory;
 import io.tensorrelay.reactive.support.Certificates;
 import io.tensorrelay.service.ClientBuilder;

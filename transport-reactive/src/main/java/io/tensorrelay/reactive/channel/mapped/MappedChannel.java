@@ -1,29 +1,29 @@
 package io.tensorrelay.reactive.channel.mapped;
 
-import java.util.function.Function;
-import io.tensorrelay.tensor.Device;
-import io.tensorrelay.reactive.engine.memory.Memories;
-import io.tensorrelay.reactive.engine.memory.Pool;
-import io.tensorrelay.reactive.engine.channel.Writes;
 import io.netty.util.collection.LongObjectHashMap;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.channel.pull.Location;
 import io.tensorrelay.reactive.channel.pull.PullChannel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
+import io.tensorrelay.reactive.engine.channel.Writes;
 import io.tensorrelay.reactive.engine.memory.Allocation;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.memory.CountedRegion;
+import io.tensorrelay.reactive.engine.memory.Memories;
+import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.reactive.engine.memory.Slab;
 import io.tensorrelay.reactive.engine.memory.Staging;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
+import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import org.jspecify.annotations.Nullable;
 
 /// The channel of `shm` and `cuda-ipc`: the receiver maps each of the sender's slabs once.

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.channel;
 
-import org.jspecify.annotations.Nullable;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.memory.Slab;
 import io.tensorrelay.reactive.engine.memory.Staging;
@@ -11,6 +10,7 @@ import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
 import io.tensorrelay.tensor.Span;
 import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
 
 /// Moves the bytes of agreed transfers to one peer and from it. For the loop's thread.
 ///

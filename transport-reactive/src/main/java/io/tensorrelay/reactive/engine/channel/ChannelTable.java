@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.channel;
 
-import org.jspecify.annotations.Nullable;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Transport;
@@ -9,6 +8,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
 /// The channel that a link uses in each [Direction]. Both sides have the same table.
 public final class ChannelTable {

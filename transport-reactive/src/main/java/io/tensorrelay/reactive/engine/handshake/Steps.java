@@ -192,7 +192,14 @@ final class Steps implements Trial {
             ? socket()
             : new RingPipe(outLane, requireNonNull(inLane), socket().asDoorbell());
     return new Connection(
-        peer, pipe, out, channels, outLane, inLane, greeting.bothHave(Negotiation.LENDING), greeting.bothHave(Negotiation.GRANTS));
+        peer,
+        pipe,
+        out,
+        channels,
+        outLane,
+        inLane,
+        greeting.bothHave(Negotiation.LENDING),
+        greeting.bothHave(Negotiation.GRANTS));
   }
 
   /// Frees what was made after this many things had been.

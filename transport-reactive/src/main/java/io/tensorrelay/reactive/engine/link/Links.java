@@ -1,15 +1,15 @@
 package io.tensorrelay.reactive.engine.link;
 
-import io.tensorrelay.reactive.engine.receive.Grants;
-import io.tensorrelay.reactive.engine.credit.Budget;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.internal.RelaySettings;
+import io.tensorrelay.reactive.engine.credit.Budget;
 import io.tensorrelay.reactive.engine.credit.CreditPool;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.reactive.engine.memory.Copier;
 import io.tensorrelay.reactive.engine.observe.Observers;
+import io.tensorrelay.reactive.engine.receive.Grants;
 import io.tensorrelay.reactive.engine.receive.Landing;
 import io.tensorrelay.reactive.engine.receive.Receiver;
 import io.tensorrelay.reactive.engine.send.Revocations;
@@ -70,7 +70,14 @@ public final class Links {
     Grants grants = new Grants(loop, connection, copier, grantBudget);
     Receiver receiver =
         new Receiver(
-            loop, self, connection, grants, stream.received(), flow.maxMessageBytes(), observers, events);
+            loop,
+            self,
+            connection,
+            grants,
+            stream.received(),
+            flow.maxMessageBytes(),
+            observers,
+            events);
     StreamTable streams =
         new StreamTable(
             loop, connection, sender, receiver, landing, publishers, revocations, server);

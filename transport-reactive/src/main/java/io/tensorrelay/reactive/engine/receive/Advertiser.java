@@ -1,9 +1,9 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import java.util.function.Supplier;
 import io.tensorrelay.reactive.engine.transfer.Interest;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
+import java.util.function.Supplier;
 
 /// Tells a stream's sender how many offers it may have made in all. For the loop.
 final class Advertiser {
@@ -42,7 +42,10 @@ final class Advertiser {
       spoken = true;
       advertised = limit;
       advertisedSubscriber = subscribed;
-      out.begin(FrameType.LIMIT, number).i64(limit).code(subscribed ? interest.get() : Interest.NONE).end();
+      out.begin(FrameType.LIMIT, number)
+          .i64(limit)
+          .code(subscribed ? interest.get() : Interest.NONE)
+          .end();
     }
   }
 

@@ -1,6 +1,8 @@
 package io.tensorrelay.reactive.engine.receive;
 
 import io.netty.util.collection.LongObjectHashMap;
+import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.error.RelayException;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.Writes;
 import io.tensorrelay.reactive.engine.credit.Budget;
@@ -16,8 +18,6 @@ import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;
 import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.wire.ProtocolException;
-import io.tensorrelay.error.NativeFailureException;
-import io.tensorrelay.error.RelayException;
 import io.tensorrelay.tensor.Span;
 import org.jspecify.annotations.Nullable;
 
@@ -164,7 +164,12 @@ public final class Grants {
 
   private void answer(long number, Writes writes, long size, long key, long offset) {
     if (!stopped) {
-      out.begin(FrameType.GRANT, number).flag(writes.isOnGpu()).i64(size).i64(key).i64(offset).end();
+      out.begin(FrameType.GRANT, number)
+          .flag(writes.isOnGpu())
+          .i64(size)
+          .i64(key)
+          .i64(offset)
+          .end();
     }
   }
 

@@ -1,13 +1,12 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import java.util.function.Supplier;
-import io.tensorrelay.reactive.engine.transfer.Interest;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RelayException;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.memory.BlockSource;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import io.tensorrelay.reactive.engine.transfer.ParkReason;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.Identity;
@@ -18,6 +17,7 @@ import io.tensorrelay.tensor.Device;
 import java.util.ArrayDeque;
 import java.util.List;
 import java.util.function.Function;
+import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.receive;
 
-import io.tensorrelay.reactive.engine.transfer.Attachment;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.credit.Budget;
@@ -8,6 +7,7 @@ import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Timer;
 import io.tensorrelay.reactive.engine.memory.Block;
 import io.tensorrelay.reactive.engine.memory.BlockSource;
+import io.tensorrelay.reactive.engine.transfer.Attachment;
 import io.tensorrelay.reactive.engine.transfer.OfferFrame;
 import io.tensorrelay.reactive.engine.transfer.ParkReason;
 import io.tensorrelay.reactive.engine.wire.Limits;

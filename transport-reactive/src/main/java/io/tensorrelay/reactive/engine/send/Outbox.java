@@ -1,11 +1,11 @@
 package io.tensorrelay.reactive.engine.send;
 
-import io.tensorrelay.reactive.engine.transfer.Interest;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.error.RejectedException;
 import io.tensorrelay.reactive.engine.credit.CreditPool;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import io.tensorrelay.reactive.engine.transfer.ParkReason;
 import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
 import io.tensorrelay.reactive.engine.wire.Cause;
@@ -339,7 +339,9 @@ public final class Outbox {
           yield peer + " has not taken up the stream";
         }
         if (offers >= limit && put.key().isEmpty()) {
-          yield peer + " " + (interest.isSubscribed() ? ParkReason.NO_DEMAND : ParkReason.NO_SUBSCRIBER).words();
+          yield peer
+              + " "
+              + (interest.isSubscribed() ? ParkReason.NO_DEMAND : ParkReason.NO_SUBSCRIBER).words();
         }
         if (!put.key().isEmpty() && keys().holdsBack(put.key())) {
           yield peer + " has not answered an earlier put with its key";

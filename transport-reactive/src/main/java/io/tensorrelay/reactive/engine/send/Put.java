@@ -1,7 +1,5 @@
 package io.tensorrelay.reactive.engine.send;
 
-import io.tensorrelay.reactive.engine.memory.CopyListener;
-import io.tensorrelay.reactive.engine.transfer.Interest;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Completion;
@@ -19,9 +17,11 @@ import io.tensorrelay.reactive.engine.credit.CreditPool;
 import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Operation;
 import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.observe.SnapshotBuilder;
 import io.tensorrelay.reactive.engine.observe.Transfer;
 import io.tensorrelay.reactive.engine.transfer.Attachment;
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import io.tensorrelay.reactive.engine.transfer.LeasedTensors;
 import io.tensorrelay.reactive.engine.transfer.OfferFrame;
 import io.tensorrelay.reactive.engine.transfer.ParkReason;
@@ -50,7 +50,8 @@ import reactor.core.Disposable;
 /// listener hears at once. It is *released*, with its slot, credit and tensors, when the receiver
 /// and the channel have both let go. A tensor that the receiver may have borrowed then goes to the
 /// link's [Loans].
-public final class Put extends PutList.Node<Put> implements Operation, Disposable, Chunks.Owner, CopyListener {
+public final class Put extends PutList.Node<Put>
+    implements Operation, Disposable, Chunks.Owner, CopyListener {
   /// Where puts go.
   public interface Target {
     /// For the loop.
@@ -659,7 +660,10 @@ public final class Put extends PutList.Node<Put> implements Operation, Disposabl
   }
 
   private void releaseIfLetGo() {
-    if (answered && !isWriting() && (chunks == null || chunks.hasLetGo()) && state != State.RELEASED) {
+    if (answered
+        && !isWriting()
+        && (chunks == null || chunks.hasLetGo())
+        && state != State.RELEASED) {
       outbox().onReleased(this);
       sender().delist(this, id);
       stopMoving();

@@ -4,8 +4,8 @@ import io.tensorrelay.reactive.engine.memory.Copier;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.tensor.Span;
 
-/// The copy of one put into a grant. It runs in the sender's context, where it does not have to wait
-/// for a turn on the GPU, or take one from the application. For the loop.
+/// The copy of one put into a grant. It runs in the sender's context, where it does not have to
+/// wait for a turn on the GPU, or take one from the application. For the loop.
 final class Write {
   private final Copier copier;
   private final Stock.Grant grant;

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.transfer.Interest;
 import io.tensorrelay.RelaySnapshot;
 import io.tensorrelay.error.Arrival;
 import io.tensorrelay.error.RelayException;
@@ -15,6 +14,7 @@ import io.tensorrelay.reactive.engine.send.Outbox;
 import io.tensorrelay.reactive.engine.send.Revocations;
 import io.tensorrelay.reactive.engine.send.Sender;
 import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameType;
 import io.tensorrelay.reactive.engine.wire.FrameWriter;

@@ -1,6 +1,5 @@
 package io.tensorrelay.reactive.engine.stream;
 
-import io.tensorrelay.reactive.engine.transfer.Interest;
 import static java.util.Objects.requireNonNull;
 
 import io.netty.util.collection.LongObjectHashMap;
@@ -14,6 +13,7 @@ import io.tensorrelay.reactive.engine.receive.Receiver;
 import io.tensorrelay.reactive.engine.send.Revocations;
 import io.tensorrelay.reactive.engine.send.Sender;
 import io.tensorrelay.reactive.engine.transfer.Connection;
+import io.tensorrelay.reactive.engine.transfer.Interest;
 import io.tensorrelay.reactive.engine.transfer.StreamNumbers;
 import io.tensorrelay.reactive.engine.wire.Cause;
 import io.tensorrelay.reactive.engine.wire.FrameReader;

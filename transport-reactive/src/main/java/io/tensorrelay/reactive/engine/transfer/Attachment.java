@@ -10,7 +10,8 @@ public enum Attachment {
   INLINE,
   /// Where the bytes lie, which the receiver may copy or borrow. It outlasts a PARK.
   LOAN,
-  /// The grant that the sender writes the bytes into. It outlasts a PARK, and COMMIT always follows.
+  /// The grant that the sender writes the bytes into. It outlasts a PARK, and COMMIT always
+  /// follows.
   WRITE;
 
   static final Attachment[] ALL = values();

@@ -98,8 +98,8 @@ public enum FrameType {
   /// MiB, and a tensor takes the smallest that holds it.
   WANT(42),
 
-  /// Answers each grant of a WANT: i64 number, or 0 to decline; `flag` on a GPU; i64 size; i64 slab,
-  /// exported on the mapped channel of that memory; i64 offset. One offer may name it.
+  /// Answers each grant of a WANT: i64 number, or 0 to decline; `flag` on a GPU; i64 size; i64
+  /// slab, exported on the mapped channel of that memory; i64 offset. One offer may name it.
   GRANT(43),
 
   /// From a sender: i64 number of a grant that no offer will name.

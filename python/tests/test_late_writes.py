@@ -1,0 +1,125 @@
+"""Writes into a JVM's grants, by a stand-in for a GPU whose work can be held back."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+import torch
+from conftest import run
+from late_gpu import LateGpu
+from support import Jvm, ask, jvm_is_idle, noise, until
+
+from tensor_relay import NativeError, RelayError, RelayTimeoutError, Stats
+
+
+@pytest.fixture(scope="module")
+def linked():
+    with Jvm(transport="shm", peer_timeout=600) as jvm:
+        relay = run(jvm.connect(transport="shm", peer_timeout=600))
+        yield relay
+        run(relay.close())
+
+
+def grants(relay):
+    return sum(len(shelf.grants) for shelf in relay._links[0].sender.stock._shelves.values())
+
+
+async def warm_stream(relay, width):
+    """An echo, and grants for two puts."""
+    stream = ask(relay, "eager")
+    await until(lambda: stream.has_demand)
+    stock = relay._links[0].sender.stock
+    before = grants(relay)
+    for grant in [stock.take(width, False) for _ in range(2)]:
+        if grant is not None:
+            stock.waive(grant.number)
+            before -= 1
+    stock.ask()
+    await until(lambda: grants(relay) >= before + 2)
+    return stream
+
+
+async def test_a_put_is_copied_in_stream_order_and_keeps_its_place(relay, monkeypatch):
+    gpu = LateGpu(relay, monkeypatch)
+    stream = await warm_stream(relay, 5000)
+    tensors = [torch.zeros(width, dtype=torch.uint8) for width in (5000, 50_000, 5000)]
+    gpu.held = True
+    puts = []
+    for value, tensor in enumerate(tensors, 1):
+        gpu.queue(lambda tensor=tensor, value=value: tensor.fill_(value))
+        puts.append(asyncio.create_task(stream.put(tensor)))
+        await asyncio.sleep(0)
+    gpu.held = False
+
+    assert [set((await stream.receive()).tolist()) for _ in puts] == [{1}, {2}, {3}]
+    await asyncio.gather(*puts)
+    assert gpu.writes == 2
+    stream.cancel()
+
+
+async def test_a_put_that_times_out_under_its_write_has_not_arrived(relay, monkeypatch):
+    gpu = LateGpu(relay, monkeypatch)
+    stream = await warm_stream(relay, 100)
+    gpu.held = True
+    with pytest.raises(RelayTimeoutError, match="the GPU has not written it") as caught:
+        await stream.put(noise(relay, 100), timeout=0.05)
+    assert not caught.value.may_have_arrived
+    assert relay.stats().outgoing == 1
+
+    second = noise(relay, 100)
+    put = asyncio.create_task(stream.put(second))
+    await asyncio.sleep(0)
+    gpu.held = False
+    assert torch.equal(await stream.receive(), second)
+    await put
+    assert gpu.writes == 2
+    stream.cancel()
+
+
+async def test_a_cancel_between_a_replay_and_its_end_stops_only_that_row(relay, monkeypatch):
+    gpu = LateGpu(relay, monkeypatch)
+    rows, batch = gpu.rows(), noise(relay, 2, 300)
+    rows.capture(batch)
+    doomed, live = await warm_stream(relay, 300), await warm_stream(relay, 300)
+    gpu.held = True
+    gpu.graph.replay()
+    gpu.queue(lambda: batch.add_(1))
+    step = rows.replay(gpu.graph, [doomed, live])
+    doomed.cancel()
+    gpu.held = False
+
+    assert await step == [False, True]
+    assert torch.equal(await live.receive(), batch[1])
+    live.cancel()
+
+
+async def test_rows_come_to_be_written_into_grants_while_steps_overlap(relay, monkeypatch):
+    gpu = LateGpu(relay, monkeypatch)
+    rows, stream = gpu.rows(), ask(relay, "drain")
+    await until(lambda: stream.has_demand)
+    step = rows.send(noise(relay, 4, 20_000), [stream] * 4)
+    async with asyncio.timeout(20):
+        while not all(type(put).__name__ == "WrittenPut" for put in step._puts):
+            gpu.held = True
+            step, earlier = rows.send(noise(relay, 4, 20_000), [stream] * 4), step
+            gpu.held = False
+            assert all(await earlier)
+    await stream.end()
+    stream.close()
+    await until(lambda: grants(relay) == 0)
+
+
+async def test_the_wrong_graph_delivers_nothing(relay, monkeypatch):
+    gpu = LateGpu(relay, monkeypatch)
+    rows = gpu.rows()
+    rows.capture(noise(relay, 2, 300))
+    written, spare = await warm_stream(relay, 300), await warm_stream(relay, 300)
+    spare._state.outbox.interest = 1
+
+    with pytest.raises(NativeError, match="not the one in which these rows were captured"):
+        await rows.replay(SimpleNamespace(replay=lambda: None), [written, spare])
+    for stream in (written, spare):
+        with pytest.raises(RelayError):
+            await stream.receive()
+    await until(lambda: relay.stats() == Stats())
+    await jvm_is_idle(relay)
