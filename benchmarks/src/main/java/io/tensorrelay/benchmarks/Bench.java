@@ -5,6 +5,7 @@ import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.IdleStrategy;
 import io.tensorrelay.benchmarks.calls.CallsBench;
+import io.tensorrelay.benchmarks.decode.DecodeBench;
 import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Commands;
 import io.tensorrelay.benchmarks.harness.CommonOptions;
@@ -97,7 +98,7 @@ public final class Bench implements Callable<Integer> {
       names = "--python",
       paramLabel = "FILE",
       description =
-          "Has PyTorch for --all, or grpcio for calls; by default python3, but for calls TENSOR_RELAY_PYTHON first.")
+          "Has PyTorch for --all and decode, or grpcio for calls; by default python3, but for a single case TENSOR_RELAY_PYTHON first.")
   @Nullable String python;
 
   @Option(
@@ -105,7 +106,7 @@ public final class Bench implements Callable<Integer> {
       paramLabel = "FOLDER",
       defaultValue = "${env:TENSOR_RELAY_PYTHON_PEER}",
       description =
-          "Holds the package tensor_relay, for calls; by default that of the checkout or bundle.")
+          "Holds the package tensor_relay, for calls and decode; by default that of the checkout or bundle.")
   @Nullable Path pythonPeer;
 
   @Option(names = "--plots", paramLabel = "DIR", description = "Gets the two plots of --all.")
@@ -169,11 +170,13 @@ public final class Bench implements Callable<Integer> {
         require(OF_WEIGHTS.contains(name), name + " does not go with --weights");
         continue;
       }
-      if (one.kind == Case.CALLS) {
-        require(OF_CALLS.contains(name), name + " does not go with --case calls");
+      if (one.kind.hasWorker()) {
+        require(
+            OF_CALLS.contains(name) || (one.kind == Case.DECODE && name.equals("--land-on")),
+            name + " does not go with --case " + one.kind);
         continue;
       }
-      require(!name.equals("--python-peer"), name + " needs --case calls");
+      require(!name.equals("--python-peer"), name + " needs --case calls or decode");
       require(all || !OF_ALL.contains(name), name + " needs --all");
       require(all || jmh || !OF_MANY.contains(name), name + " needs --all or --jmh");
       boolean ofOne =
@@ -184,7 +187,7 @@ public final class Bench implements Callable<Integer> {
 
   private String python() {
     String usual =
-        one.kind == Case.CALLS
+        one.kind.hasWorker()
             ? System.getenv().getOrDefault("TENSOR_RELAY_PYTHON", "python3")
             : "python3";
     return python != null ? python : usual;
@@ -231,6 +234,13 @@ public final class Bench implements Callable<Integer> {
       CallsBench calls = one.prepareCalls(settings, new Python(python(), pythonPeer));
       return () -> {
         out.println(calls.run(common.json, text -> Commands.complain(command, text)));
+        return ExitCode.OK;
+      };
+    }
+    if (one.kind == Case.DECODE) {
+      DecodeBench decode = one.prepareDecode(settings, new Python(python(), pythonPeer));
+      return () -> {
+        out.println(decode.run(common.json));
         return ExitCode.OK;
       };
     }

@@ -5,6 +5,7 @@ import static io.tensorrelay.benchmarks.harness.Commands.require;
 import io.tensorrelay.Transport;
 import io.tensorrelay.benchmarks.calls.CallsBench;
 import io.tensorrelay.benchmarks.cases.Subject;
+import io.tensorrelay.benchmarks.decode.DecodeBench;
 import io.tensorrelay.benchmarks.floors.Floor;
 import io.tensorrelay.benchmarks.groups.GroupSubject;
 import io.tensorrelay.benchmarks.groups.SignalSubject;
@@ -54,7 +55,7 @@ final class OneCase {
       names = "--bytes",
       paramLabel = "N",
       description =
-          "The size of a tensor or page, such as 16MiB. By default 4096; for pages 32KiB, for beside 256MiB, for varied at most 128MiB, and for calls 8KiB.")
+          "The size of a tensor or page, such as 16MiB. By default 4096; for pages 32KiB, for beside 256MiB, for varied at most 128MiB, and for calls and decode 8KiB.")
   @Nullable String bytes;
 
   @Option(names = "--pages", paramLabel = "N", description = "Pages in a put; by default 4096.")
@@ -63,7 +64,8 @@ final class OneCase {
   @Option(
       names = "--streams",
       paramLabel = "N",
-      description = "Named streams that send at once, or calls; by default 1, or 256 calls.")
+      description =
+          "Named streams that send at once, or calls; by default 1, or 256 calls, or 32 for decode.")
   @Nullable Integer streams;
 
   @Option(
@@ -84,7 +86,7 @@ final class OneCase {
   @Option(
       names = "--land-on",
       paramLabel = "DEVICE",
-      description = "The receiver's, if it differs.")
+      description = "The receiver's, if it differs. For decode, by default cpu.")
   @Nullable String landing;
 
   @Option(names = "--self", description = "One process sends to itself.")
@@ -106,7 +108,7 @@ final class OneCase {
 
   /// Checks the options, and returns what runs them.
   Callable<Report> prepare(Settings settings) {
-    require(!namedStreams, "--named-streams needs --case calls");
+    require(!namedStreams, "--named-streams needs --case calls or decode");
     if (kind.isCollective()) {
       return prepareGroup(settings);
     }
@@ -123,10 +125,10 @@ final class OneCase {
     require(
         !self || kind == Case.LATENCY || (kind == Case.STREAM && plan.open() == 1),
         "--self needs --case latency, or stream with one stream");
-    require(kind != Case.KERNEL || from == null || from.isGpu(), "--case kernel needs a GPU");
     require(
-        kind != Case.VARIED || (Device.cpu().equals(from) && Device.cpu().equals(to)),
-        "--case varied needs host memory");
+        (kind != Case.KERNEL && kind != Case.WRAPPED) || from == null || from.isGpu(),
+        "--case " + kind + " needs a GPU");
+    require(kind != Case.VARIED || landing == null, "--case varied takes no --land-on");
     Subject subject =
         new Subject(transport, from, to, self, settings.idle(), settings.ncclLibrary());
     Floor program = floor ? new Floor(floorOf(from, to), to, settings.ncclLibrary()) : null;
@@ -139,14 +141,21 @@ final class OneCase {
   }
 
   CallsBench prepareCalls(Settings settings, Python python) {
-    int calls = streams != null ? streams : CallsBench.USUAL_CALLS;
-    long size = Sizes.parse(bytes != null ? bytes : CallsBench.USUAL_BYTES);
     return new CallsBench(
-        Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
-            .withStreams(calls, calls),
-        transport,
-        namedStreams,
-        python);
+        planCalls(settings, CallsBench.USUAL_CALLS), transport, namedStreams, python);
+  }
+
+  DecodeBench prepareDecode(Settings settings, Python python) {
+    Device to = landing != null ? Device.parse(landing) : Device.cpu();
+    return new DecodeBench(
+        planCalls(settings, DecodeBench.USUAL_ROWS), transport, namedStreams, to, python);
+  }
+
+  private Plan planCalls(Settings settings, int usualCalls) {
+    int calls = streams != null ? streams : usualCalls;
+    long size = Sizes.parse(bytes != null ? bytes : CallsBench.USUAL_BYTES);
+    return Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed())
+        .withStreams(calls, calls);
   }
 
   private Callable<Report> prepareGroup(Settings settings) {

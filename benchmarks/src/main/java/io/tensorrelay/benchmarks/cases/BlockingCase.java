@@ -38,7 +38,9 @@ final class BlockingCase {
       long start = System.nanoTime();
       try (Tensor source = trial.relay().allocate(DType.UINT8, shape)) {
         long allocated = System.nanoTime();
-        source.write(memory -> Payload.stamp(memory, key));
+        if (!trial.fromGpu()) {
+          source.write(memory -> Payload.stamp(memory, key));
+        }
         start += System.nanoTime() - allocated;
         sink.put(source).block();
         recorder.completed(start, System.nanoTime());

@@ -1,5 +1,6 @@
 package io.tensorrelay.benchmarks.cases;
 
+import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Payload;
 import io.tensorrelay.tensor.Tensor;
 import java.util.function.Consumer;
@@ -37,6 +38,10 @@ final class Checker implements Consumer<Tensor> {
   public void accept(Tensor tensor) {
     long transfer = received++;
     checkSize(tensor, trial.bytesOn(stream, transfer));
+    if (trial.fromGpu() && trial.plan().kind() == Case.VARIED) {
+      tensor.close();
+      return;
+    }
     if (trial.rotates() || trial.fromGpu() || tensor.device().isGpu()) {
       if (latest != null) {
         latest.close();

@@ -68,7 +68,9 @@ final class Sender {
                 plan, Metric.SENDER_CPU_PERCENT, () -> BlockingCase.run(plan, first, sources));
         // Rewriting a large source would hold up the relay's thread.
         default ->
-            plan.kind() == Case.BLOCK || (!trial.fromGpu() && plan.bytes() >= LARGE_BYTES)
+            plan.kind() == Case.BLOCK
+                    || plan.kind() == Case.WRAPPED
+                    || (!trial.fromGpu() && plan.bytes() >= LARGE_BYTES)
                 ? BlockingCase.run(plan, first, sources)
                 : LatencyCase.run(plan, sources::borrow, first::put);
       };

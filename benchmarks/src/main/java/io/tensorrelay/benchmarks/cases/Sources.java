@@ -1,5 +1,6 @@
 package io.tensorrelay.benchmarks.cases;
 
+import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Payload;
 import io.tensorrelay.tensor.DType;
 import io.tensorrelay.tensor.Shape;
@@ -19,7 +20,11 @@ final class Sources implements AutoCloseable {
     this.trial = trial;
     this.shape = Shape.of(bytes);
     for (int i = 0; trial.rotates() && i < Payload.GPU_SOURCES; i++) {
-      held.add(Payload.fill(allocate(), trial.key(0, i)));
+      Tensor source = Payload.fill(allocate(), trial.key(0, i));
+      held.add(
+          trial.plan().kind() == Case.WRAPPED
+              ? trial.relay().wrap(source.address(), DType.UINT8, shape, source::close)
+              : source);
     }
   }
 

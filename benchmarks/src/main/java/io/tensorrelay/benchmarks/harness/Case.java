@@ -22,9 +22,11 @@ public enum Case {
   /// As `BLOCK`, after a pause in which both relays park. It also reports each process's CPU time,
   /// as `IDLE` does. On `shm` its floor sleeps on a futex.
   PARKED,
-  /// As `BLOCK`, on the host, with a new tensor for each put, of a size drawn evenly up to
-  /// `--bytes`.
+  /// As `BLOCK`, with a new tensor for each put, of a size drawn evenly up to `--bytes`. On a GPU
+  /// only the sizes are checked, since writing each would cost a context switch.
   VARIED,
+  /// As `BLOCK`, from GPU memory that the relay knows only by `wrap`.
+  WRAPPED,
   /// As `LATENCY`, with `lend` and `borrow`.
   LEND,
   /// As `LATENCY`, from the launch of a kernel that writes the source.
@@ -49,7 +51,14 @@ public enum Case {
   /// wait has passed.
   ROUND_TRIP,
   /// Streaming calls from a JVM to a Python worker, on services and on gRPC.
-  CALLS;
+  CALLS,
+  /// A decode loop in Python, which sends a row to each of a JVM's calls at every step.
+  DECODE;
+
+  /// Whether one side is a Python worker.
+  public boolean hasWorker() {
+    return this == CALLS || this == DECODE;
+  }
 
   public boolean isSymmetric() {
     return this == SIGNAL || this == ROUND_TRIP;

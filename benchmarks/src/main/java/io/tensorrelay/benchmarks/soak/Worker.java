@@ -48,6 +48,7 @@ public final class Worker {
   private final String rendezvous;
   private final Path sharedMemory;
   private final Adapter adapter;
+  private long outsidePoolOnGpu;
 
   private Worker(String[] args, Adapter adapter) {
     this.rendezvous = args[0];
@@ -119,7 +120,8 @@ public final class Worker {
               .findFirst()
               .orElseThrow()
               .open(plan.device().index(), Map.of());
-      gpu.free(gpu.allocate(1));
+      outsidePoolOnGpu =
+          outsidePoolOnGpu != 0 ? outsidePoolOnGpu : gpu.allocate(Operation.ROUND_BYTES);
     }
     Line.WARM.say("");
     return requireNonNull(builder.rank(Integer.parseInt(commands.take().get(1))).connect().block());
@@ -130,10 +132,10 @@ public final class Worker {
     Shape shape = Shape.of(Operation.ROUND_BYTES);
     try (Checker checker = new Checker(relay, plan);
         Tensor pooled = relay.allocate(DType.UINT8, shape);
-        // Memory from outside the pool is staged in chunks.
+        // Memory from outside the pool is written into grants, or staged in chunks.
         Tensor foreign =
             plan.device().isGpu()
-                ? pooled.retain()
+                ? relay.wrap(outsidePoolOnGpu, DType.UINT8, shape, () -> {})
                 : Tensor.wrap(outsidePool, DType.UINT8, shape)) {
       checker.start();
       Line.JOINED.say("");

@@ -35,6 +35,7 @@ final class Rows {
   static final String PER_PAGE = "a copy per page";
   static final String STEADY = "a steady 64MiB";
   static final String SMALL_PUT = "a put of 4KiB";
+  static final String POOLED = "from the pool";
   static final String TEN = "10 streams";
 
   private static final List<Long> SIZES =
@@ -68,7 +69,7 @@ final class Rows {
     pages(SHM, 512, shm, memcpy);
     special(SHM, shm);
     trickle(shm, memcpy);
-    varied(shm);
+    varied(SHM, shm);
     lend(SHM, shm);
     // Long enough for the collector to have promoted the streams that the trial has just opened.
     Duration span = settings.duration().multipliedBy(5);
@@ -97,9 +98,12 @@ final class Rows {
     pages(CUDA_IPC, 32_768, ipc, copy);
     special(CUDA_IPC, ipc);
     lend(CUDA_IPC, ipc);
+    varied(CUDA_IPC, ipc);
+    wrapped(ipc);
 
     Rival self = ours("nccl", null, null, true);
     sweep(NCCL_SELF, Case.LATENCY, 4 * KIB, 4 * KIB, self, floor(Floor.NCCL_SELF));
+    sweep(NCCL_SELF, Case.LATENCY, 256 * MIB, 256 * MIB, self, floor(Floor.NCCL_SELF));
     sweep(NCCL_SELF, Case.STREAM, 4 * KIB, 4 * KIB, self, floor(Floor.NCCL_SELF));
     sweep(NCCL, Case.LATENCY, MIB, GIB, ours("nccl", null, null, false), peer(Peer.Kind.NCCL));
 
@@ -148,12 +152,25 @@ final class Rows {
     rows.add(new Row(route, "lend 256MiB", settings.rounds(), List.of(loan, small)));
   }
 
-  private void varied(Rival ours) {
+  private void wrapped(Rival ours) {
+    for (long bytes : List.of(8 * KIB, 16 * MIB)) {
+      Entry pooled = new Entry(POOLED, ours.contender(), plan(Case.BLOCK, bytes));
+      Entry wrapped = entry(ours, plan(Case.WRAPPED, bytes));
+      rows.add(
+          new Row(
+              CUDA_IPC,
+              "wrapped " + Sizes.format(bytes),
+              settings.rounds(),
+              List.of(wrapped, pooled)));
+    }
+  }
+
+  private void varied(String route, Rival ours) {
     Duration span = settings.duration().multipliedBy(8);
     Entry steady =
         new Entry(STEADY, ours.contender(), plan(Case.BLOCK, 64 * MIB).withSpans(span, span));
     Entry varied = entry(ours, plan(Case.VARIED, 128 * MIB).withSpans(span, span));
-    rows.add(new Row(SHM, "varied up to 128MiB", settings.rounds(), List.of(varied, steady)));
+    rows.add(new Row(route, "varied up to 128MiB", settings.rounds(), List.of(varied, steady)));
   }
 
   /// The rows that show TensorRelay under other conditions.

@@ -40,10 +40,12 @@ final class Targets {
     within(small, P99_US, FLOOR, 3);
     quicker(small, Peer.Kind.MULTIPROCESSING.title(), 25);
     rate(Rows.CUDA_IPC + " latency 256MiB", FLOOR, ">=", 0.95);
-    rate(Rows.CUDA_IPC + " stream 4KiB", FLOOR, ">=", 5);
+    rate(Rows.CUDA_IPC + " stream 4KiB", FLOOR, ">=", 8);
+    within(Rows.CUDA_IPC + " wrapped .*", P50_US, Rows.POOLED, 1.5);
     within(Rows.CUDA_IPC + " pages .*", P50_US, Rows.CONTIGUOUS, 1.5);
     quicker(Rows.CUDA_IPC + " pages .*", Rows.PER_PAGE, 100);
     within(Rows.NCCL_SELF + " latency 4KiB", P50_US, FLOOR, 1.25);
+    rate(Rows.NCCL_SELF + " latency 256MiB", FLOOR, ">=", 0.9);
     rate(Rows.NCCL_SELF + " stream 4KiB", FLOOR, ">=", 3);
     rate(Rows.NCCL + " latency " + LARGE, Peer.Kind.NCCL.title(), ">=", 0.95);
     rate(Rows.UPLOAD + " latency 256MiB", FLOOR, ">=", 0.85);

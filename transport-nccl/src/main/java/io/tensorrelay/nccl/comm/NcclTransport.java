@@ -11,7 +11,8 @@ import java.util.Map;
 
 /// The `nccl` transport: a communicator for each pair, so that one peer's trouble stays its own.
 public final class NcclTransport extends NcclOnGpu implements PairedTransport {
-  /// The kernels of all pairs must fit on the GPU at once, beside the application's.
+  /// The kernels of all pairs must fit on the GPU at once, beside the application's. A channel to
+  /// itself waits for no peer, and so needs no cap.
   private static final int MAX_CTAS = 8;
 
   private final WarmUp warmUp;
@@ -54,14 +55,14 @@ public final class NcclTransport extends NcclOnGpu implements PairedTransport {
   }
 
   private NcclChannel join(byte[] id, int rank, int size, int peer) {
+    int unset = Nccl.Config.UNSET;
+    Nccl.Config config =
+        size == 1 ? new Nccl.Config(unset, unset, unset) : new Nccl.Config(1, MAX_CTAS, unset);
     long packBuffer = packBuffers.take();
     TicketStream stream = gpu.newStream();
     try {
 
-      long communicator =
-          gpu.context()
-              .call(
-                  () -> nccl.init(id, rank, size, new Nccl.Config(1, MAX_CTAS, Nccl.Config.UNSET)));
+      long communicator = gpu.context().call(() -> nccl.init(id, rank, size, config));
       return new NcclChannel(nccl, gpu, stream, communicator, peer, packBuffers, packBuffer);
     } catch (RuntimeException e) {
       stream.close();

@@ -1,0 +1,2 @@
+/// What sending its rows costs a decode loop in Python.
+package io.tensorrelay.benchmarks.decode;
