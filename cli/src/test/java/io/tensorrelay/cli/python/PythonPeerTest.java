@@ -60,6 +60,12 @@ class PythonPeerTest {
     pytest("gpu", "test_gpu_capture");
   }
 
+  @Test
+  @NeedsGpu
+  void asSglangOmnisRelay() throws Exception {
+    pytest("gpu", "test_omni_relay");
+  }
+
   private static void pytest(String marks, String names) throws Exception {
     String output = Scripts.run("-m", "pytest", "-q", "--tb=short", "-m", marks, "-k", names);
     System.out.println(output);
