@@ -22,6 +22,7 @@
     <module>transport-api</module>
     <module>transport-nccl</module>
     <module>transport-reactive</module>
+    <module>transport-ucx</module>
     <module>transport-spring</module>
     <module>benchmarks</module>
     <module>samples</module>
@@ -87,6 +88,11 @@
       <dependency>
         <groupId>io.tensorrelay</groupId>
         <artifactId>transport-reactive</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.tensorrelay</groupId>
+        <artifactId>transport-ucx</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>

@@ -30,6 +30,10 @@
       <artifactId>transport-nccl</artifactId>
     </dependency>
     <dependency>
+      <groupId>io.tensorrelay</groupId>
+      <artifactId>transport-ucx</artifactId>
+    </dependency>
+    <dependency>
       <groupId>info.picocli</groupId>
       <artifactId>picocli</artifactId>
     </dependency>
@@ -73,6 +77,12 @@
       <groupId>org.slf4j</groupId>
       <artifactId>slf4j-simple</artifactId>
       <scope>runtime</scope>
+    </dependency>
+    <dependency>
+      <groupId>io.tensorrelay</groupId>
+      <artifactId>transport-api</artifactId>
+      <type>test-jar</type>
+      <scope>test</scope>
     </dependency>
   </dependencies>
 

@@ -45,6 +45,11 @@
         <artifactId>transport-spring</artifactId>
         <version>${project.version}</version>
       </dependency>
+      <dependency>
+        <groupId>io.tensorrelay</groupId>
+        <artifactId>transport-ucx</artifactId>
+        <version>${project.version}</version>
+      </dependency>
     </dependencies>
   </dependencyManagement>
 

@@ -27,6 +27,10 @@
       <artifactId>transport-nccl</artifactId>
     </dependency>
     <dependency>
+      <groupId>io.tensorrelay</groupId>
+      <artifactId>transport-ucx</artifactId>
+    </dependency>
+    <dependency>
       <groupId>info.picocli</groupId>
       <artifactId>picocli</artifactId>
     </dependency>

@@ -27,6 +27,7 @@ module io.tensorrelay.reactive {
   exports io.tensorrelay.reactive.weights;
 
   uses io.tensorrelay.spi.Backend;
+  uses io.tensorrelay.spi.NetworkProvider;
   uses io.tensorrelay.reactive.engine.channel.ChannelProvider;
 
   provides io.tensorrelay.internal.Implementation with

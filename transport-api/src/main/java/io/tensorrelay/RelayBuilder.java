@@ -38,6 +38,9 @@ public final class RelayBuilder {
   /// The option that names NCCL's library file.
   public static final String NCCL_LIBRARY = "nccl.library";
 
+  /// The option that names UCX's library file, `libucp.so.0`.
+  public static final String UCX_LIBRARY = "ucx.library";
+
   /// The environment variable that holds the shared secret, unless [#secret] is called.
   public static final String SECRET_VARIABLE = "TENSOR_RELAY_SECRET";
 
@@ -198,7 +201,8 @@ public final class RelayBuilder {
     return this;
   }
 
-  /// `auto` (the default), or `cuda-ipc`, `nccl`, `shm` or `tcp`, which then never falls back.
+  /// `auto` (the default), or `cuda-ipc`, `nccl`, `shm`, `tcp` or `ucx`, which then never falls
+  /// back.
   public RelayBuilder transport(String name) {
     this.transport = requireNonNull(name);
     return this;

@@ -7,6 +7,7 @@ import io.tensorrelay.benchmarks.calls.CallsBench;
 import io.tensorrelay.benchmarks.cases.Subject;
 import io.tensorrelay.benchmarks.decode.DecodeBench;
 import io.tensorrelay.benchmarks.floors.Floor;
+import io.tensorrelay.benchmarks.floors.Perftest;
 import io.tensorrelay.benchmarks.groups.GroupSubject;
 import io.tensorrelay.benchmarks.groups.SignalSubject;
 import io.tensorrelay.benchmarks.harness.Case;
@@ -31,7 +32,7 @@ import picocli.CommandLine.Option;
 /// The options that describe a single case, and the run of it.
 final class OneCase {
   private static final List<String> TRANSPORTS =
-      List.of(Transport.AUTO, "shm", "tcp", "cuda-ipc", "nccl");
+      List.of(Transport.AUTO, "shm", "tcp", "ucx", "cuda-ipc", "nccl");
   private static final int MAX_STREAMS = 16_000;
   private static final int MAX_RANKS = 64;
   private static final long MAX_COLLECTIVE_BYTES = 1 << 30;
@@ -42,7 +43,7 @@ final class OneCase {
       names = "--transport",
       paramLabel = "NAME",
       description =
-          "auto (the default), shm, tcp, cuda-ipc or nccl. For a collective, nccl or host.")
+          "auto (the default), shm, tcp, ucx, cuda-ipc or nccl. For a collective, nccl or host.")
   String transport = Transport.AUTO;
 
   @Option(
@@ -80,7 +81,8 @@ final class OneCase {
   @Option(
       names = "--device",
       paramLabel = "DEVICE",
-      description = "cpu or cuda:N. By default cpu for shm and tcp, and otherwise a GPU if any.")
+      description =
+          "cpu or cuda:N. By default cpu for shm, tcp and ucx, and otherwise a GPU if any.")
   @Nullable String device;
 
   @Option(
@@ -92,7 +94,9 @@ final class OneCase {
   @Option(names = "--self", description = "One process sends to itself.")
   boolean self;
 
-  @Option(names = "--floor", description = "Also measures native code.")
+  @Option(
+      names = "--floor",
+      description = "Also measures native code, or for ucx its ucx_perftest.")
   boolean floor;
 
   @Option(names = "--ranks", paramLabel = "N", description = "Of a collective; by default 2.")
@@ -118,7 +122,7 @@ final class OneCase {
     }
     Commands.requireTransport(transport, TRANSPORTS);
     Plan plan = plan(settings);
-    boolean onHost = transport.equals("shm") || transport.equals("tcp");
+    boolean onHost = List.of("shm", "tcp", "ucx").contains(transport);
     Device from = device != null ? Device.parse(device) : onHost ? Device.cpu() : null;
     Device to = landing != null ? Device.parse(landing) : from;
     require(landing == null || (from != null && !self), "--land-on needs --device, and no --self");
@@ -131,7 +135,7 @@ final class OneCase {
     require(kind != Case.VARIED || landing == null, "--case varied takes no --land-on");
     Subject subject =
         new Subject(transport, from, to, self, settings.idle(), settings.ncclLibrary());
-    Floor program = floor ? new Floor(floorOf(from, to), to, settings.ncclLibrary()) : null;
+    Contender program = floor ? floorOf(from, to, settings) : null;
     // Native code has nothing to compile, only pages and clocks to warm.
     Plan brief =
         plan.withSpans(
@@ -231,10 +235,13 @@ final class OneCase {
   }
 
   /// The floor that moves the same memory in the same case.
-  private String floorOf(@Nullable Device from, @Nullable Device to) {
+  private Contender floorOf(@Nullable Device from, @Nullable Device to, Settings settings) {
     boolean plain = kind == Case.LATENCY || kind == Case.STREAM;
     boolean paged = plain || kind == Case.PAGES;
     String route = (self ? "self " : "") + transport + " " + memory(from) + " " + memory(to);
+    if (plain && (route.equals("ucx host host") || route.equals("ucx gpu gpu"))) {
+      return new Perftest(route.endsWith("gpu"));
+    }
     String source =
         switch (route) {
           case "shm host host" -> paged || kind == Case.PARKED ? Floor.SHM : "";
@@ -245,7 +252,7 @@ final class OneCase {
           default -> "";
         };
     require(!source.isEmpty(), "there is no floor for this transport, case and device");
-    return source;
+    return new Floor(source, to, settings.ncclLibrary());
   }
 
   private static String memory(@Nullable Device device) {

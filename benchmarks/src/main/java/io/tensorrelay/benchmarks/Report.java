@@ -32,7 +32,9 @@ record Report(Plan plan, Figures figures, @Nullable Figures floor) {
       text.add(
           String.format(
               Locale.ROOT,
-              "p50 is %.2fx the floor's, and throughput %.0f%% of it",
+              hasLatency(floor)
+                  ? "p50 is %.2fx the floor's, and throughput %.0f%% of it"
+                  : "throughput is %2$.0f%% of the floor's",
               ratio(floor, Metric.P50_US),
               100 * ratio(floor, Metric.PER_SECOND)));
     }
@@ -60,13 +62,18 @@ record Report(Plan plan, Figures figures, @Nullable Figures floor) {
 
   private static String row(String name, Figures row) {
     return String.format(
-        Locale.ROOT,
-        "%-14s%12.2f%12.2f%,14.0f%10.3f",
-        name,
-        row.get(Metric.P50_US),
-        row.get(Metric.P99_US),
-        row.get(Metric.PER_SECOND),
-        row.get(Metric.GB_PER_SECOND));
+            Locale.ROOT,
+            "%-14s%12.2f%12.2f%,14.0f%10.3f",
+            name,
+            row.get(Metric.P50_US),
+            row.get(Metric.P99_US),
+            row.get(Metric.PER_SECOND),
+            row.get(Metric.GB_PER_SECOND))
+        .replace("NaN", "   ");
+  }
+
+  private static boolean hasLatency(Figures of) {
+    return of.metrics().containsKey(Metric.P50_US);
   }
 
   String toJson() {
@@ -86,9 +93,11 @@ record Report(Plan plan, Figures figures, @Nullable Figures floor) {
             ? ""
             : String.format(
                 Locale.ROOT,
-                ",\"floor\":{%s},\"p50_ratio\":%.4f,\"throughput_ratio\":%.4f",
+                ",\"floor\":{%s},%s\"throughput_ratio\":%.4f",
                 members(floor),
-                ratio(floor, Metric.P50_US),
+                hasLatency(floor)
+                    ? String.format(Locale.ROOT, "\"p50_ratio\":%.4f,", ratio(floor, Metric.P50_US))
+                    : "",
                 ratio(floor, Metric.PER_SECOND));
     return "{" + run + ratios + "}";
   }

@@ -5,10 +5,15 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.tensorrelay.benchmarks.harness.Machine;
 import io.tensorrelay.benchmarks.harness.Python;
+import io.tensorrelay.kit.process.Spawned;
+import io.tensorrelay.kit.ucx.NeedsUcx;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
 import java.util.HashMap;
+import java.util.List;
 import java.util.Map;
 import org.junit.jupiter.api.Assumptions;
 import org.junit.jupiter.api.Tag;
@@ -65,6 +70,25 @@ class BenchTest {
     assertThat(numbers())
         .containsKeys("/p50_us", "/p99_us", "/per_second", "/gb_per_second", extra)
         .allSatisfy((_, value) -> assertThat(value).isPositive());
+  }
+
+  /// In a network namespace, since `ucx_perftest` listens on every address.
+  @NeedsUcx
+  @ParameterizedTest
+  @CsvSource({"latency, p50 is .*x the floor's", "stream, throughput is [0-9]+% of the floor's"})
+  void ucxPerftestIsTheFloorOfUcx(String kind, String comparison, @TempDir Path folder) {
+    List<String> command =
+        new ArrayList<>(
+            List.of("unshare", "--net", "sh", "-c", "ip link set lo up && exec \"$@\"", "sh"));
+    try (Spawned trial = new Spawned(folder, Map.of(), command)) {
+      assumeTrue(trial.exitCode(Duration.ofSeconds(10)) == 0, "no namespace can be made here");
+    }
+    String arguments = "--transport ucx --floor --warmup 0.02 --seconds 0.05 --case " + kind;
+    command.addAll(Spawned.java(Bench.class, (Object[]) arguments.split(" ", -1)));
+    try (Spawned bench = new Spawned(folder, Map.of(), command)) {
+      bench.assertSucceeds(Duration.ofSeconds(50));
+      assertThat(bench.output()).containsPattern(comparison).doesNotContain("NaN");
+    }
   }
 
   @ParameterizedTest

@@ -1,7 +1,6 @@
 package io.tensorrelay.cli;
 
 import io.tensorrelay.RelayBuilder;
-import io.tensorrelay.spi.Backend;
 import io.tensorrelay.spi.Finding;
 import java.io.File;
 import java.io.IOException;
@@ -10,7 +9,6 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.ServiceLoader;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -47,7 +45,8 @@ final class DoctorCommand implements Callable<Integer> {
                 + ", "
                 + System.getProperty("java.home")));
     List<Finding> found = new ArrayList<>();
-    ServiceLoader.load(Backend.class).forEach(backend -> found.addAll(backend.diagnose(options)));
+    Installed.backends().forEach(backend -> found.addAll(backend.diagnose(options)));
+    Installed.networks().forEach(network -> found.addAll(network.diagnose(options)));
     found.forEach(DoctorCommand::print);
     print(sharedMemory(new File("/dev/shm")));
 
@@ -56,7 +55,7 @@ final class DoctorCommand implements Callable<Integer> {
             .filter(finding -> finding.subject().startsWith("cuda:") && finding.advice().isEmpty())
             .count();
     boolean anyWorks = false;
-    for (String transport : List.of("shm", "tcp", "cuda-ipc", "nccl")) {
+    for (String transport : Installed.transports()) {
       Finding trial = attempt(transport, gpus);
       print(trial);
       anyWorks |= trial.advice().isEmpty();
@@ -79,7 +78,7 @@ final class DoctorCommand implements Callable<Integer> {
   }
 
   private Finding attempt(String transport, long gpus) throws IOException, InterruptedException {
-    if (gpus == 0 && !TransportOptions.ON_HOST.contains(transport)) {
+    if (gpus == 0 && Installed.needingGpu().contains(transport)) {
       return new Finding(
           transport, "not tried", "It needs a usable GPU: see the driver and the GPUs, above.");
     }
@@ -103,8 +102,10 @@ final class DoctorCommand implements Callable<Integer> {
       case "tcp" -> "Check that the loopback interface is up, and that no firewall blocks it.";
       case "cuda-ipc" ->
           "Both GPUs need peer access and free memory, and a compute mode that allows two processes.";
-      default ->
+      case "ucx" -> "Check UCX, above, or run again with UCX_LOG_LEVEL=info.";
+      case "nccl" ->
           "Run again with NCCL_DEBUG=WARN, set NCCL_SOCKET_IFNAME, or choose another copy with --nccl-library.";
+      default -> "See what its provider has found, above.";
     };
   }
 

@@ -5,8 +5,9 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.service.ServiceBuilder;
 import io.tensorrelay.tensor.Device;
 import java.nio.file.Path;
+import java.util.Iterator;
 import java.util.List;
-import java.util.Set;
+import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.ITypeConverter;
 import picocli.CommandLine.Option;
@@ -14,15 +15,12 @@ import picocli.CommandLine.TypeConversionException;
 
 /// The options that choose a transport and a device.
 class TransportOptions {
-  private static final List<String> TRANSPORTS =
-      List.of(Transport.AUTO, "shm", "tcp", "cuda-ipc", "nccl");
-  static final Set<String> ON_HOST = Set.of("shm", "tcp");
-
   @Option(
       names = "--transport",
       paramLabel = "NAME",
       converter = TransportName.class,
-      description = "auto (the default), shm, tcp, cuda-ipc or nccl. A named one never falls back.")
+      completionCandidates = TransportName.class,
+      description = "${COMPLETION-CANDIDATES}. By default auto. A named one never falls back.")
   String transport = Transport.AUTO;
 
   @Option(
@@ -35,12 +33,20 @@ class TransportOptions {
   @Option(names = "--nccl-library", paramLabel = "FILE", description = "The libnccl.so.2 to load.")
   @Nullable Path ncclLibrary;
 
-  static final class TransportName implements ITypeConverter<String> {
+  static final class TransportName implements ITypeConverter<String>, Iterable<String> {
+    private final List<String> known =
+        Stream.concat(Stream.of(Transport.AUTO), Installed.transports().stream()).toList();
+
+    @Override
+    public Iterator<String> iterator() {
+      return known.iterator();
+    }
+
     @Override
     public String convert(String name) {
-      if (!TRANSPORTS.contains(name)) {
+      if (!known.contains(name)) {
         throw new TypeConversionException(
-            "'" + name + "' is not a transport: use " + String.join(", ", TRANSPORTS));
+            "'" + name + "' is not a transport: use " + String.join(", ", known));
       }
       return name;
     }
@@ -48,7 +54,7 @@ class TransportOptions {
 
   /// Null leaves the choice to the library.
   final @Nullable Device chosenDevice() {
-    return device == null && ON_HOST.contains(transport) ? Device.cpu() : device;
+    return device == null && Installed.ON_HOST.contains(transport) ? Device.cpu() : device;
   }
 
   <B extends ServiceBuilder<B>> B applyTo(B builder) {

@@ -48,7 +48,7 @@ class ArchitectureTest {
     ".nccl, ffi cuda ipc nvshmem comm provider",
     ".reactive, engine.loop engine.wire engine.observe engine.credit engine.memory engine.shm engine.net engine.channel"
         + " engine.transfer engine.send engine.receive engine.stream engine.link engine.handshake engine"
-        + " channel.pull channel.direct channel.mapped channel.paired channel.tcp channel callbacks ranks.store ranks"
+        + " channel.pull channel.direct channel.mapped channel.paired channel.tagged channel.tcp channel callbacks ranks.store ranks"
         + " groups.host groups.collective groups groups.foreign groups.symmetric"
         + " service service.server service.client safetensors torch weights.staging weights metrics testing ."
   })
@@ -67,7 +67,7 @@ class ArchitectureTest {
           .check(Main.CLASSES);
     }
     String members =
-        module.isEmpty() ? ROOT + "(\\.(?!cli$|reactive$)\\w+)?" : ROOT + module + "\\..*";
+        module.isEmpty() ? ROOT + "(\\.(?!cli$|reactive$|ucx$)\\w+)?" : ROOT + module + "\\..*";
     assertThat(
             Main.CLASSES.stream()
                 .map(JavaClass::getPackageName)
@@ -78,7 +78,12 @@ class ArchitectureTest {
   @ParameterizedTest
   @CsvSource({
     "io.tensorrelay.reactive.., io.tensorrelay.nccl..",
+    "io.tensorrelay.reactive.., io.tensorrelay.ucx..",
     "io.tensorrelay.nccl.., io.tensorrelay.reactive..",
+    "io.tensorrelay.ucx.., io.tensorrelay.reactive..",
+    "io.tensorrelay.ucx.., io.tensorrelay.internal..",
+    "io.tensorrelay.ucx.., org.slf4j..",
+    "io.tensorrelay.cli.., io.tensorrelay.ucx..",
     "io.tensorrelay.nccl.., io.tensorrelay.samples..",
     "io.tensorrelay.samples.., io.tensorrelay.nccl..",
     "io.tensorrelay.samples.., io.tensorrelay.cli..",

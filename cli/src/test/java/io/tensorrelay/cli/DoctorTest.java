@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.kit.gpu.NeedsGpu;
 import io.tensorrelay.kit.process.Spawned;
+import io.tensorrelay.kit.ucx.NeedsUcx;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Map;
@@ -25,6 +26,17 @@ class DoctorTest {
           .containsPattern(
               "-- +NCCL +cannot load NCCL: tried /no/such/libnccl.so.2.*\n +Install PyTorch")
           .containsPattern("-- +nccl ");
+    }
+  }
+
+  @NeedsUcx
+  @Test
+  void itTriesUcx() throws Exception {
+    try (Cli cli = new Cli("doctor")) {
+      assertThat(cli.process().waitFor()).as(cli.err()).isZero();
+      assertThat(cli.out())
+          .containsPattern("ok +UCX +1\\.[0-9]+\\.[0-9]+, .*libucp")
+          .containsPattern("ok +ucx +works");
     }
   }
 

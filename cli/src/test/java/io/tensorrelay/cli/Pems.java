@@ -7,6 +7,9 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.security.KeyStore;
 import java.util.Base64;
+import javax.net.ssl.KeyManagerFactory;
+import javax.net.ssl.SSLContext;
+import javax.net.ssl.TrustManagerFactory;
 
 /// Makes a key and a self-signed certificate for a host's name.
 final class Pems {
@@ -15,7 +18,24 @@ final class Pems {
   private Pems() {}
 
   static void write(Path certificate, Path key, String host) throws Exception {
-    Path store = key.resolveSibling("keys.p12");
+    KeyStore keys = generate(key.resolveSibling("keys.p12"), host);
+    write(certificate, "CERTIFICATE", keys.getCertificate(host).getEncoded());
+    write(key, "PRIVATE KEY", keys.getKey(host, PASSWORD.toCharArray()).getEncoded());
+  }
+
+  /// A context that has a new certificate, and trusts only that.
+  static SSLContext selfTrusting(Path folder, String host) throws Exception {
+    KeyStore keys = generate(folder.resolve("keys.p12"), host);
+    KeyManagerFactory own = KeyManagerFactory.getInstance("PKIX");
+    own.init(keys, PASSWORD.toCharArray());
+    TrustManagerFactory trusted = TrustManagerFactory.getInstance("PKIX");
+    trusted.init(keys);
+    SSLContext context = SSLContext.getInstance("TLS");
+    context.init(own.getKeyManagers(), trusted.getTrustManagers(), null);
+    return context;
+  }
+
+  private static KeyStore generate(Path store, String host) throws Exception {
     String keytool = Path.of(System.getProperty("java.home"), "bin", "keytool").toString();
     Process made =
         new ProcessBuilder(
@@ -35,9 +55,7 @@ final class Pems {
                 PASSWORD)
             .start();
     assertThat(made.waitFor()).isZero();
-    KeyStore keys = KeyStore.getInstance(store.toFile(), PASSWORD.toCharArray());
-    write(certificate, "CERTIFICATE", keys.getCertificate(host).getEncoded());
-    write(key, "PRIVATE KEY", keys.getKey(host, PASSWORD.toCharArray()).getEncoded());
+    return KeyStore.getInstance(store.toFile(), PASSWORD.toCharArray());
   }
 
   private static void write(Path file, String label, byte[] der) throws IOException {

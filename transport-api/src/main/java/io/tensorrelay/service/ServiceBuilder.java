@@ -49,7 +49,8 @@ public abstract sealed class ServiceBuilder<B extends ServiceBuilder<B>>
     return self();
   }
 
-  /// `auto` (the default), or `cuda-ipc`, `nccl`, `shm` or `tcp`, which then never falls back.
+  /// `auto` (the default), or `cuda-ipc`, `nccl`, `shm`, `tcp` or `ucx`, which then never falls
+  /// back.
   ///
   /// `auto` never takes `nccl`, since a communicator holds GPU memory while it is idle.
   public B transport(String name) {

@@ -4,6 +4,7 @@ import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceAccess;
 import java.util.Map;
 import java.util.Optional;
+import java.util.function.Supplier;
 
 /// One GPU. Every method may be called from any platform thread.
 public interface Accelerator extends DeviceAccess {
@@ -53,6 +54,12 @@ public interface Accelerator extends DeviceAccess {
   /// A new signaller, for symmetric memory. May block.
   default Signaller newSignaller() {
     throw new IllegalArgumentException(device() + " has no stream signals");
+  }
+
+  /// Runs calls into a library that uses this GPU's driver by itself, with whatever the driver
+  /// wants of their thread. It blocks only if they do.
+  default <T> T callLibrary(Supplier<T> calls) {
+    return calls.get();
   }
 
   /// Checks, on the subscribing thread, that another thread may queue work on a caller's stream.

@@ -27,7 +27,7 @@ record TensorRelayProperties(
   /// @param id The server's name to its clients.
   /// @param secret What both sides must prove, by default the variable TENSOR_RELAY_SECRET.
   /// @param sslBundle The SSL bundle for TLS.
-  /// @param transport One of auto, cuda-ipc, nccl, shm and tcp.
+  /// @param transport One of auto, cuda-ipc, nccl, shm, tcp and ucx.
   /// @param device Either cpu or cuda:N.
   /// @param landOn The device on which leased tensors land.
   /// @param sharedMemoryDirectory The folder for shared memory.

@@ -15,10 +15,12 @@ public record Figures(long bytes, Map<String, String> reported) {
     Map<Metric, Double> metrics = new EnumMap<>(Metric.class);
     if (reported.containsKey("count")) {
       double perSecond = number("count") * 1e9 / number("nanos");
-      metrics.put(Metric.P50_US, number("p50") / 1e3);
-      metrics.put(Metric.P99_US, number("p99") / 1e3);
       metrics.put(Metric.PER_SECOND, perSecond);
       metrics.put(Metric.GB_PER_SECOND, perSecond * bytes / 1e9);
+    }
+    if (reported.containsKey("p50")) {
+      metrics.put(Metric.P50_US, number("p50") / 1e3);
+      metrics.put(Metric.P99_US, number("p99") / 1e3);
     }
     for (Metric metric : Metric.values()) {
       if (reported.containsKey(metric.toString())) {

@@ -34,7 +34,7 @@ import picocli.CommandLine.Spec;
         "Runs three Java ranks and a Python rank under cancels, timeouts, retries and kills, and fails if a tensor is wrong, an operation hangs or anything leaks.",
     sortOptions = false)
 public final class Soak implements Callable<Integer> {
-  private static final List<String> TRANSPORTS = List.of("shm", "tcp", "cuda-ipc", "nccl");
+  private static final List<String> TRANSPORTS = List.of("shm", "tcp", "ucx", "cuda-ipc", "nccl");
   private static final int MAX_OPERATIONS = 1_000_000_000;
 
   @Option(
@@ -46,7 +46,7 @@ public final class Soak implements Callable<Integer> {
   @Option(
       names = "--transport",
       paramLabel = "NAME",
-      description = "shm (the default), tcp, cuda-ipc or nccl.")
+      description = "shm (the default), tcp, ucx, cuda-ipc or nccl.")
   String transport = "shm";
 
   @Option(
@@ -71,7 +71,7 @@ public final class Soak implements Callable<Integer> {
   @Option(
       names = "--device",
       paramLabel = "DEVICE",
-      description = "cpu or cuda:N. By default cpu for shm and tcp, and otherwise cuda:0.")
+      description = "cpu or cuda:N. By default cpu for shm, tcp and ucx, and otherwise cuda:0.")
   @Nullable String device;
 
   @Option(
@@ -163,9 +163,9 @@ public final class Soak implements Callable<Integer> {
         kills == null || (kills >= 0 && kills <= operations),
         "--kills must be from 0 to the number of operations");
     require(patience >= 0.1 && patience <= 3600, "--patience must be from 0.1 to 3600");
-    require(!services || !transport.equals("nccl"), "--services runs on shm, tcp or cuda-ipc");
+    require(!services || !transport.equals("nccl"), "--services runs on shm, tcp, ucx or cuda-ipc");
     require(noPython || !transport.equals("nccl"), "the Python peer has no nccl: add --no-python");
-    boolean onHost = transport.equals("shm") || transport.equals("tcp");
+    boolean onHost = List.of("shm", "tcp", "ucx").contains(transport);
     int usualKills =
         operations < 2000
             ? 0

@@ -21,6 +21,7 @@ import java.util.Optional;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.function.Function;
+import java.util.function.Supplier;
 
 /// One GPU's memory, streams and fences. There is one for each GPU in a process. Thread-safe.
 public final class Gpu implements Accelerator {
@@ -67,6 +68,11 @@ public final class Gpu implements Accelerator {
   @Override
   public DeviceTransport transport(String name, Map<String, String> options) {
     return transports.transport(name, options);
+  }
+
+  @Override
+  public <T> T callLibrary(Supplier<T> calls) {
+    return context.call(calls);
   }
 
   @Override

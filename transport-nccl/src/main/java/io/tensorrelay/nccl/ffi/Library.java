@@ -10,7 +10,7 @@ import org.jspecify.annotations.Nullable;
 /// A loaded shared library. It is never unloaded, since its threads may outlive every relay.
 ///
 /// @param location the path or name that it was loaded by
-record Library(String location, SymbolLookup symbols) {
+public record Library(String location, SymbolLookup symbols) {
   /// Loads by path or, for a bare name, through the system's loader. Null if that fails.
   @SuppressWarnings("restricted")
   static @Nullable Library open(String location) {
@@ -28,7 +28,7 @@ record Library(String location, SymbolLookup symbols) {
     }
   }
 
-  MemorySegment function(String name) {
+  public MemorySegment function(String name) {
     return symbols
         .find(name)
         .orElseThrow(() ->

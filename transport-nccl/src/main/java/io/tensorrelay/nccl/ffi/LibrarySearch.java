@@ -18,7 +18,7 @@ import org.jspecify.annotations.Nullable;
 /// one on the loader's path and in the usual folders.
 ///
 /// @param title what messages call it
-record LibrarySearch(
+public record LibrarySearch(
     String title, String fileName, String option, String variable, Supplier<List<Path>> folders) {
   /// A path that the user gave, and the setting that gave it.
   record Choice(String location, String setting) {}

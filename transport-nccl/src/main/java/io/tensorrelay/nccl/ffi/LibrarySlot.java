@@ -10,7 +10,7 @@ import reactor.util.Loggers;
 /// Holds the process's one copy of a library. A failed load is not remembered. Thread-safe.
 ///
 /// @param <T> the library's binding
-final class LibrarySlot<T> {
+public final class LibrarySlot<T> {
   private static final Logger LOG = Loggers.getLogger(LibrarySlot.class);
 
   private record Loaded<T>(Library library, T binding) {}
@@ -21,13 +21,13 @@ final class LibrarySlot<T> {
   private @Nullable Loaded<T> loaded;
 
   /// `witness` is any function of the library: two names for one copy give it the same address.
-  LibrarySlot(LibrarySearch search, String witness, Function<Library, T> bind) {
+  public LibrarySlot(LibrarySearch search, String witness, Function<Library, T> bind) {
     this.search = search;
     this.witness = witness;
     this.bind = bind;
   }
 
-  synchronized T get(Map<String, String> options, Map<String, String> environment) {
+  public synchronized T get(Map<String, String> options, Map<String, String> environment) {
     LibrarySearch.Choice choice = search.choice(options, environment);
     if (loaded == null) {
       Library library = choice == null ? search.search() : search.load(choice);

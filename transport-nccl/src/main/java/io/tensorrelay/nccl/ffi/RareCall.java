@@ -15,19 +15,19 @@ import java.util.stream.Stream;
 /// A downcall whose signature follows from its arguments, for functions that are called only to set
 /// something up. Arguments are `Integer` or `Long`.
 @SuppressWarnings("restricted")
-final class RareCall {
+public final class RareCall {
   private RareCall() {}
 
-  static int toInt(MemorySegment function, Object... arguments) {
+  public static int toInt(MemorySegment function, Object... arguments) {
     return (int) invoke(function, JAVA_INT, arguments);
   }
 
-  static long toLong(MemorySegment function, Object... arguments) {
+  public static long toLong(MemorySegment function, Object... arguments) {
     return (long) invoke(function, JAVA_LONG, arguments);
   }
 
   /// For a function that returns nothing: what is in the result's register is ignored.
-  static void run(MemorySegment function, Object... arguments) {
+  public static void run(MemorySegment function, Object... arguments) {
     var _ = toInt(function, arguments);
   }
 

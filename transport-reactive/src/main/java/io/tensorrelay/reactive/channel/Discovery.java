@@ -5,6 +5,7 @@ import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.internal.RelaySettings;
 import io.tensorrelay.reactive.channel.direct.DirectProvider;
 import io.tensorrelay.reactive.channel.mapped.ShmProvider;
+import io.tensorrelay.reactive.channel.tagged.TaggedProvider;
 import io.tensorrelay.reactive.channel.tcp.TcpProvider;
 import io.tensorrelay.reactive.engine.Hardware;
 import io.tensorrelay.reactive.engine.channel.ChannelProvider;
@@ -14,6 +15,7 @@ import io.tensorrelay.reactive.engine.shm.SharedDirectory;
 import io.tensorrelay.reactive.engine.shm.SharedMemory;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
+import io.tensorrelay.spi.NetworkProvider;
 import io.tensorrelay.tensor.Device;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -32,10 +34,16 @@ public final class Discovery {
       ServiceLoader.load(ChannelProvider.class, Discovery.class.getClassLoader()).stream()
           .map(ServiceLoader.Provider::get)
           .toList();
+  private final List<NetworkProvider> networks =
+      ServiceLoader.load(NetworkProvider.class, Discovery.class.getClassLoader()).stream()
+          .map(ServiceLoader.Provider::get)
+          .toList();
   private final List<String> hostTransports =
-      Stream.concat(
+      Stream.of(
               Stream.of(Transport.AUTO, ShmProvider.NAME, TcpProvider.NAME),
-              installed.stream().map(ChannelProvider::name))
+              installed.stream().map(ChannelProvider::name),
+              networks.stream().map(NetworkProvider::name))
+          .flatMap(names -> names)
           .toList();
 
   private Discovery(RelaySettings.Placement placement, RelaySettings.Timing timing) {
@@ -56,6 +64,10 @@ public final class Discovery {
   }
 
   private Hardware open(int preferredGpu, boolean forServices) {
+    // A missing library is reported now, without waiting for a peer.
+    networks.stream()
+        .filter(network -> network.name().equals(placement.transport()))
+        .forEach(network -> network.load(placement.options()));
     GpuProvider onGpu = openGpu(preferredGpu, forServices);
     Accelerator gpu = onGpu.gpu();
     SharedMemory shared =
@@ -68,6 +80,9 @@ public final class Discovery {
                 ? List.of(new ServiceShmProvider(shared))
                 : List.of(new DirectProvider(), new ShmProvider(shared)));
     providers.addAll(installed);
+    for (NetworkProvider network : networks) {
+      providers.add(new TaggedProvider(network, placement, stallNs, forServices));
+    }
     Collections.addAll(
         providers, new TcpProvider(), forServices ? onGpu.forServices(shared) : onGpu);
     // Host tensors are shared only if shm might carry them.
@@ -157,7 +172,8 @@ public final class Discovery {
                   + known.toList()
                   + (backends.isEmpty()
                       ? ", or add io.tensorrelay:transport-nccl for cuda-ipc and nccl"
-                      : ""));
+                      : "")
+                  + (name.equals("ucx") ? ", or add io.tensorrelay:transport-ucx for ucx" : ""));
         });
   }
 }

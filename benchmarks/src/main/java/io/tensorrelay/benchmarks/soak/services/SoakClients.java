@@ -77,6 +77,8 @@ public final class SoakClients {
         return judge.counts();
       }
       case Orders.MEASURE -> {
+        // Each link has descriptors, so two measurements compare only with all links up.
+        clients.forEach(client -> client.health().block());
         return Orders.measure(clients.stream().map(TensorClient::stats).toList(), plan);
       }
       case Orders.CLOSE -> clients.forEach(TensorClient::close);

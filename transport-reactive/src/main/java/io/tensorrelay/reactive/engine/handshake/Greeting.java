@@ -24,6 +24,10 @@ public record Greeting(Conversation conversation, Hello own, Hello peer) {
     return ours.equals(Transport.AUTO) ? theirs : ours;
   }
 
+  boolean onlyOwnHas(String feature) {
+    return own.features().contains(feature) && !bothHave(feature);
+  }
+
   /// What both sides have listed.
   boolean bothHave(String feature) {
     return own.features().contains(feature) && peer.features().contains(feature);

@@ -137,7 +137,13 @@ public final class Negotiation {
     } catch (Trial.Unavailable e) {
       throw new NativeFailureException(
           "transport %s cannot link %s and %s: %s"
-              .formatted(transport, self.label(), peer.label(), e.getMessage()));
+              .formatted(
+                  transport,
+                  self.label(),
+                  peer.label(),
+                  greeting.onlyOwnHas(featureOf(transport))
+                      ? peer.label() + " does not have it"
+                      : e.getMessage()));
     } catch (ProtocolException e) {
       throw new PeerLostException(
           "lost " + peer.label() + " while connecting: " + e.getMessage(), peer.id(), Arrival.NO);
@@ -172,9 +178,13 @@ public final class Negotiation {
       throws Trial.Unavailable {
     for (ChannelProvider provider : common) {
       if (provider.answersTo(transport)) {
-        Channel channel = provider.open(transport, context, trial).channel();
+        ChannelTable.Choice opened = provider.open(transport, context, trial);
+        // The name of an extension does not say what it runs over.
+        String reason =
+            "asked for by name"
+                + (provider.isExtension() ? "; " + opened.transport().reason() : "");
         return ChannelTable.single(
-            new ChannelTable.Choice(channel, new Transport(transport, "asked for by name")));
+            new ChannelTable.Choice(opened.channel(), new Transport(transport, reason)));
       }
     }
     throw new Trial.Unavailable("they do not both have it");
@@ -235,6 +245,10 @@ public final class Negotiation {
   }
 
   private static String featureOf(ChannelProvider provider) {
-    return "channel:" + provider.name();
+    return featureOf(provider.name());
+  }
+
+  private static String featureOf(String transport) {
+    return "channel:" + transport;
   }
 }

@@ -1,9 +1,12 @@
 package io.tensorrelay.reactive.engine.memory;
 
 import io.tensorrelay.error.NativeFailureException;
+import io.tensorrelay.reactive.engine.loop.Loop;
 import io.tensorrelay.reactive.engine.loop.Workers;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.tensor.Region;
+import java.util.Queue;
+import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
 import org.jspecify.annotations.Nullable;
@@ -16,6 +19,7 @@ public class CountedRegion extends Region {
 
   private final AtomicInteger holders = new AtomicInteger(1);
   private final AtomicBoolean pinRequested = new AtomicBoolean();
+  private final Queue<Runnable> beforeFree = new ConcurrentLinkedQueue<>();
   private final Runnable free;
   private final Workers workers;
   private volatile @Nullable Accelerator pinnedFor;
@@ -35,6 +39,11 @@ public class CountedRegion extends Region {
     if (holders.decrementAndGet() == 0) {
       workers.freeing(device().isGpu() || pinnedFor != null).execute(this::dispose);
     }
+  }
+
+  /// Adds what to undo before it is freed, which may block. The caller must be a holder.
+  public final void beforeFree(Runnable undo) {
+    beforeFree.add(undo);
   }
 
   /// Whether this host memory is pinned. If not, the first call has it pinned in the background.
@@ -63,6 +72,7 @@ public class CountedRegion extends Region {
   private void dispose() {
     Accelerator gpu = pinnedFor;
     try {
+      beforeFree.forEach(Loop::guarded);
       if (gpu != null) {
         gpu.unpin(address());
       }

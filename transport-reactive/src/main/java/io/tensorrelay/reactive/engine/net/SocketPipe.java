@@ -12,6 +12,7 @@ import io.tensorrelay.reactive.engine.wire.Doorbell;
 import io.tensorrelay.reactive.engine.wire.FrameDecoder;
 import io.tensorrelay.reactive.engine.wire.Pipe;
 import java.io.IOException;
+import java.net.InetSocketAddress;
 import java.nio.ByteBuffer;
 import java.util.ArrayDeque;
 import java.util.function.Supplier;
@@ -26,6 +27,7 @@ public final class SocketPipe implements Pipe, Doorbell {
 
   private final ArrayDeque<ByteBuf> queued = new ArrayDeque<>();
   private final Channel in;
+  private final boolean encrypted;
   private Channel out;
   private Runnable onInput = () -> {};
   private Supplier<@Nullable ByteBuffer> places = () -> null;
@@ -38,10 +40,21 @@ public final class SocketPipe implements Pipe, Doorbell {
     this.in = channel;
     this.out = channel;
     channel.pipeline().addBefore(NettyPipeline.ReactiveBridge, null, new Reader());
-    if (channel.pipeline().get(SslHandler.class) == null) {
+    this.encrypted = channel.pipeline().get(SslHandler.class) != null;
+    if (!encrypted) {
       channel.config().setRecvByteBufAllocator(new ReadBuffers(this::nextPlace));
     }
     channel.config().setAutoRead(true);
+  }
+
+  /// Whether it speaks TLS. For any thread, as is the next.
+  public boolean isEncrypted() {
+    return encrypted;
+  }
+
+  public boolean isOnLoopback() {
+    return in.localAddress() instanceof InetSocketAddress own
+        && own.getAddress().isLoopbackAddress();
   }
 
   boolean isOtherEnd(SocketPipe other) {
