@@ -4,6 +4,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable, Generator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from tensor_relay.message import AnyArray
 if TYPE_CHECKING:
     import torch
 
-    from tensor_relay.engine.memory.row_kernel import RowKernel, Table
+    from tensor_relay.engine.memory.row_kernel import Receipt, RowKernel
 
 # How long a step polls the GPU before the event loop has its next turn.
 _SPIN = 100e-6
@@ -31,8 +32,8 @@ _NOT_RUN = "the graph that was replayed is not the one in which these rows were 
 class Step:
     """Rows on their way. Awaiting it gives, for each row, whether it went.
 
-    A row that went has been copied out of the batch, within its receiver's demand. It arrives, or
-    else its stream or call fails. The rows go whether or not this is awaited.
+    A row that went has been copied out of the batch. It arrives, or else its stream or call fails.
+    The rows go whether or not this is awaited.
     """
 
     def __init__(self, puts: list[Put | None], write: Write | None) -> None:
@@ -54,11 +55,12 @@ class Step:
 class _Plan(NamedTuple):
     """Where the rows of one step go."""
 
-    # The sinks that have demand, and None for the others.
+    # The sinks that have room, and None for the others.
     sinks: list[Sink | None]
     # For each row that goes, a grant or else a spare tensor, which is then sent as any other.
     places: list[Any]
-    table: "Table"
+    addresses: list[int]
+    receipt: "Receipt"
     # Of a row that is written into a grant.
     row: Packed | None
 
@@ -73,19 +75,18 @@ class _RowsWrite(Write):
         kernel: "RowKernel",
     ) -> None:
         super().__init__(fences, stream, puts, plan)
-        self._table = plan.table
+        self._receipt = plan.receipt
         self._kernel = kernel
 
     def objection(self) -> str | None:
-        self._kernel.give_back(self._table)
-        return None if self._table.was_read() else _NOT_RUN
+        return None if self._kernel.redeem(self._receipt) else _NOT_RUN
 
 
 class Rows:
     """Sends row `i` of a batch to sink `i`, which is a `Stream`, a server's `Call`, or None.
 
     On a GPU that takes one launch on the current stream, which may then overwrite the batch. A row
-    whose sink has ended, or has no demand, does not go and holds up no other. Call it on the
+    whose sink has ended, or has no room, does not go and holds up no other. Call it on the
     event loop of the sinks.
 
     With a `name`, each row is a message with one tensor of that name.
@@ -120,9 +121,8 @@ class Rows:
         kernel, stream = self._kernel, self._current_stream(capturing=False)
         rows = self._with_dense_rows(batch, kernel)
         plan = self._plan(rows, sinks, kernel)
-        return self._start(
-            plan, stream, kernel, kernel.launch, rows, plan.table, stream.cuda_stream
-        )
+        launch = partial(kernel.launch, rows, plan.addresses, plan.receipt, stream.cuda_stream)
+        return self._start(plan, stream, kernel, launch)
 
     def capture(self, batch: "torch.Tensor") -> None:
         """Adds the launch to the CUDA graph that the current stream captures.
@@ -149,13 +149,13 @@ class Rows:
         plan = self._plan(self._captured, sinks, kernel)
 
         def armed() -> None:
-            kernel.arm(plan.table, stream.cuda_stream)
-            try:
-                graph.replay()
-            finally:
-                kernel.arm(None, stream.cuda_stream)
+            kernel.arm(plan.addresses, plan.receipt, stream.cuda_stream)
+            graph.replay()
 
-        return self._start(plan, stream, kernel, armed)
+        try:
+            return self._start(plan, stream, kernel, armed)
+        finally:
+            kernel.disarm(stream.cuda_stream)
 
     def _check(self, batch: AnyArray) -> None:
         library = sys.modules.get("torch")
@@ -181,7 +181,7 @@ class Rows:
         rows: torch.Tensor = batch
         return rows
 
-    def _with_demand(self, batch: AnyArray, sinks: Sequence[Sink | None]) -> list[Sink | None]:
+    def _with_room(self, batch: AnyArray, sinks: Sequence[Sink | None]) -> list[Sink | None]:
         """Raises before anything has changed, if these rows cannot go to these sinks."""
         if len(sinks) != batch.shape[0]:
             raise ValueError(f"there are {batch.shape[0]} rows for {len(sinks)} sinks")
@@ -205,7 +205,7 @@ class Rows:
         return sink._link.arrays.pack({self._name: row} if self._name else row, None, True)
 
     def _send_from_host(self, batch: Any, sinks: Sequence[Sink | None]) -> Step:  # noqa: ANN401
-        chosen = self._with_demand(batch, sinks)
+        chosen = self._with_room(batch, sinks)
         rows = batch.copy() if isinstance(batch, np.ndarray) else batch.detach().clone()
         puts: list[Put | None] = []
         for at, sink in enumerate(chosen):
@@ -228,7 +228,7 @@ class Rows:
     def _plan(
         self, rows: "torch.Tensor", sinks: Sequence[Sink | None], kernel: "RowKernel"
     ) -> _Plan:
-        chosen = self._with_demand(rows, sinks)
+        chosen = self._with_room(rows, sinks)
         first = next(filter(None, chosen), None)
         row = None if first is None else self._describe(first, rows)
         nbytes = row.nbytes if row else 0
@@ -239,7 +239,7 @@ class Rows:
             addresses = [0 if grant is None else grant.memory.address for grant in places]
             if places.count(None) > chosen.count(None):
                 self._add_spares(rows, chosen, places, addresses, kernel)
-            return _Plan(chosen, places, kernel.take_table(addresses), row)
+            return _Plan(chosen, places, addresses, kernel.new_receipt(), row)
         except BaseException:
             for sink, place in zip(chosen, places, strict=False):
                 if sink is not None and type(place) is Grant:
@@ -265,15 +265,14 @@ class Rows:
         plan: _Plan,
         stream: "torch.cuda.Stream",
         kernel: "RowKernel",
-        launch: Callable[..., None],
-        *arguments: object,
+        launch: Callable[[], None],
     ) -> Step:
         """The puts are made after the launch, while the GPU works."""
         going: list[Put] = []
         if self._fences is None or not self._fences.is_of_this_loop():
             self._fences = Fences(kernel.driver.relaxed)
         try:
-            launch(*arguments)
+            launch()
         finally:
             # Also after an error, since the kernel may have been queued. If not, the puts fail.
             write = _RowsWrite(self._fences, stream, going, plan, kernel)

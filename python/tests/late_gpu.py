@@ -52,30 +52,31 @@ class LateGpu:
         rows._kernel, rows._current_stream = self, lambda capturing: self
         return rows
 
-    def take_table(self, addresses):
-        table = SimpleNamespace(addresses=addresses, read=False)
-        table.was_read = lambda: table.read
-        return table
+    def new_receipt(self):
+        return []
 
-    def give_back(self, table):
-        table.addresses = None
+    def redeem(self, receipt):
+        return bool(receipt)
 
-    def launch(self, batch, table, _):
-        self.queue(lambda: self._write_rows(batch, table))
+    def launch(self, batch, to, receipt, _):
+        self.queue(lambda: self._write_rows(batch, to, receipt))
 
     def capture(self, batch, _):
         def replay():
-            self.queue(lambda: self._armed and self._write_rows(batch, self._armed))
+            self.queue(lambda: self._armed and self._write_rows(batch, *self._armed))
 
         self.graph = SimpleNamespace(replay=replay)
 
-    def arm(self, table, _):
-        self.queue(lambda: setattr(self, "_armed", table))
+    def arm(self, to, receipt, _):
+        self.queue(lambda: setattr(self, "_armed", (to, receipt)))
+
+    def disarm(self, _):
+        self.queue(lambda: setattr(self, "_armed", None))
 
     @staticmethod
-    def _write_rows(batch, table):
-        table.read = True
-        for row, address in zip(batch, table.addresses, strict=True):
+    def _write_rows(batch, to, receipt):
+        receipt.append(True)
+        for row, address in zip(batch, to, strict=True):
             if address:
                 ctypes.memmove(address, row.data_ptr(), row.nbytes)
 

@@ -97,6 +97,11 @@ def ask(relay, op, **attributes):
     return relay.stream(1 - relay.rank, f"request-{next(_NAMES)}", asked)
 
 
+async def subscribed(*streams):
+    """Waits until the peer has asked each of them for something."""
+    await until(lambda: all(stream._state.outbox.limit for stream in streams))
+
+
 async def jvm_stats(relay):
     with ask(relay, "stats") as stream:
         return {name: int(value) for name, value in (await stream.closing_attributes()).items()}

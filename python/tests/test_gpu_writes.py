@@ -5,7 +5,7 @@ import asyncio
 import pytest
 import torch
 from conftest import run
-from support import Jvm, ask, jvm_is_idle, noise, until
+from support import Jvm, ask, jvm_is_idle, noise, subscribed, until
 
 from tensor_relay import NativeError, PeerLostError, Rows
 from tensor_relay.engine.send.write import WrittenPut
@@ -34,7 +34,7 @@ def writes(monkeypatch):
 
 async def echoes(relay, count):
     streams = [ask(relay, "echo") for _ in range(count)]
-    await until(lambda: all(stream.has_demand for stream in streams))
+    await subscribed(*streams)
     return streams
 
 
@@ -71,13 +71,24 @@ async def test_a_graph_serves_streams_that_come_and_go(relay, writes):
         graph.replay()
         streams[step % 3].cancel()
         (streams[step % 3],) = await echoes(relay, 1)
-        await until(lambda: all(stream.has_demand for stream in streams))
         assert await rows.replay(graph, [*streams[:3], None]) == [True, True, True, False]
         for row, stream in enumerate(streams[:3]):
             assert torch.equal((await stream.receive()).cpu(), first[row] + step + 1)
     assert len(writes) > 45
     for stream in streams:
         stream.cancel()
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+async def test_more_rows_than_one_launch_lists(relay, in_graph):
+    batch, stream = noise(relay, 1100, 20), ask(relay, "eager")
+    await subscribed(stream)
+    rows, graph = captured(batch)
+    for _ in range(2):
+        sinks = [stream] * 1100
+        assert all(await (rows.replay(graph, sinks) if in_graph else rows.send(batch, sinks)))
+        assert torch.equal(torch.stack([(await stream.receive()).cuda() for _ in sinks]), batch)
+    stream.cancel()
 
 
 async def test_the_wrong_graph_is_named(relay):
@@ -97,7 +108,7 @@ async def test_only_capture_may_be_called_during_a_capture(relay):
 
 
 async def written_steadily(rows, graph, streams, writes):
-    await until(lambda: all(stream.has_demand for stream in streams))
+    await subscribed(*streams)
     async with asyncio.timeout(30):
         while len(writes) < 100:
             await rows.replay(graph, streams)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from conftest import run
 from late_gpu import LateGpu
-from support import Jvm, ask, jvm_is_idle, noise, until
+from support import Jvm, ask, jvm_is_idle, noise, subscribed, until
 
 from tensor_relay import NativeError, RelayError, RelayTimeoutError, Stats
 
@@ -27,7 +27,7 @@ def grants(relay):
 async def warm_stream(relay, width):
     """An echo, and grants for two puts."""
     stream = ask(relay, "eager")
-    await until(lambda: stream.has_demand)
+    await subscribed(stream)
     stock = relay._links[0].sender.stock
     before = grants(relay)
     for grant in [stock.take(width, False) for _ in range(2)]:
@@ -96,7 +96,7 @@ async def test_a_cancel_between_a_replay_and_its_end_stops_only_that_row(relay, 
 async def test_rows_come_to_be_written_into_grants_while_steps_overlap(relay, monkeypatch):
     gpu = LateGpu(relay, monkeypatch)
     rows, stream = gpu.rows(), ask(relay, "drain")
-    await until(lambda: stream.has_demand)
+    await subscribed(stream)
     step = rows.send(noise(relay, 4, 20_000), [stream] * 4)
     async with asyncio.timeout(20):
         while not all(type(put).__name__ == "WrittenPut" for put in step._puts):

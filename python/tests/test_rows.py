@@ -6,13 +6,9 @@ import numpy as np
 import pytest
 import torch
 from services import collect, serving
-from support import ask, noise, pair, until
+from support import ask, noise, pair, subscribed, until
 
 from tensor_relay import RejectedError, RelayError, Rows
-
-
-async def ready(*sinks):
-    await until(lambda: all(sink.has_demand for sink in sinks))
 
 
 @pytest.mark.parametrize("width", [1, 8192, 70_001])
@@ -20,7 +16,6 @@ async def test_each_row_reaches_its_stream_although_the_batch_is_overwritten(rel
     rows = Rows(relay.device)
     streams = [ask(relay, "echo") for _ in range(3)]
     for _ in range(4):
-        await ready(*streams)
         batch = noise(relay, 4, width + 3)[:, 3:]
         expected = batch.clone()
         step = rows.send(batch, [streams[2], None, streams[0], streams[1]])
@@ -35,27 +30,25 @@ async def test_each_row_reaches_its_stream_although_the_batch_is_overwritten(rel
 async def test_a_stalled_or_cancelled_stream_holds_up_no_other(relay):
     rows = Rows(relay.device, "hidden")
     stalled, cancelled, live = ask(relay, "stall", count=2), ask(relay, "echo"), ask(relay, "echo")
-    await ready(stalled, cancelled, live)
+    await subscribed(stalled, cancelled, live)
     went = []
-    for step in range(4):
+    for step in range(8):
         if step == 1:
             cancelled.cancel()
-        await ready(live)
         batch = noise(relay, 3, 2, 50).transpose(1, 2)
         went.append(await rows.send(batch, [stalled, cancelled, live]))
         assert torch.equal((await live.receive_message())["hidden"], batch[2])
 
-    assert went == [[True] * 3, [True, False, True], [False, False, True], [False, False, True]]
-    assert stalled.is_open and not stalled.has_demand and not cancelled.is_open
+    assert went == [[True] * 3] + [[True, False, True]] * 5 + [[False, False, True]] * 2
+    assert stalled.is_open and not stalled.has_room and not cancelled.is_open
     stalled.cancel()
     live.cancel()
 
 
-async def test_rows_for_one_stream_go_in_order_as_far_as_it_has_asked(relay):
+async def test_rows_for_one_stream_go_as_far_as_it_has_room(relay):
     stream = ask(relay, "stall", count=2)
-    await ready(stream)
-    assert await Rows(relay.device).send(noise(relay, 3, 8), [stream] * 3) == [True, True, False]
-    await stream.end()
+    await subscribed(stream)
+    assert await Rows(relay.device).send(noise(relay, 7, 8), [stream] * 7) == [True] * 6 + [False]
     stream.cancel()
 
 
@@ -63,7 +56,7 @@ async def test_a_row_that_is_refused_fails_its_stream_on_both_sides():
     async with pair(max_message_bytes=1 << 20) as (a, b):
         out, into = a.stream(1, "s"), b.stream(0, "s")
         receiving = asyncio.create_task(into.receive())
-        await ready(out)
+        await subscribed(out)
         await Rows("cpu").send(np.zeros((1, 2 << 20), np.uint8), [out])
         with pytest.raises(RejectedError, match="max_message_bytes"):
             await out.end()

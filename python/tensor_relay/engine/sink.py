@@ -13,8 +13,8 @@ class Sink:
         self._state = state
 
     @property
-    def has_demand(self) -> bool:
-        """Whether a row would go now: it is open, and its receiver has asked for more."""
+    def has_room(self) -> bool:
+        """Whether a row would go now. Up to four wait here for the receiver to ask for them."""
         return self._state.outbox.room() > 0
 
     @property

@@ -4,7 +4,7 @@ import ctypes
 import os
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from ctypes import addressof, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import partial
 
@@ -146,21 +146,24 @@ class Driver:
         pinned.address = address.value
         return pinned
 
-    def load_kernel(self, ptx: bytes, name: bytes) -> int:
-        module, kernel = c_void_p(), c_void_p()
+    def load_kernels(self, ptx: bytes, *names: bytes) -> list[int]:
+        module, kernels = c_void_p(), [c_void_p() for _ in names]
         self._call("cuModuleLoadData", byref(module), ptx)
-        self._call("cuModuleGetFunction", byref(kernel), module, name)
-        return kernel.value or 0
+        for kernel, name in zip(kernels, names, strict=True):
+            self._call("cuModuleGetFunction", byref(kernel), module, name)
+        return [kernel.value or 0 for kernel in kernels]
 
     def launch(
-        self, kernel: int, grid: tuple[int, int], threads: int, words: Sequence[int], stream: int
+        self,
+        kernel: int,
+        grid: tuple[int, int],
+        threads: int,
+        parameter: "ctypes.Array[c_uint64]",
+        stream: int,
     ) -> None:
-        """Launches a kernel whose parameters have 64 bits each."""
-        values = (c_uint64 * len(words))(*words)
-        start = addressof(values)
-        pointers = (c_void_p * len(words))(*range(start, start + 8 * len(words), 8))
-        shape = *grid, 1, threads, 1, 1
-        self._call("cuLaunchKernel", c_void_p(kernel), *shape, 0, c_void_p(stream), pointers, None)
+        """Launches a kernel that has one parameter."""
+        shape, listed = (*grid, 1, threads, 1, 1), byref(c_void_p(addressof(parameter)))
+        self._call("cuLaunchKernel", c_void_p(kernel), *shape, 0, c_void_p(stream), listed, None)
 
     def write_word(self, address: int, value: int, stream: int) -> None:
         self._call(

@@ -1,44 +1,59 @@
-"""The kernel that copies each row of a batch to an address of its own."""
+"""The kernels that copy each row of a batch to an address of its own."""
 
+from collections.abc import Sequence
+from ctypes import c_uint64
 from functools import cache
 
-import numpy as np
 import torch
 
 from tensor_relay.engine.memory.cuda import Driver
 
+CAPTURED_ROWS = 4096
 _THREADS = 512
 _BLOCK_BYTES = 32 << 10
 _MAX_BLOCKS = 32
+# Addresses travel as parameters. Reading them from the host took a third of a microsecond a warp.
+_HEAD = 5
+_LISTED = 500
 
-# Block (x, y) copies its share of row x to the address in word 1 + x of the table, unless that is
-# 0, and word 0 is set to say that the kernel ran. If `armed` is not 0, the table's address is read
-# from there, and nothing is done while it is 0.
+# Both take five words and a list.
+#
+# write_rows(batch, stride, bytes, receipt, table): block (x, y) copies its share of row x to the
+# x-th address of the list, unless that is 0. It also sets the receipt, if there is one. A table
+# stands for both: its first word is the receipt, without which nothing is done.
+#
+# fill_table(table, count, 0, 0, 0) copies the list there.
 _PTX = b"""
 .version 6.3
 .target sm_75
 .address_size 64
 
-.visible .entry write_rows(
-    .param .u64 p_batch, .param .u64 p_stride, .param .u64 p_bytes,
-    .param .u64 p_table, .param .u64 p_armed)
+.visible .entry write_rows(.param .align 8 .b8 words[4040])
 {
     .reg .pred p;
     .reg .b32 r<4>, thread, threads, block, blocks;
-    .reg .b64 from, to, stride, bytes, table, armed, row, first, step, at, wide, a, b;
+    .reg .b64 from, to, stride, bytes, receipt, table, row, first, step, at, wide, a, b;
 
-    ld.param.u64 from, [p_batch];
-    ld.param.u64 stride, [p_stride];
-    ld.param.u64 bytes, [p_bytes];
-    ld.param.u64 table, [p_table];
-    ld.param.u64 armed, [p_armed];
-    setp.ne.u64 p, armed, 0;
-    @p ld.volatile.u64 table, [armed];
-    setp.eq.u64 p, table, 0;
-    @p bra END;
-
+    ld.param.u64 from, [words];
+    ld.param.u64 stride, [words+8];
+    ld.param.u64 bytes, [words+16];
+    ld.param.u64 receipt, [words+24];
+    ld.param.u64 table, [words+32];
     mov.u32 r0, %ctaid.x;
     cvt.u64.u32 row, r0;
+    setp.eq.u64 p, table, 0;
+    @p bra LISTED;
+    ld.u64 receipt, [table];
+    setp.eq.u64 p, receipt, 0;
+    @p bra END;
+    mad.lo.u64 a, row, 8, table;
+    ld.u64 to, [a+8];
+    bra FOUND;
+LISTED:
+    mov.u64 a, words;
+    mad.lo.u64 a, row, 8, a;
+    ld.param.u64 to, [a+40];
+FOUND:
     mov.u32 thread, %tid.x;
     mov.u32 threads, %ntid.x;
     mov.u32 block, %ctaid.y;
@@ -49,11 +64,10 @@ _PTX = b"""
 
     or.b64 a, row, first;
     setp.eq.u64 p, a, 0;
+    setp.ne.and.u64 p, receipt, 0, p;
     mov.u64 b, 1;
-    @p st.volatile.u64 [table], b;
+    @p st.u64 [receipt], b;
 
-    mad.lo.u64 a, row, 8, table;
-    ld.volatile.u64 to, [a+8];
     setp.eq.u64 p, to, 0;
     @p bra END;
     mad.lo.u64 from, row, stride, from;
@@ -88,70 +102,105 @@ NARROW:
 END:
     ret;
 }
+
+.visible .entry fill_table(.param .align 8 .b8 words[4040])
+{
+    .reg .pred p;
+    .reg .b32 thread;
+    .reg .b64 table, count, at, a, word;
+
+    ld.param.u64 table, [words];
+    ld.param.u64 count, [words+8];
+    mov.u32 thread, %tid.x;
+    cvt.u64.u32 at, thread;
+    setp.ge.u64 p, at, count;
+    @p bra END;
+    mov.u64 a, words;
+    mad.lo.u64 a, at, 8, a;
+    ld.param.u64 word, [a+40];
+    mad.lo.u64 a, at, 8, table;
+    st.u64 [a], word;
+END:
+    ret;
+}
 """
 
-# Never freed, since a graph reads its word whenever it is replayed.
-_armed_words: list[torch.Tensor] = []
+# Never freed, since a graph reads its table whenever it is replayed.
+_captured_tables: list[torch.Tensor] = []
 
 
 @cache
-def _load(index: int) -> tuple[Driver, int]:
+def _load(index: int) -> tuple[Driver, list[int]]:
     driver = Driver(index)
-    return driver, driver.load_kernel(_PTX, b"write_rows")
+    return driver, driver.load_kernels(_PTX, b"write_rows", b"fill_table")
 
 
-class Table:
-    """Where the rows of one launch go. It is in pinned memory, which the kernel reads."""
+class Receipt:
+    """A word in pinned memory, which a launch sets to show that it has run."""
 
-    def __init__(self, rows: int) -> None:
-        self._memory = torch.zeros(1 + rows, dtype=torch.int64, device="cpu", pin_memory=True)
-        self._words = self._memory.numpy().view(np.uint64)
+    def __init__(self) -> None:
+        self._memory = torch.zeros(1, dtype=torch.int64, device="cpu", pin_memory=True)
         self.address = self._memory.data_ptr()
-        self.capacity = rows
-
-    def fill(self, addresses: list[int]) -> None:
-        self._words[: 1 + len(addresses)] = [0, *addresses]
-
-    def was_read(self) -> bool:
-        return bool(self._words[0])
+        self.word = c_uint64.from_address(self.address)
 
 
 class RowKernel:
-    """Launches on the current stream. Making one may wait for the GPU."""
+    """Making one waits for the current stream."""
 
     def __init__(self, index: int) -> None:
-        self.driver, self._kernel = _load(index)
-        self._tables: list[Table] = []
+        self.driver, (self._write_rows, self._fill_table) = _load(index)
+        self._receipts: list[Receipt] = []
+        self._words = (c_uint64 * (_HEAD + _LISTED))()
         with self.driver.relaxed():
-            self._armed = torch.tensor([0], dtype=torch.int64, device=torch.device("cuda", index))
+            self._table = torch.zeros(1 + CAPTURED_ROWS, dtype=torch.int64, device=f"cuda:{index}")
+            torch.cuda.current_stream(index).synchronize()
 
-    def take_table(self, addresses: list[int]) -> Table:
-        table = self._tables.pop() if self._tables else None
-        if table is None or table.capacity < len(addresses):
-            with self.driver.relaxed():
-                table = Table(len(addresses))
-        table.fill(addresses)
-        return table
+    def new_receipt(self) -> Receipt:
+        if self._receipts:
+            return self._receipts.pop()
+        with self.driver.relaxed():
+            return Receipt()
 
-    def give_back(self, table: Table) -> None:
-        """Once its launch has run."""
-        self._tables.append(table)
+    def redeem(self, receipt: Receipt) -> bool:
+        """Whether its launch has run, once its stream has passed that."""
+        has_run, receipt.word.value = receipt.word.value != 0, 0
+        self._receipts.append(receipt)
+        return has_run
 
-    def launch(self, batch: torch.Tensor, table: Table, stream: int) -> None:
-        self._launch(batch, table.address, 0, stream)
+    def launch(self, batch: torch.Tensor, to: list[int], receipt: Receipt, stream: int) -> None:
+        for first in range(0, len(to), _LISTED):
+            listed = to[first : first + _LISTED]
+            if_last = receipt.address if first + _LISTED >= len(to) else 0
+            self._write(batch, first, len(listed), [if_last, 0, *listed], stream)
 
     def capture(self, batch: torch.Tensor, stream: int) -> None:
-        """Launches it so that each replay takes its table from `arm`."""
-        _armed_words.append(self._armed)
-        self._launch(batch, 0, self._armed.data_ptr(), stream)
+        """Launches it so that each replay takes its addresses from `arm`."""
+        if len(batch) > CAPTURED_ROWS:
+            raise ValueError(f"at most {CAPTURED_ROWS} rows can be captured, not {len(batch)}")
+        _captured_tables.append(self._table)
+        self._write(batch, 0, len(batch), [0, self._table.data_ptr()], stream)
 
-    def arm(self, table: Table | None, stream: int) -> None:
-        """In stream order, so that no replay which is still under way can take the table."""
-        self.driver.write_word(self._armed.data_ptr(), table.address if table else 0, stream)
+    def arm(self, to: list[int], receipt: Receipt, stream: int) -> None:
+        """In stream order, so that no replay which is still under way can take the addresses."""
+        table = [receipt.address, *to]
+        for first in range(0, len(table), _LISTED):
+            listed = table[first : first + _LISTED]
+            words = [self._table.data_ptr() + 8 * first, len(listed), 0, 0, 0, *listed]
+            self._launch(self._fill_table, (1, 1), words, stream)
 
-    def _launch(self, batch: torch.Tensor, table: int, armed: int, stream: int) -> None:
-        rows = batch.shape[0]
-        nbytes = batch.nbytes // rows
+    def disarm(self, stream: int) -> None:
+        self.driver.write_word(self._table.data_ptr(), 0, stream)
+
+    def _write(
+        self, batch: torch.Tensor, first: int, rows: int, rest: list[int], stream: int
+    ) -> None:
+        nbytes, stride = batch.nbytes // len(batch), batch.stride(0) * batch.element_size()
         grid = rows, min(_MAX_BLOCKS, 1 + nbytes // _BLOCK_BYTES)
-        arguments = batch.data_ptr(), batch.stride(0) * batch.element_size(), nbytes, table, armed
-        self.driver.launch(self._kernel, grid, _THREADS, arguments, stream)
+        words = [batch.data_ptr() + first * stride, stride, nbytes, *rest]
+        self._launch(self._write_rows, grid, words, stream)
+
+    def _launch(
+        self, kernel: int, grid: tuple[int, int], words: Sequence[int], stream: int
+    ) -> None:
+        self._words[: len(words)] = [*words]
+        self.driver.launch(kernel, grid, _THREADS, self._words, stream)

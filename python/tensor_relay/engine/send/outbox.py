@@ -23,6 +23,8 @@ _UNWRITTEN = "the GPU has not written it"
 _OFFERS_PER_STREAM = 64
 # Past this many offers a stream may have only one, so that every stream can get a slot.
 _SHARED_SLOTS = 8192
+# A receiver that asks for one at a time has not yet asked when the next step starts.
+_AHEAD_OF_DEMAND = 4
 _GRANTS_HOST = Interest.GRANTS_HOST.value
 
 
@@ -76,10 +78,10 @@ class Outbox:
         self.unsettled += 1
 
     def room(self) -> int:
-        """How many more puts the receiver has asked for."""
-        if self.closed is not None or not self._joined:
+        """How many more puts may be copied out of the application's memory."""
+        if self.closed is not None:
             return 0
-        return self.limit - self.offers - len(self.queued)
+        return self.limit - self.offers - len(self.queued) + _AHEAD_OF_DEMAND
 
     def take_grant(self, nbytes: int) -> Grant | None:
         """For a tensor of the GPU, within its `room`. The caller goes on to `Stock.ask`."""

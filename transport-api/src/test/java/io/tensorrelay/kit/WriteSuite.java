@@ -5,6 +5,7 @@ import static io.tensorrelay.kit.Patterns.consume;
 import static io.tensorrelay.kit.Patterns.fill;
 
 import io.tensorrelay.Completion;
+import io.tensorrelay.Discards;
 import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.PeerLostException;
@@ -20,6 +21,7 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.Disposable;
+import reactor.core.scheduler.Schedulers;
 
 /// Puts behind the application's GPU work, which the sender writes into the receiver's memory where
 /// the transport allows it.
@@ -88,6 +90,7 @@ abstract class WriteSuite extends Suite {
                 r.stream("written")
                     .landOn(Device.parse(landing))
                     .receive()
+                    .transform(Discards.publishOn(Schedulers.boundedElastic(), 32))
                     .doOnNext(tensor -> consume(tensor, BYTES, 1))
                     .last()));
   }

@@ -59,7 +59,7 @@ class Trial:
     def __init__(self, model: Model, sinks: Sinks) -> None:
         self._model = model
         self._sinks = sinks
-        self.sent = 0
+        self.sent = self.left_behind = 0
         self.steppers: dict[str, Stepper] = {
             "nothing": self._nothing,
             "send": self._send,
@@ -101,10 +101,10 @@ class Trial:
 
     def _send(self) -> Awaitable[None]:
         self._model.graph.replay()
-        return self._all_go(self._model.rows.send(self._model.output, self._sinks))
+        return self._count(self._model.rows.send(self._model.output, self._sinks))
 
     def _replay(self) -> Awaitable[None]:
-        return self._all_go(self._model.rows.replay(self._model.sending_graph, self._sinks))
+        return self._count(self._model.rows.replay(self._model.sending_graph, self._sinks))
 
     def _puts(self) -> Awaitable[object]:
         self._model.graph.replay()
@@ -113,18 +113,20 @@ class Trial:
         rows = zip(self._streams, self._model.output.clone(), strict=True)
         return asyncio.gather(*(stream.put(row) for stream, row in rows))
 
-    async def _all_go(self, step: tensor_relay.Step) -> None:
-        if not all(await step):
-            raise RuntimeError("a row did not go")
-        self.sent += len(self._sinks)
+    async def _count(self, step: tensor_relay.Step) -> None:
+        went = (await step).count(True)
+        self.sent += went
+        self.left_behind += len(self._sinks) - went
 
 
 async def run_trial(model: Model, sinks: Sinks, warmup: float, seconds: float) -> None:
-    while not all(sink.has_demand for sink in sinks):
-        await asyncio.sleep(0.001)
     trial = Trial(model, sinks)
     await trial.measure(warmup)
+    # A JVM that is still compiling falls behind.
+    trial.left_behind = 0
     figures = await trial.measure(seconds) | {"sent": trial.sent}
+    if trial.left_behind:
+        raise RuntimeError(f"{trial.left_behind} rows did not go: give it a longer --warmup")
     print("result", *(f"{name}={value:.0f}" for name, value in figures.items()), flush=True)
 
 

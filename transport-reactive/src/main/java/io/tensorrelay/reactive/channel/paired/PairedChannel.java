@@ -108,7 +108,8 @@ public final class PairedChannel implements Channel {
 
   @Override
   public long maxChunkBytes(Span source) {
-    return CHUNK_BYTES;
+    // Within one GPU a whole window takes a fraction of a millisecond, and each chunk adds to that.
+    return role == Role.SELF ? WINDOW_BYTES : CHUNK_BYTES;
   }
 
   @Override
