@@ -27,6 +27,7 @@ public final class ModelNccl implements PairedTransport {
   private volatile boolean stalled;
   volatile int largestGroup;
   volatile String version = "the model";
+  volatile Runnable beforePairJoins = () -> {};
 
   ModelNccl(ModelGpu gpu) {
     this.gpu = gpu;
@@ -59,7 +60,14 @@ public final class ModelNccl implements PairedTransport {
   }
 
   @Override
-  public synchronized PairChannel connect(byte[] id, int rank, int size) {
+  public PairChannel connect(byte[] id, int rank, int size) {
+    if (size > 1) {
+      beforePairJoins.run();
+    }
+    return join(id, size);
+  }
+
+  private synchronized PairChannel join(byte[] id, int size) {
     Channel channel = new Channel();
     long key = ByteBuffer.wrap(id).getLong();
     Channel other = size == 1 ? channel : waiting.remove(key);

@@ -16,8 +16,8 @@ import reactor.core.publisher.Mono;
 
 /// Tries a back end's [PairedTransport], by making its communicator.
 ///
-/// A rank sets up one communicator at a time, and a pair waits for its leader to be free first, so
-/// set-ups cannot wait for each other in a circle.
+/// A rank sets up one communicator at a time: a set-up loads modules and frees memory, which block
+/// while another's warm-up waits on the GPU.
 public final class PairTrial {
   private static final HexFormat HEX = HexFormat.of();
 

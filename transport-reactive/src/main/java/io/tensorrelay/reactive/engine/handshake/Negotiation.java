@@ -28,12 +28,12 @@ import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
-import java.util.concurrent.Semaphore;
 import java.util.function.Function;
 import java.util.function.IntFunction;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
+import reactor.core.scheduler.Schedulers;
 
 /// The handshake's third step, which chooses a link's channels by trying providers, best first.
 /// Thread-safe.
@@ -47,7 +47,7 @@ import org.jspecify.annotations.Nullable;
 /// - a mapping transport (`cuda-ipc`): `{}`; `handle` and `probe` (the first 32 bytes behind it);
 ///   `{}` after reading the peer's probe.
 /// - a paired transport (`nccl`): `version`; `id` (the leader's counts); `{}` twice, as each side
-///   gets free of other peers; `{}` after joining.
+///   gets free of other peers, or with `rounds` the steps of [Turns]; `{}` after joining.
 ///
 /// The transport that was asked for says which trials run:
 ///
@@ -76,6 +76,7 @@ public final class Negotiation {
   static final String LENDING = "lending";
   static final String GRANTS = "grants";
   static final String SMALL_LANES = "small-lanes";
+  static final String ROUNDS = "rounds";
 
   private final Identity self;
   private final List<ChannelProvider> providers;
@@ -83,7 +84,7 @@ public final class Negotiation {
   private final Loop loop;
   private final Workers workers;
 
-  private final Semaphore alone = new Semaphore(1, true);
+  private final Turns turns = new Turns(Schedulers.parallel());
 
   public Negotiation(
       Identity self,
@@ -101,7 +102,7 @@ public final class Negotiation {
   /// What this side lists in its HELLO.
   public List<String> features() {
     return Stream.concat(
-            Stream.of(DESTINATIONS, LENDING, GRANTS, SMALL_LANES),
+            Stream.of(DESTINATIONS, LENDING, GRANTS, SMALL_LANES, ROUNDS),
             providers.stream().filter(ChannelProvider::isExtension).map(Negotiation::featureOf))
         .toList();
   }
@@ -115,7 +116,7 @@ public final class Negotiation {
       Memories memories,
       Attempt attempt,
       Function<Connection, T> adopt) {
-    Steps steps = new Steps(self, peer, greeting, attempt, shared, alone);
+    Steps steps = new Steps(self, peer, greeting, attempt, shared, turns);
     FrameWriter out = new FrameWriter();
     IntFunction<ChannelContext> contexts =
         index -> new ChannelContext(loop, workers, memories, out, index);

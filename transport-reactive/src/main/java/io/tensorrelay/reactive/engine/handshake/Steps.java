@@ -22,17 +22,15 @@ import io.tensorrelay.reactive.engine.wire.Peer;
 import io.tensorrelay.reactive.engine.wire.Pipe;
 import java.io.IOException;
 import java.nio.file.FileSystemException;
-import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.Semaphore;
 import org.jspecify.annotations.Nullable;
 import reactor.core.publisher.Mono;
 
 /// The frames of one negotiation, as the [Trial] that each provider is given.
-final class Steps implements Trial {
+final class Steps implements Trial, Turns.Dialogue {
   private static final String PROBLEM = "problem";
 
   private final Identity self;
@@ -40,7 +38,7 @@ final class Steps implements Trial {
   private final Greeting greeting;
   private final Attempt attempt;
   private final SharedMemory shared;
-  private final Semaphore alone;
+  private final Turns turns;
   private final ArrayDeque<Runnable> undo = new ArrayDeque<>();
   private @Nullable Lane outLane;
   private @Nullable Lane inLane;
@@ -51,13 +49,13 @@ final class Steps implements Trial {
       Greeting greeting,
       Attempt attempt,
       SharedMemory shared,
-      Semaphore alone) {
+      Turns turns) {
     this.self = self;
     this.peer = peer;
     this.greeting = greeting;
     this.attempt = attempt;
     this.shared = shared;
-    this.alone = alone;
+    this.turns = turns;
   }
 
   @Override
@@ -82,6 +80,10 @@ final class Steps implements Trial {
 
   @Override
   public Fields exchange(Step step) throws Unavailable {
+    return exchange(step, greeting.conversation().hear());
+  }
+
+  private Fields exchange(Step step, Mono<Map<String, String>> answer) throws Unavailable {
     Map<String, String> own;
     try {
       own = step.run();
@@ -95,8 +97,7 @@ final class Steps implements Trial {
                       : String.valueOf(e.getMessage())));
     }
     greeting.conversation().say(own);
-    Fields theirs =
-        new Fields(await(greeting.conversation().hear(), "has not finished the handshake"));
+    Fields theirs = new Fields(await(answer, "has not finished the handshake"));
     // If both have a problem, both name the leader's.
     if (theirs.values().containsKey(PROBLEM) && (!own.containsKey(PROBLEM) || isFollower())) {
       throw new Unavailable("on " + peer.label() + ", " + theirs.text(PROBLEM));
@@ -107,25 +108,31 @@ final class Steps implements Trial {
     return theirs;
   }
 
-  /// The leader always waits to be alone first, and leaders are in one order, so no two pairs can
-  /// wait for each other.
   @Override
   public void confirmAlone(Step step) throws Unavailable {
-    if (isFollower()) {
-      confirm(Map::of);
-    }
-    while (!alone.tryAcquire()) {
-      var _ = await(Mono.delay(Duration.ofMillis(2)), "has had to wait for other peers");
+    if (greeting.bothHave(Negotiation.ROUNDS)) {
+      turns.takeInRounds(new Turns.Place(greeting.round(), greeting.epoch()), this);
+    } else {
+      turns.takeLeaderFirst(!isFollower(), this);
     }
     try {
-      if (!isFollower()) {
-        confirm(Map::of);
-      }
-      confirm(Map::of);
-      confirm(step);
+      // Listens meanwhile, or a peer that dies in the step would keep the turn until the deadline.
+      Mono<Map<String, String>> answer = greeting.conversation().hear().cache();
+      var _ = answer.subscribe(null, attempt::fail);
+      var _ = exchange(step, answer);
     } finally {
-      alone.release();
+      turns.giveBack();
     }
+  }
+
+  @Override
+  public Fields swap(Map<String, String> own) throws Unavailable {
+    return exchange(() -> own);
+  }
+
+  @Override
+  public void awaitTurn(Mono<Boolean> call) {
+    var _ = await(call, "has had to wait for other peers");
   }
 
   @Override
