@@ -65,8 +65,8 @@ class WriteTest {
   /// The first put finds no grant, and asks for one. The next has its memory pinned.
   private void warmUp(Device landing) {
     in.landOn(landing).receive().subscribe(arrived::add, _ -> {});
-    put(0, BYTES, ORDERED);
-    put(1, BYTES, ORDERED);
+    var _ = put(0, BYTES, ORDERED);
+    var _ = put(1, BYTES, ORDERED);
     assertThat(counter.writes).isOne();
     assertThat(take()).containsExactly(0, 1);
   }
@@ -82,9 +82,9 @@ class WriteTest {
   void aPutThatFindsNoGrantKeepsItsPlace(String landing) {
     warmUp(Device.parse(landing));
     deviceRuns = false;
-    put(2, BYTES, ORDERED);
-    put(3, 100_000, ORDERED);
-    put(4, BYTES - 1, ORDERED);
+    var _ = put(2, BYTES, ORDERED);
+    var _ = put(3, 100_000, ORDERED);
+    var _ = put(4, BYTES - 1, ORDERED);
     assertThat(arrived).isEmpty();
     deviceRuns = true;
     pair.settle();
@@ -98,7 +98,7 @@ class WriteTest {
   @Test
   void wrappedMemoryIsWrittenAndAnUnorderedPoolTensorIsRead() {
     warmUp(GPU);
-    put(2, BYTES, TransferOptions.DEFAULT);
+    var _ = put(2, BYTES, TransferOptions.DEFAULT);
     assertThat(counter.writes).isOne();
 
     long address = pair.gpu.allocate(BYTES);
@@ -118,11 +118,11 @@ class WriteTest {
   void aCancelledWriteKeepsItsGrantUntilItHasEnded(String landing) {
     warmUp(Device.parse(landing));
     deviceRuns = false;
-    put(2, BYTES, ORDERED).cancel(false);
+    var _ = put(2, BYTES, ORDERED).cancel(false);
     pair.settle();
     assertThat(pair.stats(1).incoming()).isOne();
 
-    put(3, BYTES, ORDERED);
+    var _ = put(3, BYTES, ORDERED);
     deviceRuns = true;
     pair.settle();
     assertThat(counter.writes).isEqualTo(3);
@@ -160,7 +160,7 @@ class WriteTest {
     }
     assertThat(pair.poolBytes(1)).isZero();
 
-    put(2, BYTES, ORDERED);
+    var _ = put(2, BYTES, ORDERED);
     assertThat(counter.writes).isOne();
     assertThat(pair.poolBytes(1)).isEqualTo(BYTES + 8192);
     assertThat(take()).containsExactly(2);
@@ -169,10 +169,12 @@ class WriteTest {
   @Test
   void aReceiverWithoutRoomForGrantsStillReceives() {
     in.landOn(GPU).receive().subscribe(arrived::add, _ -> {});
-    put(0, BYTES, TransferOptions.DEFAULT);
+    var _ = put(0, BYTES, TransferOptions.DEFAULT);
     pair.gpu.limitTo(pair.gpu.allocatedBytes());
 
-    IntStream.range(1, 4).forEach(number -> put(number, BYTES, ORDERED));
+    for (int number = 1; number < 4; number++) {
+      var _ = put(number, BYTES, ORDERED);
+    }
     assertThat(counter.writes).isZero();
     assertThat(take()).containsExactly(0, 1, 2, 3);
   }
