@@ -78,8 +78,9 @@ class _RowsWrite(Write):
         self._receipt = plan.receipt
         self._kernel = kernel
 
-    def objection(self) -> str | None:
-        return None if self._kernel.redeem(self._receipt) else _NOT_RUN
+    def check(self) -> None:
+        if not self._kernel.redeem(self._receipt):
+            self._fail(_NOT_RUN)
 
 
 class Rows:

@@ -15,10 +15,10 @@ class LateGpu:
 
     def __init__(self, relay, monkeypatch):
         """The relay's tensors are from now on offered as those of this GPU."""
-        self.driver = self
+        self.driver = self.kernels = self
         self.fences = Fences(contextlib.nullcontext)
         self.held = False
-        self.writes = 0
+        self.writes = self.launches = 0
         self._work = []
         self._armed = None
         (link,) = relay._links.values()
@@ -46,6 +46,14 @@ class LateGpu:
     def copy(self, destination, source, _):
         self.writes += 1
         self.queue(lambda: ctypes.memmove(destination.address, source.address, source.nbytes))
+
+    def copy_each(self, copies, stream):
+        self.launches += 1
+        for destination, source in copies:
+            self.copy(destination, source, stream)
+
+    def is_capturing(self, _):
+        return False
 
     def rows(self):
         rows = Rows("cpu")

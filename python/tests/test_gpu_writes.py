@@ -62,6 +62,20 @@ async def test_a_put_is_copied_behind_the_current_streams_work(relay, writes, wi
     stream.cancel()
 
 
+async def test_a_burst_of_puts_of_any_size_and_alignment(relay, writes):
+    streams = await echoes(relay, 200)
+    async with asyncio.timeout(60):
+        while len(writes) < 400:
+            whole = noise(relay, 100_000)
+            parts = [whole[at : at + 1 + 37 * at] for at in range(199)] + [whole]
+            torch.cuda._sleep(BUSY // 30)
+            await asyncio.gather(*(s.put(part) for s, part in zip(streams, parts, strict=True)))
+            for stream, part in zip(streams, parts, strict=True):
+                assert torch.equal((await stream.receive()).cuda(), part)
+    for stream in streams:
+        stream.cancel()
+
+
 async def test_a_graph_serves_streams_that_come_and_go(relay, writes):
     batch = torch.arange(4 * 2048, dtype=torch.int32, device="cuda").view(4, 2048) * 1000
     first = batch.cpu()

@@ -24,18 +24,18 @@ def grants(relay):
     return sum(len(shelf.grants) for shelf in relay._links[0].sender.stock._shelves.values())
 
 
-async def warm_stream(relay, width):
-    """An echo, and grants for two puts."""
+async def warm_stream(relay, width, count=2):
+    """An echo, and grants for that many puts."""
     stream = ask(relay, "eager")
     await subscribed(stream)
     stock = relay._links[0].sender.stock
     before = grants(relay)
-    for grant in [stock.take(width, False) for _ in range(2)]:
+    for grant in [stock.take(width, False) for _ in range(count)]:
         if grant is not None:
             stock.waive(grant.number)
             before -= 1
     stock.ask()
-    await until(lambda: grants(relay) >= before + 2)
+    await until(lambda: grants(relay) >= before + count)
     return stream
 
 
@@ -54,6 +54,25 @@ async def test_a_put_is_copied_in_stream_order_and_keeps_its_place(relay, monkey
     assert [set((await stream.receive()).tolist()) for _ in puts] == [{1}, {2}, {3}]
     await asyncio.gather(*puts)
     assert gpu.writes == 2
+    stream.cancel()
+
+
+async def test_a_burst_shares_a_launch_from_which_a_put_can_be_cancelled(relay, monkeypatch):
+    gpu = LateGpu(relay, monkeypatch)
+    stream = await warm_stream(relay, 9000, count=5)
+    tensors = [noise(relay, 9000 + extra) for extra in range(5)]
+    gpu.held = True
+    puts = [asyncio.create_task(stream.put(tensor)) for tensor in tensors]
+    await asyncio.sleep(0)
+    puts.pop(2).cancel()
+    del tensors[2]
+    await until(lambda: gpu.launches)
+    gpu.held = False
+
+    for tensor in tensors:
+        assert torch.equal(await stream.receive(), tensor)
+    await asyncio.gather(*puts)
+    assert (gpu.launches, gpu.writes) == (1, 4)
     stream.cancel()
 
 

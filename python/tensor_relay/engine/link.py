@@ -21,7 +21,6 @@ from tensor_relay.engine.send.put import Put
 from tensor_relay.engine.send.sender import Sender
 from tensor_relay.engine.send.stock import Stock
 from tensor_relay.engine.send.timeouts import Timeouts
-from tensor_relay.engine.send.write import WrittenPut
 from tensor_relay.engine.stream.named import NamedStream
 from tensor_relay.engine.stream.table import StreamTable
 from tensor_relay.engine.waiting import LoopGuard, Signal, is_being_cancelled
@@ -205,8 +204,8 @@ class Link:
         deadline = now + self.options.spin if self._is_alone() else now
         if timeout is not None and deadline > started + timeout:
             deadline = started + timeout
-        if type(put) is WrittenPut and put.write is not None:
-            put.write.spin(deadline)
+        if not put.written and deadline > now and (write := self.sender.writes.latest) is not None:
+            write.spin(deadline)
         while not put.settled and self._await_input(deadline):
             self.poll()
         return deadline

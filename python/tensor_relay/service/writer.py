@@ -56,7 +56,7 @@ class Writer:
         if not self.is_open():
             return None
         put = self._outbox.add(message.packed, self._gpu)
-        return None if put.id and not message.borrowed else put
+        return None if put.settled or (put.id and not message.borrowed) else put
 
     async def _wait(self, put: Put, borrowed: bool) -> None:
         free = asyncio.get_running_loop().create_future()

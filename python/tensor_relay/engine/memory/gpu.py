@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tensor_relay.engine.memory.cuda import Driver
 from tensor_relay.engine.memory.fences import Fences
+from tensor_relay.engine.memory.kernels import Kernels
 from tensor_relay.engine.memory.pool import CACHE_BYTES, Pool
 from tensor_relay.engine.memory.span import ArrayInterface, Slab, Span, StorageSpan
 from tensor_relay.errors import NativeError
@@ -50,6 +51,10 @@ class Gpu:
         self.pool = Pool(self.driver.allocate, conceal)
         self.torch_slabs = TorchSlabs(self.driver, conceal)
         self.fences = Fences(self.driver.relaxed)
+        # Loaded now, since loading blocks while a kernel of NCCL's waits for its peer.
+        self.kernels: Kernels | None = None
+        with suppress(NativeError):
+            self.kernels = Kernels(index)
         with self.driver.relaxed():
             self._legacy_stream = torch.cuda.default_stream(self.device)
             if index not in _copy_streams:
@@ -82,16 +87,20 @@ class Gpu:
     def source_stream(self) -> torch.cuda.Stream:
         """The current stream, for a put to wait for from the event loop's thread."""
         stream = self.current_stream()
-        handle = stream.cuda_stream
-        if handle != _LEGACY_STREAM:
-            if handle == _PER_THREAD_STREAM and threading.get_ident() != self._loop_thread:
-                raise ValueError(
-                    "the relay cannot wait for the per-thread default stream of another thread: "
-                    "call put on its event loop, or use a torch.cuda.Stream"
-                )
-            if self.driver.is_capturing(handle):
-                raise ValueError("a put cannot be part of the CUDA graph that its stream captures")
+        if stream.cuda_stream == _PER_THREAD_STREAM and threading.get_ident() != self._loop_thread:
+            raise ValueError(
+                "the relay cannot wait for the per-thread default stream of another thread: "
+                "call put on its event loop, or use a torch.cuda.Stream"
+            )
+        if self.is_capturing(stream):
+            raise ValueError(
+                "a put cannot be part of the CUDA graph that its stream captures: use Rows.capture"
+            )
         return stream
+
+    def is_capturing(self, stream: torch.cuda.Stream) -> bool:
+        handle = stream.cuda_stream
+        return handle != _LEGACY_STREAM and self.driver.is_capturing(handle)
 
     def stream_key(self) -> int:
         """A number that names the current stream on every thread."""

@@ -10,9 +10,9 @@ from tensor_relay.engine.memory.arrays import Packed
 from tensor_relay.engine.send.put import CANCELLED, PARK_TEXTS, Put
 from tensor_relay.engine.send.sender import Sender
 from tensor_relay.engine.send.stock import Grant
-from tensor_relay.engine.send.write import Write, WrittenPut
+from tensor_relay.engine.send.write import WrittenPut
 from tensor_relay.engine.wire import Interest, Kind, ParkReason, Reason
-from tensor_relay.errors import Cause, NativeError, RelayTimeoutError
+from tensor_relay.errors import Cause, RelayTimeoutError
 
 if TYPE_CHECKING:
     import torch
@@ -62,8 +62,10 @@ class Outbox:
             raise self.closed()
         if (stream := packed.stream) is None or gpu is None:
             put = Put(packed, self._connection, self)
+        elif (written := self._write(packed, stream, gpu)) is not None:
+            return written
         else:
-            put = self._write(packed, stream, gpu) or self._wait_for(packed, stream, gpu)
+            put = self._wait_for(packed, stream, gpu)
         self.queue(put)
         return put
 
@@ -176,13 +178,9 @@ class Outbox:
         stock.ask()
         if grant is None:
             return None
-        try:
-            gpu.driver.copy(grant.memory, packed.parts[0], stream.cuda_stream)
-        except NativeError:
-            stock.waive(grant.number)
-            return None
         put = WrittenPut(packed, self._connection, self, stock, grant)
-        put.write = Write(gpu.fences, stream, [put], (grant, packed))
+        self.queue(put)
+        self._sender.writes.add(put, grant.memory, packed.parts[0], stream, gpu)
         return put
 
     def _wait_for(self, packed: Packed, stream: "torch.cuda.Stream", gpu: "Gpu") -> Put:

@@ -8,6 +8,7 @@ from tensor_relay.engine.channel import Channel
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.send.put import Put
 from tensor_relay.engine.send.stock import Stock
+from tensor_relay.engine.send.write_queue import WriteQueue
 from tensor_relay.engine.wire import Frame, Reader
 from tensor_relay.errors import ProtocolError
 
@@ -22,6 +23,7 @@ class Sender:
         self, channel_for: Sequence[Channel], stock: Stock, memory: Memory, peer: str
     ) -> None:
         self.stock = stock
+        self.writes = WriteQueue()
         self.offers: dict[int, Put] = {}
         self.moving: deque[Put] = deque()
         self._channel_for = channel_for

@@ -24,8 +24,6 @@ class WrittenPut(Put):
     grant until then.
     """
 
-    # Set for a put that has a write to itself.
-    write: "Write | None" = None
     _commit = b""
 
     def __init__(
@@ -87,15 +85,16 @@ class Write:
             self._end()
         return self.has_ended or self.problem is not None
 
-    def objection(self) -> str | None:
-        """Why what was copied must not be delivered, once the copies have run."""
-        return next(filter(None, (put.source_problem() for put in self._puts)), None)
+    def check(self) -> None:
+        """Fails the puts whose bytes must not be delivered, once the copies have run."""
+        for put in self._puts:
+            if (problem := put.source_problem()) is not None:
+                put.fail_natively(problem)
 
     def _end(self) -> None:
         if self.has_ended:
             return
-        if (problem := self.objection()) is not None:
-            self._fail(problem)
+        self.check()
         self.has_ended = True
         puts, self._puts, self._held = self._puts, (), None
         for put in puts:
