@@ -79,7 +79,18 @@ class Sender:
         self._sources = buffers(relay.device)
         self._serial = 0
 
+    async def control_us(self, seconds: float) -> float:
+        """What any relay's transfer takes at least."""
+        times: list[int] = []
+        while sum(times) < seconds * 1e9:
+            start = time.perf_counter_ns()
+            await self._control.ask("nothing", 0, None)
+            times.append(time.perf_counter_ns() - start)
+        return statistics.median(times) / 1000
+
     async def median_us(self, trial: Trial) -> float:
+        if trial.nbytes == 0:
+            return await self.control_us(trial.seconds)
         source = self._sources[trial.nbytes]
         self._rewrite(source)
         await self._transfer(source)
@@ -136,6 +147,8 @@ async def receive(relay: Any, control: Control) -> None:  # noqa: ANN401
         verb, nbytes, detail = await control.hear()
         if verb == "stop":
             return
+        if verb == "nothing":
+            continue
         destination = destinations[nbytes]
         if verb == "get":
             get = await relay.get_async(detail, destination, request_id="bench")
@@ -260,6 +273,8 @@ def main() -> None:
                 trial = Trial(nbytes, case == "rewritten", arguments.seconds)
                 row = compare(contenders, trial, arguments.rounds, patience)
                 print(f"{f'{label}, {case}':20}{row}", flush=True)
+        alone = compare(contenders, Trial(0, False, arguments.seconds), arguments.rounds, patience)
+        print(f"{'control alone':20}{alone}")
     finally:
         for contender in contenders:
             contender.stop()

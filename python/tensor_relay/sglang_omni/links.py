@@ -24,6 +24,8 @@ _LOOPBACK = "127.0.0.1"
 # Ended puts are reported together, so that a transfer pays for no second message.
 _REPORT_DELAY = 0.1
 _KEYS_PER_REPORT = 1000
+# Long enough for a receiver to wake and copy, so that the sender need not be woken too.
+_SPIN = 1e-3
 
 
 class Invitation(NamedTuple):
@@ -66,6 +68,7 @@ class _End(ABC):
             prefetch=16,
             max_message_bytes=_ANY_SIZE,
             close_timeout=0,
+            spin=_SPIN,
         )
         self._changed.fire()
         return self.relay

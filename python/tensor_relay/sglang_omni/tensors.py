@@ -1,12 +1,16 @@
 """A stage's tensors as bytes, on the host or a GPU."""
 
 import asyncio
+import time
 from contextlib import nullcontext
 
 import torch
 
 from tensor_relay.engine.memory.fences import Fences
 from tensor_relay.errors import NativeError
+
+# On an idle GPU a copy takes less than the turns of the event loop that waiting would.
+_SPIN = 200e-6
 
 
 def flat_bytes(tensor: torch.Tensor, device: str) -> torch.Tensor:
@@ -47,7 +51,9 @@ class Copier:
             ended.set()
 
         self._fences = self._fences or Fences(nullcontext)
-        self._fences.add(stream, passed, failed)
-        await ended.wait()
+        if not self._fences.spin(
+            self._fences.add(stream, passed, failed), time.monotonic() + _SPIN
+        ):
+            await ended.wait()
         if problems:
             raise NativeError(problems[0])
