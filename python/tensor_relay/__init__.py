@@ -5,7 +5,7 @@ engine:
 
 - `engine`: the wire, memory, puts, incoming messages, streams, links, the handshake, TLS and the
   contract of a channel. It knows peers, and no rank, service or particular channel.
-- `channel`: the providers of `shm`, `cuda-ipc` and `tcp`.
+- `channel`: the providers of `shm`, `cuda-ipc`, `tcp` and `ucx`.
 - `ranks`: `Relay`, its settings, meeting, admission, topology and the store.
 - `service`: `Server` with its routes, `Client` with its pool of servers, and `listen`.
 - `rows`: `Rows`, which sends a batch to the streams or calls of either.

@@ -9,6 +9,7 @@ import torch
 from support import Jvm, jvm_is_idle, until
 
 import tensor_relay
+from tensor_relay.channel.ucp import load_ucx
 
 # They need another project's checkout, and run only when they are named.
 collect_ignore = ["engines"]
@@ -18,6 +19,8 @@ ON_GPU = ["cuda-ipc", "auto", "shm", "tcp"]
 LINKS = [
     pytest.param(("tcp", "cpu"), id="tcp"),
     pytest.param(("shm", "cpu"), id="shm"),
+    pytest.param(("ucx", "cpu"), id="ucx", marks=pytest.mark.ucx),
+    pytest.param(("ucx", "cuda:0"), id="ucx-gpu", marks=[pytest.mark.gpu, pytest.mark.ucx]),
     *(pytest.param((name, "cuda:0"), id=f"{name}-gpu", marks=pytest.mark.gpu) for name in ON_GPU),
 ]
 
@@ -30,6 +33,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in item.keywords and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="no GPU"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("ucx"):
+        try:
+            load_ucx()
+        except tensor_relay.NativeError as error:
+            pytest.skip(str(error))
 
 
 def pytest_pyfunc_call(pyfuncitem):

@@ -7,9 +7,11 @@ from collections import Counter
 import tensor_relay
 from tensor_relay import Status, StatusError
 
-port, device = sys.argv[1:]
+port, device, transport = sys.argv[1:]
 address = f"127.0.0.1:{port}"
-server = tensor_relay.Server(address, id="worker", device=device, max_message_bytes=32 << 20)
+server = tensor_relay.Server(
+    address, id="worker", device=device, transport=transport, max_message_bytes=32 << 20
+)
 itself = tensor_relay.BlockingClient(address, device="cpu")
 counts = Counter()
 

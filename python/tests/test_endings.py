@@ -133,7 +133,7 @@ async def test_a_handler_finishes_an_upload_whose_client_has_left():
 
 
 @pytest.mark.parametrize("end", ["cancel", "cleanup", "timeout", "task-group"])
-@pytest.mark.parametrize("transport", ["tcp", "shm"])
+@pytest.mark.parametrize("transport", ["tcp", "shm", pytest.param("ucx", marks=pytest.mark.ucx)])
 async def test_a_source_may_be_overwritten_once_its_put_is_taken_back(end, transport):
     async with pair(transport=transport, spin=0) as (client, server):
         source = client.empty(1 << 20, torch.int32)

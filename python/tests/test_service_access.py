@@ -9,7 +9,7 @@ import pytest
 from services import collect, fails, listening, new_client, new_server
 from support import until
 
-from tensor_relay import Status
+from tensor_relay import Status, StatusError
 
 
 @pytest.fixture(scope="module")
@@ -86,3 +86,20 @@ async def test_tls_checks_names_and_client_certificates(pems):
                     await client.call("ticks", timeout=10)
         async with new_client(by_name, tls=client_context(pems, signed=True)) as client:
             assert (await client.call("ticks", timeout=10))["tick"] == 0
+
+
+@pytest.mark.ucx
+@pytest.mark.parametrize("why", ["would bypass TLS", "a server has to ask for it by name"])
+async def test_ucx_is_refused_beside_tls_and_by_a_server_that_has_not_named_it(pems, why):
+    of_server, of_client = {}, {}
+    if "TLS" in why:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(pems / "localhost.crt", pems / "localhost.key")
+        of_server, of_client = {"tls": context, "transport": "ucx"}, {"tls": client_context(pems)}
+    async with (
+        asyncio.timeout(20),
+        new_server(**of_server) as server,
+        new_client(f"localhost:{server.port}", transport="ucx", **of_client) as client,
+    ):
+        with pytest.raises(StatusError, match=why):
+            await client.call("who", {})

@@ -7,6 +7,7 @@ from pathlib import Path
 from tensor_relay.channel.mapped_providers import CudaIpcProvider, exchange_probes
 from tensor_relay.channel.private import Folders, PrivateCudaIpcChannel, PrivateShmChannel
 from tensor_relay.channel.tcp import TcpProvider
+from tensor_relay.channel.ucx_provider import UcxProvider
 from tensor_relay.engine.channel import Opener
 from tensor_relay.engine.handshake.conversation import Fields
 from tensor_relay.engine.handshake.trial import Provider, Trial
@@ -20,7 +21,12 @@ from tensor_relay.errors import NativeError
 
 def private_providers(memory: Memory, pools: Callable[[], LinkPools]) -> list[Provider]:
     """In the order in which `auto` tries them. `pools` is called as the link opens."""
-    return [_ShmProvider(memory, pools), TcpProvider(memory), _CudaIpcProvider(memory, pools)]
+    return [
+        _ShmProvider(memory, pools),
+        UcxProvider(memory, for_services=True),
+        TcpProvider(memory),
+        _CudaIpcProvider(memory, pools),
+    ]
 
 
 async def _prove_same_host(trial: Trial, memory: Memory) -> Folders:

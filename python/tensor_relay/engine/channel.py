@@ -31,6 +31,9 @@ class Landing(Protocol):
     ) -> None:
         """Copies some of its bytes, and calls `let_go` when the source is no longer read."""
 
+    def hold(self) -> Callable[[], None]:
+        """Says that the channel is writing some of its bytes, until the result is called."""
+
     def fail(self, problem: str) -> None: ...
 
 
@@ -75,6 +78,9 @@ class Channel(ABC):
 
     def conceal(self, slab: Slab) -> None:  # noqa: B027
         """Asks the peer to unmap a slab that is to be freed."""
+
+    def stop(self) -> None:  # noqa: B027
+        """Ends what it holds of any message, because the link is down."""
 
     def let_go(self) -> None:  # noqa: B027
         """Lets go of the peer's memory. No copy may be running."""

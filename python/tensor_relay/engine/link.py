@@ -303,6 +303,8 @@ class Link:
         self.sender.stop()
         self._timeouts.stop()
         self.receiver.stop()
+        for channel in self.channels:
+            channel.stop()
         self.inbox.end(None if farewell == Farewell.DRAINED else cause)
         self.went_down.set()
 

@@ -8,6 +8,7 @@ from collections.abc import Coroutine, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self, Unpack
 
+from tensor_relay.channel import load_library
 from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Opener
 from tensor_relay.engine.handle import Stream, checked_timeout
@@ -67,6 +68,7 @@ class Relay:
         self.rank = settings.rank
         self._loop = asyncio.get_running_loop()
         self._guard = LoopGuard()
+        load_library(settings.transport)
         self._memory = Memory(
             settings.arrays,
             settings.device,

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-TRANSPORTS = ("auto", "tcp", "shm", "cuda-ipc")
+TRANSPORTS = ("auto", "tcp", "shm", "ucx", "cuda-ipc")
 _ADDRESS = re.compile(r"tcp://(?:\[([^\]]+)]|([^:/\s]+)):([0-9]{1,5})/?")
 _HOST_AND_PORT = re.compile(r"(?:\[([^\]\s]+)]|([^:/\[\s]+))(?::([0-9]{1,5}))?")
 _BARE_IPV6 = re.compile(r"(?:[0-9A-Fa-f]*:){2,8}[0-9A-Fa-f.]*(?:%\S+)?")
@@ -63,7 +63,7 @@ class Options(TypedDict, total=False):
 class Settings:
     """Times are in seconds. Fields that are not listed here are as in docs/settings.md.
 
-    - `transport` (`auto`): `cuda-ipc`, `shm` or `tcp`. A named one never falls back.
+    - `transport` (`auto`): `cuda-ipc`, `shm`, `tcp` or `ucx`. A named one never falls back.
     - `device` (GPU `LOCAL_RANK` (or the rank) modulo the GPU count, else `cpu`): where `empty`
       allocates and a peer's GPU tensors land. Host tensors land on the host.
     - `arrays` (`torch` if it is installed, else `numpy`): what `receive` and `empty` give.

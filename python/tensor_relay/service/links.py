@@ -10,6 +10,7 @@ import socket
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
+from tensor_relay.channel import load_library
 from tensor_relay.channel.private_providers import private_providers
 from tensor_relay.engine.handshake.authenticate import Greeting, Hello
 from tensor_relay.engine.handshake.conversation import Conversation
@@ -62,6 +63,7 @@ class Links:
     def __init__(self, settings: Settings, serves: bool) -> None:
         self.settings = settings
         self.loop = asyncio.get_running_loop()
+        load_library(settings.transport)
         self.memory = Memory(
             settings.arrays,
             settings.device,

@@ -7,7 +7,7 @@ import ssl
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-TRANSPORTS = ("auto", "tcp", "shm", "cuda-ipc")
+TRANSPORTS = ("auto", "tcp", "shm", "ucx", "cuda-ipc")
 _ADDRESS = re.compile(r"(?:\[([^\]\s]+)]|([^:/\[\]\s,]+)):([0-9]{1,5})")
 
 

@@ -11,7 +11,10 @@ from tensor_relay.errors import NativeError
 
 async def negotiate(trial: Trial, transport: str, providers: Sequence[Provider]) -> list[Opener]:
     """The channel of host memory, and then that of the GPU if it is another."""
+    listed = trial.peer.features
+    providers = [p for p in providers if not p.is_extension or f"channel:{p.name}" in listed]
     if transport == "auto":
+        providers = [p for p in providers if not p.only_by_name]
         openers = [await _first_that_works(trial, [p for p in providers if not p.for_gpu])]
         with contextlib.suppress(UnavailableError):
             openers.append(await _for_gpu(trial, [p for p in providers if p.for_gpu]))
@@ -52,6 +55,8 @@ async def _for_gpu(trial: Trial, providers: Sequence[Provider]) -> Opener:
 
 async def _by_name(trial: Trial, name: str, providers: Sequence[Provider]) -> Opener:
     def refuse() -> Fields:
+        if name == "ucx":
+            raise NativeError("the two sides do not both have ucx")
         raise NativeError(f"a Python peer has no transport {name}")
 
     named = [provider for provider in providers if provider.name == name]

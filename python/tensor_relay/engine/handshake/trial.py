@@ -24,7 +24,7 @@ class Trial:
 
     def __init__(self, greeting: Greeting, memory: Memory, own_label: str, peer: Peer) -> None:
         self.lanes: tuple[Lane, Lane] | None = None
-        self._greeting = greeting
+        self.greeting = greeting
         self._memory = memory
         self._own_label = own_label
         self.peer = peer
@@ -35,8 +35,8 @@ class Trial:
             own = own_part()
         except NativeError as error:
             own = {"problem": wire.printable(str(error))}
-        await self._greeting.conversation.say(own)
-        theirs = await self._greeting.conversation.hear()
+        await self.greeting.conversation.say(own)
+        theirs = await self.greeting.conversation.hear()
         said = [(self._own_label, own), (self.peer.label, theirs)]
         for label, fields in reversed(said) if self.peer.role is Role.LEADER else said:
             if "problem" in fields:
@@ -49,14 +49,14 @@ class Trial:
         def make() -> Fields:
             slab = self._memory.shared().allocate(LANE_BYTES)
             lanes.append(Lane(slab))
-            lanes[0].salt = self._greeting.own.salt
+            lanes[0].salt = self.greeting.own.salt
             return {"lane": slab.handle.decode()}
 
         def map_theirs() -> Fields:
             lanes.append(
                 Lane(self._memory.shared().open(peer.get("lane", "").encode(), LANE_BYTES))
             )
-            if lanes[1].salt != self._greeting.peer.salt:
+            if lanes[1].salt != self.greeting.peer.salt:
                 raise NativeError("the peer's shared memory holds something else")
             return {}
 
@@ -71,6 +71,9 @@ class Provider(ABC):
     name: str
     # Whether `auto` takes it for sources on the GPU, or else for those on the host.
     for_gpu = False
+    # Whether both sides must list it in their HELLO.
+    is_extension = False
+    only_by_name = False
 
     def __init__(self, memory: Memory) -> None:
         self.memory = memory

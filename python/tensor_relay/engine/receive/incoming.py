@@ -107,9 +107,7 @@ class Incoming:
         self._open = False
         self._drop()
 
-    def fill(
-        self, destination: Span, source: Span, let_go: Callable[[], None] | None = None
-    ) -> None:
+    def hold(self, let_go: Callable[[], None] | None = None) -> Callable[[], None]:
         def done() -> None:
             self._copies -= 1
             if let_go is not None:
@@ -117,6 +115,12 @@ class Incoming:
             self._let_go_if_due()
 
         self._copies += 1
+        return done
+
+    def fill(
+        self, destination: Span, source: Span, let_go: Callable[[], None] | None = None
+    ) -> None:
+        done = self.hold(let_go)
         if self.dropped:
             done()
         else:

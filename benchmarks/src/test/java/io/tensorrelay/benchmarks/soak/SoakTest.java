@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.tensorrelay.benchmarks.harness.Python;
 import io.tensorrelay.benchmarks.soak.services.FaultyServer;
 import io.tensorrelay.benchmarks.soak.services.SoakServer;
+import io.tensorrelay.kit.ucx.NeedsUcx;
 import io.tensorrelay.tensor.Device;
 import java.io.PrintWriter;
 import java.io.StringWriter;
@@ -77,6 +78,13 @@ class SoakTest {
     assertClean("tcp");
   }
 
+  @Test
+  @NeedsUcx
+  @Timeout(120)
+  void aShortSoakOnUcxIsClean() throws InterruptedException {
+    assertClean("ucx");
+  }
+
   private void assertClean(String transport) throws InterruptedException {
     int exit =
         soak(
@@ -137,6 +145,13 @@ class SoakTest {
             "the cancelled symmetric put differs",
             "a wait passed without its signal")
         .containsPattern("Python.*looked complete");
+  }
+
+  @Test
+  @NeedsUcx
+  @Timeout(200)
+  void aShortSoakOfServicesOnUcxIsClean() throws InterruptedException {
+    aShortSoakOfServicesIsClean("ucx");
   }
 
   @ParameterizedTest

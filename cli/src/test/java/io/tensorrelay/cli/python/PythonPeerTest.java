@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.kit.gpu.NeedsGpu;
 import io.tensorrelay.kit.python.NeedsTorch;
+import io.tensorrelay.kit.ucx.NeedsUcx;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -15,7 +16,21 @@ class PythonPeerTest {
   @Test
   @Tag("slow")
   void onTheHost() throws Exception {
-    pytest("not gpu", "");
+    pytest("not gpu and not ucx", "");
+  }
+
+  @Test
+  @NeedsUcx
+  @Tag("slow")
+  void overUcx() throws Exception {
+    pytest("ucx and not gpu", "");
+  }
+
+  @Test
+  @NeedsGpu
+  @NeedsUcx
+  void stagedOverUcx() throws Exception {
+    pytest("gpu", "ucx-gpu");
   }
 
   @Test

@@ -18,7 +18,8 @@ import java.util.stream.LongStream;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
-/// The server of [PairingSuite], as `pairing_server.py` is. Its arguments are a port and a device.
+/// The server of [PairingSuite], as `pairing_server.py` is. Its arguments are a port, a device and
+/// a transport.
 final class PairingServer {
   private final AtomicInteger made = new AtomicInteger();
   private final AtomicInteger waiting = new AtomicInteger();
@@ -27,15 +28,16 @@ final class PairingServer {
   private volatile TensorClient self;
 
   public static void main(String[] arguments) {
-    new PairingServer().run("127.0.0.1:" + arguments[0], Device.parse(arguments[1]));
+    new PairingServer().run("127.0.0.1:" + arguments[0], Device.parse(arguments[1]), arguments[2]);
   }
 
-  private void run(String address, Device device) {
+  private void run(String address, Device device, String transport) {
     server =
         TensorServer.builder()
             .listenOn(address)
             .id("worker")
             .device(device)
+            .transport(transport)
             .maxMessageBytes(32 << 20)
             .route(
                 "echo",

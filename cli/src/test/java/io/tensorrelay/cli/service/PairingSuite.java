@@ -63,7 +63,9 @@ abstract class PairingSuite {
     int port = Ports.free();
     client =
         spawn(clientLanguage, PairingClient.class, "pairing_client.py", port, transport, device);
-    server = spawn(serverLanguage, PairingServer.class, "pairing_server.py", port, device);
+    // A client can choose any other transport for it.
+    String servers = transport.equals("ucx") ? transport : "auto";
+    server = spawn(serverLanguage, PairingServer.class, "pairing_server.py", port, device, servers);
     await(() -> !server.lines("ready").isEmpty());
   }
 

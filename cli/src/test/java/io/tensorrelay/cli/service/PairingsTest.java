@@ -1,6 +1,7 @@
 package io.tensorrelay.cli.service;
 
 import io.tensorrelay.kit.python.NeedsTorch;
+import io.tensorrelay.kit.ucx.NeedsUcx;
 import org.junit.jupiter.api.Nested;
 import org.junit.jupiter.api.Tag;
 
@@ -71,6 +72,16 @@ class PairingsTest {
   class PythonToPythonOverTcp extends PairingSuite {
     PythonToPythonOverTcp() {
       super(Language.PYTHON, Language.PYTHON, "tcp", "cpu");
+    }
+  }
+
+  @Nested
+  @NeedsTorch
+  @NeedsUcx
+  @Tag("slow")
+  class PythonToJavaOverUcx extends PairingSuite {
+    PythonToJavaOverUcx() {
+      super(Language.PYTHON, Language.JAVA, "ucx", "cpu");
     }
   }
 }
