@@ -13,8 +13,10 @@ from tensor_relay.engine.wire import Frame
 from tensor_relay.errors import NativeError, ProtocolError
 
 _PERIOD = 2.0
-# Puts that find no grant stop asking once this much of their size is on its way.
+# Puts that find no grant stop asking once this much of their size is on its way, in this many.
+# With only one, a stock whose grants come a put late would never grow.
 _ASKED_BYTES = 4 << 20
+_ASKED_GRANTS = 4
 _size_for = lru_cache(maxsize=1024)(wire.grant_for)
 
 
@@ -62,7 +64,9 @@ class Stock:
         grant = grants.pop() if grants else None
         if shelf.surplus > len(grants):
             shelf.surplus = len(grants)
-        if grant is not None or (not shelf.declined and shelf.asked * size < _ASKED_BYTES):
+        if grant is not None or (
+            not shelf.declined and shelf.asked < max(_ASKED_GRANTS, _ASKED_BYTES // size)
+        ):
             shelf.asked += 1
             shelf.owed += 1
         return grant

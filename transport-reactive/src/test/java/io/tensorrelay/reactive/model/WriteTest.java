@@ -23,6 +23,7 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
 /// Sender-side writes, on a device whose copies can be held back.
@@ -149,6 +150,25 @@ class WriteTest {
     assertThat(counter.writes).isEqualTo(2);
     assertThat(late.exceptionNow()).isInstanceOf(PeerLostException.class);
     assertThat(take()).containsExactlyElementsOf(IntStream.range(10, 20).boxed().toList());
+  }
+
+  @Test
+  void theStockOfLargeGrantsGrowsWhileOneIsOnItsWay() {
+    int bytes = 8 << 20;
+    in.landOn(GPU).receive().subscribe(arrived::add, _ -> {});
+    pair.settle();
+    for (int round = 0; round < 2; round++) {
+      Flux.range(2 * round, 2)
+          .flatMap(n ->
+              Mono.using(
+                  () -> Numbered.tensor(pair.rank(0), n, bytes, GPU),
+                  tensor -> out.put(tensor, ORDERED)))
+          .subscribe();
+      pair.settle();
+    }
+
+    assertThat(counter.writes).isEqualTo(2);
+    assertThat(take()).containsExactly(0, 1, 2, 3);
   }
 
   @Test

@@ -26,8 +26,11 @@ import org.jspecify.annotations.Nullable;
 public final class Stock extends Timer {
   private static final long PERIOD_NS = 2_000_000_000;
 
-  /// Puts that find no grant stop asking once this much of their size is on its way.
+  /// Puts that find no grant stop asking once this much of their size is on its way, in this many.
+  /// With only one, a stock whose grants come a put late would never grow.
   private static final long ASKED_BYTES = 4 << 20;
+
+  private static final int ASKED_GRANTS = 4;
 
   /// The receiver's memory, which stays mapped until `letGo` runs.
   record Grant(long number, Span memory, Runnable letGo) {}
@@ -70,7 +73,8 @@ public final class Stock extends Timer {
     Shelf shelf = shelves.computeIfAbsent(size, _ -> new Shelf());
     Grant grant = shelf.grants.pollLast();
     shelf.surplus = Math.min(shelf.surplus, shelf.grants.size());
-    if (grant != null || (!shelf.declined && shelf.asked * size.bytes() < ASKED_BYTES)) {
+    long most = Math.max(ASKED_GRANTS, ASKED_BYTES / size.bytes());
+    if (grant != null || (!shelf.declined && shelf.asked < most)) {
       shelf.asked++;
       out.begin(FrameType.WANT).flag(onGpu).i64(size.bytes()).i32(1).end();
     }
