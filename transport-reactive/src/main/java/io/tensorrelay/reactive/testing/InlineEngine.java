@@ -48,7 +48,7 @@ record InlineEngine(Engine engine, OpenTensors tensors) {
     ChannelTable channels =
         ChannelTable.single(DirectChannel.open(context, end.exposed(), end.other().exposed()));
     return new Connection(
-        peer, end.newPipe(), out, channels, end.lane(), end.other().lane(), true, false);
+        peer, end.newPipe(), out, channels, end.lane(), end.other().lane(), true, false, false);
   }
 
   /// Throws an [AssertionError] if it still holds something a second after `startNs`.

@@ -59,6 +59,7 @@ final class Interleaving {
   int borrowed;
 
   final WriteCounter counter = new WriteCounter();
+  final EarlyCounter early = new EarlyCounter();
 
   private final SplittableRandom random;
   private final SteppedPair pair;
@@ -167,7 +168,7 @@ final class Interleaving {
                     .receiveBudget(budget, 2 * budget)
                     .poolCacheBytes(0)
                     .timeout(Duration.ofSeconds(10)),
-            counter);
+            pipe -> early.apply(counter.apply(pipe)));
   }
 
   void run(int steps) {

@@ -26,6 +26,8 @@ class InterleavingTest {
     int dropped = 0;
     int borrowed = 0;
     int written = 0;
+    int early = 0;
+    int sentAgain = 0;
     for (long seed = 0; seed < SEEDS; seed++) {
       Interleaving run = new Interleaving(kind, seed);
       try {
@@ -41,17 +43,22 @@ class InterleavingTest {
       dropped += run.dropped;
       borrowed += run.borrowed;
       written += run.counter.writes;
+      early += run.early.kept;
+      sentAgain += run.early.sentAgain;
     }
 
     assertThat(List.of(delivered, cancelled, timedOut, retries, overwrites))
         .as("the runs exercise each outcome")
         .allMatch(count -> count > 3 * SEEDS);
     assertThat(dropped).isPositive();
+    boolean isLong = kind == SteppedPair.Kind.LONG_LINK;
+    assertThat(Math.min(early, sentAgain) > SEEDS / 4)
+.as("early chunks were kept %d times, and sent again %d times", early, sentAgain).isEqualTo(isLong);
     assertThat(borrowed > SEEDS / 10)
         .as("%d loans", borrowed)
-        .isEqualTo(kind != SteppedPair.Kind.PAIRED);
+        .isEqualTo(kind != SteppedPair.Kind.PAIRED && !isLong);
     assertThat(written > SEEDS / 4)
         .as("%d writes", written)
-        .isEqualTo(kind != SteppedPair.Kind.PAIRED && kind != SteppedPair.Kind.DIRECT);
+        .isEqualTo(kind != SteppedPair.Kind.PAIRED && kind != SteppedPair.Kind.DIRECT && !isLong);
   }
 }

@@ -56,13 +56,16 @@ final class SteppedPair {
     /// Mapped towards a GPU, and direct towards the host.
     BY_DESTINATION,
     /// Mapped from the host and from a GPU, as `auto` is on one host.
-    BOTH_MAPPED
+    BOTH_MAPPED,
+    /// As `tcp` with no shared memory, on a link that every turn makes a millisecond longer.
+    LONG_LINK
   }
 
   final ModelGpu gpu;
   private final List<Runnable> tasks = Collections.synchronizedList(new ArrayList<>());
   private final List<End> ends = new ArrayList<>();
   private final Mapper hostMapper = new ModelMapper();
+  private final long turnNs;
   private long nowNs;
 
   private final class End {
@@ -100,6 +103,7 @@ final class SteppedPair {
       Consumer<RelayBuilder> configure,
       UnaryOperator<Pipe> tap) {
     gpu = new ModelGpu(deviceProgress);
+    turnNs = kind == Kind.LONG_LINK ? 1_000_000 : 0;
     for (int rank = 0; rank < 2; rank++) {
       RelayBuilder builder =
           Relay.builder()
@@ -121,6 +125,7 @@ final class SteppedPair {
   }
 
   int turn(int rank) {
+    nowNs += turnNs;
     return ends.get(rank).loop.turn();
   }
 
@@ -192,6 +197,7 @@ final class SteppedPair {
                           staging.get(),
                           Long.MAX_VALUE),
                       named));
+          case LONG_LINK -> ChannelTable.single(new Choice(new ModelSocket(context.apply(0), gpu.progress), named));
           case BY_DESTINATION ->
               split(
                   mapped.apply(0),
@@ -209,8 +215,9 @@ final class SteppedPair {
             tap.apply(side.newPipe()),
             out,
             channels,
-            side.lane(),
-            side.other().lane(),
+            kind == Kind.LONG_LINK ? null : side.lane(),
+            kind == Kind.LONG_LINK ? null : side.other().lane(),
+            true,
             true,
             true);
     end.link = end.relay.neighbours().link(connection, new Edges(true, true), "");

@@ -4,11 +4,21 @@ import io.tensorrelay.reactive.engine.wire.FrameDecoder;
 import io.tensorrelay.reactive.engine.wire.Pipe;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.util.ArrayDeque;
 import java.util.List;
 import java.util.function.Function;
 
 /// A pipe that sends what `tap` makes of each frame, which it is given without its length.
-record TappedPipe(Pipe pipe, Function<byte[], List<byte[]>> tap) implements Pipe {
+final class TappedPipe implements Pipe {
+  private final Pipe pipe;
+  private final Function<byte[], List<byte[]>> tap;
+  private final ArrayDeque<ByteBuffer> unsent = new ArrayDeque<>();
+
+  TappedPipe(Pipe pipe, Function<byte[], List<byte[]>> tap) {
+    this.pipe = pipe;
+    this.tap = tap;
+  }
+
   /// Takes everything, so it is always given whole frames.
   @Override
   public int write(byte[] bytes, int offset, int length) {
@@ -28,11 +38,22 @@ record TappedPipe(Pipe pipe, Function<byte[], List<byte[]>> tap) implements Pipe
             .putInt(body.length)
             .put(body)
             .array();
-    pipe.write(frame, 0, frame.length);
+    unsent.add(ByteBuffer.wrap(frame));
+    drain();
+  }
+
+  private void drain() {
+    for (ByteBuffer frame; (frame = unsent.peek()) != null; unsent.remove()) {
+      int written = pipe.write(frame.array(), frame.position(), frame.remaining());
+      if (frame.position(frame.position() + written).hasRemaining()) {
+        return;
+      }
+    }
   }
 
   @Override
   public void flush() {
+    drain();
     pipe.flush();
   }
 
@@ -53,7 +74,7 @@ record TappedPipe(Pipe pipe, Function<byte[], List<byte[]>> tap) implements Pipe
 
   @Override
   public boolean prepareToPark(boolean wantsRoom) {
-    return pipe.prepareToPark(wantsRoom);
+    return unsent.isEmpty() && pipe.prepareToPark(wantsRoom);
   }
 
   @Override

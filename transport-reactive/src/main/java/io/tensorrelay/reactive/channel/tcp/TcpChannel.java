@@ -108,6 +108,27 @@ final class TcpChannel implements Channel {
   }
 
   @Override
+  public boolean canSkip() {
+    return true;
+  }
+
+  @Override
+  public void skip(long bytes, FrameReader frame) {
+    frame.expect(
+        new PayloadSink() {
+          private long left = bytes;
+
+          @Override
+          public boolean accept(ByteBuffer input) {
+            int length = (int) Math.min(left, input.remaining());
+            input.position(input.position() + length);
+            left -= length;
+            return left == 0;
+          }
+        });
+  }
+
+  @Override
   public void stop(Cause cause, boolean orderly) {
     if (arriving != null) {
       arriving.finish(cause);

@@ -63,6 +63,16 @@ public interface Channel {
   /// Starts receiving the chunk whose frame is being read. What the frame holds is untrusted.
   void receive(Span destination, FrameReader frame, CopyListener listener);
 
+  /// Whether it can [#skip], and takes chunks of up to 1 MiB into any memory.
+  default boolean canSkip() {
+    return false;
+  }
+
+  /// Passes over the chunk whose frame is being read, which has nowhere to land.
+  default void skip(long bytes, FrameReader frame) {
+    throw new ProtocolException("this link cannot take early chunks");
+  }
+
   /// Whether a small host tensor is best carried in its offer.
   default boolean inlines(Span source) {
     return false;

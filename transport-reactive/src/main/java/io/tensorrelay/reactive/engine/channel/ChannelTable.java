@@ -3,6 +3,7 @@ package io.tensorrelay.reactive.engine.channel;
 import static java.util.Objects.requireNonNull;
 
 import io.tensorrelay.Transport;
+import io.tensorrelay.tensor.Device;
 import java.util.EnumMap;
 import java.util.List;
 import java.util.Map;
@@ -44,6 +45,11 @@ public final class ChannelTable {
   /// Whether a sender has to be told where each tensor lands.
   public boolean dependsOnDestination() {
     return dependsOnDestination;
+  }
+
+  /// Whether chunks from this memory can be sent before the receiver has said where they land.
+  public boolean skipsChunksFrom(Device source) {
+    return !dependsOnDestination && of(Direction.usualFrom(source)).canSkip();
   }
 
   /// How a sender writes into the receiver's memory of this kind, or null if it cannot.

@@ -77,6 +77,7 @@ public final class Negotiation {
   static final String GRANTS = "grants";
   static final String SMALL_LANES = "small-lanes";
   static final String ROUNDS = "rounds";
+  static final String EARLY_CHUNKS = "early-chunks";
 
   private final Identity self;
   private final List<ChannelProvider> providers;
@@ -102,7 +103,7 @@ public final class Negotiation {
   /// What this side lists in its HELLO.
   public List<String> features() {
     return Stream.concat(
-            Stream.of(DESTINATIONS, LENDING, GRANTS, SMALL_LANES, ROUNDS),
+            Stream.of(DESTINATIONS, LENDING, GRANTS, SMALL_LANES, ROUNDS, EARLY_CHUNKS),
             providers.stream().filter(ChannelProvider::isExtension).map(Negotiation::featureOf))
         .toList();
   }

@@ -206,7 +206,8 @@ final class Steps implements Trial, Turns.Dialogue {
         outLane,
         inLane,
         greeting.bothHave(Negotiation.LENDING),
-        greeting.bothHave(Negotiation.GRANTS));
+        greeting.bothHave(Negotiation.GRANTS),
+ greeting.bothHave(Negotiation.EARLY_CHUNKS));
   }
 
   /// Frees what was made after this many things had been.

@@ -190,7 +190,7 @@ public final class Inbox implements Incoming.Queue {
     }
     waiting.add(incoming);
     if (waiting.size() > 1) {
-      incoming.park(ParkReason.BEHIND, "");
+      incoming.parkBehind(waiting.element());
       return false;
     }
     return tryAdmitHead();

@@ -110,6 +110,9 @@ final class Incoming implements CopyListener, Channel.Borrower {
   /// WITHDRAW.
   private @Nullable Coverage coverage;
 
+  /// Set while chunks may come that it has not accepted: until COMMIT or WITHDRAW.
+  private @Nullable EarlyChunks early;
+
   private int chunksMoving;
   private boolean hasMoved;
   private boolean answered;
@@ -172,7 +175,15 @@ final class Incoming implements CopyListener, Channel.Borrower {
   }
 
   void park(ParkReason reason, String words) {
-    if (parked != reason) {
+    park(reason, words, reason == ParkReason.MEMORY);
+  }
+
+  void parkBehind(Incoming head) {
+    park(ParkReason.BEHIND, "", head.parked == null || !head.parked.isStall());
+  }
+
+  private void park(ParkReason reason, String words, boolean isBrief) {
+    if (parked != reason && (early == null || !early.putsOff(reason, isBrief))) {
       parked = reason;
       link.out().begin(FrameType.PARK, id).code(reason).string(words).end();
     }
@@ -218,6 +229,8 @@ final class Incoming implements CopyListener, Channel.Borrower {
       ProtocolException.check(offer.key().isEmpty(), "an offer with a key names a grant");
       grant = link.grants().use(frame.i64(), offer.bytes());
       writing = true;
+    } else if (offer.attachment() == Attachment.EARLY) {
+      early = new EarlyChunks(link, offer);
     }
   }
 
@@ -276,7 +289,7 @@ final class Incoming implements CopyListener, Channel.Borrower {
 
   /// Moves an offer that was admitted as it came, while its frame is still there to read.
   void start(FrameReader frame) {
-    if (isBorrowed() || isWritten()) {
+    if (isBorrowed() || isWritten() || early != null) {
       accept();
       return;
     }
@@ -315,6 +328,7 @@ final class Incoming implements CopyListener, Channel.Borrower {
       chunkLimit = Math.min(chunkLimit, channel(part).maxChunkBytesInto(destination(part)));
     }
     startMoving();
+    early = early != null && early.areSkipped() ? early : null;
     coverage = new Coverage(offer.specs());
     FrameWriter out = link.out().begin(FrameType.ACCEPT, id).i64(chunkLimit);
     for (int part = 0;
@@ -341,6 +355,13 @@ final class Incoming implements CopyListener, Channel.Borrower {
   }
 
   void onChunk(FrameReader frame) {
+    if (early != null) {
+      if (state == State.WAITING && parked == null) {
+        park(early.reasonPutOff(), "", false);
+      }
+      early.skip(frame);
+      return;
+    }
     Coverage named = accepted(FrameType.CHUNK);
     int part = frame.count(offer.specs().length - 1);
     long offset = frame.i64();
@@ -360,6 +381,13 @@ final class Incoming implements CopyListener, Channel.Borrower {
   }
 
   void onCommit() {
+    if (early != null && early.areSkipped()) {
+      early = null;
+      if (state == State.DROPPED) {
+        answerIfLetGo();
+      }
+      return;
+    }
     if (writing) {
       writing = false;
       landIfWritten();
@@ -380,6 +408,7 @@ final class Incoming implements CopyListener, Channel.Borrower {
 
   void onWithdraw(Reason reason) {
     coverage = null;
+    early = null;
     drop(causeOf(reason), !reason.isCancellation());
   }
 
@@ -393,6 +422,7 @@ final class Incoming implements CopyListener, Channel.Borrower {
   /// Drops it, since nothing more will come.
   void stop(Cause cause) {
     coverage = null;
+    early = null;
     writing = false;
     drop(cause, true);
   }
@@ -426,7 +456,7 @@ final class Incoming implements CopyListener, Channel.Borrower {
   }
 
   private void answerIfLetGo() {
-    if (chunksMoving > 0 || coverage != null || writing || answered) {
+    if (chunksMoving > 0 || coverage != null || early != null || writing || answered) {
       return;
     }
     if (state == State.DROPPED) {

@@ -33,6 +33,7 @@ final class OpenOffers {
   private final Observers observers;
   private final LinkEvents link;
   private final boolean lends;
+  private final boolean earlyChunks;
   private final Grants grants;
   private int moving;
   private int loans;
@@ -52,6 +53,7 @@ final class OpenOffers {
     this.channels = connection.channels();
     this.lane = connection.inLane();
     this.lends = connection.lends() && lane != null;
+    this.earlyChunks = connection.earlyChunks();
     this.grants = grants;
     this.window = window;
     this.observers = observers;
@@ -94,6 +96,10 @@ final class OpenOffers {
 
   boolean takesLoans() {
     return lends;
+  }
+
+  boolean takesEarlyChunks() {
+    return earlyChunks;
   }
 
   boolean hasLoans() {

@@ -16,7 +16,7 @@ import java.util.BitSet;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/// Cuts one accepted put into chunks, and commits it when all have been read. For the loop.
+/// Cuts one put into chunks, and commits it when all have been read. For the loop.
 final class Chunks implements CopyListener {
   /// The put.
   interface Owner {
@@ -47,6 +47,7 @@ final class Chunks implements CopyListener {
   private final Terms terms;
   private final FrameWriter out;
   private final Owner owner;
+  private final @Nullable Chunks earlier;
   private int part;
   private long offset;
 
@@ -54,8 +55,11 @@ final class Chunks implements CopyListener {
   private int moving;
 
   private boolean committed;
+  private boolean givenUp;
 
-  Chunks(long id, LeasedTensors tensors, Terms terms, FrameWriter out, Owner owner) {
+  /// @param earlier the put's early chunks, if those were given up
+  Chunks(long id, LeasedTensors tensors, Terms terms, FrameWriter out, Owner owner, @Nullable Chunks earlier) {
+    this.earlier = earlier;
     this.id = id;
     this.tensors = tensors;
     this.terms = terms;
@@ -73,7 +77,7 @@ final class Chunks implements CopyListener {
   }
 
   boolean hasLetGo() {
-    return moving == 0;
+    return moving == 0 && (earlier == null || earlier.hasLetGo());
   }
 
   boolean isCommitted() {
@@ -83,6 +87,15 @@ final class Chunks implements CopyListener {
   /// COMMIT says that the source was read to its end before anyone could have changed it.
   void commitIfRead() {
     if (!committed && moving == 0 && !hasMore() && !owner.isAbandoned()) {
+      committed = true;
+      out.begin(FrameType.COMMIT, id).end();
+    }
+  }
+
+  /// Ends early chunks that the receiver is skipping. COMMIT then says only that no more follow.
+  void giveUp() {
+    givenUp = true;
+    if (!committed && !owner.isAbandoned()) {
       committed = true;
       out.begin(FrameType.COMMIT, id).end();
     }
@@ -158,7 +171,7 @@ final class Chunks implements CopyListener {
 
   @Override
   public boolean isAbandoned() {
-    return owner.isAbandoned();
+    return givenUp || owner.isAbandoned();
   }
 
   @Override

@@ -43,6 +43,7 @@ public final class Outbox {
   private final PutList<Put> offered = new PutList<>();
   private final ArrayDeque<Put> accepted = new ArrayDeque<>(1);
   private final List<Feeder> feeders = new ArrayList<>(0);
+  private final HeadStart headStart = new HeadStart();
   private long number;
   private long offers;
   private int credits;
@@ -106,6 +107,10 @@ public final class Outbox {
 
   Interest interest() {
     return interest;
+  }
+
+  HeadStart headStart() {
+    return headStart;
   }
 
   int queuedCount() {
@@ -296,6 +301,7 @@ public final class Outbox {
   }
 
   void onParked(ParkReason why, String words) {
+    headStart.onParked(why);
     if (why != ParkReason.BEHIND) {
       onMoved();
       parked = why;

@@ -323,6 +323,7 @@ public final class Put extends PutList.Node<Put>
     }
     if (state == State.ACCEPTED) {
       outbox().unaccept(this);
+      state = State.MOVING;
       startChunks();
       return;
     }
@@ -352,6 +353,8 @@ public final class Put extends PutList.Node<Put>
       write = found;
       if (found != null) {
         found.start(this);
+      } else if (terms != null) {
+        startChunks();
       }
     }
   }
@@ -426,7 +429,7 @@ public final class Put extends PutList.Node<Put>
   /// With the source's location or its bytes, if the channel allows.
   private FrameWriter beginOfferWithAttachment() {
     if (tensors.count() != 1 || bytes() == 0 || tensors.span(0).isScattered()) {
-      return beginOffer(Attachment.NONE);
+      return beginOfferOfChunks();
     }
     Span source = tensors.span(0);
     Channel channel = usualChannel();
@@ -445,11 +448,20 @@ public final class Put extends PutList.Node<Put>
     } catch (NativeFailureException | IllegalStateException e) {
       // The first chunk meets the same failure, and fails the put in the usual way.
     }
-    return beginOffer(Attachment.NONE);
+    return beginOfferOfChunks();
+  }
+
+  private FrameWriter beginOfferOfChunks() {
+    boolean early = key.isEmpty() && outbox().headStart().suits(tensors, sender());
+    terms = early ? HeadStart.TERMS : null;
+    return beginOffer(early ? Attachment.EARLY : Attachment.NONE);
   }
 
   void onPark(ParkReason reason, String words) {
     ProtocolException.check(state == State.OFFERED || state == State.PARKED, "PARK follows ACCEPT");
+    if (chunks != null) {
+      chunks.giveUp();
+    }
     state = State.PARKED;
     outbox().onParked(reason, words);
     stopMoving();
@@ -473,7 +485,11 @@ public final class Put extends PutList.Node<Put>
       return;
     }
     if (credit != null) {
-      startChunks();
+      outbox().headStart().onAcceptedAtOnce();
+      state = State.MOVING;
+      if (chunks == null) {
+        startChunks();
+      }
     } else {
       state = State.ACCEPTED;
       outbox().accept(this);
@@ -481,8 +497,7 @@ public final class Put extends PutList.Node<Put>
   }
 
   private void startChunks() {
-    state = State.MOVING;
-    chunks = new Chunks(id, tensors, requireNonNull(terms), sender().out(), this);
+    chunks = new Chunks(id, tensors, requireNonNull(terms), sender().out(), this, chunks);
     sender().chunker().start(outbox(), chunks);
   }
 

@@ -6,7 +6,7 @@ package io.tensorrelay.reactive.engine.send;
 /// The window is what has arrived in the last few round trips, so it grows until a long link is
 /// full. Once many sends hold elements they share it, or each that stalls would keep all of it.
 public final class SendWindow {
-  /// A tensor takes two. The rest lets the rate rise, and covers answers that come in bursts.
+  /// A tensor takes up to two. The rest lets the rate rise, and covers answers that come in bursts.
   private static final int ROUND_TRIPS = 6;
 
   /// So many sends have a whole window each.

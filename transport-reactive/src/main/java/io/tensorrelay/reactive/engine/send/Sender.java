@@ -38,6 +38,9 @@ public final class Sender {
   /// Host elements that are made further ahead leave the processor's cache before they are copied.
   private static final long HOST_WINDOW_BYTES = 8 << 20;
 
+  /// From this round trip on, a link is long.
+  private static final long LONG_LINK_NS = 2_000_000;
+
   private final Loop loop;
   private final Identity self;
   private final Peer peer;
@@ -52,6 +55,7 @@ public final class Sender {
   private final Loans loans;
   private final Stock stock;
   private final boolean lends;
+  private final boolean earlyChunks;
   private final SendWindow hostWindow;
   private final SendWindow gpuWindow;
   private final RoundTrip roundTrip = new RoundTrip();
@@ -94,6 +98,7 @@ public final class Sender {
     this.loans = new Loans(loop);
     this.stock = new Stock(loop, connection, copier);
     this.lends = connection.lends();
+    this.earlyChunks = connection.earlyChunks();
     this.hostWindow = new SendWindow(HOST_WINDOW_BYTES, credits.maxBytes());
     this.gpuWindow = new SendWindow(credits.maxBytes(), credits.maxBytes());
     this.chunker = new Chunker(channels, copier);
@@ -373,6 +378,11 @@ public final class Sender {
   /// Whether an offer can be taken back from a receiver that is already reading its source.
   boolean canRevoke(long id) {
     return lane != null && lane.canRevoke(id);
+  }
+
+  /// Whether waiting for ACCEPT costs enough to send chunks that may be wasted.
+  boolean sendsEarly() {
+    return earlyChunks && roundTrip.shortestNs() >= LONG_LINK_NS;
   }
 
   boolean lends() {

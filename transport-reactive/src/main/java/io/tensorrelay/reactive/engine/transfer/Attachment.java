@@ -12,7 +12,9 @@ public enum Attachment {
   LOAN,
   /// The grant that the sender writes the bytes into. It outlasts a PARK, and COMMIT always
   /// follows.
-  WRITE;
+  WRITE,
+  /// Nothing, but the chunks follow at once. They count unless a PARK comes before the ACCEPT.
+  EARLY;
 
   static final Attachment[] ALL = values();
 }

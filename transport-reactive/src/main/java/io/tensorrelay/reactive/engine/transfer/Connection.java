@@ -14,6 +14,7 @@ import org.jspecify.annotations.Nullable;
 /// @param inLane where the peer revokes its own
 /// @param lends whether both sides know of lending
 /// @param grants whether both sides know of sender-side writes
+/// @param earlyChunks whether both sides know of chunks that do not wait for ACCEPT
 public record Connection(
     Peer peer,
     Pipe pipe,
@@ -22,4 +23,5 @@ public record Connection(
     @Nullable Lane outLane,
     @Nullable Lane inLane,
     boolean lends,
-    boolean grants) {}
+    boolean grants,
+ boolean earlyChunks) {}

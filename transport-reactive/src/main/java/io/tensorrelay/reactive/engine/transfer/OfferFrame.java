@@ -76,7 +76,8 @@ public record OfferFrame(
     }
     Attachment attachment = frame.code(Attachment.ALL);
     ProtocolException.check(
-        attachment == Attachment.NONE || (specs.length == 1 && bytes > 0),
+        attachment == Attachment.NONE
+|| (bytes > 0 && (specs.length == 1 || attachment == Attachment.EARLY)),
         "only one tensor with bytes can ride in its offer");
     ProtocolException.check(
         attachment != Attachment.INLINE || bytes <= Limits.INLINE_BYTES,

@@ -24,6 +24,11 @@ public enum ParkReason {
   }
 
   /// What the receiver does or has not done, to follow its label.
+  /// Whether the wait is for the receiver's application, and so may be long.
+  public boolean isStall() {
+    return this != MEMORY && this != BEHIND;
+  }
+
   public String words() {
     return words;
   }

@@ -53,6 +53,10 @@ public enum FrameType {
   /// - 4: i64 number of a grant of the right size, for one tensor without a key. PARK does not void
   ///   it, and no ACCEPT comes. COMMIT follows when the write has ended, also after a WITHDRAW, and
   ///   the answer waits for that.
+  /// - 5: nothing more, but chunks of up to 1 MiB follow at once, on `tcp`. It is for a message
+  ///   with bytes and without a key. They count if ACCEPT comes with no PARK before it. Otherwise
+  ///   the receiver skips chunks until COMMIT or WITHDRAW, and the answer waits for that. A sender
+  ///   that reads PARK sends COMMIT, unless it has sent either, and after ACCEPT starts again.
   ///
   /// Dtypes, from 0: bool, uint8, int8, uint16, int16, uint32, int32, uint64, int64, float16,
   /// bfloat16, float32, float64, complex64, float8_e4m3fn, float8_e5m2, float8_e8m0fnu,

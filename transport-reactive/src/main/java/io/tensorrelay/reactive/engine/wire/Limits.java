@@ -38,6 +38,9 @@ public final class Limits {
   /// The largest payload that rides in its offer.
   public static final int INLINE_BYTES = 32 << 10;
 
+  /// The largest chunk that does not wait for ACCEPT.
+  public static final long EARLY_CHUNK_BYTES = 1 << 20;
+
   /// The largest tensor that is written into a grant. On the host, staging is as quick for more.
   private static final long HOST_GRANT_BYTES = 1 << 20;
 
