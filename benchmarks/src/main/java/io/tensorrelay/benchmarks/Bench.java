@@ -11,6 +11,7 @@ import io.tensorrelay.benchmarks.harness.Commands;
 import io.tensorrelay.benchmarks.harness.CommonOptions;
 import io.tensorrelay.benchmarks.harness.Python;
 import io.tensorrelay.benchmarks.jmh.Micro;
+import io.tensorrelay.benchmarks.links.LinksBench;
 import io.tensorrelay.benchmarks.suite.Settings;
 import io.tensorrelay.benchmarks.suite.Suite;
 import io.tensorrelay.benchmarks.weights.WeightsBench;
@@ -53,6 +54,9 @@ public final class Bench implements Callable<Integer> {
   private static final List<String> OF_ALL = List.of("--list", "--python", "--plots");
   private static final List<String> OF_WEIGHTS = List.of("--weights", "--rounds", "--nccl-library");
 
+  private static final List<String> OF_LINKS =
+      List.of("--case", "--transport", "--bytes", "--peers", "--rounds", "--warmup", "--seconds", "--json");
+
   private static final List<String> OF_CALLS =
       List.of(
           "--case",
@@ -91,7 +95,7 @@ public final class Bench implements Callable<Integer> {
   @Option(
       names = "--rounds",
       paramLabel = "N",
-      description = "Of --all, --jmh or --weights; by default 3.")
+      description = "Of --all, --jmh, --weights, long-link or idle-peers; by default 3.")
   int rounds = 3;
 
   @Option(
@@ -170,6 +174,12 @@ public final class Bench implements Callable<Integer> {
         require(OF_WEIGHTS.contains(name), name + " does not go with --weights");
         continue;
       }
+      require(
+          !name.equals("--peers") || one.kind == Case.IDLE_PEERS, name + " needs --case idle-peers");
+      if (one.kind.comparesLinks()) {
+        require(OF_LINKS.contains(name), name + " does not go with --case " + one.kind);
+        continue;
+      }
       if (one.kind.hasWorker()) {
         require(
             OF_CALLS.contains(name) || (one.kind == Case.DECODE && name.equals("--land-on")),
@@ -241,6 +251,13 @@ public final class Bench implements Callable<Integer> {
       DecodeBench decode = one.prepareDecode(settings, new Python(python(), pythonPeer));
       return () -> {
         out.println(decode.run(common.json));
+        return ExitCode.OK;
+      };
+    }
+    if (one.kind.comparesLinks()) {
+      LinksBench links = one.prepareLinks(settings);
+      return () -> {
+        out.println(links.run(common.json));
         return ExitCode.OK;
       };
     }

@@ -19,6 +19,7 @@ import io.tensorrelay.benchmarks.harness.Plan;
 import io.tensorrelay.benchmarks.harness.Python;
 import io.tensorrelay.benchmarks.harness.Session;
 import io.tensorrelay.benchmarks.harness.Sizes;
+import io.tensorrelay.benchmarks.links.LinksBench;
 import io.tensorrelay.benchmarks.suite.Settings;
 import io.tensorrelay.tensor.Device;
 import java.io.IOException;
@@ -56,7 +57,7 @@ final class OneCase {
       names = "--bytes",
       paramLabel = "N",
       description =
-          "The size of a tensor or page, such as 16MiB. By default 4096; for pages 32KiB, for beside 256MiB, for varied at most 128MiB, and for calls and decode 8KiB.")
+          "The size of a tensor or page, such as 16MiB. By default 4096; for pages 32KiB, for beside 256MiB, for varied at most 128MiB, and for calls and decode 8KiB. For long-link 1MiB.")
   @Nullable String bytes;
 
   @Option(names = "--pages", paramLabel = "N", description = "Pages in a put; by default 4096.")
@@ -101,6 +102,9 @@ final class OneCase {
 
   @Option(names = "--ranks", paramLabel = "N", description = "Of a collective; by default 2.")
   @Nullable Integer ranks;
+
+  @Option(names = "--peers", paramLabel = "N", description = "Of idle-peers; by default 1000.")
+  @Nullable Integer peers;
 
   @Option(names = "--unchecked", description = "A group that does not compare its collectives.")
   boolean unchecked;
@@ -153,6 +157,15 @@ final class OneCase {
     Device to = landing != null ? Device.parse(landing) : Device.cpu();
     return new DecodeBench(
         planCalls(settings, DecodeBench.USUAL_ROWS), transport, namedStreams, to, python);
+  }
+
+  LinksBench prepareLinks(Settings settings) {
+    long size = Sizes.parse(bytes != null ? bytes : kind == Case.LONG_LINK ? "1MiB" : "4096");
+    return new LinksBench(
+        Plan.of(kind, size, settings.warmup(), settings.duration(), settings.seed()),
+        transport,
+        peers != null ? peers : LinksBench.USUAL_PEERS,
+        settings.rounds());
   }
 
   private Plan planCalls(Settings settings, int usualCalls) {

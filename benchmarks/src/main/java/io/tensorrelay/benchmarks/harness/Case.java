@@ -50,6 +50,10 @@ public enum Case {
   /// A signal, until the answer that the receiver asked for beforehand. That is posted once its
   /// wait has passed.
   ROUND_TRIP,
+  /// `send` at a round trip of 50 ms, beside a plain socket.
+  LONG_LINK,
+  /// `send` from a rank that has many idle peers, beside one that has none.
+  IDLE_PEERS,
   /// Streaming calls from a JVM to a Python worker, on services and on gRPC.
   CALLS,
   /// A decode loop in Python, which sends a row to each of a JVM's calls at every step.
@@ -58,6 +62,10 @@ public enum Case {
   /// Whether one side is a Python worker.
   public boolean hasWorker() {
     return this == CALLS || this == DECODE;
+  }
+
+  public boolean comparesLinks() {
+    return this == LONG_LINK || this == IDLE_PEERS;
   }
 
   public boolean isSymmetric() {
