@@ -16,16 +16,19 @@ from support import free_rendezvous, pair, until, world
 
 import tensor_relay
 from tensor_relay import PeerLostError
+from tensor_relay.engine.pipes import LaneSize
 
 MIB = 1 << 20
 
 
-def bytes_in(folder):
-    total = 0
+def sizes_in(folder):
     for path in folder.glob("*/*"):
         with contextlib.suppress(FileNotFoundError):
-            total += path.stat().st_size
-    return total
+            yield path.stat().st_size
+
+
+def bytes_in(folder):
+    return sum(sizes_in(folder))
 
 
 async def arrives(client, server, array):
@@ -100,6 +103,57 @@ async def test_an_idle_cache_shrinks(tmp_path, monkeypatch):
             assert await arrives(client, server, burst.pop())
         await until(lambda: bytes_in(tmp_path) <= before + kept.nbytes)
         assert await arrives(client, server, kept)
+
+
+async def test_an_idle_mesh_of_sixteen_fits_in_64_mib(tmp_path):
+    relays = await world(16, arrays="numpy", close_timeout=0, shared_memory_directory=str(tmp_path))
+    try:
+        print(f"A mesh of 16 has {bytes_in(tmp_path) / MIB:.0f} MiB of shared memory")
+        assert MIB < bytes_in(tmp_path) <= 64 * MIB
+        array = np.full(MIB, 7, np.uint8)
+        _, back = await asyncio.gather(relays[3].to(11).put(array), relays[11].receive())
+        assert np.array_equal(back, array)
+    finally:
+        await asyncio.gather(*(relay.close() for relay in relays))
+
+
+async def test_staging_slots_exist_only_while_they_are_used(tmp_path, monkeypatch):
+    monkeypatch.setattr("tensor_relay.channel.staging._IDLE_PERIOD", 0.02)
+
+    def has_slots():
+        return any(size == 4 * MIB for size in sizes_in(tmp_path))
+
+    async with pair(arrays="numpy", shared_memory_directory=str(tmp_path)) as (client, server):
+        for value in (1, 2):
+            assert not has_slots()
+            array = np.full(9 * MIB, value, np.uint8)
+            sending = asyncio.ensure_future(arrives(client, server, array))
+            while not has_slots():
+                assert not sending.done()
+                await asyncio.sleep(0)
+            assert await sending
+            await until(lambda: not has_slots())
+
+
+async def test_tensors_are_staged_when_shared_memory_is_full(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    async with pair(arrays="numpy") as (client, server):
+        monkeypatch.setattr(os, "posix_fallocate", full)
+        assert await arrives(client, server, np.arange(MIB + 3).astype(np.uint8))
+
+
+async def test_offers_beyond_a_small_lanes_slots_wait_for_accept(monkeypatch):
+    monkeypatch.setattr("tensor_relay.engine.handshake.trial.SMALL_LANE", LaneSize(64 << 10, 2))
+    async with pair(arrays="numpy") as (client, server):
+        arrays = [filled(client, MIB, n) for n in range(8)]
+
+        async def receive():
+            return [(await server.receive()).copy() for _ in arrays]
+
+        *_, back = await asyncio.gather(*map(client.put, arrays), receive())
+        assert all(map(np.array_equal, back, arrays))
 
 
 async def test_a_cache_yields_to_a_need(tmp_path, monkeypatch, caplog):

@@ -4,8 +4,8 @@ import contextlib
 from abc import abstractmethod
 from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple
 
+from tensor_relay.channel.staging import HostStaging, Slot, Slots
 from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Channel, Chunk, Landing
 from tensor_relay.engine.connection import Connection
@@ -13,16 +13,6 @@ from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.memory.span import Slab, Span
 from tensor_relay.engine.wire import Frame, Layout, Reader
 from tensor_relay.errors import NativeError, ProtocolError, check
-
-STAGING_SLOTS = 4
-
-
-class Slot(NamedTuple):
-    """Room for one staged chunk."""
-
-    slab: Slab
-    span: Span
-    give_back: Callable[[], object]
 
 
 class _Import:
@@ -234,13 +224,17 @@ class RelayChannel(MappedChannel):
 
     def __init__(self, memory: Memory, staging: Slab, connection: Connection, index: int) -> None:
         super().__init__(memory, staging.on_gpu, connection, index)
-        self._staging = [staging]
-        self._slot_bytes = staging.nbytes // STAGING_SLOTS
-        self._slots = list(range(0, staging.nbytes, self._slot_bytes))
+        self._staging: Slots | HostStaging | None = (
+            Slots(staging)
+            if staging.on_gpu
+            else HostStaging(memory.shared(), staging, self.conceal)
+        )
 
     def on_peer_let_go(self) -> None:
         super().on_peer_let_go()
-        self._staging.clear()
+        if isinstance(self._staging, HostStaging):
+            self._staging.close()
+        self._staging = None
 
     def _find(self, source: Span) -> Slab | None:
         if self._gpu is None:
@@ -248,20 +242,6 @@ class RelayChannel(MappedChannel):
         return self._gpu.pool.find(source) or self._gpu.torch_slabs.find(source)
 
     def _stage(self, chunk: Chunk, source: Span, let_go: Callable[[], None]) -> int:
-        if not self._has_slot():
-            return 0
-        slab, at = self._staging[0], self._slots.pop()
-        slot = Slot(slab, slab.slice(at, self._slot_bytes), lambda: self._slots.append(at))
-        return self._send_through(slot, chunk, source, let_go)
-
-    def _has_slot(self) -> bool:
-        """Whether a staging slot is free. If their file is gone, it replaces them when all are."""
-        staging = self._staging[0]
-        if self._slots and not self._can_be_mapped(staging):
-            if len(self._slots) < STAGING_SLOTS:
-                return False
-            # Without room for new ones, the peer may well have mapped these.
-            with contextlib.suppress(NativeError):
-                self._staging[0] = self._memory.shared().allocate(staging.nbytes)
-                self.conceal(staging)
-        return bool(self._slots)
+        assert self._staging is not None
+        slot = self._staging.take(chunk.limit)
+        return 0 if slot is None else self._send_through(slot, chunk, source, let_go)

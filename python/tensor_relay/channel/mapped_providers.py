@@ -3,7 +3,8 @@
 import secrets
 from functools import partial
 
-from tensor_relay.channel.mapped import STAGING_SLOTS, RelayChannel
+from tensor_relay.channel.mapped import RelayChannel
+from tensor_relay.channel.staging import RESERVE_BYTES, STAGING_SLOTS
 from tensor_relay.engine.channel import Opener
 from tensor_relay.engine.handshake.conversation import Fields
 from tensor_relay.engine.handshake.trial import Provider, Trial
@@ -21,7 +22,7 @@ class ShmProvider(Provider):
         staging: list[Slab] = []
 
         def make_slots() -> Fields:
-            staging.append(self.memory.shared().allocate(STAGING_SLOTS << 20))
+            staging.append(self.memory.shared().allocate(RESERVE_BYTES))
             return {}
 
         await trial.step(make_slots)

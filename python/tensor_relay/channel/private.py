@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensor_relay.channel.mapped import STAGING_SLOTS, MappedChannel, Slot
+from tensor_relay.channel.mapped import MappedChannel
+from tensor_relay.channel.staging import STAGING_SLOTS, Slot
 from tensor_relay.channel.tcp import TcpChannel
 from tensor_relay.engine.channel import Chunk, Landing
 from tensor_relay.engine.connection import Connection

@@ -29,7 +29,7 @@ class Connection:
         on_error: Callable[[Exception], None],
     ) -> None:
         self.pipe = pipe
-        self.can_revoke = lanes is not None
+        self._revocable_slots = lanes[0].size.slots if lanes else 0
         # The bytes that wait to be written: first those that found no room, and then newer ones.
         self.backlog = 0
         self._unsent = bytearray()
@@ -79,6 +79,10 @@ class Connection:
     def expect(self, nbytes: int, take: Callable[[bytes], None]) -> None:
         """Gives `take` the bytes that follow the current frame, piece by piece."""
         self._payload = nbytes, take
+
+    def can_revoke(self, transfer: int) -> bool:
+        """Whether the lanes have a word for this offer. No other may be read before ACCEPT."""
+        return (transfer & wire.SLOT_MASK) < self._revocable_slots
 
     def revoke(self, transfer: int) -> None:
         if self._lanes is not None:

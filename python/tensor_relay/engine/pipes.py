@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 from tensor_relay.engine.memory.span import Span
 from tensor_relay.engine.wire import SLOT_MASK
@@ -13,21 +14,33 @@ from tensor_relay.errors import ProtocolError, check
 
 # Of a burst of frames, about this much goes with one system call.
 BATCH_BYTES = 128 << 10
-_RING_BYTES = 256 << 10
 _RING = 4096
-LANE_BYTES = _RING + _RING_BYTES + 8 * (SLOT_MASK + 1)
 # In words of 8 bytes.
 _SALT, _WRITTEN, _READ, _READER_PARKED, _WRITER_PARKED, _ALL_REVOKED = 0, 16, 32, 48, 64, 80
-_REVOKED = (_RING + _RING_BYTES) // 8
+
+
+class LaneSize(NamedTuple):
+    ring_bytes: int
+    slots: int
+
+    @property
+    def nbytes(self) -> int:
+        return _RING + self.ring_bytes + 8 * self.slots
+
+
+FULL_LANE = LaneSize(256 << 10, SLOT_MASK + 1)
+SMALL_LANE = LaneSize(64 << 10, 2048)
 
 
 class Lane:
     """The shared memory of one direction: a ring, its flags, and the ids that were revoked."""
 
-    def __init__(self, memory: Span) -> None:
+    def __init__(self, memory: Span, size: LaneSize) -> None:
         view = memory.array().data
         self.words = view.cast("q")
-        self.ring = view[_RING : _RING + _RING_BYTES]
+        self.ring = view[_RING : _RING + size.ring_bytes]
+        self.size = size
+        self._revoked = (_RING + size.ring_bytes) // 8
         barrier = threading.Lock()
         barrier.acquire()
         self._release, self._acquire = barrier.release, barrier.acquire
@@ -46,8 +59,10 @@ class Lane:
         self._acquire(False)
 
     def revoke(self, transfer: int) -> None:
-        self.words[_REVOKED + (transfer & SLOT_MASK)] = transfer
-        self.fence()
+        slot = transfer & SLOT_MASK
+        if slot < self.size.slots:
+            self.words[self._revoked + slot] = transfer
+            self.fence()
 
     def revoke_all(self) -> None:
         self.words[_ALL_REVOKED] = 1
@@ -56,7 +71,7 @@ class Lane:
     def is_revoked(self, transfer: int) -> bool:
         """Whether bytes that were read from an offer's source before this call may be wrong."""
         self.fence()
-        revoked = self.words[_REVOKED + (transfer & SLOT_MASK)]
+        revoked = self.words[self._revoked + (transfer & SLOT_MASK)]
         return revoked >= transfer or self.words[_ALL_REVOKED] != 0
 
 
@@ -161,6 +176,7 @@ class RingPipe(SocketPipe):
         super().__init__(connection)
         self._out = outgoing
         self._in = incoming
+        self._size = outgoing.size.ring_bytes
         self._written = self._peer_read = self._read = self._read_published = 0
         # How much had been written when the peer was last woken, if that was in this batch.
         self._woken_at: int | None = None
@@ -170,13 +186,13 @@ class RingPipe(SocketPipe):
         available = lane.words[_WRITTEN] - self._read
         if available == 0:
             return b""
-        if not 0 < available <= _RING_BYTES:
+        if not 0 < available <= self._size:
             raise ProtocolError("the ring's write position is impossible")
         lane.fence()
-        at = self._read % _RING_BYTES
+        at = self._read % self._size
         data = lane.ring[at : at + available].tobytes()
         self._read += len(data)
-        if self._read - self._read_published >= _RING_BYTES // 4:
+        if self._read - self._read_published >= self._size // 4:
             self._read_published = self._read
             self._publish(lane, _READ, self._read, _WRITER_PARKED)
         return data
@@ -189,16 +205,16 @@ class RingPipe(SocketPipe):
     def write(self, data: bytes | bytearray) -> int:
         lane = self._out
         count = len(data)
-        if count > _RING_BYTES - self._written + self._peer_read:
+        if count > self._size - self._written + self._peer_read:
             peer_read = lane.words[_READ]
-            room = _RING_BYTES - self._written + peer_read
-            check(0 <= room <= _RING_BYTES, "the ring's read position is impossible")
+            room = self._size - self._written + peer_read
+            check(0 <= room <= self._size, "the ring's read position is impossible")
             self._peer_read = peer_read
             lane.fence()
             count = min(count, room)
         if count:
-            at = self._written % _RING_BYTES
-            first = min(count, _RING_BYTES - at)
+            at = self._written % self._size
+            first = min(count, self._size - at)
             with memoryview(data) as view:
                 lane.ring[at : at + first] = view[:first]
                 if first < count:
@@ -210,9 +226,9 @@ class RingPipe(SocketPipe):
 
     def try_write(self, frame: bytes) -> bool:
         written = self._written + len(frame)
-        at = self._written % _RING_BYTES
+        at = self._written % self._size
         end = at + len(frame)
-        if end > _RING_BYTES or written - self._peer_read > _RING_BYTES:
+        if end > self._size or written - self._peer_read > self._size:
             return False
         self._out.ring[at:end] = frame
         self._written = written
@@ -242,7 +258,7 @@ class RingPipe(SocketPipe):
         if wants_room:
             self._out.words[_WRITER_PARKED] = 1
         self._in.fence()
-        if wants_room and self._written - self._out.words[_READ] < _RING_BYTES:
+        if wants_room and self._written - self._out.words[_READ] < self._size:
             return False
         return self._in.words[_WRITTEN] == self._read
 

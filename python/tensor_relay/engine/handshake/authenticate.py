@@ -11,7 +11,7 @@ from tensor_relay.engine.handshake.conversation import Conversation, Fields
 from tensor_relay.errors import MismatchError, ProtocolError, check
 
 # What this side can do beyond protocol 1.
-FEATURES = frozenset({"channel:ucx", "grants"})
+FEATURES = frozenset({"channel:ucx", "grants", "small-lanes"})
 
 _Admitted = TypeVar("_Admitted")
 

@@ -9,7 +9,7 @@ from tensor_relay.engine.handshake.authenticate import Greeting
 from tensor_relay.engine.handshake.conversation import Fields
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.peer import Peer, Role
-from tensor_relay.engine.pipes import LANE_BYTES, Lane
+from tensor_relay.engine.pipes import FULL_LANE, SMALL_LANE, Lane
 from tensor_relay.errors import NativeError
 
 
@@ -45,17 +45,17 @@ class Trial:
 
     async def share_lanes(self) -> None:
         lanes: list[Lane] = []
+        size = SMALL_LANE if "small-lanes" in self.greeting.features else FULL_LANE
 
         def make() -> Fields:
-            slab = self._memory.shared().allocate(LANE_BYTES)
-            lanes.append(Lane(slab))
+            slab = self._memory.shared().allocate(size.nbytes)
+            lanes.append(Lane(slab, size))
             lanes[0].salt = self.greeting.own.salt
             return {"lane": slab.handle.decode()}
 
         def map_theirs() -> Fields:
-            lanes.append(
-                Lane(self._memory.shared().open(peer.get("lane", "").encode(), LANE_BYTES))
-            )
+            handle = peer.get("lane", "").encode()
+            lanes.append(Lane(self._memory.shared().open(handle, size.nbytes), size))
             if lanes[1].salt != self.greeting.peer.salt:
                 raise NativeError("the peer's shared memory holds something else")
             return {}

@@ -74,7 +74,7 @@ class Incoming:
         if self.nbytes == 0:
             self._let_go_if_due()
         elif self.offer.attachment == Attachment.LOCATION:
-            check(self._connection.can_revoke, "this link cannot take a location")
+            check(self._connection.can_revoke(self.id), "this link cannot take a location")
             self._eager = True
             channel = channel_for[self.offer.specs[0].device != 0]
             channel.pull(self, self.parts[0], frame.i64(), frame.i64())

@@ -197,7 +197,7 @@ class Put:
         attachment = _NO_ATTACHMENT
         if source is not None and source.nbytes > 0 and not source.has_moved():
             channel = channel_for[source.on_gpu]
-            if self.connection.can_revoke and (slab := self._expose(channel, source)):
+            if self.connection.can_revoke(self.id) and (slab := self._expose(channel, source)):
                 attachment = wire.location(slab.id, source.address - slab.address)
             elif source.nbytes <= wire.INLINE_BYTES and not source.on_gpu:
                 return wire.inline_offer(self.id, stream, self._description, source.read())
