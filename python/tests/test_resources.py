@@ -111,7 +111,7 @@ async def test_an_idle_mesh_of_sixteen_fits_in_64_mib(tmp_path):
         print(f"A mesh of 16 has {bytes_in(tmp_path) / MIB:.0f} MiB of shared memory")
         assert MIB < bytes_in(tmp_path) <= 64 * MIB
         array = np.full(MIB, 7, np.uint8)
-        _, back = await asyncio.gather(relays[3].to(11).put(array), relays[11].receive())
+        _, back = await asyncio.gather(relays[3].put(array, 11), relays[11].receive())
         assert np.array_equal(back, array)
     finally:
         await asyncio.gather(*(relay.close() for relay in relays))

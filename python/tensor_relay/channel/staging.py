@@ -44,7 +44,7 @@ class Slots:
 
 
 class HostStaging:
-    """Slots of 1 MiB that exist only while they are used, and small ones for when memory is full."""
+    """Slots of 1 MiB while they are used, and a reserve of small ones for when memory is full."""
 
     def __init__(
         self, shared: SharedDirectory, reserve: Slab, conceal: Callable[[Slab], None]

@@ -55,7 +55,15 @@ public final class Bench implements Callable<Integer> {
   private static final List<String> OF_WEIGHTS = List.of("--weights", "--rounds", "--nccl-library");
 
   private static final List<String> OF_LINKS =
-      List.of("--case", "--transport", "--bytes", "--peers", "--rounds", "--warmup", "--seconds", "--json");
+      List.of(
+          "--case",
+          "--transport",
+          "--bytes",
+          "--peers",
+          "--rounds",
+          "--warmup",
+          "--seconds",
+          "--json");
 
   private static final List<String> OF_CALLS =
       List.of(
@@ -175,7 +183,8 @@ public final class Bench implements Callable<Integer> {
         continue;
       }
       require(
-          !name.equals("--peers") || one.kind == Case.IDLE_PEERS, name + " needs --case idle-peers");
+          !name.equals("--peers") || one.kind == Case.IDLE_PEERS,
+          name + " needs --case idle-peers");
       if (one.kind.comparesLinks()) {
         require(OF_LINKS.contains(name), name + " does not go with --case " + one.kind);
         continue;

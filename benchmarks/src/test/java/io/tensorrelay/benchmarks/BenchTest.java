@@ -56,6 +56,18 @@ class BenchTest {
 
   @ParameterizedTest
   @CsvSource({
+    "--case long-link --bytes 100KiB, /socket_gb_per_second",
+    "--case idle-peers --peers 20, /alone_gb_per_second"
+  })
+  void comparesLinks(String arguments, String other) {
+    assertThat(bench(arguments + " --rounds 1 --json")).as(err::toString).isZero();
+    assertThat(numbers())
+        .containsKeys("/gb_per_second", "/throughput_ratio", other)
+        .allSatisfy((_, value) -> assertThat(value).isPositive());
+  }
+
+  @ParameterizedTest
+  @CsvSource({
     "--transport shm --case latency --bytes 4099 --floor, /floor/p50_us",
     "--transport shm --case stream --bytes 1MiB --floor, /throughput_ratio",
     "--transport tcp --case stream --bytes 3 --streams 20 --open 50, /streams",

@@ -17,8 +17,8 @@ import java.util.concurrent.atomic.AtomicLong;
 /// Forwards loopback connections to a port, with a round trip of 50 ms. It lasts as long as its
 /// process.
 ///
-/// Each direction holds 32 MiB, as a link of about 10 Gbit/s does. TCP ends on either side of it, so
-/// it shows a protocol's own round trips and windows, and not those of the kernel.
+/// Each direction holds 32 MiB, as a link of about 10 Gbit/s does. TCP ends on either side of it,
+/// so it shows a protocol's own round trips and windows, and not those of the kernel.
 final class DelayLine {
   static final Duration ROUND_TRIP = Duration.ofMillis(50);
 
@@ -75,8 +75,7 @@ final class DelayLine {
     private final SocketChannel from;
     private final SocketChannel to;
     private final ByteBuffer ring = ByteBuffer.allocateDirect(HELD_BYTES);
-    private final Semaphore room =
-        new Semaphore(HELD_BYTES);
+    private final Semaphore room = new Semaphore(HELD_BYTES);
     private final BlockingQueue<Piece> pieces = new LinkedBlockingQueue<>();
 
     Direction(SocketChannel from, SocketChannel to) throws IOException {

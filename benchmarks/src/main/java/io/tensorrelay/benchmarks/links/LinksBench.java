@@ -50,12 +50,15 @@ public final class LinksBench {
   /// Returns the report.
   public String run(boolean json) throws IOException, InterruptedException {
     Contender sockets =
-        folder -> Stream.of(0, 1).map(rank -> Worker.command(SocketSide.class, rank, folder)).toList();
+        folder ->
+            Stream.of(0, 1).map(rank -> Worker.command(SocketSide.class, rank, folder)).toList();
     try (Session other = Session.start(isLong ? sockets : relays(0))) {
+      warmUp(other);
       for (int round = 0; !isLong && round < rounds; round++) {
         note("alone_before", rate(other));
       }
       try (Session ours = Session.start(relays(isLong ? 0 : peers))) {
+        warmUp(ours);
         for (int round = 0; round < rounds; round++) {
           double theirs = rate(other);
           double own = rate(ours);
@@ -79,6 +82,11 @@ public final class LinksBench {
       }
       return processes;
     };
+  }
+
+  /// An untimed round, since compiling takes seconds beside two busy threads.
+  private void warmUp(Session session) throws InterruptedException {
+    var _ = session.run(plan);
   }
 
   private double rate(Session session) throws InterruptedException {
@@ -122,7 +130,8 @@ public final class LinksBench {
         "\"transport\":\"%s\",\"device\":\"cpu\",\"case\":\"%s\",\"bytes\":%s"
             .formatted(transport, plan.kind(), plan.bytes()));
     figures.forEach((name, values) -> {
-      String key = name.equals(RATIO) ? name : (name.equals(OURS) ? "" : name + "_") + "gb_per_second";
+      String key =
+          name.equals(RATIO) ? name : (name.equals(OURS) ? "" : name + "_") + "gb_per_second";
       json.add("\"" + key + "\":" + median(values));
     });
     return json.toString();

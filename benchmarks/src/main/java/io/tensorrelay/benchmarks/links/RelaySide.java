@@ -39,7 +39,8 @@ public final class RelaySide implements Worker.Side {
     RelayBuilder builder = builder(rank, transport, idlePeers).hostStore(false);
     if (rank == Plan.RECEIVER) {
       builder.rendezvous("tcp://127.0.0.1:" + Worker.await(note));
-      relay = requireNonNull(builder.receiveFrom(Plan.SENDER).waitFor(Plan.SENDER).connect().block());
+      relay =
+          requireNonNull(builder.receiveFrom(Plan.SENDER).waitFor(Plan.SENDER).connect().block());
       return;
     }
     StoreServer server = requireNonNull(StoreServer.listen(DelayLine.onLoopback(0)).block());
@@ -47,7 +48,8 @@ public final class RelaySide implements Worker.Side {
     relay = requireNonNull(builder.store(store).waitFor().connect().block());
     if (delayed) {
       String[] card =
-          new String(requireNonNull(store.get(SENDER_CARD, LIMIT).block()), US_ASCII).split(" ", -1);
+          new String(requireNonNull(store.get(SENDER_CARD, LIMIT).block()), US_ASCII)
+              .split(" ", -1);
       line = new DelayLine(Integer.parseInt(card[1]));
       card[1] = Integer.toString(line.port());
       store.set(SENDER_CARD, String.join(" ", card).getBytes(US_ASCII)).block();

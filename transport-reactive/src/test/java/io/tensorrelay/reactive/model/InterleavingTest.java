@@ -53,7 +53,8 @@ class InterleavingTest {
     assertThat(dropped).isPositive();
     boolean isLong = kind == SteppedPair.Kind.LONG_LINK;
     assertThat(Math.min(early, sentAgain) > SEEDS / 4)
-.as("early chunks were kept %d times, and sent again %d times", early, sentAgain).isEqualTo(isLong);
+        .as("early chunks were kept %d times, and sent again %d times", early, sentAgain)
+        .isEqualTo(isLong);
     assertThat(borrowed > SEEDS / 10)
         .as("%d loans", borrowed)
         .isEqualTo(kind != SteppedPair.Kind.PAIRED && !isLong);

@@ -30,7 +30,8 @@ final class ModelSocket implements Channel {
   ModelSocket(ChannelContext context, BooleanSupplier progress) {
     this.context = context;
     this.progress = progress;
-    this.staging = new Staging(context.memories().pool(Device.cpu()), false, context.loop(), _ -> {});
+    this.staging =
+        new Staging(context.memories().pool(Device.cpu()), false, context.loop(), _ -> {});
     // Only the small slots, which fit in a frame.
     var _ = staging.makeReserve();
   }

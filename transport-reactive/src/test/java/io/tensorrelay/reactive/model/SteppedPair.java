@@ -197,7 +197,9 @@ final class SteppedPair {
                           staging.get(),
                           Long.MAX_VALUE),
                       named));
-          case LONG_LINK -> ChannelTable.single(new Choice(new ModelSocket(context.apply(0), gpu.progress), named));
+          case LONG_LINK ->
+              ChannelTable.single(
+                  new Choice(new ModelSocket(context.apply(0), gpu.progress), named));
           case BY_DESTINATION ->
               split(
                   mapped.apply(0),

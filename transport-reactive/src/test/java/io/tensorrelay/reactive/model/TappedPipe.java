@@ -44,7 +44,8 @@ final class TappedPipe implements Pipe {
 
   private void drain() {
     for (ByteBuffer frame; (frame = unsent.peek()) != null; unsent.remove()) {
-      int written = pipe.write(frame.array(), frame.position(), frame.remaining());
+      int written =
+          pipe.write(frame.array(), frame.arrayOffset() + frame.position(), frame.remaining());
       if (frame.position(frame.position() + written).hasRemaining()) {
         return;
       }

@@ -207,7 +207,7 @@ final class Steps implements Trial, Turns.Dialogue {
         inLane,
         greeting.bothHave(Negotiation.LENDING),
         greeting.bothHave(Negotiation.GRANTS),
- greeting.bothHave(Negotiation.EARLY_CHUNKS));
+        greeting.bothHave(Negotiation.EARLY_CHUNKS));
   }
 
   /// Frees what was made after this many things had been.

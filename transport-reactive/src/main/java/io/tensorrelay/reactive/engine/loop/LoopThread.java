@@ -33,6 +33,8 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
   private static final long MAX_PARK_NS = 1_000_000_000;
   private static final int TURNS_PER_SOCKET_POLL = 512;
   private static final long SLEEPERS_POLL_NS = 20_000;
+  // Each poll is a system call, which a link that is working pays for.
+  private static final long WORKING_POLL_NS = 200_000;
 
   /// Netty frees an allocator's memory only in a finalizer, so an ended thread leaves it to the
   /// next.
@@ -121,7 +123,7 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
           Headroom.await();
           if (loop.readsSocket()
               || turn % TURNS_PER_SOCKET_POLL == 0
-              || (loop.hasSocketSleepers() && loop.nowNs() - polledNs > SLEEPERS_POLL_NS)) {
+              || (loop.hasSocketSleepers() && areSleepersDue(polledNs, lastWorkNs))) {
             polledNs = loop.nowNs();
             io.runNow();
           }
@@ -147,6 +149,11 @@ public final class LoopThread extends FastThreadLocalThread implements NonBlocki
       SPARE_BUFFERS.add(buffers);
       ended.tryEmitEmpty();
     }
+  }
+
+  private boolean areSleepersDue(long polledNs, long lastWorkNs) {
+    boolean working = loop.nowNs() - lastWorkNs < SLEEPERS_POLL_NS;
+    return loop.nowNs() - polledNs > (working ? WORKING_POLL_NS : SLEEPERS_POLL_NS);
   }
 
   @SuppressWarnings("ThreadPriorityCheck") // Yielding lets a caller or peer on this core run.

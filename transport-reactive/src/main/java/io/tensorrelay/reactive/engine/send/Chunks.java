@@ -58,7 +58,13 @@ final class Chunks implements CopyListener {
   private boolean givenUp;
 
   /// @param earlier the put's early chunks, if those were given up
-  Chunks(long id, LeasedTensors tensors, Terms terms, FrameWriter out, Owner owner, @Nullable Chunks earlier) {
+  Chunks(
+      long id,
+      LeasedTensors tensors,
+      Terms terms,
+      FrameWriter out,
+      Owner owner,
+      @Nullable Chunks earlier) {
     this.earlier = earlier;
     this.id = id;
     this.tensors = tensors;

@@ -24,4 +24,4 @@ public record Connection(
     @Nullable Lane inLane,
     boolean lends,
     boolean grants,
- boolean earlyChunks) {}
+    boolean earlyChunks) {}

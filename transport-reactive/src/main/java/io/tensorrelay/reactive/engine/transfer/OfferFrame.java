@@ -77,7 +77,7 @@ public record OfferFrame(
     Attachment attachment = frame.code(Attachment.ALL);
     ProtocolException.check(
         attachment == Attachment.NONE
-|| (bytes > 0 && (specs.length == 1 || attachment == Attachment.EARLY)),
+            || (bytes > 0 && (specs.length == 1 || attachment == Attachment.EARLY)),
         "only one tensor with bytes can ride in its offer");
     ProtocolException.check(
         attachment != Attachment.INLINE || bytes <= Limits.INLINE_BYTES,

@@ -23,8 +23,8 @@ public enum ParkReason {
     return frame.code(ALL);
   }
 
-  /// What the receiver does or has not done, to follow its label.
-  /// Whether the wait is for the receiver's application, and so may be long.
+  /// What the receiver does or has not done, to follow its label. Whether the wait is for the
+  /// receiver's application, and so may be long.
   public boolean isStall() {
     return this != MEMORY && this != BEHIND;
   }
