@@ -83,6 +83,8 @@ def test_offers_and_chunks_are_built_and_parsed_as_their_vectors():
     assert fields_of("chunk-listed", 52).layout() == Layout(8, 8, 0, 2, struct.pack("<2i", 5, 1))
     assert wire.numbered(Frame.COMMIT, 32768) == whole("commit")
     assert wire.on_channel(Frame.TAKEN, 1, 6) == whole("taken")
+    assert wire.want(True, 8192, 32) == whole("want")
+    assert wire.GRANT_FIELDS.unpack(whole("grant")[5:]) == (5, True, 8192, 9, 16384)
 
 
 def test_an_offer_that_is_cut_short_breaks_the_protocol():

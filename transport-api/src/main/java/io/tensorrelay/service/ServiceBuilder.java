@@ -58,8 +58,9 @@ public abstract sealed class ServiceBuilder<B extends ServiceBuilder<B>>
     return self();
   }
 
-  /// See [RelayBuilder#device]. Unlike a relay, it uses a GPU only if this, [#landOn] or the
-  /// transport names one. Without that it still receives the tensors of a GPU, on the host.
+  /// See [RelayBuilder#device]. Unlike a relay, it uses a GPU only if this, [#landOn], the
+  /// transport or a back end names one. Without that it still receives the tensors of a GPU, on the
+  /// host.
   public B device(Device device) {
     engine.device(device);
     return self();

@@ -106,7 +106,7 @@ public final class Discovery {
       return none("its device is set to cpu");
     }
     // A context takes half a gigabyte of the model's GPU, and a gateway needs none.
-    if (onlyIfNamed && wanted == null && !byTransport) {
+    if (onlyIfNamed && wanted == null && !byTransport && placement.backend() == null) {
       return none("its device is not set to one");
     }
     try {
