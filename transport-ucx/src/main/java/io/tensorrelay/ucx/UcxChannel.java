@@ -30,6 +30,8 @@ final class UcxChannel implements NetworkChannel {
   private static final int CLOSE_FORCE = 1;
   private static final int ALWAYS_A_REQUEST = 1 << 16;
   private static final int MAX_LANES = 64;
+  // Over TCP a step moves one segment, so this is about the 1 MiB that the loop copies in a turn.
+  private static final int STEPS_PER_POLL = 16;
   private static final long DRAIN_NS = 1_000_000_000;
   private static final long DRAIN_PAUSE_NS = 100_000;
   private static final MemorySegment ON_ERROR = errorCallback();
@@ -136,7 +138,10 @@ final class UcxChannel implements NetworkChannel {
 
   @Override
   public int poll() {
-    int work = ucp.progress(worker);
+    int work = 0;
+    while (work < STEPS_PER_POLL && ucp.progress(worker) > 0) {
+      work++;
+    }
     for (int left = moves.size(); left > 0; left--) {
       boolean done = isDone(moves.element());
       Move move = moves.remove();
