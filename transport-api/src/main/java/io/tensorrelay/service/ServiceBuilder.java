@@ -52,7 +52,8 @@ public abstract sealed class ServiceBuilder<B extends ServiceBuilder<B>>
   /// `auto` (the default), or `cuda-ipc`, `nccl`, `shm`, `tcp` or `ucx`, which then never falls
   /// back.
   ///
-  /// `auto` never takes `nccl`, since a communicator holds GPU memory while it is idle.
+  /// `auto` never takes `nccl`, since a communicator holds GPU memory while it is idle. Nor does it
+  /// take `ucx`, which the server has to name.
   public B transport(String name) {
     engine.transport(name);
     return self();

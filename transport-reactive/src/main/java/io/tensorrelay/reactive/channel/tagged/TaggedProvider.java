@@ -22,6 +22,9 @@ import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 
 /// Opens the transport of a [NetworkProvider], such as `ucx`, as a [TaggedChannel].
+///
+/// Its trial has four steps: each side says its `address` in hexadecimal and whether it takes `gpu`
+/// memory, connects, sends the link's epoch with the tag 0, and accepts the path.
 public final class TaggedProvider implements ChannelProvider {
   private final NetworkProvider provider;
   private final RelaySettings.Placement placement;

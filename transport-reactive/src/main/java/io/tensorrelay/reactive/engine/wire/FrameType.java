@@ -120,7 +120,9 @@ public enum FrameType {
   UNEXPORT(31),
   /// Answers UNEXPORT, once no copy reads the slab: i64 slab.
   UNMAPPED(32),
-  /// On a mapped channel: i64 read id. The chunk has been copied, or skipped.
+  /// On a mapped channel: i64 read id. The chunk has been copied, or skipped. On `ucx`: i32 sends
+  /// and i32 receives that this side has finished since its last TAKEN. There the n-th CHUNK of a
+  /// direction has no further fields, and its bytes are sent with the tag n.
   TAKEN(33),
   /// On a paired channel: i32 count. The follower has memory for that many more chunks.
   READY(34),
