@@ -252,7 +252,7 @@
           <doclint>all,-missing</doclint>
           <quiet>true</quiet>
           <!-- The plugin takes a qualified export for a public one. -->
-          <excludePackageNames>io.tensorrelay.internal</excludePackageNames>
+          <excludePackageNames>io.tensorrelay.internal:io.tensorrelay.nccl.ffi</excludePackageNames>
           <detectOfflineLinks>false</detectOfflineLinks>
         </configuration>
         <executions>
