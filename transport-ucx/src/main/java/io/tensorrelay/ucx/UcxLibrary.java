@@ -29,6 +29,9 @@ final class UcxLibrary {
           "UCX_TCP_CONN_NB", "y",
           // As much as a peer takes by default, in place of a system call for every 8 KiB.
           "UCX_TCP_TX_SEG_SIZE", "64K",
+          // Or it tries allocating on the GPU, and freeing that waits for all the GPU's work.
+          "UCX_RNDV_FRAG_MEM_TYPES", "host",
+          // An older UCX lacks some of these.
           "UCX_WARN_UNUSED_ENV_VARS", "n",
           "UCX_LOG_FILE", "stderr");
 

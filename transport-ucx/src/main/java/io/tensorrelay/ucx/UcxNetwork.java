@@ -48,8 +48,6 @@ final class UcxNetwork implements Network {
     // handles errors, and its cuda_ipc keeps a peer's freed slabs mapped.
     settings.put(
         "TLS", "^sm," + (hasGpu ? "cuda_ipc" : "cuda") + (scope == Scope.RDMA ? ",tcp" : ""));
-    // Or it tries allocating on the GPU, and freeing that waits for all the GPU's work.
-    settings.put("RNDV_FRAG_MEM_TYPES", "host");
     if (scope == Scope.LOOPBACK) {
       settings.put("NET_DEVICES", "lo");
     }
