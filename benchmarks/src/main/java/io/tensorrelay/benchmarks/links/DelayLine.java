@@ -113,7 +113,7 @@ final class DelayLine {
     }
 
     private void write() throws IOException, InterruptedException {
-      for (Piece piece; (piece = pieces.take()).bytes().hasRemaining(); ) {
+      for (Piece piece = pieces.take(); piece.bytes().hasRemaining(); piece = pieces.take()) {
         TimeUnit.NANOSECONDS.sleep(piece.dueNs() - System.nanoTime());
         while (piece.bytes().hasRemaining()) {
           room.release(to.write(piece.bytes()));
