@@ -160,6 +160,44 @@ async def test_a_push_is_refused_while_another_is_under_way(monkeypatch):
         assert holds(server, SMALL)
 
 
+async def test_a_refused_push_does_not_make_only_some_workers_load_the_first(monkeypatch):
+    monkeypatch.setattr("tensor_relay.vllm.download._TURN_LIMIT", 0.01)
+    go_on = threading.Event()
+    with StandIn(2) as server:
+        server.before["pause"] = lambda: go_on.wait(60)
+        first = asyncio.create_task(asyncio.to_thread(push_weights, SMALL, server.url))
+        await until(lambda: "pause" in server.steps)
+        (cut_off,) = server.receivers[1]._downloads.values()
+        await asyncio.to_thread(cut_off._client.close)
+        await until(cut_off.ended.is_set)
+        with pytest.raises(PushError, match="another push"):
+            await asyncio.to_thread(push_weights, {"w": torch.zeros(3)}, server.url)
+        go_on.set()
+        with pytest.raises(PushError):
+            await first
+        assert holds(server, SMALL) or holds(server, {}), server.models
+
+
+async def test_a_push_takes_the_room_of_one_whose_pusher_was_killed(monkeypatch, tmp_path):
+    with StandIn() as server:
+        with subprocess.Popen(command(SMALL, [server.url], tmp_path)) as pusher:
+            server.before["pause"] = lambda: (pusher.kill(), pusher.wait())
+            try:
+                await until(lambda: server.paused)
+            finally:
+                pusher.kill()
+        server.before.clear()
+        (left,) = server.receivers[0]._downloads.values()
+
+        def room_for_one(*_):
+            if left._spool is not None:
+                raise OSError(28, "No space left on device")
+
+        monkeypatch.setattr(os, "posix_fallocate", room_for_one)
+        await asyncio.to_thread(push_weights, {"w": torch.zeros(3)}, server.url)
+        assert holds(server, {"w": torch.zeros(3)})
+
+
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
 async def test_a_live_state_dict_may_hold_views_and_parameters(transport):
     layer = torch.nn.Linear(4, 3)

@@ -26,12 +26,14 @@ class Download:
         server: int,
         turn: threading.Lock,
         is_open: Callable[[], bool],
+        make_room: Callable[[], None],
     ) -> None:
         self._client = BlockingClient(address, device="cpu", arrays="numpy", prefetch=2)
         self._address = address
         self._headers = {"push": push, "server": str(server)}
         self._turn = turn
         self._is_open = is_open
+        self._make_room = make_room
         self._lock = threading.RLock()
         self._spool: Spool | None = None
         self._kept = False
@@ -82,7 +84,12 @@ class Download:
 
     def _fetch(self) -> None:
         with self._client.stream("weights", headers=self._headers) as replies:
-            spool = Spool(next(replies)["manifest"])
+            manifest = next(replies)["manifest"]
+            try:
+                spool = Spool(manifest)
+            except OSError:
+                self._make_room()
+                spool = Spool(manifest)
             try:
                 while not spool.is_complete():
                     spool.append(next(replies)["data"].data)

@@ -29,9 +29,13 @@ class Receiver:
     def invite(self, address: str, push: str, server: int) -> None:
         if push in self._downloads:
             raise ValueError(f"the push {push} has been here already")
-        for old in [key for key, each in self._downloads.items() if each.ended.is_set()]:
-            self._downloads.pop(old).drop()
-        self._downloads[push] = Download(address, push, server, self._turn, lambda: self._open)
+        for key, each in list(self._downloads.items()):
+            # Only this worker may have lost a checked push's pusher, and the others would load it.
+            if each.ended.is_set() and key != self._checked:
+                self._downloads.pop(key).drop()
+        self._downloads[push] = Download(
+            address, push, server, self._turn, lambda: self._open, self._drop_checked
+        )
 
     def start(self) -> None:
         self._open = True
@@ -47,15 +51,21 @@ class Receiver:
             raise ValueError(f"the push {push} is not ready for the step '{step}'")
 
     def finish(self) -> None:
-        if self._checked in self._downloads:
-            self._downloads[self._checked].drop()
+        self._drop_checked()
         self._open, self._checked = False, None
 
     def close(self) -> None:
         while self._downloads:
             self._downloads.popitem()[1].stop()
 
+    def _drop_checked(self) -> None:
+        """For any thread. If its `load` still comes, that fails and this worker exits."""
+        if (checked := self._downloads.get(self._checked or "")) is not None:
+            checked.drop()
+
     def _run_check(self, push: str, download: Download) -> None:
+        if push != self._checked:
+            self._drop_checked()
         self._checked = None
         try:
             self._check(download.keep().tensors())
