@@ -7,7 +7,17 @@ import threading
 import numpy as np
 import pytest
 import torch
-from services import HOST, address_of, collect, fails, is_idle, new_client, new_server, serving
+from services import (
+    HOST,
+    address_of,
+    collect,
+    dead_address,
+    fails,
+    is_idle,
+    new_client,
+    new_server,
+    serving,
+)
 from support import until
 
 from tensor_relay import BlockingClient, Status, StatusError
@@ -340,3 +350,18 @@ async def test_interceptors_wrap_calls_on_both_sides():
         with fails(Status.UNAUTHENTICATED):
             await client.call("who", headers={"token": "shut"})
     assert log == [{"checked": "yes"}, Status.UNAUTHENTICATED]
+
+
+async def test_a_blocking_call_that_races_with_close_ends_with_a_status():
+    client = BlockingClient(dead_address(), **HOST)
+    thread, begun = client._loop_thread(), threading.Event()
+
+    async def unfinished():
+        begun.set()
+        await asyncio.Event().wait()
+
+    step = asyncio.create_task(asyncio.to_thread(thread.run, unfinished()))
+    await until(begun.is_set)
+    await asyncio.to_thread(client.close)
+    with fails(Status.UNAVAILABLE, "the client is closed"):
+        await step

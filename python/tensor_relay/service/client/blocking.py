@@ -1,6 +1,7 @@
 """A client for scripts and for handlers on threads."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import os
 import threading
@@ -57,6 +58,10 @@ class _LoopThread:
             future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
             return future.result()
+        except concurrent.futures.CancelledError:
+            if not self._stopped:
+                raise
+            raise StatusError(Status.UNAVAILABLE, "the client is closed") from None
         finally:
             # After Ctrl-C. And an error that a variable holds would make a cycle with this frame.
             future.cancel()
