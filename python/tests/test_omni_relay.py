@@ -129,6 +129,32 @@ async def test_a_stopped_or_dead_sender_fails_only_the_gets_from_it():
         assert len(receiver._clients) == 1
 
 
+async def let_heartbeats_pass(monkeypatch):
+    """Moves the event loop's clock past the usual peer timeout, a beat at a time."""
+    loop = asyncio.get_running_loop()
+    for _ in range(10):
+        monkeypatch.setattr(loop, "time", lambda earlier=loop.time: earlier() + 3.1)
+        beaten = asyncio.Event()
+        loop.call_later(0, beaten.set)
+        await beaten.wait()
+
+
+async def test_a_get_outlasts_a_pause_of_its_sender(monkeypatch):
+    async with relays() as (_, receiver):
+        with python("-c", SENDER) as other:
+            try:
+                metadata = json.loads(await asyncio.to_thread(other.stdout.readline))
+                await get(receiver, metadata)
+                other.send_signal(signal.SIGSTOP)
+                await asyncio.to_thread(os.waitpid, other.pid, os.WUNTRACED)
+                under_way = asyncio.create_task(get(receiver, metadata, 60))
+                await let_heartbeats_pass(monkeypatch)
+                other.send_signal(signal.SIGCONT)
+                assert torch.equal(await under_way, ONES)
+            finally:
+                other.kill()
+
+
 async def test_a_put_can_still_be_taken_after_cleanup():
     async with relays() as (sender, receiver):
         put = await sender.put_async(ONES, "request")
@@ -174,6 +200,13 @@ async def test_closing_fails_what_is_open():
         for operation in (getting, put.wait_for_completion(), sender.put_async(ONES)):
             with pytest.raises(RelayClosedError):
                 await operation
+
+
+async def test_a_relay_that_was_closed_outside_its_loop_can_be_awaited():
+    async with asyncio.timeout(20), relays() as (sender, receiver):
+        await take(receiver, await sender.put_async(ONES))
+        await asyncio.to_thread(sender.close)
+        await sender.aclose()
 
 
 def test_the_package_imports_neither_torch_nor_sglang_omni():
@@ -252,6 +285,22 @@ async def main():
 
 asyncio.run(main())
 """
+
+
+async def test_a_sender_keeps_its_links_through_a_pause_of_the_receiver(monkeypatch):
+    async with relays() as (sender, _):
+        with python("-c", RECEIVER, "cpu", stdin=subprocess.PIPE) as other:
+            try:
+                put = await sender.put_async(ONES)
+                print(json.dumps(put.metadata), file=other.stdin, flush=True)
+                await asyncio.to_thread(other.stdout.readline)
+                put.mark_receiver_done()
+                other.send_signal(signal.SIGSTOP)
+                await asyncio.to_thread(os.waitpid, other.pid, os.WUNTRACED)
+                await let_heartbeats_pass(monkeypatch)
+                assert len(sender._outlets) == sender._server.stats().clients == 1
+            finally:
+                other.kill()
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)])

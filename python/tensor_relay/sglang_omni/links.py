@@ -26,6 +26,8 @@ _REPORT_DELAY = 0.1
 _KEYS_PER_REPORT = 1000
 # Long enough for a receiver to wake and copy, so that the sender need not be woken too.
 _SPIN = 1e-3
+# On one host a dead stage's socket ends, so silence is only a pause, as for compiling a model.
+PEER_TIMEOUT = 365 * 86_400.0
 
 
 class Invitation(NamedTuple):
@@ -68,6 +70,7 @@ class _End(ABC):
             prefetch=16,
             max_message_bytes=_ANY_SIZE,
             close_timeout=0,
+            peer_timeout=PEER_TIMEOUT,
             spin=_SPIN,
         )
         self._changed.fire()

@@ -26,7 +26,7 @@ from tensor_relay.service.call import Call
 from tensor_relay.service.client.client import Client
 from tensor_relay.service.server.server import Server
 from tensor_relay.service.status import Status, StatusError
-from tensor_relay.sglang_omni.links import Inlet, Invitation, Outlet
+from tensor_relay.sglang_omni.links import PEER_TIMEOUT, Inlet, Invitation, Outlet
 from tensor_relay.sglang_omni.puts import PutOperation, Puts
 from tensor_relay.sglang_omni.tensors import Copier, flat_bytes
 
@@ -75,7 +75,9 @@ class OmniRelay:
         self._timeout = timeout
         self._copier = Copier()
         self._puts = Puts((credits * slot_size_mb) << 20, timeout)
-        self._server = Server("127.0.0.1:0", device="cpu", max_message_bytes=1 << 20)
+        self._server = Server(
+            "127.0.0.1:0", device="cpu", max_message_bytes=1 << 20, peer_timeout=PEER_TIMEOUT
+        )
         self._server.route(_ROUTE, max_calls=16_384)(self._answer)
         self._binding = asyncio.Lock()
         self._clients: dict[str, Client] = {}
@@ -85,7 +87,7 @@ class OmniRelay:
         self._inlets: dict[str, Inlet] = {}
         self._landed: dict[str, torch.Tensor] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._closed = False
+        self._closed = self._ending_links = False
 
     async def put_async(
         self,
@@ -143,12 +145,14 @@ class OmniRelay:
         self._puts.expire(request_id)
 
     def close(self) -> None:
-        """Fails the operations that are open. Its links end on later turns of the event loop."""
-        if self._closed:
-            return
+        """Fails the operations that are open. Its links end on later turns of the event loop.
+
+        Outside that loop, it leaves them to `aclose`.
+        """
         self._closed = True
         self._puts.close()
-        if asyncio._get_running_loop() is not None:
+        if not self._ending_links and asyncio._get_running_loop() is not None:
+            self._ending_links = True
             self._finish(self._server.drain(0))
             while self._clients:
                 self._finish(self._clients.popitem()[1].close())
@@ -276,7 +280,7 @@ class OmniRelay:
     def _client(self, address: str) -> Client:
         if address not in self._clients:
             self._drop_lost_clients()
-            self._clients[address] = Client(address, device="cpu")
+            self._clients[address] = Client(address, device="cpu", peer_timeout=PEER_TIMEOUT)
         return self._clients[address]
 
     def _drop_lost_clients(self) -> None:
