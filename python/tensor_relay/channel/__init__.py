@@ -8,9 +8,14 @@ from tensor_relay.engine.handshake.trial import Provider
 from tensor_relay.engine.memory.memory import Memory
 
 
-def providers(memory: Memory) -> list[Provider]:
+def providers(memory: Memory, peer_timeout: float) -> list[Provider]:
     """In the order in which `auto` tries them, which both sides must share."""
-    return [ShmProvider(memory), UcxProvider(memory), TcpProvider(memory), CudaIpcProvider(memory)]
+    return [
+        ShmProvider(memory),
+        UcxProvider(memory, peer_timeout),
+        TcpProvider(memory),
+        CudaIpcProvider(memory),
+    ]
 
 
 def load_library(transport: str) -> None:

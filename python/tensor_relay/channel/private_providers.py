@@ -19,11 +19,13 @@ from tensor_relay.engine.peer import Role
 from tensor_relay.errors import NativeError
 
 
-def private_providers(memory: Memory, pools: Callable[[], LinkPools]) -> list[Provider]:
+def private_providers(
+    memory: Memory, peer_timeout: float, pools: Callable[[], LinkPools]
+) -> list[Provider]:
     """In the order in which `auto` tries them. `pools` is called as the link opens."""
     return [
         _ShmProvider(memory, pools),
-        UcxProvider(memory, for_services=True),
+        UcxProvider(memory, peer_timeout, for_services=True),
         TcpProvider(memory),
         _CudaIpcProvider(memory, pools),
     ]

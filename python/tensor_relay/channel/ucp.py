@@ -20,6 +20,8 @@ _IN_PROGRESS = 1
 _MAX_LANES = 64
 _DRAIN_LIMIT = 1.0
 _WHOLE_TAG = (1 << 64) - 1
+# What UCX reads as it loads. It would take over SIGHUP, and log to the application's output.
+_ENVIRONMENT = {"UCX_DEBUG_SIGNO": "0", "UCX_LOG_FILE": "stderr"}
 
 # Each function's result, and its number of parameters, which all fit a pointer.
 _FUNCTIONS: dict[str, tuple[Any, int]] = {
@@ -67,13 +69,23 @@ def _candidates() -> list[str]:
     return ["libucp.so.0", *(f"{prefix}/lib/libucp.so.0" for prefix in prefixes if prefix)]
 
 
+def _open(path: str) -> ctypes.CDLL:
+    unset = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
+    os.environ.update(unset)
+    try:
+        return ctypes.CDLL(path)
+    finally:
+        for name in unset:
+            os.environ.pop(name, None)
+
+
 @functools.cache
 def load_ucx() -> ctypes.CDLL:
     """The process's one copy of UCX. A failure says what was tried, and is not remembered."""
     problems = []
     for path in _candidates():
         try:
-            library = ctypes.CDLL(path)
+            library = _open(path)
             parts = c_uint(), c_uint(), c_uint()
             library.ucp_get_version(*map(byref, parts))
         except (OSError, AttributeError) as error:
@@ -99,6 +111,12 @@ def _create(function: str, *arguments: object) -> int:
     handle = c_void_p()
     _check(function, getattr(load_ucx(), function)(*arguments, byref(handle)))
     return handle.value or 0
+
+
+@functools.cache
+def _first_user() -> int:
+    """The process that has UCX's thread and devices. A child shares its epoll, but has neither."""
+    return forks.process
 
 
 @functools.cache
@@ -136,6 +154,8 @@ class Endpoint:
 
     def __init__(self, rdma_only: bool, on_loopback: bool) -> None:
         self._ucp = load_ucx()
+        if _first_user() != forks.process:
+            raise NativeError("UCX does not survive a fork: start this process with spawn")
         self._context = _context(rdma_only, on_loopback)
         self._process = forks.process
         self._endpoint = 0

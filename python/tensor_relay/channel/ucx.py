@@ -54,9 +54,16 @@ class UcxChannel(Channel):
     name = "ucx"
 
     def __init__(
-        self, endpoint: Endpoint, memory: Memory, connection: Connection, index: int
+        self,
+        endpoint: Endpoint,
+        memory: Memory,
+        peer_timeout: float,
+        connection: Connection,
+        index: int,
     ) -> None:
         self._endpoint = endpoint
+        # A stopped peer is for the heartbeat to judge.
+        self._stall = max(_STALL, 2 * peer_timeout)
         self._memory = memory
         self._connection = connection
         self._index = index
@@ -157,8 +164,8 @@ class UcxChannel(Channel):
         quiet = time.monotonic() - self._progressed
         if self._failure is not None and quiet > _EXPLANATION:
             raise self._failure
-        if quiet > _STALL:
-            raise NativeError(f"no chunk has moved in {_STALL:g} s")
+        if quiet > self._stall:
+            raise NativeError(f"no chunk has moved in {self._stall:g} s")
         again = self._connection.guarded(self._poll)
         if self._stopped or not (
             self._sending or self._receiving or sends.open_at_peer or receives.open_at_peer

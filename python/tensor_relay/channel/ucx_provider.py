@@ -35,8 +35,9 @@ class UcxProvider(Provider):
     name = "ucx"
     is_extension = True
 
-    def __init__(self, memory: Memory, for_services: bool = False) -> None:
+    def __init__(self, memory: Memory, peer_timeout: float, for_services: bool = False) -> None:
         super().__init__(memory)
+        self._peer_timeout = peer_timeout
         self.only_by_name = self._for_services = for_services
 
     async def attempt(self, trial: Trial) -> Opener:
@@ -70,7 +71,7 @@ class UcxProvider(Provider):
             for endpoint in made:
                 endpoint.close()
             raise
-        return partial(UcxChannel, made[0], self.memory)
+        return partial(UcxChannel, made[0], self.memory, self._peer_timeout)
 
     def _new_endpoint(self, trial: Trial, named: bool) -> Endpoint:
         conversation = trial.greeting.conversation

@@ -409,8 +409,9 @@ class Meeting:
                 self._on_met(admission, None)
                 return None
             trial = Trial(admission.greeting, self._memory, own_label, peer)
+            candidates = providers(self._memory, self._settings.peer_timeout)
             try:
-                openers = await negotiate(trial, admission.transport, providers(self._memory))
+                openers = await negotiate(trial, admission.transport, candidates)
             except UnavailableError as error:
                 sides = f"{own_label} and {peer.label}"
                 why = f"transport {admission.transport} cannot link {sides}: {error}"

@@ -124,10 +124,9 @@ class Links:
             if slab.exposed and not self.loop.is_closed():
                 self.loop.call_soon_threadsafe(ask_peer, slab)
 
+        candidates = private_providers(self.memory, self.settings.peer_timeout, lambda: pools)
         try:
-            openers = await negotiate(
-                trial, transport, private_providers(self.memory, lambda: pools)
-            )
+            openers = await negotiate(trial, transport, candidates)
         except UnavailableError as error:
             raise NativeError(f"transport {transport} does not work: {error}") from None
         pools = LinkPools(self.memory, conceal, lambda: link.channels[0].name == "shm")
