@@ -59,8 +59,9 @@ final class Turns {
   void takeInRounds(Place place, Dialogue peer) throws Unavailable {
     try {
       do {
-        peer.awaitTurn(lineUp(place));
-        Disposable patience = Mono.delay(PATIENCE, timer).subscribe(_ -> leave(place));
+        Sinks.One<Boolean> call = lineUp(place);
+        peer.awaitTurn(call.asMono());
+        Disposable patience = Mono.delay(PATIENCE, timer).subscribe(_ -> passOver(place, call));
         try {
           var _ = peer.swap(Map.of());
         } finally {
@@ -120,11 +121,11 @@ final class Turns {
     return wasFree;
   }
 
-  private synchronized Mono<Boolean> lineUp(Place place) {
+  private synchronized Sinks.One<Boolean> lineUp(Place place) {
     Sinks.One<Boolean> call = Sinks.one();
     line.put(place, call);
     callNext();
-    return call.asMono();
+    return call;
   }
 
   private synchronized Mono<Boolean> whenFree() {
@@ -132,6 +133,12 @@ final class Turns {
     outOfLine.add(call);
     callNext();
     return call.asMono();
+  }
+
+  /// Only for that call: a timer that is cancelled too late may run when the pair is in line again.
+  private synchronized void passOver(Place place, Sinks.One<Boolean> call) {
+    line.remove(place, call);
+    callNext();
   }
 
   private synchronized void leave(Place place) {

@@ -2,11 +2,17 @@ package io.tensorrelay.reactive.engine.handshake;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.tensorrelay.kit.process.Wait;
+import io.tensorrelay.reactive.engine.channel.Trial.Unavailable;
 import io.tensorrelay.reactive.engine.handshake.SimulatedMesh.Result;
+import io.tensorrelay.reactive.engine.wire.Fields;
 import java.time.Duration;
+import java.util.Map;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
+import reactor.core.publisher.Mono;
+import reactor.test.scheduler.VirtualTimeScheduler;
 
 /// How long a mesh takes to make its communicators. All times are those of a [SimulatedMesh].
 class TurnsTest {
@@ -76,6 +82,61 @@ class TurnsTest {
 
     assertThat(mesh.run(SimulatedMesh.JOIN.multipliedBy(20)).pairs())
         .isBetween(pairsOf(15), pairsOf(15) + 1 + ms / 250);
+  }
+
+  /// Holding the monitor keeps the timer's thread between its last look at a cancel and the line.
+  @Test
+  void patienceThatRunsOutLateDoesNotCostAPairItsNextPlace() throws Unavailable {
+    VirtualTimeScheduler timer = VirtualTimeScheduler.create();
+    Turns turns = new Turns(timer);
+    Thread firing = Thread.ofPlatform().unstarted(() -> timer.advanceTimeBy(DEFAULT_TIMEOUT));
+    Turns.Dialogue other =
+        new Turns.Dialogue() {
+          @Override
+          public Fields swap(Map<String, String> own) {
+            return new Fields(own);
+          }
+
+          @Override
+          public void awaitTurn(Mono<Boolean> call) {}
+        };
+    Turns.Dialogue peer =
+        new Turns.Dialogue() {
+          private int waits;
+
+          @Override
+          public Fields swap(Map<String, String> own) throws Unavailable {
+            if (firing.getState() == Thread.State.NEW) {
+              firing.start();
+              Wait.until("the timer fires", () -> firing.getState() == Thread.State.BLOCKED);
+              turns.takeLeaderFirst(true, other);
+            }
+            return new Fields(own);
+          }
+
+          @Override
+          public void awaitTurn(Mono<Boolean> call) {
+            if (++waits == 2) {
+              Wait.until("the timer has run", () -> hasEnded(firing, turns));
+              turns.giveBack();
+            }
+            assertThat(call.toFuture()).as("call " + waits).isDone();
+          }
+        };
+
+    synchronized (turns) {
+      turns.takeInRounds(new Turns.Place(0, 0), peer);
+    }
+  }
+
+  @SuppressWarnings("WaitNotInLoop") // The caller repeats it.
+  private static boolean hasEnded(Thread thread, Object heldMonitor) {
+    try {
+      heldMonitor.wait(1);
+    } catch (InterruptedException e) {
+      throw new AssertionError(e);
+    }
+    return !thread.isAlive();
   }
 
   @Test
