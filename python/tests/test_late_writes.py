@@ -119,6 +119,7 @@ async def test_rows_come_to_be_written_into_grants_while_steps_overlap(relay, mo
     step = rows.send(noise(relay, 4, 20_000), [stream] * 4)
     async with asyncio.timeout(20):
         while not all(type(put).__name__ == "WrittenPut" for put in step._puts):
+            await until(lambda: stream.has_room)
             gpu.held = True
             step, earlier = rows.send(noise(relay, 4, 20_000), [stream] * 4), step
             gpu.held = False

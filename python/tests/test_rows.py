@@ -1,12 +1,14 @@
 """Rows go to their own streams and calls, over every link."""
 
 import asyncio
+import os
+import signal
 
 import numpy as np
 import pytest
 import torch
 from services import collect, serving
-from support import ask, noise, pair, subscribed, until
+from support import Jvm, ask, noise, pair, subscribed, until
 
 from tensor_relay import RejectedError, RelayError, Rows
 
@@ -50,6 +52,22 @@ async def test_rows_for_one_stream_go_as_far_as_it_has_room(relay):
     await subscribed(stream)
     assert await Rows(relay.device).send(noise(relay, 7, 8), [stream] * 7) == [True] * 6 + [False]
     stream.cancel()
+
+
+async def test_few_rows_wait_for_a_stopped_receiver_that_has_asked_for_all():
+    with Jvm(peer_timeout=600) as jvm:
+        async with await jvm.connect(peer_timeout=600, close_timeout=1) as relay:
+            rows, stream = Rows("cpu"), ask(relay, "eager")
+            await subscribed(stream)
+            jvm.process.send_signal(signal.SIGSTOP)
+            os.waitpid(jvm.process.pid, os.WUNTRACED)
+            went = [n for n in range(1000) if await rows.send(np.array([n]), [stream]) == [True]]
+            jvm.process.send_signal(signal.SIGCONT)
+
+            assert went == [*range(64 + 256)]
+            assert [int(await stream.receive()) for _ in went] == went
+            assert stream.has_room
+            stream.cancel()
 
 
 async def test_a_row_that_is_refused_fails_its_stream_on_both_sides():

@@ -14,7 +14,10 @@ class Sink:
 
     @property
     def has_room(self) -> bool:
-        """Whether a row would go now. Up to four wait here for the receiver to ask for them."""
+        """Whether a row would go now.
+
+        Up to four wait here for the receiver to ask for them, and 256 that it has asked for.
+        """
         return self._state.outbox.room() > 0
 
     @property

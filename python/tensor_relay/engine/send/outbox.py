@@ -25,6 +25,8 @@ _OFFERS_PER_STREAM = 64
 _SHARED_SLOTS = 8192
 # A receiver that asks for one at a time has not yet asked when the next step starts.
 _AHEAD_OF_DEMAND = 4
+# A receiver that has asked for everything may still be stopped, or have used up its budget.
+_MAX_WAITING = 256
 _GRANTS_HOST = Interest.GRANTS_HOST.value
 
 
@@ -81,7 +83,7 @@ class Outbox:
 
     def room(self) -> int:
         """How many more puts may be copied out of the application's memory."""
-        if self.closed is not None:
+        if self.closed is not None or len(self.queued) >= _MAX_WAITING:
             return 0
         return self.limit - self.offers - len(self.queued) + _AHEAD_OF_DEMAND
 
