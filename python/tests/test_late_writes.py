@@ -143,3 +143,25 @@ async def test_the_wrong_graph_delivers_nothing(relay, monkeypatch):
             await stream.receive()
     await until(lambda: relay.stats() == Stats())
     await jvm_is_idle(relay)
+
+
+@pytest.mark.parametrize("as_row", [False, True])
+async def test_a_lost_link_says_that_it_has_let_go_only_after_its_writes(monkeypatch, as_row):
+    with Jvm(transport="shm", peer_timeout=600) as jvm:
+        async with await jvm.connect(transport="shm", peer_timeout=600) as relay:
+            gpu, link = LateGpu(relay, monkeypatch), relay._links[0]
+            stream = await warm_stream(relay, 300)
+            gpu.held = True
+            batch = noise(relay, 1, 300)
+            sent = gpu.rows().send(batch, [stream]) if as_row else stream.put(batch)
+            waiting = asyncio.ensure_future(sent)
+            await until(lambda: link.sender.offers)
+            link.lose("it was cut off")
+            await until(lambda: link.ended.is_set() or link._pipe.has_ended())
+            # The end of this side's output lets the receiver free its grants.
+            ended_early = link._output_ended
+            gpu.held = False
+
+            await link.ended.wait()
+            await asyncio.gather(waiting, return_exceptions=True)
+            assert not ended_early

@@ -318,8 +318,9 @@ class Link:
             self.connection.drop_backlog()
         if self.was_lost or self._pipe.has_ended():
             self.connection.drop_backlog()
-        # An offer stays until its copies have finished, and settling it wakes the link.
-        if not self._output_ended and not self.connection.backlog and not self.receiver.offers:
+        # Copies out of the peer's memory, and writes into it. The end of each wakes the link.
+        in_use = self.receiver.offers or self.sender.stock.writing
+        if not self._output_ended and not self.connection.backlog and not in_use:
             self._output_ended = True
             for channel in self.channels:
                 channel.let_go()

@@ -50,6 +50,8 @@ class Stock:
         self._channels = channels
         self._shelves: dict[tuple[bool, int], _Shelf] = {}
         self._timer: asyncio.TimerHandle | None = None
+        # The grants that the GPU may yet write into.
+        self.writing = 0
 
     def take(self, nbytes: int, on_gpu: bool) -> Grant | None:
         """A grant for a tensor, if there is one. The caller goes on to `ask`."""

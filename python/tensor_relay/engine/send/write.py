@@ -33,6 +33,7 @@ class WrittenPut(Put):
         self.written = False
         self._stock = stock
         self._grant = grant.number
+        stock.writing += 1
 
     def offer(self, transfer: int, stream: int, channel_for: Sequence[Channel]) -> None:
         self.id = transfer
@@ -42,6 +43,7 @@ class WrittenPut(Put):
 
     def on_written(self) -> None:
         self.written = True
+        self._stock.writing -= 1
         if self.id:
             self.connection.send(self._commit)
         elif self.settled:
