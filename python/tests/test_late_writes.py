@@ -165,3 +165,14 @@ async def test_a_lost_link_says_that_it_has_let_go_only_after_its_writes(monkeyp
             await link.ended.wait()
             await asyncio.gather(waiting, return_exceptions=True)
             assert not ended_early
+
+
+async def test_a_put_is_not_copied_by_a_stream_that_has_begun_to_capture(relay, monkeypatch):
+    gpu = LateGpu(relay, monkeypatch)
+    stream = await warm_stream(relay, 700)
+    put = stream.put(noise(relay, 700))
+    monkeypatch.setattr(gpu, "is_capturing", lambda _: True)
+    with pytest.raises(NativeError, match="began to capture"):
+        await put
+    assert gpu.writes == 0
+    stream.cancel()

@@ -39,7 +39,7 @@ class WriteQueue:
     ) -> None:
         copy = _Copy(put, grant, source)
         if self.latest is None or self.latest.has_ended or source.nbytes > _SHARED_BYTES:
-            self._launch([copy], stream, gpu)
+            self._start([copy], stream, gpu)
             return
         if not self._waiting:
             asyncio.get_running_loop().call_soon(put.connection.guarded(lambda: self._flush(gpu)))
@@ -48,14 +48,24 @@ class WriteQueue:
     def _flush(self, gpu: "Gpu") -> None:
         waiting, self._waiting = self._waiting, {}
         for stream, copies in waiting.items():
-            capturing = gpu.is_capturing(stream)
             for put, _, _ in copies:
-                if problem := _CAPTURING if capturing else put.source_problem():
+                if problem := put.source_problem():
                     put.fail_natively(problem)
-                if put.settled:
-                    put.on_written()
-            if wanted := [copy for copy in copies if not copy.put.written]:
-                self._launch(wanted, stream, gpu)
+            self._start(copies, stream, gpu)
+
+    def _start(self, copies: list[_Copy], stream: "torch.cuda.Stream", gpu: "Gpu") -> None:
+        # A copy that was captured would write into its grant on each replay.
+        try:
+            problem = _CAPTURING if gpu.is_capturing(stream) else None
+        except NativeError as error:
+            problem = str(error)
+        for put, _, _ in copies:
+            if problem:
+                put.fail_natively(problem)
+            if put.settled:
+                put.on_written()
+        if wanted := [copy for copy in copies if not copy.put.written]:
+            self._launch(wanted, stream, gpu)
 
     def _launch(self, copies: list[_Copy], stream: "torch.cuda.Stream", gpu: "Gpu") -> None:
         puts = [copy.put for copy in copies]
