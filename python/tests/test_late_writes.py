@@ -7,9 +7,10 @@ import pytest
 import torch
 from conftest import run
 from late_gpu import LateGpu
+from services import fails, serving
 from support import Jvm, ask, jvm_is_idle, noise, subscribed, until
 
-from tensor_relay import NativeError, RelayError, RelayTimeoutError, Stats
+from tensor_relay import NativeError, RelayError, RelayTimeoutError, Stats, Status
 
 
 @pytest.fixture(scope="module")
@@ -176,3 +177,29 @@ async def test_a_put_is_not_copied_by_a_stream_that_has_begun_to_capture(relay, 
         await put
     assert gpu.writes == 0
     stream.cancel()
+
+
+async def test_a_call_offers_no_row_behind_one_that_was_lost(monkeypatch):
+    async with serving() as (server, client):
+        calls = asyncio.Queue()
+
+        @server.route("rows")
+        async def wait(request, call):
+            calls.put_nowait(call)
+            await asyncio.Event().wait()
+
+        reply = asyncio.ensure_future(anext(client.stream("rows", {})))
+        call = await calls.get()
+        await subscribed(call)
+        link = call._link
+        gpu = LateGpu(SimpleNamespace(_links={0: link}, _memory=link.arrays._memory), monkeypatch)
+        rows = gpu.rows()
+        rows.capture(torch.ones(1, 8))
+        gpu.held = True
+        rows.replay(SimpleNamespace(replay=lambda: None), [call])
+        rows.replay(gpu.graph, [call])
+        gpu.held = False
+
+        with fails(Status.INTERNAL):
+            await reply
+        assert call._state.outbox.offers == 0

@@ -50,7 +50,7 @@ class Outbox:
         self.offered: dict[int, Put] = {}
         self.offers = self.limit = self.unsettled = 0
         self.interest = Interest.NONE.value
-        self.was_asked = False
+        self.was_asked = self._stopped = False
         self.closed: Cause | None = None
         # Told when it takes no more puts.
         self.feeders: list[Callable[[], object]] = []
@@ -109,6 +109,7 @@ class Outbox:
 
     def stop(self, cause: Cause) -> None:
         """Also fails the puts that have not been offered."""
+        self._stopped = True
         self.seal(cause)
         for put in reversed(list(self.queued)):
             put.fail(cause, CANCELLED)
@@ -144,6 +145,9 @@ class Outbox:
         if self.closed is not None and self.unsettled == 0:
             self._on_drained()
         if put.failure is not None:
+            if put.is_row and not self._stopped:
+                # The receiver sees no gap where a row was never offered.
+                self.stop(put.failure)
             self._issue()
 
     def on_let_go(self, put: Put) -> None:
