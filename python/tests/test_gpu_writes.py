@@ -105,6 +105,16 @@ async def test_more_rows_than_one_launch_lists(relay, in_graph):
     stream.cancel()
 
 
+async def test_rows_without_bytes_follow_a_batch_of_more_rows(relay):
+    rows, stream = Rows("cuda"), ask(relay, "eager")
+    await subscribed(stream)
+    for batch in noise(relay, 64, 100), noise(relay, 32, 0):
+        sinks = [stream] * len(batch)
+        assert all(await rows.send(batch, sinks))
+        assert torch.equal(torch.stack([(await stream.receive()).cuda() for _ in sinks]), batch)
+    stream.cancel()
+
+
 async def test_the_wrong_graph_is_named(relay):
     (rows, _), (_, other) = (captured(noise(relay, 1, 64)) for _ in range(2))
     (stream,) = await echoes(relay, 1)

@@ -11,6 +11,7 @@ from services import fails, serving
 from support import Jvm, ask, jvm_is_idle, noise, subscribed, until
 
 from tensor_relay import NativeError, RelayError, RelayTimeoutError, Stats, Status
+from tensor_relay.engine.memory.row_kernel import RowKernel
 
 
 @pytest.fixture(scope="module")
@@ -203,3 +204,12 @@ async def test_a_call_offers_no_row_behind_one_that_was_lost(monkeypatch):
         with fails(Status.INTERNAL):
             await reply
         assert call._state.outbox.offers == 0
+
+
+def test_rows_without_bytes_are_not_launched_as_a_list_of_copies():
+    launches = []
+    kernel = object.__new__(RowKernel)
+    kernel._kernels = SimpleNamespace(write_rows=lambda *given: launches.append(given[2]))
+    kernel.launch(torch.zeros(32, 0), [0] * 32, SimpleNamespace(address=8), 0)
+    # With a batch of 0, the kernel takes three words for each row, which earlier launches left.
+    assert [words[0] != 0 for words in launches] == [True]

@@ -67,5 +67,6 @@ class RowKernel:
         self, batch: torch.Tensor, first: int, rows: int, rest: list[int], stream: int
     ) -> None:
         nbytes, stride = batch.nbytes // len(batch), batch.stride(0) * batch.element_size()
-        words = [batch.data_ptr() + first * stride, stride, nbytes, *rest]
+        # A batch without bytes has the address 0, which would ask the kernel for a list of copies.
+        words = [(batch.data_ptr() or 1) + first * stride, stride, nbytes, *rest]
         self._kernels.write_rows(rows, nbytes, words, stream)
