@@ -7,15 +7,23 @@ import io.tensorrelay.reactive.engine.memory.Slab;
 import io.tensorrelay.tensor.Region;
 import java.nio.ByteBuffer;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.Map;
+import java.util.Set;
 
 /// Shows host slabs to another engine of this process, as `shm` would.
 final class ModelMapper implements Mapper {
   private final Map<Long, Slab> exported = new HashMap<>();
+  private final Set<Long> deleted = new HashSet<>();
+
+  /// As when the folder is deleted: what was exported so far cannot be shown to a further peer.
+  void deleteFiles() {
+    deleted.addAll(exported.keySet());
+  }
 
   @Override
   public boolean canExport(Slab slab) {
-    return true;
+    return !deleted.contains(slab.id());
   }
 
   @Override

@@ -62,9 +62,9 @@ final class SteppedPair {
   }
 
   final ModelGpu gpu;
+  final ModelMapper hostMapper = new ModelMapper();
   private final List<Runnable> tasks = Collections.synchronizedList(new ArrayList<>());
   private final List<End> ends = new ArrayList<>();
-  private final Mapper hostMapper = new ModelMapper();
   private final long turnNs;
   private long nowNs;
 

@@ -187,6 +187,19 @@ class WriteTest {
   }
 
   @Test
+  void writesGoOnAfterTheFilesOfSharedMemoryWereDeleted() {
+    warmUp(Device.cpu());
+    pair.hostMapper.deleteFiles();
+    for (int number = 2; number < 6; number++) {
+      var _ = put(number, BYTES, ORDERED);
+      pair.advance(Duration.ofSeconds(1));
+    }
+
+    assertThat(take()).containsExactly(2, 3, 4, 5);
+    assertThat(counter.writes).isEqualTo(5);
+  }
+
+  @Test
   void aReceiverWithoutRoomForGrantsStillReceives() {
     in.landOn(GPU).receive().subscribe(arrived::add, _ -> {});
     var _ = put(0, BYTES, TransferOptions.DEFAULT);

@@ -136,7 +136,9 @@ public final class MappedChannel extends PullChannel implements Writes {
 
   @Override
   public long show(Span memory) {
-    return mapper.canExport((Slab) memory.region()) ? exposeRegion(memory.region()) : NO_KEY;
+    Slab slab = (Slab) memory.region();
+    // A mapping outlasts its file.
+    return exported.containsKey(slab.id()) || mapper.canExport(slab) ? exposeRegion(slab) : NO_KEY;
   }
 
   @Override
