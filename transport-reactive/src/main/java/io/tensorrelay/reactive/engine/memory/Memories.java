@@ -118,8 +118,13 @@ public final class Memories {
   public void tick() {
     pools().forEach(Pool::tick);
     parts.forEach(Memories::tick);
-    parts.removeIf(
-        part -> part.closed && part.pools().stream().allMatch(pool -> pool.allocatedBytes() == 0));
+    parts.removeIf(Memories::isGone);
+  }
+
+  private boolean isGone() {
+    return closed
+        && parts.isEmpty()
+        && pools().stream().allMatch(pool -> pool.allocatedBytes() == 0);
   }
 
   /// Frees what is unused now, and the rest as tensors are closed.

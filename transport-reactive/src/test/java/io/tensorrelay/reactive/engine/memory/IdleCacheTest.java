@@ -46,6 +46,18 @@ class IdleCacheTest {
   }
 
   @Test
+  void aGrantsTensorIsCountedAfterItsClientHasGone() {
+    Memories client = memories.newPart();
+    Block held = client.newPart().pool(Device.cpu()).take(SLAB);
+    client.closePools();
+    tick(1);
+    assertThat(memories.usedBytes()).isEqualTo(SLAB);
+
+    held.run();
+    assertThat(memories.usedBytes()).isZero();
+  }
+
+  @Test
   void manySlabsAreFreedOnOneThread() {
     burst(40);
 
