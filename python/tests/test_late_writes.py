@@ -7,9 +7,11 @@ import pytest
 import torch
 from conftest import run
 from late_gpu import LateGpu
+from services import fails, serving
 from support import Jvm, ask, jvm_is_idle, noise, subscribed, until
 
-from tensor_relay import NativeError, RelayError, RelayTimeoutError, Stats
+from tensor_relay import NativeError, RelayError, RelayTimeoutError, Stats, Status
+from tensor_relay.engine.memory.row_kernel import RowKernel
 
 
 @pytest.fixture(scope="module")
@@ -119,6 +121,7 @@ async def test_rows_come_to_be_written_into_grants_while_steps_overlap(relay, mo
     step = rows.send(noise(relay, 4, 20_000), [stream] * 4)
     async with asyncio.timeout(20):
         while not all(type(put).__name__ == "WrittenPut" for put in step._puts):
+            await until(lambda: stream.has_room)
             gpu.held = True
             step, earlier = rows.send(noise(relay, 4, 20_000), [stream] * 4), step
             gpu.held = False
@@ -142,3 +145,71 @@ async def test_the_wrong_graph_delivers_nothing(relay, monkeypatch):
             await stream.receive()
     await until(lambda: relay.stats() == Stats())
     await jvm_is_idle(relay)
+
+
+@pytest.mark.parametrize("as_row", [False, True])
+async def test_a_lost_link_says_that_it_has_let_go_only_after_its_writes(monkeypatch, as_row):
+    with Jvm(transport="shm", peer_timeout=600) as jvm:
+        async with await jvm.connect(transport="shm", peer_timeout=600) as relay:
+            gpu, link = LateGpu(relay, monkeypatch), relay._links[0]
+            stream = await warm_stream(relay, 300)
+            gpu.held = True
+            batch = noise(relay, 1, 300)
+            sent = gpu.rows().send(batch, [stream]) if as_row else stream.put(batch)
+            waiting = asyncio.ensure_future(sent)
+            await until(lambda: link.sender.offers)
+            link.lose("it was cut off")
+            await until(lambda: link.ended.is_set() or link._pipe.has_ended())
+            # The end of this side's output lets the receiver free its grants.
+            ended_early = link._output_ended
+            gpu.held = False
+
+            await link.ended.wait()
+            await asyncio.gather(waiting, return_exceptions=True)
+            assert not ended_early
+
+
+async def test_a_put_is_not_copied_by_a_stream_that_has_begun_to_capture(relay, monkeypatch):
+    gpu = LateGpu(relay, monkeypatch)
+    stream = await warm_stream(relay, 700)
+    put = stream.put(noise(relay, 700))
+    monkeypatch.setattr(gpu, "is_capturing", lambda _: True)
+    with pytest.raises(NativeError, match="began to capture"):
+        await put
+    assert gpu.writes == 0
+    stream.cancel()
+
+
+async def test_a_call_offers_no_row_behind_one_that_was_lost(monkeypatch):
+    async with serving() as (server, client):
+        calls = asyncio.Queue()
+
+        @server.route("rows")
+        async def wait(request, call):
+            calls.put_nowait(call)
+            await asyncio.Event().wait()
+
+        reply = asyncio.ensure_future(anext(client.stream("rows", {})))
+        call = await calls.get()
+        await subscribed(call)
+        link = call._link
+        gpu = LateGpu(SimpleNamespace(_links={0: link}, _memory=link.arrays._memory), monkeypatch)
+        rows = gpu.rows()
+        rows.capture(torch.ones(1, 8))
+        gpu.held = True
+        rows.replay(SimpleNamespace(replay=lambda: None), [call])
+        rows.replay(gpu.graph, [call])
+        gpu.held = False
+
+        with fails(Status.INTERNAL):
+            await reply
+        assert call._state.outbox.offers == 0
+
+
+def test_rows_without_bytes_are_not_launched_as_a_list_of_copies():
+    launches = []
+    kernel = object.__new__(RowKernel)
+    kernel._kernels = SimpleNamespace(write_rows=lambda *given: launches.append(given[2]))
+    kernel.launch(torch.zeros(32, 0), [0] * 32, SimpleNamespace(address=8), 0)
+    # With a batch of 0, the kernel takes three words for each row, which earlier launches left.
+    assert [words[0] != 0 for words in launches] == [True]

@@ -25,6 +25,8 @@ _OFFERS_PER_STREAM = 64
 _SHARED_SLOTS = 8192
 # A receiver that asks for one at a time has not yet asked when the next step starts.
 _AHEAD_OF_DEMAND = 4
+# A receiver that has asked for everything may still be stopped, or have used up its budget.
+_MAX_WAITING = 256
 _GRANTS_HOST = Interest.GRANTS_HOST.value
 
 
@@ -48,7 +50,7 @@ class Outbox:
         self.offered: dict[int, Put] = {}
         self.offers = self.limit = self.unsettled = 0
         self.interest = Interest.NONE.value
-        self.was_asked = False
+        self.was_asked = self._stopped = False
         self.closed: Cause | None = None
         # Told when it takes no more puts.
         self.feeders: list[Callable[[], object]] = []
@@ -81,7 +83,7 @@ class Outbox:
 
     def room(self) -> int:
         """How many more puts may be copied out of the application's memory."""
-        if self.closed is not None:
+        if self.closed is not None or len(self.queued) >= _MAX_WAITING:
             return 0
         return self.limit - self.offers - len(self.queued) + _AHEAD_OF_DEMAND
 
@@ -107,6 +109,7 @@ class Outbox:
 
     def stop(self, cause: Cause) -> None:
         """Also fails the puts that have not been offered."""
+        self._stopped = True
         self.seal(cause)
         for put in reversed(list(self.queued)):
             put.fail(cause, CANCELLED)
@@ -142,6 +145,9 @@ class Outbox:
         if self.closed is not None and self.unsettled == 0:
             self._on_drained()
         if put.failure is not None:
+            if put.is_row and not self._stopped:
+                # The receiver sees no gap where a row was never offered.
+                self.stop(put.failure)
             self._issue()
 
     def on_let_go(self, put: Put) -> None:
