@@ -28,6 +28,27 @@ server.before["loading"] = lambda: 1 / 0
 print(server.url, flush=True)
 threading.Event().wait(60)
 """
+# Its second worker alone loses the pusher, and then has room for only one push.
+GIVES_UP_ITS_WEIGHTS = """
+import os, threading, sys
+sys.path.insert(0, sys.argv[1])
+from vllm_stand_in import StandIn
+server = StandIn(2)
+def crowd_out():
+    (checked,) = server.receivers[1]._downloads.values()
+    checked._client.close()
+    assert checked.ended.wait(60)
+    def room_for_one(*_):
+        if checked._spool is not None:
+            raise OSError(28, "No space left on device")
+        has_room.set()
+    has_room, os.posix_fallocate = threading.Event(), room_for_one
+    print("cut off", flush=True)
+    assert has_room.wait(60)
+server.before["load"] = crowd_out
+print(server.url, flush=True)
+threading.Event().wait(60)
+"""
 
 
 def weights():
@@ -196,6 +217,24 @@ async def test_a_push_takes_the_room_of_one_whose_pusher_was_killed(monkeypatch,
         monkeypatch.setattr(os, "posix_fallocate", room_for_one)
         await asyncio.to_thread(push_weights, {"w": torch.zeros(3)}, server.url)
         assert holds(server, {"w": torch.zeros(3)})
+
+
+async def test_a_worker_that_is_told_to_load_weights_which_it_gave_up_exits():
+    script = ("-c", GIVES_UP_ITS_WEIGHTS, Path(__file__).parent)
+    with python(*script, stderr=subprocess.PIPE) as worker:
+        try:
+            url = (await asyncio.to_thread(worker.stdout.readline)).strip()
+            first = asyncio.create_task(asyncio.to_thread(push_weights, SMALL, url))
+            assert await asyncio.to_thread(worker.stdout.readline) == "cut off\n"
+            with pytest.raises(PushError):
+                await asyncio.to_thread(push_weights, {"w": torch.zeros(3)}, url)
+            with pytest.raises(PushError) as error:
+                await first
+            assert error.value.servers == {url: ServerState.LOADING}
+            assert worker.wait(30) == 1
+            assert "not here; the worker has exited" in worker.stderr.read()
+        finally:
+            worker.kill()
 
 
 @pytest.mark.parametrize("transport", ["shm", "tcp"])
