@@ -34,6 +34,10 @@ final class TaggedChannel implements Channel {
   private static final long WINDOW_BYTES = 16 << 20;
   private static final int WINDOW_CHUNKS = 128;
 
+  /// The library copies each smaller tensor of a GPU by itself and waits, which on a busy GPU holds
+  /// the loop for a time slice. Staging copies many at once, and does not wait.
+  private static final long MIN_GPU_BYTES = 64 << 10;
+
   /// A peer that closes or dies breaks the network too, but only the socket says which it was.
   private static final long EXPLANATION_NS = 1_000_000_000;
 
@@ -125,7 +129,7 @@ final class TaggedChannel implements Channel {
   public boolean reaches(Span span) {
     return !span.isScattered()
         && (span.isOnGpu()
-            ? reachesGpu
+            ? reachesGpu && span.bytes() >= MIN_GPU_BYTES
             : span.region() instanceof Slab || span.region() instanceof Collected);
   }
 
