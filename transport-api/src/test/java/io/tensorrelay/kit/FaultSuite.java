@@ -21,6 +21,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
+import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 
 /// How soon a killed or stopped peer is noticed, and what goes on meanwhile and afterwards.
@@ -171,6 +172,37 @@ abstract class FaultSuite extends Suite {
         },
         echo,
         echo);
+  }
+
+  /// NCCL frees memory some time into an abort, which must not catch the other link in a launch.
+  @Test
+  void aBusyLinkCarriesOnWhileALostOneIsTornDown() {
+    world.fatal(
+        Setup.DEFAULTS,
+        r -> {
+          Tensor tensor = r.tensor(1 << 20, 1);
+          Probe<Tensor> doomed = r.start(r.relay().receive(1));
+          r.await("linked 1");
+          r.await("linked 2");
+          r.process().kill(1);
+          doomed.error(PeerLostException.class);
+
+          long endNs = System.nanoTime() + Duration.ofSeconds(2).toNanos();
+          Flux<Tensor> busy =
+              Mono.fromSupplier(tensor::retain).repeat(() -> System.nanoTime() < endNs);
+          assertThat(r.await(r.own(r.relay().stream(2, "busy")).send(busy).count())).isPositive();
+        },
+        r -> r.tell("linked 1"),
+        r -> {
+          r.tell("linked 2");
+          Flux<Tensor> busy = r.own(r.relay().stream(0, "busy")).receive();
+          consume(r.await(busy.reduce(FaultSuite::closing)), 1 << 20, 1);
+        });
+  }
+
+  private static Tensor closing(Tensor earlier, Tensor later) {
+    earlier.close();
+    return later;
   }
 
   /// A stream to a rank that sends back what it gets.

@@ -69,6 +69,13 @@ final class NcclChannel implements PairChannel {
 
   void endWarmUp() {
     stream.setUntracked(false);
+    if (leads()) {
+      gpu.gate().addLeader(stream);
+    }
+  }
+
+  private boolean leads() {
+    return peer == 1;
   }
 
   @Override
@@ -76,7 +83,7 @@ final class NcclChannel implements PairChannel {
     if (begun || ended.get()) {
       throw new IllegalStateException(begun ? "a group is already open" : "the channel has ended");
     }
-    begun = gpu.gate().tryEnter();
+    begun = leads() ? gpu.gate().tryLead() : gpu.gate().tryEnter();
     return begun;
   }
 
@@ -187,7 +194,7 @@ final class NcclChannel implements PairChannel {
       return;
     }
     try {
-      gpu.context().run(call);
+      gpu.gate().end(stream, () -> gpu.context().run(call));
       stream.close();
       packBuffers.give(packBuffer);
       Malloc.trim();

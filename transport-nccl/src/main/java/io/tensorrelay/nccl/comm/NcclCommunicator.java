@@ -120,7 +120,7 @@ final class NcclCommunicator implements Communicator {
         return;
       }
     }
-    gpu.context().run(() -> nccl.abort(communicator));
+    end(nccl::abort, communicator);
     throw endedError();
   }
 
@@ -254,7 +254,7 @@ final class NcclCommunicator implements Communicator {
     try {
       try {
         if (writer != null) {
-          gpu.context().run(() -> free.accept(writer.communicator()));
+          end(free, writer.communicator());
         }
       } finally {
         if (!alone) {
@@ -268,6 +268,10 @@ final class NcclCommunicator implements Communicator {
       gpu.gate().remove(stream);
       Malloc.trim();
     }
+  }
+
+  private void end(LongConsumer free, long communicator) {
+    gpu.gate().end(stream, () -> gpu.context().run(() -> free.accept(communicator)));
   }
 
   private boolean awaitLeaving() {

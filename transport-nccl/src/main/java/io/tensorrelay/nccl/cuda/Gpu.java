@@ -48,7 +48,7 @@ public final class Gpu implements Accelerator {
   private final HostCopier copier;
   private final Kernels kernels;
   private final Transports transports;
-  private final Gate gate = new Gate();
+  private final Gate gate = new Gate(System::nanoTime);
 
   /// Kept for the next copy queue, because freeing pinned memory waits for the whole GPU.
   private final Queue<MemorySegment> spareRings = new ConcurrentLinkedQueue<>();

@@ -9,10 +9,12 @@ import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicLong;
 import org.junit.jupiter.api.Test;
 
 class GateTest {
-  private final Gate gate = new Gate();
+  private final AtomicLong nowNs = new AtomicLong();
+  private final Gate gate = new Gate(nowNs::get);
 
   @Test
   void aWaitingFreeLetsLaunchesThroughAndRunsOnceAllAreIdle() {
@@ -69,6 +71,48 @@ class GateTest {
     assertThat(free).isNotDone();
     gate.remove(launcher);
     assertThat(free).succeedsWithin(Duration.ofSeconds(20));
+  }
+
+  @Test
+  void anEndingWaitsForLeadersAndHoldsOnlyThemBack() {
+    AtomicBoolean idle = new AtomicBoolean();
+    AtomicInteger looks = new AtomicInteger();
+    Gate.Launcher dead = () -> false;
+    gate.addLeader(dead);
+    gate.addLeader(() -> looks.incrementAndGet() > 0 && idle.get());
+    AtomicBoolean led = new AtomicBoolean(true);
+
+    CompletableFuture<Void> ending =
+        CompletableFuture.runAsync(() -> gate.end(dead, () -> led.set(gate.tryLead())));
+    Wait.until("the ending has looked ten times", () -> looks.get() > 10);
+    assertThat(ending).isNotDone();
+    assertThat(gate.tryLead()).isFalse();
+    assertThat(gate.tryEnter()).isTrue();
+    gate.leave();
+
+    idle.set(true);
+    assertThat(ending).succeedsWithin(Duration.ofSeconds(20));
+    assertThat(led).isFalse();
+    assertThat(gate.tryLead()).isTrue();
+  }
+
+  @Test
+  void anEndingWaitsASecondForALaunchThatIsUnderWay() {
+    Gate ticking = new Gate(() -> nowNs.addAndGet(10_000_000));
+    assertThat(ticking.tryLead()).isTrue();
+
+    ticking.end(() -> false, () -> assertThat(nowNs).hasValueBetween(1_000_000_000, 1_100_000_000));
+  }
+
+  @Test
+  void anEndingThatDoesNotReturnLetsLeadersGoOn() {
+    gate.end(
+        () -> false,
+        () -> {
+          assertThat(gate.tryLead()).isFalse();
+          nowNs.addAndGet(Duration.ofSeconds(5).toNanos());
+          assertThat(gate.tryLead()).isTrue();
+        });
   }
 
   @Test
