@@ -147,6 +147,8 @@ class LongLinkTest {
     answers = new CompletableFuture<>();
     CompletableFuture<Completion> cancelled = put(2);
     awaitCarried(before + BYTES / 2);
+    // The proxy may carry the whole put before the receiver has read its offer and found no budget.
+    Pair.await(() -> Pair.stats(receiver).incoming() == 1, () -> Pair.stats(receiver));
 
     cancelled.cancel(false);
     answers.complete(null);
