@@ -4,6 +4,7 @@ import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.Copier;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.memory.Staging;
 import io.tensorrelay.reactive.engine.wire.Cause;
@@ -189,19 +190,8 @@ public final class PairedChannel implements Channel {
 
   private Chunk throughSlot(Chunk chunk) {
     Span slot = landing.take(chunk.span().bytes());
-    CopyListener landed = landing.giveAfter(slot, chunk.listener());
-    return new Chunk(
-        slot,
-        CopyListener.before(
-            landed,
-            failure -> {
-              if (failure == null) {
-                context.memories().copier().copy(chunk.span(), slot, landed);
-              } else {
-                landed.onCopied(failure);
-              }
-            }),
-        0);
+    Copier copier = context.memories().copier();
+    return new Chunk(slot, landing.copyOutAfter(slot, chunk.span(), copier, chunk.listener()), 0);
   }
 
   private int post() {

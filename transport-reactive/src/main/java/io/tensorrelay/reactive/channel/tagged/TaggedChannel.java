@@ -5,6 +5,7 @@ import io.tensorrelay.internal.Collected;
 import io.tensorrelay.reactive.engine.channel.Channel;
 import io.tensorrelay.reactive.engine.channel.ChannelContext;
 import io.tensorrelay.reactive.engine.loop.Timer;
+import io.tensorrelay.reactive.engine.memory.Copier;
 import io.tensorrelay.reactive.engine.memory.CopyListener;
 import io.tensorrelay.reactive.engine.memory.Pool;
 import io.tensorrelay.reactive.engine.memory.Slab;
@@ -209,20 +210,9 @@ final class TaggedChannel implements Channel {
 
   private Move throughSlot(Move move) {
     Span slot = landing.take(move.span.bytes());
-    CopyListener landed = landing.giveAfter(slot, move.listener);
+    Copier copier = context.memories().copier();
     return new Move(
-        receives,
-        move.tag,
-        slot,
-        CopyListener.before(
-            landed,
-            problem -> {
-              if (problem == null) {
-                context.memories().copier().copy(move.span, slot, landed);
-              } else {
-                landed.onCopied(problem);
-              }
-            }));
+        receives, move.tag, slot, landing.copyOutAfter(slot, move.span, copier, move.listener));
   }
 
   @Override

@@ -197,10 +197,10 @@ final class TcpChannel implements Channel {
       arriving = null;
       if (slot == null) {
         listener.onCopied(failure);
-      } else if (failure == null) {
-        context.memories().copier().copy(destination, slot, landing.giveAfter(slot, listener));
       } else {
-        landing.giveAfter(slot, listener).onCopied(failure);
+        landing
+            .copyOutAfter(slot, destination, context.memories().copier(), listener)
+            .onCopied(failure);
       }
     }
   }

@@ -171,6 +171,21 @@ public final class Staging {
         });
   }
 
+  /// A listener for bytes that land in a slot. It copies them on unless they failed, and then gives
+  /// the slot back and tells `next`.
+  public CopyListener copyOutAfter(Span slot, Span destination, Copier copier, CopyListener next) {
+    CopyListener landed = giveAfter(slot, next);
+    return CopyListener.before(
+        landed,
+        failure -> {
+          if (failure == null) {
+            copier.copy(destination, slot, landed);
+          } else {
+            landed.onCopied(failure);
+          }
+        });
+  }
+
   /// Frees the slots, which nothing may be using. Safe to repeat.
   public void close() {
     if (!closed) {
