@@ -2,15 +2,10 @@ package io.tensorrelay.reactive.model;
 
 import io.tensorrelay.reactive.engine.transfer.Attachment;
 import io.tensorrelay.reactive.engine.transfer.OfferFrame;
-import io.tensorrelay.reactive.engine.wire.FrameDecoder;
 import io.tensorrelay.reactive.engine.wire.FrameReader;
 import io.tensorrelay.reactive.engine.wire.FrameType;
-import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.wire.Pipe;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.util.HashMap;
-import java.util.List;
 import java.util.Map;
 import java.util.function.UnaryOperator;
 
@@ -29,15 +24,7 @@ final class EarlyCounter implements UnaryOperator<Pipe> {
   @Override
   public Pipe apply(Pipe pipe) {
     int side = pipes++;
-    FrameDecoder decoder =
-        new FrameDecoder(Limits.FRAME_BYTES, (type, frame) -> onFrame(side, type, frame));
-    return new TappedPipe(
-        pipe,
-        body -> {
-          ByteBuffer frame = ByteBuffer.allocate(4 + body.length).order(ByteOrder.LITTLE_ENDIAN);
-          decoder.feed(frame.putInt(body.length).put(body).flip());
-          return List.of(body);
-        });
+    return TappedPipe.watching(pipe, (type, frame) -> onFrame(side, type, frame));
   }
 
   private boolean onFrame(int side, FrameType type, FrameReader frame) {

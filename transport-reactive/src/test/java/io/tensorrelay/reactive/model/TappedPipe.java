@@ -1,6 +1,7 @@
 package io.tensorrelay.reactive.model;
 
 import io.tensorrelay.reactive.engine.wire.FrameDecoder;
+import io.tensorrelay.reactive.engine.wire.Limits;
 import io.tensorrelay.reactive.engine.wire.Pipe;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -19,6 +20,17 @@ final class TappedPipe implements Pipe {
     this.tap = tap;
   }
 
+  /// A pipe that shows each frame to `handler`, and sends it unchanged.
+  static Pipe watching(Pipe pipe, FrameDecoder.Handler handler) {
+    FrameDecoder decoder = new FrameDecoder(Limits.FRAME_BYTES, handler);
+    return new TappedPipe(
+        pipe,
+        body -> {
+          decoder.feed(framed(body));
+          return List.of(body);
+        });
+  }
+
   /// Takes everything, so it is always given whole frames.
   @Override
   public int write(byte[] bytes, int offset, int length) {
@@ -32,14 +44,16 @@ final class TappedPipe implements Pipe {
   }
 
   private void send(byte[] body) {
-    byte[] frame =
-        ByteBuffer.allocate(Integer.BYTES + body.length)
-            .order(ByteOrder.LITTLE_ENDIAN)
-            .putInt(body.length)
-            .put(body)
-            .array();
-    unsent.add(ByteBuffer.wrap(frame));
+    unsent.add(framed(body));
     drain();
+  }
+
+  private static ByteBuffer framed(byte[] body) {
+    return ByteBuffer.allocate(Integer.BYTES + body.length)
+        .order(ByteOrder.LITTLE_ENDIAN)
+        .putInt(body.length)
+        .put(body)
+        .flip();
   }
 
   private void drain() {
