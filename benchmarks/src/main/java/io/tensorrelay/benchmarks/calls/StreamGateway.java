@@ -20,19 +20,25 @@ public final class StreamGateway {
     Gateway.serve(Path.of(args[0]), port -> connect(port, args[1]));
   }
 
-  private static Gateway.Client connect(int port, String transport) {
+  /// Joins the Python worker, which is rank 0, until this process ends.
+  public static Relay joinWorker(String address, String transport, Device device) {
     Relay relay =
         requireNonNull(
             Relay.builder()
                 .environment(Map.of())
-                .rendezvous("tcp://127.0.0.1:" + port)
+                .rendezvous("tcp://" + address)
                 .rank(1)
                 .worldSize(2)
                 .transport(transport)
-                .device(Device.cpu())
+                .device(device)
                 .connect()
                 .block());
     Runtime.getRuntime().addShutdownHook(new Thread(relay::close));
+    return relay;
+  }
+
+  private static Gateway.Client connect(int port, String transport) {
+    Relay relay = joinWorker("127.0.0.1:" + port, transport, Device.cpu());
     AtomicLong calls = new AtomicLong();
     return (request, replies) -> {
       TensorStream stream = relay.stream(0, "call-" + calls.incrementAndGet());

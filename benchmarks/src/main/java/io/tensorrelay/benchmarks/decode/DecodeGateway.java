@@ -1,9 +1,8 @@
 package io.tensorrelay.benchmarks.decode;
 
-import static java.util.Objects.requireNonNull;
-
 import io.tensorrelay.Message;
 import io.tensorrelay.Relay;
+import io.tensorrelay.benchmarks.calls.StreamGateway;
 import io.tensorrelay.benchmarks.harness.Plan;
 import io.tensorrelay.benchmarks.harness.Worker;
 import io.tensorrelay.service.ClientCall;
@@ -14,7 +13,6 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
-import java.util.Map;
 import java.util.function.BiFunction;
 import java.util.function.Consumer;
 import java.util.stream.IntStream;
@@ -62,18 +60,7 @@ public final class DecodeGateway implements Worker.Side {
   }
 
   private static DecodeGateway asRank(String address, String transport, Device landing) {
-    Relay relay =
-        requireNonNull(
-            Relay.builder()
-                .environment(Map.of())
-                .rendezvous("tcp://" + address)
-                .rank(1)
-                .worldSize(2)
-                .transport(transport)
-                .device(landing)
-                .connect()
-                .block());
-    Runtime.getRuntime().addShutdownHook(new Thread(relay::close));
+    Relay relay = StreamGateway.joinWorker(address, transport, landing);
     return new DecodeGateway((number, rows) ->
         relay.stream(0, "call-" + number)
             .receive()

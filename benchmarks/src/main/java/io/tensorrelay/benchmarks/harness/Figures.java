@@ -4,12 +4,20 @@ import static java.util.Objects.requireNonNull;
 
 import java.time.Duration;
 import java.util.EnumMap;
+import java.util.List;
 import java.util.Map;
 
 /// What a trial measured, as its processes reported it.
 ///
 /// @param bytes the size of one timed transfer
 public record Figures(long bytes, Map<String, String> reported) {
+  /// The median of several rounds, or NaN of none.
+  public static double median(List<Double> rounds) {
+    List<Double> sorted = rounds.stream().sorted().toList();
+    int count = sorted.size();
+    return count == 0 ? Double.NaN : (sorted.get((count - 1) / 2) + sorted.get(count / 2)) / 2;
+  }
+
   /// The metrics that apply to the trial.
   public Map<Metric, Double> metrics() {
     Map<Metric, Double> metrics = new EnumMap<>(Metric.class);

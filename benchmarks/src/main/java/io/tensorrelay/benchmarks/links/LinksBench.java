@@ -4,6 +4,7 @@ import io.tensorrelay.Transport;
 import io.tensorrelay.benchmarks.harness.Case;
 import io.tensorrelay.benchmarks.harness.Commands;
 import io.tensorrelay.benchmarks.harness.Contender;
+import io.tensorrelay.benchmarks.harness.Figures;
 import io.tensorrelay.benchmarks.harness.Metric;
 import io.tensorrelay.benchmarks.harness.Plan;
 import io.tensorrelay.benchmarks.harness.Session;
@@ -97,11 +98,6 @@ public final class LinksBench {
     figures.computeIfAbsent(name, _ -> new ArrayList<>()).add(figure);
   }
 
-  private static double median(List<Double> values) {
-    List<Double> sorted = values.stream().sorted().toList();
-    return (sorted.get((sorted.size() - 1) / 2) + sorted.get(sorted.size() / 2)) / 2;
-  }
-
   private String toText() {
     StringJoiner text = new StringJoiner("\n");
     text.add(
@@ -118,7 +114,7 @@ public final class LinksBench {
                 Locale.ROOT,
                 "%-20s%8.3f  (%.3f to %.3f)",
                 name.equals(RATIO) ? "ratio" : name.replace('_', ' ') + ", GB/s",
-                median(values),
+                Figures.median(values),
                 Collections.min(values),
                 Collections.max(values))));
     return text.add("The target is a ratio of " + (isLong ? "0.8" : "0.9")).toString();
@@ -132,7 +128,7 @@ public final class LinksBench {
     figures.forEach((name, values) -> {
       String key =
           name.equals(RATIO) ? name : (name.equals(OURS) ? "" : name + "_") + "gb_per_second";
-      json.add("\"" + key + "\":" + median(values));
+      json.add("\"" + key + "\":" + Figures.median(values));
     });
     return json.toString();
   }

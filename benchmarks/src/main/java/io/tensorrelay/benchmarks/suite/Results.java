@@ -8,6 +8,7 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.stream.DoubleStream;
 import org.jspecify.annotations.Nullable;
 
 /// The figures of every round, and why a contender has none.
@@ -50,9 +51,7 @@ final class Results {
 
   /// The median over the rounds, or NaN.
   double median(Entry entry, Metric metric) {
-    double[] sorted = sorted(entry, metric);
-    int count = sorted.length;
-    return count == 0 ? Double.NaN : (sorted[(count - 1) / 2] + sorted[count / 2]) / 2;
+    return Figures.median(DoubleStream.of(sorted(entry, metric)).boxed().toList());
   }
 
   /// The range of the rounds as a share of their median, or NaN without two rounds.

@@ -2,6 +2,7 @@ package io.tensorrelay.benchmarks.weights;
 
 import static java.util.Objects.requireNonNull;
 
+import io.tensorrelay.benchmarks.harness.Figures;
 import io.tensorrelay.benchmarks.weights.Side.Pass;
 import io.tensorrelay.internal.GroupSettings;
 import io.tensorrelay.reactive.groups.GroupBackend;
@@ -113,8 +114,7 @@ public final class Pusher {
   }
 
   private static double median(Map<String, List<Double>> sorted, String name) {
-    List<Double> values = requireNonNull(sorted.get(name));
-    return (values.get(values.size() / 2) + values.get((values.size() - 1) / 2)) / 2;
+    return Figures.median(requireNonNull(sorted.get(name)));
   }
 
   private double rate(Runnable pass) {
