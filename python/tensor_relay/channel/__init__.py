@@ -7,6 +7,8 @@ from tensor_relay.channel.ucx_provider import UcxProvider
 from tensor_relay.engine.handshake.trial import Provider
 from tensor_relay.engine.memory.memory import Memory
 
+TRANSPORTS = ("auto", "tcp", "shm", "ucx", "cuda-ipc")
+
 
 def providers(memory: Memory, peer_timeout: float) -> list[Provider]:
     """In the order in which `auto` tries them, which both sides must share."""

@@ -6,7 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-TRANSPORTS = ("auto", "tcp", "shm", "ucx", "cuda-ipc")
+from tensor_relay.channel import TRANSPORTS
+
 _ADDRESS = re.compile(r"tcp://(?:\[([^\]]+)]|([^:/\s]+)):([0-9]{1,5})/?")
 _HOST_AND_PORT = re.compile(r"(?:\[([^\]\s]+)]|([^:/\[\s]+))(?::([0-9]{1,5}))?")
 _BARE_IPV6 = re.compile(r"(?:[0-9A-Fa-f]*:){2,8}[0-9A-Fa-f.]*(?:%\S+)?")

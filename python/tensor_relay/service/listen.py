@@ -11,12 +11,13 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from typing import NoReturn
 
+from tensor_relay.channel import TRANSPORTS
 from tensor_relay.errors import RelayError
 from tensor_relay.message import Message
 from tensor_relay.service.call import Call
 from tensor_relay.service.server.requests import Requests
 from tensor_relay.service.server.server import Server
-from tensor_relay.service.settings import TRANSPORTS, Options, format_address
+from tensor_relay.service.settings import Options, format_address
 from tensor_relay.service.status import Status, StatusError
 from tensor_relay.values import DECIMAL
 

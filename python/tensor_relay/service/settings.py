@@ -7,7 +7,8 @@ import ssl
 from dataclasses import dataclass, field
 from typing import Literal, TypedDict
 
-TRANSPORTS = ("auto", "tcp", "shm", "ucx", "cuda-ipc")
+from tensor_relay.channel import TRANSPORTS
+
 _ADDRESS = re.compile(r"(?:\[([^\]\s]+)]|([^:/\[\]\s,]+)):([0-9]{1,5})")
 
 
