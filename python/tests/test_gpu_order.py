@@ -7,6 +7,9 @@ import torch
 from conftest import run
 from support import Jvm, echo, pooled, until
 
+from tensor_relay.engine.memory import frees
+from tensor_relay.engine.memory.span import Span
+
 pytestmark = pytest.mark.gpu
 # Cycles of a kernel that keeps a stream busy, for a few tenths of a second.
 BUSY = 600_000_000
@@ -72,3 +75,20 @@ async def test_memory_that_cannot_be_shared_is_staged(relay):
             assert torch.equal((await echo(relay, tensor)).tensor, tensor)
     finally:
         torch.cuda.memory._set_allocator_settings("expandable_segments:False")
+
+
+async def test_a_free_that_waits_for_a_kernel_does_not_hold_the_event_loop(relay):
+    gpu = relay._memory.gpu
+    source, destination = (torch.full((8,), n, dtype=torch.uint8, device="cuda") for n in (1, 2))
+    spans = [Span(each.data_ptr(), 8, True, each) for each in (destination, source)]
+    slab = gpu.driver.allocate(2 << 20)
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(10 * BUSY)
+    del slab
+    copied = asyncio.Event()
+    gpu.copy(*spans, copied.set, pytest.fail)
+    assert frees.running and not side.query()
+    await copied.wait()
+    assert destination.tolist() == [1] * 8

@@ -9,6 +9,7 @@ from tensor_relay.channel.staging import HostStaging, Slot, Slots
 from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Channel, Chunk, Landing
 from tensor_relay.engine.connection import Connection
+from tensor_relay.engine.memory import frees
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.memory.span import Slab, Span
 from tensor_relay.engine.wire import Frame, Layout, Reader
@@ -216,7 +217,8 @@ class MappedChannel(Channel):
     def _unmap_if_due(self, number: int, imported: _Import) -> None:
         if imported.concealed and imported.copies == 0:
             imported.unmap()
-            self._connection.send(wire.on_channel(Frame.UNMAPPED, self._index, number))
+            unmapped = wire.on_channel(Frame.UNMAPPED, self._index, number)
+            frees.after(lambda: self._connection.send(unmapped))
 
 
 class RelayChannel(MappedChannel):

@@ -48,7 +48,7 @@ class Connection:
 
     def start(self) -> None:
         self.pipe.start(self._turn)
-        self._wake()
+        self.wake()
 
     def send(self, data: bytes) -> None:
         """Queues bytes, which leave with the others of this turn."""
@@ -56,12 +56,12 @@ class Connection:
             self._queued.append(data)
             self.backlog += len(data)
         if not self._turn_is_due:
-            self._wake()
+            self.wake()
 
     def send_now(self, frame: bytes) -> None:
         """As `send`, but it leaves before the turn if that is free, or a batch is full."""
         if not self._turn_is_due:
-            self._wake()
+            self.wake()
         if self._stopped or (not self.backlog and self.pipe.try_write(frame)):
             return
         self._queued.append(frame)
@@ -96,7 +96,7 @@ class Connection:
         if not self._held_since:
             self._held_since = now
             self.pipe.unpark()
-            self._wake()
+            self.wake()
         return now - self._held_since <= _MAX_HOLD
 
     def is_held(self) -> bool:
@@ -143,7 +143,7 @@ class Connection:
         self._stopped, self._payload = True, None
         if self._lanes is not None:
             self._lanes[0].revoke_all()
-        self._wake()
+        self.wake()
 
     def close(self) -> None:
         self.pipe.close()
@@ -182,7 +182,8 @@ class Connection:
                 raise ProtocolError(f"frame type {kind} is unknown here")
         self._unparsed = data[at:]
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
+        """Asks for a turn."""
         if not self._turn_is_due and not self._closed:
             self._turn_is_due = True
             self._loop.call_soon(self._due_turn)
@@ -201,4 +202,4 @@ class Connection:
         self._turn_is_due = was_due
         waits_for_room = self.backlog > 0
         if not self._closed and (not self.pipe.park(waits_for_room) or busy):
-            self._wake()
+            self.wake()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Opener
 from tensor_relay.engine.connection import Connection, FixedHandlers
+from tensor_relay.engine.memory import frees
 from tensor_relay.engine.memory.arrays import Arrays, Packed
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.peer import Peer
@@ -96,7 +97,7 @@ class Link:
             Frame.GRANT.value: (wire.GRANT_FIELDS, stock.on_grant),
         }
         self._timeouts = Timeouts(options.timeout, peer.label)
-        self._output_ended = False
+        self._has_let_go = self._output_ended = False
         self._heartbeat = self._loop.call_soon(self._beat, -1, 0, 0, 0)
         connection.start()
 
@@ -320,14 +321,19 @@ class Link:
             self.connection.drop_backlog()
         # Copies out of the peer's memory, and writes into it. The end of each wakes the link.
         in_use = self.receiver.offers or self.sender.stock.writing
-        if not self._output_ended and not self.connection.backlog and not in_use:
-            self._output_ended = True
+        if not self._has_let_go and not self.connection.backlog and not in_use:
+            self._has_let_go = True
             for channel in self.channels:
                 channel.let_go()
-            self._pipe.end_output()
+            frees.after(self._end_output)
         if self._output_ended and self._pipe.has_ended():
             self._free()
         return more
+
+    def _end_output(self) -> None:
+        self._output_ended = True
+        self._pipe.end_output()
+        self.connection.wake()
 
     def _free(self) -> None:
         self.sender.on_peer_let_go()

@@ -279,7 +279,7 @@ class Relay:
             async with asyncio.timeout(_LET_GO_LIMIT):
                 for link in links:
                     await link.ended.wait()
-        self._memory.close()
+        await self._memory.close()
 
     def _link(self, peer: int) -> Link:
         link = self._links.get(peer)

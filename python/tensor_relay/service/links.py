@@ -164,7 +164,7 @@ class Links:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        self.memory.close()
+        await self.memory.close()
 
     async def _free_when_down(self, link: Link) -> None:
         try:

@@ -7,6 +7,7 @@ from tensor_relay.engine import wire
 from tensor_relay.engine.channel import Opener
 from tensor_relay.engine.handshake.authenticate import Greeting
 from tensor_relay.engine.handshake.conversation import Fields
+from tensor_relay.engine.memory import frees
 from tensor_relay.engine.memory.memory import Memory
 from tensor_relay.engine.peer import Peer, Role
 from tensor_relay.engine.pipes import FULL_LANE, SMALL_LANE, Lane
@@ -35,6 +36,8 @@ class Trial:
             own = own_part()
         except NativeError as error:
             own = {"problem": wire.printable(str(error))}
+        # The peer may free what this part has unmapped.
+        await frees.finished()
         await self.greeting.conversation.say(own)
         theirs = await self.greeting.conversation.hear()
         said = [(self._own_label, own), (self.peer.label, theirs)]

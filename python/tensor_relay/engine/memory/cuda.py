@@ -3,12 +3,12 @@
 import ctypes
 import os
 import struct
-import threading
 from collections.abc import Callable
 from ctypes import addressof, byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from functools import partial
 
 from tensor_relay.engine import forks
+from tensor_relay.engine.memory import frees
 from tensor_relay.engine.memory.span import Slab, Span
 from tensor_relay.errors import NativeError
 
@@ -23,14 +23,6 @@ _PORTABLE_AND_MAPPED = 3
 
 class _IpcHandle(ctypes.Structure):
     _fields_ = (("reserved", ctypes.c_ubyte * 64),)
-
-
-def _off_thread(call: Callable[[], None]) -> None:
-    """For a call that waits for the whole GPU, whose work may wait for the event loop."""
-    try:
-        threading.Thread(target=call, name="tensor-relay-unpin").start()
-    except RuntimeError:
-        call()  # The interpreter is shutting down.
 
 
 class Relaxed:
@@ -95,6 +87,8 @@ class Driver:
 
     def allocate(self, nbytes: int) -> Slab:
         address = c_uint64()
+        # The driver would wait for them too, and it may need their room.
+        frees.wait()
         self._call("cuMemAlloc_v2", byref(address), c_size_t(nbytes))
         slab = Slab(Span(address.value, nbytes, True, None), b"")
         slab.free = partial(self._release, os.getpid(), "cuMemFree_v2", address)
@@ -140,8 +134,8 @@ class Driver:
         """Host memory as the GPU addresses it, until the span is dropped."""
         start, address = c_uint64(host.address), c_uint64()
         self._call("cuMemHostRegister_v2", start, c_size_t(host.nbytes), _PORTABLE_AND_MAPPED)
-        unpin = partial(self._unpin, os.getpid(), host)
-        pinned = Slab(Span(0, host.nbytes, False, host), b"", partial(_off_thread, unpin))
+        unpin = partial(self._release, os.getpid(), "cuMemHostUnregister", start, host)
+        pinned = Slab(Span(0, host.nbytes, False, host), b"", unpin)
         self._call("cuMemHostGetDevicePointer_v2", byref(address), start, 0)
         pinned.address = address.value
         return pinned
@@ -185,13 +179,12 @@ class Driver:
         self._call("cuMemsetD8Async", address, ctypes.c_ubyte(0), nbytes, c_void_p(stream))
         self._call("cuStreamSynchronize", c_void_p(stream))
 
-    def _unpin(self, process: int, host: Span) -> None:
-        self._release(process, "cuMemHostUnregister", c_uint64(host.address))
-
-    def _release(self, process: int, function: str, address: c_uint64) -> None:
+    def _release(
+        self, process: int, function: str, address: c_uint64, held: Span | None = None
+    ) -> None:
         # A failure is ignored, since the driver may have shut down before the interpreter.
         if os.getpid() == process:
-            self._invoke(function, address)
+            frees.start(lambda: (self._invoke(function, address), held))
 
     def _call(self, function: str, *arguments: object) -> None:
         self._check(function, self._invoke(function, *arguments))

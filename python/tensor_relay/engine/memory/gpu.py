@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from tensor_relay.engine.memory import frees
 from tensor_relay.engine.memory.cuda import Driver
 from tensor_relay.engine.memory.fences import Fences
 from tensor_relay.engine.memory.kernels import Kernels
@@ -152,6 +153,9 @@ class Gpu:
         failed: Callable[[str], None],
     ) -> None:
         """As `Memory.copy`."""
+        if frees.running:
+            frees.after(lambda: self.copy(destination, source, let_go, failed))
+            return
         spans = [destination, source]
 
         def passed() -> None:

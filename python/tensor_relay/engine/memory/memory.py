@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tensor_relay.engine.memory import frees
 from tensor_relay.engine.memory.pool import Pool
 from tensor_relay.engine.memory.shm import SharedDirectory
 from tensor_relay.engine.memory.span import Slab, Span
@@ -24,6 +25,7 @@ _LOG = logging.getLogger("tensor_relay")
 # A larger host copy runs on another thread, so that the event loop goes on.
 _ON_LOOP_BYTES = 1 << 20
 _SHRINK_PERIOD = 2.0
+_FREE_LIMIT = 5.0
 
 
 class Memory:
@@ -142,7 +144,7 @@ class Memory:
             packed = Span.of(np.ascontiguousarray(strided[index]))
         return packed.slice(skip, nbytes)
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._shrinker.cancel()
         self._copiers.shutdown(wait=False)
         self.host_pool.close()
@@ -151,6 +153,9 @@ class Memory:
             self.gpu.torch_slabs.close()
         if self._shared:
             self._shared.close()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FREE_LIMIT):
+                await frees.finished()
 
     def _copy_off_loop(self, job: list[tuple[Span, Span]], let_go: Callable[[], None]) -> None:
         def run() -> None:
