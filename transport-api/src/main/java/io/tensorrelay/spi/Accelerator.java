@@ -29,6 +29,14 @@ public interface Accelerator extends DeviceAccess {
   /// Undoes [#pin]. Blocks as [#free] does.
   void unpin(long hostAddress);
 
+  /// Keeps frees out until [#endCalls()], or returns false if one is running. A free waits for the
+  /// application's kernels, and until then the driver blocks whoever queues a copy.
+  default boolean tryBeginCalls() {
+    return true;
+  }
+
+  default void endCalls() {}
+
   /// A new queue that is independent of the caller's streams and of other queues. May block.
   CopyQueue newCopyQueue();
 

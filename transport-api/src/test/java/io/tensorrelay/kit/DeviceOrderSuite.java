@@ -2,6 +2,7 @@ package io.tensorrelay.kit;
 
 import static io.tensorrelay.kit.Patterns.assertHolds;
 import static io.tensorrelay.kit.Patterns.consume;
+import static io.tensorrelay.kit.Patterns.fill;
 import static io.tensorrelay.kit.Rank.BRIEFLY;
 import static org.assertj.core.api.Assertions.assertThat;
 
@@ -11,8 +12,17 @@ import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.error.RelayTimeoutException;
 import io.tensorrelay.kit.gpu.UserCuda;
+import io.tensorrelay.kit.process.Wait;
+import io.tensorrelay.spi.Accelerator;
+import io.tensorrelay.spi.Backend;
+import io.tensorrelay.tensor.DType;
+import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
+import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
+import java.util.Map;
+import java.util.ServiceLoader;
+import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.ValueSource;
 
@@ -94,6 +104,98 @@ abstract class DeviceOrderSuite extends Suite {
           assertHolds(read, 9);
           assertHolds(destination, 1);
         });
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void aFreeWaitsForOrderedWorkAndHoldsUpNoTransferMeanwhile(boolean event) {
+    world.fresh(
+        r -> {
+          Tensor ordered = r.tensor(BYTES, 1);
+          Tensor beside = r.tensor(BYTES, 2);
+          long spare = gpu().allocate(1);
+          r.await(r.stream("beside").put(beside));
+          try (UserCuda cuda = new UserCuda()) {
+            cuda.hold();
+            Probe<Completion> put =
+                r.start(
+                    r.stream("ordered").put(ordered, TransferOptions.after(orderOf(cuda, event))));
+            Thread free = Thread.ofPlatform().start(() -> gpu().free(spare));
+            Wait.until("the free waits", () -> free.getState() == Thread.State.TIMED_WAITING);
+
+            r.await(r.stream("beside").put(beside));
+
+            cuda.resume();
+            put.next();
+            Wait.until("the free has ended", () -> !free.isAlive());
+          }
+        },
+        r -> {
+          Probe<Tensor> ordered = r.start(r.stream("ordered").receive());
+          r.start(r.stream("beside").receive()).next(2).forEach(each -> consume(each, BYTES, 2));
+          consume(ordered.next(), BYTES, 1);
+        });
+  }
+
+  /// The driver then blocks every copy of the process, until the application's stream goes on.
+  @Test
+  void aRelayGoesOnWhileAFreeWaitsForWorkThatItWasNotToldOf() {
+    world.fresh(
+        r -> {
+          Tensor source = r.tensor(BYTES, 9);
+          Tensor result = r.tensor(BYTES, 1);
+          Tensor onHost =
+              fill(r.own(r.relay().allocate(DType.UINT8, Shape.of(8), Device.cpu())), 3);
+          Probe<Tensor> arriving = r.start(r.stream("in").receive());
+          Probe<Tensor> passing = r.start(r.stream("host in").landOn(Device.cpu()).receive());
+          consume(arriving.next(), BYTES, 2);
+          r.await(r.stream("out").put(result));
+          long spare = gpu().allocate(1);
+          try (UserCuda cuda = new UserCuda()) {
+            cuda.hold();
+            cuda.copy(source.address(), result.address(), BYTES);
+            Thread free = Thread.ofPlatform().start(() -> gpu().free(spare));
+            Wait.until("the free is in the driver", DeviceOrderSuite::isFreeing);
+            Probe<Completion> put =
+                r.start(r.stream("out").put(source, TransferOptions.after(orderOf(cuda, false))));
+            r.tell("freeing");
+
+            consume(passing.next(), 8, 4);
+            r.await(r.stream("host out").put(onHost));
+            put.assertSilent();
+            assertThat(free.isAlive()).isTrue();
+
+            cuda.resume();
+            put.next();
+          }
+          consume(arriving.next(), BYTES, 2);
+        },
+        r -> {
+          Tensor onGpu = r.tensor(BYTES, 2);
+          Tensor onHost =
+              fill(r.own(r.relay().allocate(DType.UINT8, Shape.of(8), Device.cpu())), 4);
+          Probe<Tensor> arriving = r.start(r.stream("out").receive());
+          Probe<Tensor> passing = r.start(r.stream("host out").landOn(Device.cpu()).receive());
+          r.await(r.stream("in").put(onGpu));
+          r.await("freeing");
+          Probe<Completion> put = r.start(r.stream("in").put(onGpu));
+          r.await(r.stream("host in").put(onHost));
+          consume(passing.next(), 8, 3);
+          put.next();
+          arriving.next(2).forEach(each -> consume(each, BYTES, 1));
+        });
+  }
+
+  private static Accelerator gpu() {
+    return ServiceLoader.load(Backend.class).findFirst().orElseThrow().open(0, Map.of());
+  }
+
+  private static boolean isFreeing() {
+    boolean between = gpu().tryBeginCalls();
+    if (between) {
+      gpu().endCalls();
+    }
+    return !between;
   }
 
   @ParameterizedTest

@@ -14,6 +14,9 @@ import java.util.function.LongSupplier;
 /// kernel waits for. So a free takes the gate only when nothing is outstanding. Until then it has
 /// no claim on the gate: the peer may need our next launch before the outstanding one can end.
 ///
+/// A running free also holds up every copy, launch and event of the process, for as long as the
+/// application's kernels take. A thread that must not block makes such *calls* only between frees.
+///
 /// Ending a communicator frees memory too, and cannot wait for the gate. It holds back only the
 /// *leaders*, whose peer launches once it has heard of their launch. A free that began within such
 /// a launch would wait for its kernel, and keep that word from going out.
@@ -23,6 +26,7 @@ public final class Gate {
   private static final long DRAIN_NS = 1_000_000_000;
   // An ending takes half a second, or may never return.
   private static final long HOLD_NS = 5_000_000_000L;
+  private static final int ALL_CALLS = Integer.MAX_VALUE;
 
   /// Something that launches kernels which wait for a peer.
   public interface Launcher {
@@ -34,6 +38,7 @@ public final class Gate {
   private final Set<Launcher> launchers = ConcurrentHashMap.newKeySet();
   private final Set<Launcher> leaders = ConcurrentHashMap.newKeySet();
   private final Queue<Long> endingsSinceNs = new ConcurrentLinkedQueue<>();
+  private final Semaphore calls = new Semaphore(ALL_CALLS);
   private final LongSupplier clock;
   private volatile boolean leading;
 
@@ -90,6 +95,15 @@ public final class Gate {
     permit.release();
   }
 
+  /// Keeps frees out until [#endCalls()], unless one is running. Many may do so at once.
+  public boolean tryBeginCalls() {
+    return calls.tryAcquire();
+  }
+
+  public void endCalls() {
+    calls.release();
+  }
+
   /// Runs a call that ends a launcher's communicator, while the other leaders are idle.
   public void end(Launcher launcher, Runnable call) {
     leaders.remove(launcher);
@@ -119,10 +133,14 @@ public final class Gate {
     }
     permit.acquireUninterruptibly();
     try {
-      if (!isIdle()) {
+      if (!isIdle() || !calls.tryAcquire(ALL_CALLS)) {
         return false;
       }
-      action.run();
+      try {
+        action.run();
+      } finally {
+        calls.release(ALL_CALLS);
+      }
       return true;
     } finally {
       permit.release();

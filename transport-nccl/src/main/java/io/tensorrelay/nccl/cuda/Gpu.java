@@ -46,6 +46,7 @@ public final class Gpu implements Accelerator {
   private final PrimaryContext context;
   private final TicketSlots slots;
   private final HostCopier copier;
+  private final CallerFences fences;
   private final Kernels kernels;
   private final Transports transports;
   private final Gate gate = new Gate(System::nanoTime);
@@ -61,6 +62,7 @@ public final class Gpu implements Accelerator {
     this.context = new PrimaryContext(driver, ordinal);
     this.slots = new TicketSlots(driver);
     this.copier = new HostCopier(driver, context);
+    this.fences = new CallerFences(driver, context, slots, gate);
     this.kernels = context.call(() -> Kernels.load(driver));
     this.transports = newTransports.apply(this);
   }
@@ -143,7 +145,18 @@ public final class Gpu implements Accelerator {
 
   /// Runs driver calls that wait for the whole GPU. See [Gate].
   public void whenIdle(Runnable calls) {
+    fences.awaitPassed();
     gate.whenIdle(() -> context.run(calls));
+  }
+
+  @Override
+  public boolean tryBeginCalls() {
+    return gate.tryBeginCalls();
+  }
+
+  @Override
+  public void endCalls() {
+    gate.endCalls();
   }
 
   /// Throws an [IllegalArgumentException] unless the range lies in one allocation on this GPU.
@@ -246,7 +259,7 @@ public final class Gpu implements Accelerator {
 
   @Override
   public Fence fence(DeviceOrder order) {
-    return EventFence.capture(driver, context, order);
+    return fences.capture(order);
   }
 
   @Override

@@ -2,8 +2,12 @@ package io.tensorrelay.nccl.cuda;
 
 import io.tensorrelay.nccl.ffi.Driver;
 import java.lang.foreign.MemorySegment;
+import java.lang.foreign.ValueLayout;
+import java.lang.invoke.VarHandle;
 import java.util.ArrayDeque;
+import java.util.ArrayList;
 import java.util.Deque;
+import java.util.List;
 
 /// Words of pinned memory for streams to write their tickets into. Thread-safe.
 ///
@@ -13,17 +17,28 @@ final class TicketSlots {
   /// Two cache lines, which some processors fetch as one.
   private static final int SLOT_BYTES = 128;
 
-  private static final int PAGE_BYTES = 4096;
+  private static final int PAGE_BYTES = 64 << 10;
+  private static final VarHandle WORD = ValueLayout.JAVA_LONG.varHandle();
+
+  private record Owed(MemorySegment slot, long ticket) {}
 
   private final Driver driver;
   private final Deque<MemorySegment> free = new ArrayDeque<>();
+  private final List<Owed> owed = new ArrayList<>();
 
   TicketSlots(Driver driver) {
     this.driver = driver;
   }
 
+  static long read(MemorySegment slot) {
+    return (long) WORD.getAcquire(slot, 0L);
+  }
+
   /// Needs a current context.
   synchronized MemorySegment take() {
+    if (free.isEmpty()) {
+      owed.removeIf(each -> read(each.slot) == each.ticket && free.add(each.slot));
+    }
     if (free.isEmpty()) {
       MemorySegment page = driver.allocatePinned(PAGE_BYTES).fill((byte) 0);
       for (long offset = 0; offset < PAGE_BYTES; offset += SLOT_BYTES) {
@@ -36,5 +51,10 @@ final class TicketSlots {
   /// Takes back a slot that no stream will write again.
   synchronized void give(MemorySegment slot) {
     free.add(slot);
+  }
+
+  /// Takes back a slot for when a stream has written its last ticket.
+  synchronized void giveOnceWritten(MemorySegment slot, long ticket) {
+    owed.add(new Owed(slot, ticket));
   }
 }

@@ -4,7 +4,6 @@ import io.tensorrelay.nccl.ffi.Driver;
 import java.lang.foreign.Arena;
 import java.lang.foreign.MemorySegment;
 import java.lang.foreign.ValueLayout;
-import java.lang.invoke.VarHandle;
 import java.util.concurrent.atomic.AtomicLong;
 
 /// A non-blocking stream that reports its progress by writing rising tickets into pinned memory,
@@ -12,8 +11,6 @@ import java.util.concurrent.atomic.AtomicLong;
 ///
 /// One platform thread at a time issues work. Any thread may read the progress, also after close.
 public final class TicketStream implements Gate.Launcher {
-  private static final VarHandle WORD = ValueLayout.JAVA_LONG.varHandle();
-
   private final Driver driver;
   private final PrimaryContext context;
   private final TicketSlots slots;
@@ -31,7 +28,7 @@ public final class TicketStream implements Gate.Launcher {
     this.context = context;
     this.slots = slots;
     this.slot = slots.take();
-    this.base = (long) WORD.getAcquire(slot, 0L);
+    this.base = TicketSlots.read(slot);
     this.handle = urgent ? driver.createUrgentStream() : driver.createStream();
   }
 
@@ -59,7 +56,7 @@ public final class TicketStream implements Gate.Launcher {
   /// The highest ticket that the device has written.
   public long finished() {
     // After close, the slot's next owner counts on from here.
-    return Math.min((long) WORD.getAcquire(slot, 0L) - base, issued.getAcquire());
+    return Math.min(TicketSlots.read(slot) - base, issued.getAcquire());
   }
 
   public long issued() {

@@ -50,6 +50,25 @@ class GateTest {
   }
 
   @Test
+  void callsAndFreesKeepEachOtherOut() {
+    AtomicInteger looks = new AtomicInteger();
+    AtomicBoolean called = new AtomicBoolean(true);
+    gate.add(() -> looks.incrementAndGet() > 0);
+    assertThat(gate.tryBeginCalls()).isTrue();
+    CompletableFuture<Void> free =
+        CompletableFuture.runAsync(() -> gate.whenIdle(() -> called.set(gate.tryBeginCalls())));
+    Wait.until("the free has looked ten times", () -> looks.get() > 10);
+    assertThat(gate.tryBeginCalls()).isTrue();
+    gate.endCalls();
+    assertThat(free).isNotDone();
+
+    gate.endCalls();
+    assertThat(free).succeedsWithin(Duration.ofSeconds(20));
+    assertThat(called).isFalse();
+    assertThat(gate.tryBeginCalls()).isTrue();
+  }
+
+  @Test
   void aFreeLooksAgainAfterALaunchThatWasUnderWay() {
     AtomicBoolean idle = new AtomicBoolean(true);
     AtomicInteger looks = new AtomicInteger();
@@ -123,6 +142,7 @@ class GateTest {
             }))
         .isInstanceOf(NativeFailureException.class);
 
+    assertThat(gate.tryBeginCalls()).isTrue();
     assertThat(gate.tryEnter()).isTrue();
   }
 }

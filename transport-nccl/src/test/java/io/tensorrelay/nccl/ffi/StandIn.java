@@ -22,6 +22,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.stream.LongStream;
@@ -36,6 +37,7 @@ public final class StandIn {
   public static final int WIDE_OPERATIONS = 122;
 
   private static final int RELAXED = 2;
+  private static final int NOT_READY = 600;
   private static final int CAPTURE_UNSUPPORTED = 900;
   private static final int ARGUMENTS = 6;
 
@@ -62,6 +64,9 @@ public final class StandIn {
 
   /// The stream that some thread is capturing, or 0.
   public volatile long capturing;
+
+  /// The events that have not fired.
+  public final Set<Long> pending = ConcurrentHashMap.newKeySet();
 
   public volatile int ncclVersion = 22809;
 
@@ -127,6 +132,9 @@ public final class StandIn {
     calls.add(new Invocation(name, LongStream.of(with).boxed().toList(), Thread.currentThread()));
     if (capturing != 0 && UNSAFE.contains(name) && captureMode.get() != RELAXED) {
       return CAPTURE_UNSUPPORTED;
+    }
+    if (name.equals("cuEventQuery") && pending.contains(with[0])) {
+      return NOT_READY;
     }
     switch (name) {
       case "cuDeviceGetCount" -> at(with[0]).set(JAVA_INT, 0, 1);

@@ -24,13 +24,14 @@ import java.util.Set;
 import java.util.TreeMap;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.BooleanSupplier;
 
 /// A strict model of a GPU, for testing the engine's logic. Its memory is the host's.
 ///
 /// Copies happen late, when `progress` allows. Whatever would be undefined on a real device, such
 /// as touching freed memory, is recorded as a violation.
-public final class ModelGpu implements Backend, Accelerator, MappingTransport {
+public class ModelGpu implements Backend, Accelerator, MappingTransport {
   public static final String MAPPED = "model-ipc";
   public static final String PAIRED = "model-nccl";
 
@@ -48,6 +49,7 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
   private volatile long capacity = Long.MAX_VALUE;
   private Error allocationError;
   private volatile boolean mappable = true;
+  private final AtomicInteger attempts = new AtomicInteger();
 
   public ModelGpu(BooleanSupplier progress) {
     this.progress = progress;
@@ -174,6 +176,12 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
 
   @Override
   public void unpin(long hostAddress) {}
+
+  /// A free seems to be running now and then.
+  @Override
+  public boolean tryBeginCalls() {
+    return attempts.incrementAndGet() % 3 != 0;
+  }
 
   @Override
   public DeviceTransport transport(String name, Map<String, String> options) {

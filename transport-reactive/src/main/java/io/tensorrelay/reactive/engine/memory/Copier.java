@@ -30,10 +30,15 @@ public final class Copier implements Poller {
 
   private final ArrayDeque<Copy> fresh = new ArrayDeque<>();
   private final ArrayDeque<Copy> sliced = new ArrayDeque<>();
+
+  /// Those that a running free keeps from the GPU.
+  private final ArrayDeque<Copy> held = new ArrayDeque<>();
+
   private final @Nullable Accelerator gpu;
   private final @Nullable DeviceQueue urgent;
   private final @Nullable DeviceQueue bulk;
   private long freshHostBytes;
+  private boolean calling;
   private @Nullable Waker waker;
 
   Copier(@Nullable Accelerator gpu) {
@@ -67,25 +72,62 @@ public final class Copier implements Poller {
   public int start() {
     freshHostBytes = 0;
     int work = fresh.size();
-    for (int i = 0; i < work; i++) {
-      Copy copy = fresh.remove();
-      if (nextBytes(copy) < copy.to.bytes() || !advance(copy)) {
-        sliced.add(copy);
-      }
+    if (work == 0) {
+      return 0;
     }
-    return work == 0 ? 0 : work + pollDevice();
+    try {
+      for (int i = 0; i < work; i++) {
+        Copy copy = fresh.remove();
+        if (nextBytes(copy) < copy.to.bytes() || !advance(copy)) {
+          sliced.add(copy);
+        }
+      }
+    } finally {
+      submit();
+    }
+    return work + pollDevice();
   }
 
   @Override
   public int poll() {
+    if (!held.isEmpty()) {
+      resume();
+    }
     int work = start();
     if (!sliced.isEmpty()) {
       work++;
-      if (advance(sliced.element())) {
-        sliced.remove();
+      try {
+        if (advance(sliced.element())) {
+          sliced.remove();
+        }
+      } finally {
+        submit();
       }
     }
     return work + pollDevice();
+  }
+
+  private void resume() {
+    boolean open = tryBeginCalls();
+    held.removeIf(copy -> (open || copy.listener.isAbandoned()) && fresh.add(copy));
+  }
+
+  private boolean tryBeginCalls() {
+    calling = calling || requireNonNull(gpu).tryBeginCalls();
+    return calling;
+  }
+
+  /// Starts all that was queued, so that no free can come between.
+  private void submit() {
+    if (calling) {
+      calling = false;
+      try {
+        requireNonNull(urgent).submit();
+        requireNonNull(bulk).submit();
+      } finally {
+        requireNonNull(gpu).endCalls();
+      }
+    }
   }
 
   private int pollDevice() {
@@ -101,6 +143,7 @@ public final class Copier implements Poller {
   public boolean isBusy() {
     return !fresh.isEmpty()
         || !sliced.isEmpty()
+        || !held.isEmpty()
         || (urgent != null && urgent.isBusy())
         || (bulk != null && bulk.isBusy());
   }
@@ -110,9 +153,13 @@ public final class Copier implements Poller {
     Stream.of(urgent, bulk).filter(Objects::nonNull).forEach(DeviceQueue::close);
   }
 
-  /// Copies or queues the next slice, and returns whether that was the last.
+  /// Copies or queues the next slice, and returns whether that was the last, or the copy is held.
   private boolean advance(Copy copy) {
     if (!copy.listener.isAbandoned()) {
+      if (copy.usesGpu() && !tryBeginCalls()) {
+        held.add(copy);
+        return true;
+      }
       long bytes = nextBytes(copy);
       try {
         move(copy, copy.to.slice(copy.copied, bytes), copy.from.slice(copy.copied, bytes));

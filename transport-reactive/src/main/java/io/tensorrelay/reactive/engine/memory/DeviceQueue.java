@@ -29,16 +29,12 @@ final class DeviceQueue {
     if (!isBusy()) {
       return 0;
     }
-    long finished;
+    submit();
+    long finished = 0;
     try {
-      submit();
       finished = queue.finished();
     } catch (NativeFailureException e) {
-      // After such an error the device has let go of everything.
-      running.addAll(unsubmitted);
-      unsubmitted.clear();
-      running.forEach(copy -> copy.fail(e));
-      finished = Long.MAX_VALUE;
+      failAll(e);
     }
     int work = 0;
     for (; !running.isEmpty() && running.element().ticket <= finished; work++) {
@@ -53,14 +49,29 @@ final class DeviceQueue {
     }
   }
 
-  private void submit() {
-    if (!unsubmitted.isEmpty()) {
+  /// Starts the copies that were queued, and tells no listener.
+  void submit() {
+    if (unsubmitted.isEmpty()) {
+      return;
+    }
+    try {
       long ticket = queue.submit();
       for (int i = 0; i < unsubmitted.size(); i++) {
         unsubmitted.get(i).ticket = ticket;
         running.add(unsubmitted.get(i));
       }
-      unsubmitted.clear();
+    } catch (NativeFailureException e) {
+      running.addAll(unsubmitted);
+      failAll(e);
+    }
+    unsubmitted.clear();
+  }
+
+  /// After such an error the device has let go of everything.
+  private void failAll(NativeFailureException e) {
+    for (Copy copy : running) {
+      copy.fail(e);
+      copy.ticket = 0;
     }
   }
 }

@@ -3,6 +3,7 @@ package io.tensorrelay.reactive.engine.memory;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.tensorrelay.reactive.engine.wire.Cause;
+import io.tensorrelay.reactive.model.ModelGpu;
 import io.tensorrelay.tensor.Region;
 import io.tensorrelay.tensor.Span;
 import java.lang.foreign.Arena;
@@ -12,12 +13,13 @@ import org.junit.jupiter.api.Test;
 
 class CopierTest {
   private final List<String> heard = new ArrayList<>();
+  private String abandoned = "";
 
   private CopyListener listener(String name, Runnable onCopied) {
     return new CopyListener() {
       @Override
       public boolean isAbandoned() {
-        return false;
+        return name.equals(abandoned);
       }
 
       @Override
@@ -31,6 +33,49 @@ class CopierTest {
         heard.add(name + " " + thrown.getMessage());
       }
     };
+  }
+
+  private static final class FreeingGpu extends ModelGpu {
+    boolean freeing = true;
+    int callers;
+
+    FreeingGpu() {
+      super(() -> true);
+    }
+
+    @Override
+    public boolean tryBeginCalls() {
+      callers += freeing ? 0 : 1;
+      return !freeing;
+    }
+
+    @Override
+    public void endCalls() {
+      callers--;
+    }
+  }
+
+  @Test
+  void aRunningFreeHoldsBackOnlyCopiesOfTheGpuThatAreStillWanted() {
+    FreeingGpu gpu = new FreeingGpu();
+    Copier copier = new Copier(gpu);
+    Span host = new Span(new Region(Arena.ofAuto().allocate(16), null), 0, 16);
+    Span device = new Span(new Region(gpu.device(), gpu.allocate(8), 8, gpu), 0, 8);
+    copier.copy(device, host.slice(0, 8), listener("wanted", () -> {}));
+    copier.copy(device, host.slice(0, 8), listener("cancelled", () -> {}));
+    copier.copy(host.slice(0, 8), host.slice(8, 8), listener("host", () -> {}));
+
+    copier.poll();
+    assertThat(heard).containsExactly("host copied");
+    abandoned = "cancelled";
+    copier.poll();
+    assertThat(heard).containsExactly("host copied", "cancelled copied");
+    assertThat(copier.trySleep()).isFalse();
+
+    gpu.freeing = false;
+    copier.poll();
+    assertThat(heard).endsWith("wanted copied");
+    assertThat(gpu.callers).isZero();
   }
 
   @Test
