@@ -41,6 +41,10 @@ public final class RelayBuilder {
   /// The option that names UCX's library file, `libucp.so.0`.
   public static final String UCX_LIBRARY = "ucx.library";
 
+  /// The option that says whether UCX is given GPU memory, `true` or `false`. By default it is over
+  /// RDMA. Otherwise that memory is staged through the host.
+  public static final String UCX_TAKES_GPU = "ucx.takesGpu";
+
   /// The environment variable that holds the shared secret, unless [#secret] is called.
   public static final String SECRET_VARIABLE = "TENSOR_RELAY_SECRET";
 

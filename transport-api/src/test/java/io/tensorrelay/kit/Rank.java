@@ -75,7 +75,9 @@ final class Rank {
 
   /// A builder that knows the subject, but not who or where it is.
   RelayBuilder anonymousBuilder() {
-    return Relay.builder()
+    RelayBuilder builder = Relay.builder();
+    subject.options().forEach(builder::option);
+    return builder
         .environment(Map.of())
         .transport(subject.transport())
         .device(subject.device())

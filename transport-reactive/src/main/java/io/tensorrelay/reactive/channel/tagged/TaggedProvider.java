@@ -19,6 +19,7 @@ import java.util.ArrayList;
 import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
 
 /// Opens the transport of a [NetworkProvider], such as `ucx`, as a [TaggedChannel].
@@ -30,6 +31,7 @@ public final class TaggedProvider implements ChannelProvider {
   private final RelaySettings.Placement placement;
   private final long stallNs;
   private final boolean forServices;
+  private final Optional<Boolean> takesGpu;
   private final Map<Network, Registrations> registrations = new ConcurrentHashMap<>();
 
   private record End(Network network, NetworkChannel channel) {}
@@ -44,6 +46,12 @@ public final class TaggedProvider implements ChannelProvider {
     this.placement = placement;
     this.stallNs = stallNs;
     this.forServices = forServices;
+    String option = provider.name() + ".takesGpu";
+    String value = placement.options().get(option);
+    if (value != null && !value.matches("true|false")) {
+      throw new IllegalArgumentException(option + " must be true or false, not '" + value + "'");
+    }
+    this.takesGpu = Optional.ofNullable(value).map(Boolean::valueOf);
   }
 
   @Override
@@ -92,7 +100,9 @@ public final class TaggedProvider implements ChannelProvider {
       refuseIf(!named && !path.isRdma(), "its path is not RDMA, but " + path.description());
       return Map.of();
     });
-    boolean reachesGpu = network.reachesGpu() && peer.text("gpu").equals("true");
+    // Without RDMA a library copies each segment from the GPU and waits, which holds the loop.
+    boolean reachesGpu =
+        network.reachesGpu() && peer.text("gpu").equals("true") && takesGpu.orElse(path.isRdma());
     String reason = (path.isRdma() ? "RDMA over " : "no RDMA, but ") + path.description();
     if (context.memories().hasGpu()) {
       reason += reachesGpu ? "; it takes GPU memory" : "; GPU memory is staged through the host";
