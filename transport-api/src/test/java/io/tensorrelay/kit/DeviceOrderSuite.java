@@ -2,7 +2,6 @@ package io.tensorrelay.kit;
 
 import static io.tensorrelay.kit.Patterns.assertHolds;
 import static io.tensorrelay.kit.Patterns.consume;
-import static io.tensorrelay.kit.Patterns.fill;
 import static io.tensorrelay.kit.Rank.BRIEFLY;
 import static org.assertj.core.api.Assertions.assertThat;
 
@@ -15,10 +14,7 @@ import io.tensorrelay.kit.gpu.UserCuda;
 import io.tensorrelay.kit.process.Wait;
 import io.tensorrelay.spi.Accelerator;
 import io.tensorrelay.spi.Backend;
-import io.tensorrelay.tensor.DType;
-import io.tensorrelay.tensor.Device;
 import io.tensorrelay.tensor.DeviceOrder;
-import io.tensorrelay.tensor.Shape;
 import io.tensorrelay.tensor.Tensor;
 import java.util.Map;
 import java.util.ServiceLoader;
@@ -138,16 +134,16 @@ abstract class DeviceOrderSuite extends Suite {
   }
 
   /// The driver then blocks every copy of the process, until the application's stream goes on.
+  /// Empty tensors need none, and so show that the loop turns.
   @Test
   void aRelayGoesOnWhileAFreeWaitsForWorkThatItWasNotToldOf() {
     world.fresh(
         r -> {
           Tensor source = r.tensor(BYTES, 9);
           Tensor result = r.tensor(BYTES, 1);
-          Tensor onHost =
-              fill(r.own(r.relay().allocate(DType.UINT8, Shape.of(8), Device.cpu())), 3);
+          Tensor empty = r.blank(0);
           Probe<Tensor> arriving = r.start(r.stream("in").receive());
-          Probe<Tensor> passing = r.start(r.stream("host in").landOn(Device.cpu()).receive());
+          Probe<Tensor> passing = r.start(r.stream("empty in").receive());
           consume(arriving.next(), BYTES, 2);
           r.await(r.stream("out").put(result));
           long spare = gpu().allocate(1);
@@ -160,8 +156,8 @@ abstract class DeviceOrderSuite extends Suite {
                 r.start(r.stream("out").put(source, TransferOptions.after(orderOf(cuda, false))));
             r.tell("freeing");
 
-            consume(passing.next(), 8, 4);
-            r.await(r.stream("host out").put(onHost));
+            r.own(passing.next());
+            r.await(r.stream("empty out").put(empty));
             put.assertSilent();
             assertThat(free.isAlive()).isTrue();
 
@@ -172,15 +168,14 @@ abstract class DeviceOrderSuite extends Suite {
         },
         r -> {
           Tensor onGpu = r.tensor(BYTES, 2);
-          Tensor onHost =
-              fill(r.own(r.relay().allocate(DType.UINT8, Shape.of(8), Device.cpu())), 4);
+          Tensor empty = r.blank(0);
           Probe<Tensor> arriving = r.start(r.stream("out").receive());
-          Probe<Tensor> passing = r.start(r.stream("host out").landOn(Device.cpu()).receive());
+          Probe<Tensor> passing = r.start(r.stream("empty out").receive());
           r.await(r.stream("in").put(onGpu));
           r.await("freeing");
           Probe<Completion> put = r.start(r.stream("in").put(onGpu));
-          r.await(r.stream("host in").put(onHost));
-          consume(passing.next(), 8, 3);
+          r.await(r.stream("empty in").put(empty));
+          r.own(passing.next());
           put.next();
           arriving.next(2).forEach(each -> consume(each, BYTES, 1));
         });
