@@ -265,7 +265,13 @@ public final class Loop implements Executor {
   }
 
   boolean readsSocket() {
-    return any(Poller::readsSocket);
+    // Not through any(), whose call of a predicate shows in every turn.
+    for (int i = 0; i < awake.size(); i++) {
+      if (awake.get(i).poller().readsSocket() && !awake.get(i).isClosed()) {
+        return true;
+      }
+    }
+    return false;
   }
 
   /// Whether a socket may have to wake a poller.

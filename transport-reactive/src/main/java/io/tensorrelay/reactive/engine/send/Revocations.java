@@ -15,16 +15,26 @@ import org.jspecify.annotations.Nullable;
 /// line. So the caller first revokes the puts itself, as a cancelling subscriber does.
 public final class Revocations {
 
-  /// A put's place in the list of its name.
-  private final class Entry implements Runnable {
+  /// The puts of one name.
+  private static final class Line {
     final String name;
+    @Nullable Entry newest;
+
+    Line(String name) {
+      this.name = name;
+    }
+  }
+
+  /// A put's place in its line.
+  private final class Entry implements Runnable {
+    final Line line;
     final Put put;
     @Nullable Entry older;
     @Nullable Entry newer;
     boolean beforeEnd;
 
-    Entry(String name, Put put) {
-      this.name = name;
+    Entry(Line line, Put put) {
+      this.line = line;
       this.put = put;
     }
 
@@ -34,7 +44,10 @@ public final class Revocations {
     }
   }
 
-  private final Map<String, Entry> newest = new HashMap<>();
+  private final Map<String, Line> lines = new HashMap<>();
+
+  /// The line of the last put. It stays while it is empty, so a busy stream leaves the map alone.
+  private @Nullable Line recent;
 
   /// When each name was last reset, until the loop has done that.
   private final Map<String, Long> resets = new HashMap<>();
@@ -58,8 +71,15 @@ public final class Revocations {
 
   /// Notes a put, before the loop has it, and returns what forgets it again.
   public synchronized Runnable add(String name, Put put) {
-    Entry entry = new Entry(name, put);
-    entry.older = newest.put(name, entry);
+    if (recent == null || !recent.name.equals(name)) {
+      if (recent != null && recent.newest == null) {
+        lines.remove(recent.name);
+      }
+      recent = lines.computeIfAbsent(name, Line::new);
+    }
+    Entry entry = new Entry(recent, put);
+    entry.older = recent.newest;
+    recent.newest = entry;
     if (entry.older != null) {
       entry.older.newer = entry;
     }
@@ -72,18 +92,24 @@ public final class Revocations {
     }
     if (entry.newer != null) {
       entry.newer.older = entry.older;
-    } else if (entry.older != null) {
-      newest.put(entry.name, entry.older);
     } else {
-      newest.remove(entry.name);
+      entry.line.newest = entry.older;
+      if (entry.older == null && !entry.line.equals(recent)) {
+        lines.remove(entry.line.name);
+      }
     }
     entry.older = null;
     entry.newer = null;
   }
 
+  private @Nullable Entry newestOf(String name) {
+    Line line = lines.get(name);
+    return line == null ? null : line.newest;
+  }
+
   /// Notes that a stream ends behind the puts made so far, which closing it then leaves alone.
   public synchronized void markEnded(String stream) {
-    for (Entry entry = newest.get(stream); entry != null; entry = entry.older) {
+    for (Entry entry = newestOf(stream); entry != null; entry = entry.older) {
       entry.beforeEnd = true;
     }
   }
@@ -107,7 +133,7 @@ public final class Revocations {
   private void revoke(String name, Predicate<Entry> which, Revocation why, boolean certain) {
     List<Put> puts = new ArrayList<>();
     synchronized (this) {
-      for (Entry entry = newest.get(name); entry != null; entry = entry.older) {
+      for (Entry entry = newestOf(name); entry != null; entry = entry.older) {
         if (which.test(entry)) {
           puts.add(entry.put);
         }
