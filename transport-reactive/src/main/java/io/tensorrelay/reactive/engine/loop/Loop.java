@@ -56,6 +56,7 @@ public final class Loop implements Executor {
   private final long quietNs;
   private int socketSleepers;
   private long nowNs;
+  private boolean firstCommand;
   private @Nullable Thread owner;
   private volatile boolean stopped;
 
@@ -112,6 +113,7 @@ public final class Loop implements Executor {
       }
       long startNs = clock.getAsLong();
       nowNs = startNs;
+      firstCommand = true;
       int work = runCommands();
       for (Timer timer; (timer = timers.earliest()) != null && timer.deadlineNs - startNs <= 0; ) {
         timers.cancel(timer);
@@ -189,6 +191,15 @@ public final class Loop implements Executor {
     checkThread();
     nowNs = clock.getAsLong();
     timers.schedule(timer, nowNs + delayNs);
+  }
+
+  /// As [#schedule], for a command that has called nobody yet. The first of a turn needs no clock.
+  public void scheduleFirst(Timer timer, long delayNs) {
+    if (firstCommand) {
+      timers.schedule(timer, nowNs + delayNs);
+    } else {
+      schedule(timer, delayNs);
+    }
   }
 
   public void cancel(Timer timer) {
@@ -301,7 +312,9 @@ public final class Loop implements Executor {
       } catch (Throwable e) {
         onThrown(command, e);
       }
+      firstCommand = false;
     }
+    firstCommand = false;
     return count;
   }
 

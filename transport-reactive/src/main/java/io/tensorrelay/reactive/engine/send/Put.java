@@ -172,7 +172,7 @@ public final class Put extends PutList.Node<Put>
       abort(unlinked);
       return;
     }
-    loop.schedule(this, timeoutNs);
+    loop.scheduleFirst(this, timeoutNs);
     startNs = loop.nowNs();
     Cause refusal = outbox.add(this);
     state = State.QUEUED;
