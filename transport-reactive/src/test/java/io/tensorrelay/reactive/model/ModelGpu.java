@@ -31,7 +31,7 @@ import java.util.function.BooleanSupplier;
 ///
 /// Copies happen late, when `progress` allows. Whatever would be undefined on a real device, such
 /// as touching freed memory, is recorded as a violation.
-public class ModelGpu implements Backend, Accelerator, MappingTransport {
+public final class ModelGpu implements Backend, Accelerator, MappingTransport {
   public static final String MAPPED = "model-ipc";
   public static final String PAIRED = "model-nccl";
 
@@ -50,6 +50,10 @@ public class ModelGpu implements Backend, Accelerator, MappingTransport {
   private Error allocationError;
   private volatile boolean mappable = true;
   private final AtomicInteger attempts = new AtomicInteger();
+  private final AtomicInteger callers = new AtomicInteger();
+
+  /// Unless a test says, a free seems to be running now and then.
+  private BooleanSupplier freeing = () -> attempts.incrementAndGet() % 3 == 0;
 
   public ModelGpu(BooleanSupplier progress) {
     this.progress = progress;
@@ -177,10 +181,23 @@ public class ModelGpu implements Backend, Accelerator, MappingTransport {
   @Override
   public void unpin(long hostAddress) {}
 
-  /// A free seems to be running now and then.
+  public void setFreeing(boolean running) {
+    freeing = () -> running;
+  }
+
+  /// How many keep frees out.
+  public int callers() {
+    return callers.get();
+  }
+
   @Override
   public boolean tryBeginCalls() {
-    return attempts.incrementAndGet() % 3 != 0;
+    return !freeing.getAsBoolean() && callers.incrementAndGet() > 0;
+  }
+
+  @Override
+  public void endCalls() {
+    callers.decrementAndGet();
   }
 
   @Override

@@ -35,29 +35,10 @@ class CopierTest {
     };
   }
 
-  private static final class FreeingGpu extends ModelGpu {
-    boolean freeing = true;
-    int callers;
-
-    FreeingGpu() {
-      super(() -> true);
-    }
-
-    @Override
-    public boolean tryBeginCalls() {
-      callers += freeing ? 0 : 1;
-      return !freeing;
-    }
-
-    @Override
-    public void endCalls() {
-      callers--;
-    }
-  }
-
   @Test
   void aRunningFreeHoldsBackOnlyCopiesOfTheGpuThatAreStillWanted() {
-    FreeingGpu gpu = new FreeingGpu();
+    ModelGpu gpu = new ModelGpu(() -> true);
+    gpu.setFreeing(true);
     Copier copier = new Copier(gpu);
     Span host = new Span(new Region(Arena.ofAuto().allocate(16), null), 0, 16);
     Span device = new Span(new Region(gpu.device(), gpu.allocate(8), 8, gpu), 0, 8);
@@ -72,10 +53,10 @@ class CopierTest {
     assertThat(heard).containsExactly("host copied", "cancelled copied");
     assertThat(copier.trySleep()).isFalse();
 
-    gpu.freeing = false;
+    gpu.setFreeing(false);
     copier.poll();
     assertThat(heard).endsWith("wanted copied");
-    assertThat(gpu.callers).isZero();
+    assertThat(gpu.callers()).isZero();
   }
 
   @Test
