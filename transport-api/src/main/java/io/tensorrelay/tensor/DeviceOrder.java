@@ -15,7 +15,8 @@ public sealed interface DeviceOrder {
     return handle == CudaStream.PER_THREAD ? CudaStream.OF_THREAD.get() : new CudaStream(handle);
   }
 
-  /// The latest recording of this `CUevent`. Keep the event as it is until the wait is over.
+  /// The latest recording of this `CUevent`. Keep the event as it is until the wait is over, which
+  /// for a put or a get it also is once that has failed or is cancelled.
   static DeviceOrder event(long handle) {
     if (handle == 0) {
       throw new IllegalArgumentException("the event handle is null");

@@ -1,6 +1,6 @@
 package io.tensorrelay.tensor;
 
-/// A captured [DeviceOrder]. One thread at a time may use it, and neither method waits.
+/// A captured [DeviceOrder]. Thread-safe, and neither method waits for the device.
 public interface Fence extends AutoCloseable {
   /// Whether the device has passed this point.
   ///
@@ -8,7 +8,8 @@ public interface Fence extends AutoCloseable {
   ///   device cannot tell. That never means that the work has ended
   boolean isDone();
 
-  /// Frees the fence, done or not.
+  /// Frees the fence, done or not. From then on it leaves the caller's event alone, and [#isDone()]
+  /// keeps its last answer. Safe to repeat.
   @Override
   void close();
 }

@@ -1,51 +1,48 @@
 package io.tensorrelay.nccl.cuda;
 
-import io.tensorrelay.error.NativeFailureException;
 import io.tensorrelay.tensor.Fence;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
+import java.util.function.LongSupplier;
 
-/// A point in the caller's GPU work. Besides its owner, a waiting free looks at it.
+/// A point in the caller's GPU work.
+///
+/// Only its owner asks the device, since only that knows for how long a caller's event is valid. A
+/// waiting free goes by what the owner has last seen.
 final class CallerFence implements Fence {
-  /// What a free finds.
-  enum State {
-    PENDING,
-    /// The work has ended, or the device has failed.
-    OVER,
-    /// It was closed before it was seen to pass.
-    ABANDONED
-  }
-
   private final BooleanSupplier hasPassed;
   private final Consumer<CallerFence> onClose;
-  private boolean done;
-  private boolean closed;
+  private final LongSupplier clock;
+  private volatile long pendingAtNs;
+  private volatile boolean done;
+  private volatile boolean closed;
 
-  CallerFence(BooleanSupplier hasPassed, Consumer<CallerFence> onClose) {
+  CallerFence(BooleanSupplier hasPassed, Consumer<CallerFence> onClose, LongSupplier clock) {
     this.hasPassed = hasPassed;
     this.onClose = onClose;
+    this.clock = clock;
+    this.pendingAtNs = clock.getAsLong();
   }
 
   @Override
   public synchronized boolean isDone() {
-    if (!done) {
-      if (closed) {
-        throw new IllegalStateException("this fence is closed");
-      }
+    if (!done && !closed) {
       done = hasPassed.getAsBoolean();
+      if (!done) {
+        pendingAtNs = clock.getAsLong();
+      }
     }
     return done;
   }
 
-  synchronized State state() {
-    if (closed && !done) {
-      return State.ABANDONED;
-    }
-    try {
-      return isDone() ? State.OVER : State.PENDING;
-    } catch (NativeFailureException e) {
-      return State.OVER;
-    }
+  /// Whether it is not known to have passed, and was made or seen pending within this time.
+  boolean wasPendingWithin(long ns) {
+    return !done && clock.getAsLong() - pendingAtNs < ns;
+  }
+
+  /// Whether it was closed before it was seen to pass.
+  boolean isAbandoned() {
+    return closed && !done;
   }
 
   @Override

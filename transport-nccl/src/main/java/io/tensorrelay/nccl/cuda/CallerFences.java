@@ -1,6 +1,5 @@
 package io.tensorrelay.nccl.cuda;
 
-import io.tensorrelay.nccl.cuda.CallerFence.State;
 import io.tensorrelay.nccl.ffi.Driver;
 import io.tensorrelay.tensor.DeviceOrder;
 import io.tensorrelay.tensor.Fence;
@@ -13,18 +12,20 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.BooleanSupplier;
+import java.util.function.LongSupplier;
 
 /// Makes the fences of one GPU, which are all that it knows of the application's work. Thread-safe.
 final class CallerFences {
   private static final long POLL_NS = 1_000_000;
 
-  /// The work of an abandoned fence goes on, and a retry will name it again.
-  private static final long RETRY_NS = 250_000_000;
+  /// Far longer than between two polls, and enough for a retry to name an abandoned fence's work.
+  private static final long RECENT_NS = 250_000_000;
 
   private final Driver driver;
   private final PrimaryContext context;
   private final TicketSlots slots;
   private final Gate gate;
+  private final LongSupplier clock;
   private final Set<CallerFence> open = ConcurrentHashMap.newKeySet();
 
   /// Never destroyed, since that would wait for a running free.
@@ -33,11 +34,13 @@ final class CallerFences {
   /// Never recorded, so a query says only whether the device has failed.
   private final long blankEvent;
 
-  CallerFences(Driver driver, PrimaryContext context, TicketSlots slots, Gate gate) {
+  CallerFences(
+      Driver driver, PrimaryContext context, TicketSlots slots, Gate gate, LongSupplier clock) {
     this.driver = driver;
     this.context = context;
     this.slots = slots;
     this.gate = gate;
+    this.clock = clock;
     this.blankEvent = context.call(driver::createEvent);
   }
 
@@ -57,24 +60,15 @@ final class CallerFences {
   /// Waits for the work behind the fences that are open now. A free would wait for it too, but
   /// would stop all launches meanwhile. Later fences do not count, as a busy GPU always has one.
   void awaitPassed() {
-    while (true) {
-      boolean abandoned = false;
-      for (CallerFence fence : List.copyOf(open)) {
-        abandoned |= awaitEnd(fence) == State.ABANDONED;
+    List<CallerFence> awaited;
+    do {
+      awaited = List.copyOf(open);
+      for (CallerFence fence : awaited) {
+        while (fence.wasPendingWithin(RECENT_NS)) {
+          LockSupport.parkNanos(POLL_NS);
+        }
       }
-      if (!abandoned) {
-        return;
-      }
-      LockSupport.parkNanos(RETRY_NS);
-    }
-  }
-
-  private static State awaitEnd(CallerFence fence) {
-    State state;
-    while ((state = fence.state()) == State.PENDING) {
-      LockSupport.parkNanos(POLL_NS);
-    }
-    return state;
+    } while (awaited.stream().anyMatch(CallerFence::isAbandoned));
   }
 
   private Fence captureOn(long stream) {
@@ -127,7 +121,8 @@ final class CallerFences {
             closed -> {
               open.remove(closed);
               release.run();
-            });
+            },
+            clock);
     open.add(fence);
     return fence;
   }

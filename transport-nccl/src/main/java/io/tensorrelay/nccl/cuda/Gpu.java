@@ -62,7 +62,7 @@ public final class Gpu implements Accelerator {
     this.context = new PrimaryContext(driver, ordinal);
     this.slots = new TicketSlots(driver);
     this.copier = new HostCopier(driver, context);
-    this.fences = new CallerFences(driver, context, slots, gate);
+    this.fences = new CallerFences(driver, context, slots, gate, System::nanoTime);
     this.kernels = context.call(() -> Kernels.load(driver));
     this.transports = newTransports.apply(this);
   }

@@ -11,6 +11,8 @@ import java.lang.foreign.MemorySegment;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.concurrent.atomic.AtomicLong;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 
@@ -21,28 +23,36 @@ class CallerFencesTest {
 
   private final StandIn cuda = new StandIn();
   private final Gpu gpu = cuda.gpu();
+  private final AtomicInteger looks = new AtomicInteger();
+  private final AtomicLong nowNs = new AtomicLong();
+  private final CallerFences fences =
+      new CallerFences(
+          gpu.driver(), gpu.context(), new TicketSlots(gpu.driver()), gpu.gate(), this::readClock);
 
   private Fence pending(long event) {
     cuda.pending.add(event);
-    return gpu.fence(DeviceOrder.event(event));
+    return fences.capture(DeviceOrder.event(event));
   }
 
-  private void awaitQueryOf(long event) {
-    Wait.until(
-        "the free has asked",
-        () ->
-            cuda.callsOf("cuEventQuery").stream()
-                .anyMatch(call -> call.arguments().getFirst() == event));
+  private long readClock() {
+    looks.incrementAndGet();
+    return nowNs.get();
+  }
+
+  private void assertWaits(CompletableFuture<Void> free) {
+    int before = looks.get();
+    Wait.until("the free has looked ten times", () -> looks.get() > before + 10);
+    assertThat(free).isNotDone();
   }
 
   @Test
-  void aFreeWaitsForEarlierFencesEvenIfNobodyPollsThemAndNotForLaterOnes() {
-    try (Fence _ = pending(1)) {
-      CompletableFuture<Void> free = CompletableFuture.runAsync(() -> gpu.unpin(4096));
-      awaitQueryOf(1);
+  void aFreeWaitsForEarlierFencesAndNotForLaterOnes() {
+    try (Fence earlier = pending(1)) {
+      CompletableFuture<Void> free = CompletableFuture.runAsync(fences::awaitPassed);
+      assertWaits(free);
       try (Fence _ = pending(2)) {
-        assertThat(cuda.callsOf("cuMemHostUnregister")).isEmpty();
         cuda.pending.remove(1L);
+        assertThat(earlier.isDone()).isTrue();
         assertThat(free).succeedsWithin(Duration.ofSeconds(20));
       }
     }
@@ -51,14 +61,29 @@ class CallerFencesTest {
   @Test
   void aFreeWaitsForTheRetryOfAnAbandonedFence() {
     Fence first = pending(1);
-    CompletableFuture<Void> free = CompletableFuture.runAsync(() -> gpu.unpin(4096));
-    awaitQueryOf(1);
-    try (Fence _ = pending(2)) {
-      first.close();
-      awaitQueryOf(2);
-      assertThat(cuda.callsOf("cuMemHostUnregister")).isEmpty();
+    CompletableFuture<Void> free = CompletableFuture.runAsync(fences::awaitPassed);
+    assertWaits(free);
+    first.close();
+    try (Fence retry = pending(2)) {
+      for (int i = 0; i < 3; i++) {
+        nowNs.addAndGet(200_000_000);
+        assertThat(retry.isDone()).isFalse();
+        assertWaits(free);
+      }
     }
+    nowNs.addAndGet(300_000_000);
     assertThat(free).succeedsWithin(Duration.ofSeconds(20));
+  }
+
+  /// The caller may have destroyed it.
+  @Test
+  void anEventIsLeftAloneByAFreeAndOnceItsFenceIsClosed() {
+    Fence fence = pending(1);
+    nowNs.addAndGet(300_000_000);
+    fences.awaitPassed();
+    fence.close();
+    assertThat(fence.isDone()).isFalse();
+    assertThat(cuda.callsOf("cuEventQuery")).isEmpty();
   }
 
   @Test
@@ -66,6 +91,7 @@ class CallerFencesTest {
   void duringAFreeAFenceMakesNoCallThatTheDriverWouldHold() {
     gpu.newStream().close();
     Fence earlier = gpu.fence(STREAM);
+    assertThat(earlier.isDone()).isTrue();
     cuda.calls.clear();
     gpu.whenIdle(() -> {
       earlier.close();

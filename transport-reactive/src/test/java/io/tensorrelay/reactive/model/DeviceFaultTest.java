@@ -362,6 +362,10 @@ class DeviceFaultTest {
           pair.a().put(source, TransferOptions.after(DeviceOrder.event(7))).toFuture();
       gpu.fire(7);
       assertThat(ordered.join()).isNotNull();
+
+      // The caller may destroy its event on the next line.
+      pair.a().put(source, TransferOptions.after(DeviceOrder.event(8))).subscribe().dispose();
+      assertThat(gpu.fenceClosers).contains(Thread.currentThread());
     }
   }
 

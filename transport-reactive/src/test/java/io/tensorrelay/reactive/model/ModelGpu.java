@@ -40,6 +40,7 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
 
   final BooleanSupplier progress;
   final List<String> violations = new CopyOnWriteArrayList<>();
+  final Set<Thread> fenceClosers = ConcurrentHashMap.newKeySet();
   private final ModelNccl nccl = new ModelNccl(this);
   private final TreeMap<Long, MemorySegment> live = new TreeMap<>();
   private final Map<Long, Integer> mappings = new HashMap<>();
@@ -230,7 +231,9 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
       }
 
       @Override
-      public void close() {}
+      public void close() {
+        fenceClosers.add(Thread.currentThread());
+      }
     };
   }
 

@@ -106,6 +106,7 @@ final class Get extends Timer implements Operation, Disposable, Incoming.Fetch {
 
   @Override
   public void dispose() {
+    destination.closeFence();
     loop.execute(() -> abort(Reason.cancelled("its get was cancelled"), null));
   }
 

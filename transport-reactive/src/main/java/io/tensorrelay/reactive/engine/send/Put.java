@@ -212,6 +212,7 @@ public final class Put extends PutList.Node<Put>
     if (offered != 0) {
       sender().revoke(offered);
     }
+    tensors.closeFence();
     if (kind != Kind.LOAN) {
       tensors.abandon();
     }

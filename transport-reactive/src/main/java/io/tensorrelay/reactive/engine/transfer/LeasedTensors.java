@@ -22,8 +22,8 @@ public final class LeasedTensors {
   private final Lease[] leases;
   private final Map<String, String> attributes;
   private final long bytes;
-  private final boolean ordered;
-  private @Nullable Fence fence;
+  private final @Nullable Fence fence;
+  private boolean passed;
 
   private LeasedTensors(
       Memories memories,
@@ -34,7 +34,6 @@ public final class LeasedTensors {
     this.specs = new TensorSpec[tensors.size()];
     this.leases = new Lease[specs.length];
     this.attributes = attributes;
-    this.ordered = options.order() != null;
     for (int i = 0; i < specs.length; i++) {
       specs[i] = tensors.get(i).spec();
       memories.check(tensors.get(i).device());
@@ -48,9 +47,9 @@ public final class LeasedTensors {
         checkDistinct(i, write);
       }
       DeviceOrder order = options.order();
-      fence = order == null ? null : memories.gpu().fence(order);
+      this.fence = order == null ? null : memories.gpu().fence(order);
     } catch (RuntimeException e) {
-      release();
+      closeLeases();
       throw e;
     }
   }
@@ -89,17 +88,18 @@ public final class LeasedTensors {
 
   /// Whether the caller has named GPU work of its own to wait for.
   public boolean isOrdered() {
-    return ordered;
+    return fence != null;
   }
 
   /// Whether the memory may be touched.
   ///
   /// @throws NativeFailureException if the GPU work before it failed
   public boolean isReady() {
-    if (fence != null) {
+    if (fence != null && !passed) {
       if (!fence.isDone()) {
         return false;
       }
+      passed = true;
       closeFence();
     }
     for (Lease lease : leases) {
@@ -112,7 +112,7 @@ public final class LeasedTensors {
 
   /// What [#isReady()] is waiting for, or null.
   public @Nullable String obstacle() {
-    if (fence != null) {
+    if (fence != null && !passed) {
       return "the GPU work ordered before it has not finished";
     }
     return Stream.of(leases).allMatch(Lease::isGranted)
@@ -139,6 +139,10 @@ public final class LeasedTensors {
   /// Gives the tensors back. Safe to repeat.
   public void release() {
     closeFence();
+    closeLeases();
+  }
+
+  private void closeLeases() {
     for (Lease lease : leases) {
       if (lease != null) {
         lease.close();
@@ -146,10 +150,11 @@ public final class LeasedTensors {
     }
   }
 
-  private void closeFence() {
+  /// Ends the wait for GPU work, so that a caller who has cancelled may destroy its event. Callable
+  /// from any thread.
+  public void closeFence() {
     if (fence != null) {
       fence.close();
-      fence = null;
     }
   }
 
