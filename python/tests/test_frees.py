@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -22,6 +24,22 @@ def waiting_free():
 
 async def pass_one(sender, receiver, array):
     await asyncio.gather(sender.put(array), receiver.receive())
+
+
+AT_EXIT = """
+import os, threading
+from tensor_relay.engine.memory import frees
+class Slab:
+    def __del__(self):
+        frees.start(lambda: os.write(1, b"freed"))
+slab = Slab()
+threading.Thread.start = os.abort
+"""
+
+
+def test_a_free_at_exit_starts_no_thread():
+    ended = subprocess.run([sys.executable, "-c", AT_EXIT], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stdout) == (0, b"freed")
 
 
 async def test_a_slab_is_freed_only_once_its_peers_frees_have_ended():

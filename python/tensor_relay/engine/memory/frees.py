@@ -6,6 +6,7 @@ driver blocks every copy and launch of the process.
 
 import asyncio
 import os
+import sys
 import threading
 from collections.abc import Callable
 
@@ -17,6 +18,9 @@ os.register_at_fork(after_in_child=running.clear)
 
 
 def start(free: Callable[[], object]) -> None:
+    if sys.is_finalizing():
+        free()  # Python 3.11 would wait for ever for a new thread to start.
+        return
     ended = threading.Event()
 
     def run() -> None:
@@ -30,7 +34,7 @@ def start(free: Callable[[], object]) -> None:
     try:
         threading.Thread(target=run, name="tensor-relay-free").start()
     except RuntimeError:
-        run()  # The interpreter is shutting down.
+        run()  # No thread can be had.
 
 
 def wait() -> None:
