@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import gc
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 from support import pair, until
@@ -54,6 +56,20 @@ async def test_a_slab_is_freed_only_once_its_peers_frees_have_ended():
                 await pass_one(sender, receiver, np.arange(3))
             assert slab.id in channel._exposed
         await until(lambda: slab.id not in channel._exposed)
+
+
+async def test_a_deferred_copy_lets_go_of_its_memory_without_the_collector():
+    memory, done = np.zeros(1), asyncio.Event()
+    held = weakref.ref(memory)
+    gc.disable()
+    try:
+        with waiting_free():
+            frees.after(lambda _=memory: done.set())
+            del memory
+        await done.wait()
+        assert held() is None
+    finally:
+        gc.enable()
 
 
 async def test_a_link_lets_go_only_once_frees_have_ended():

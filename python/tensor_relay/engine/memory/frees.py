@@ -52,12 +52,12 @@ async def finished() -> None:
 
 def after(callback: Callable[[], None]) -> None:
     """Calls back on this event loop once those that are running now have ended, or at once."""
-    awaited = running.copy()
+    _look(running.copy(), callback)
 
-    def look() -> None:
-        if all(ended.is_set() for ended in awaited):
-            callback()
-        else:
-            asyncio.get_running_loop().call_later(_POLL, look)
 
-    look()
+def _look(awaited: set[threading.Event], callback: Callable[[], None]) -> None:
+    # A closure that named itself would be a cycle, and keep the callback's memory mapped.
+    if all(ended.is_set() for ended in awaited):
+        callback()
+    else:
+        asyncio.get_running_loop().call_later(_POLL, _look, awaited, callback)
