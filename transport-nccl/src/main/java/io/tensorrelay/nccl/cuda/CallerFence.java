@@ -14,6 +14,7 @@ final class CallerFence implements Fence {
   private final Consumer<CallerFence> onClose;
   private final LongSupplier clock;
   private volatile long pendingAtNs;
+  private volatile boolean seenPending;
   private volatile boolean done;
   private volatile boolean closed;
 
@@ -29,6 +30,7 @@ final class CallerFence implements Fence {
     if (!done && !closed) {
       done = hasPassed.getAsBoolean();
       if (!done) {
+        seenPending = true;
         pendingAtNs = clock.getAsLong();
       }
     }
@@ -40,9 +42,9 @@ final class CallerFence implements Fence {
     return !done && clock.getAsLong() - pendingAtNs < ns;
   }
 
-  /// Whether it was closed before it was seen to pass.
+  /// Whether it was closed after the device had last said that it was pending.
   boolean isAbandoned() {
-    return closed && !done;
+    return closed && seenPending && !done;
   }
 
   @Override

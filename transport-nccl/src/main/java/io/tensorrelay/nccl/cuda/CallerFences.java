@@ -34,14 +34,15 @@ final class CallerFences {
   /// Never recorded, so a query says only whether the device has failed.
   private final long blankEvent;
 
-  CallerFences(
-      Driver driver, PrimaryContext context, TicketSlots slots, Gate gate, LongSupplier clock) {
+  CallerFences(Driver driver, PrimaryContext context, Gate gate, LongSupplier clock) {
     this.driver = driver;
     this.context = context;
-    this.slots = slots;
+    this.slots = new TicketSlots(driver, Long.BYTES);
     this.gate = gate;
     this.clock = clock;
     this.blankEvent = context.call(driver::createEvent);
+    // They are needed only during a free, which is no time to allocate them.
+    context.run(slots::grow);
   }
 
   Fence capture(DeviceOrder order) {

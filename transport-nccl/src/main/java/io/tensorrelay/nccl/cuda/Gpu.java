@@ -60,9 +60,9 @@ public final class Gpu implements Accelerator {
     this.capabilities = Capabilities.of(driver, ordinal);
     capabilities.require(ordinal);
     this.context = new PrimaryContext(driver, ordinal);
-    this.slots = new TicketSlots(driver);
+    this.slots = new TicketSlots(driver, TicketSlots.APART_BYTES);
     this.copier = new HostCopier(driver, context);
-    this.fences = new CallerFences(driver, context, slots, gate, System::nanoTime);
+    this.fences = new CallerFences(driver, context, gate, System::nanoTime);
     this.kernels = context.call(() -> Kernels.load(driver));
     this.transports = newTransports.apply(this);
   }

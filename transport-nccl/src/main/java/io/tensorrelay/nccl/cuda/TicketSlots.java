@@ -8,6 +8,7 @@ import java.util.ArrayDeque;
 import java.util.ArrayList;
 import java.util.Deque;
 import java.util.List;
+import org.jspecify.annotations.Nullable;
 
 /// Words of pinned memory for streams to write their tickets into. Thread-safe.
 ///
@@ -15,7 +16,7 @@ import java.util.List;
 /// stay readable after its stream is gone. A slot keeps its value, so it only ever rises.
 final class TicketSlots {
   /// Two cache lines, which some processors fetch as one.
-  private static final int SLOT_BYTES = 128;
+  static final int APART_BYTES = 128;
 
   private static final int PAGE_BYTES = 64 << 10;
   private static final VarHandle WORD = ValueLayout.JAVA_LONG.varHandle();
@@ -23,11 +24,13 @@ final class TicketSlots {
   private record Owed(MemorySegment slot, long ticket) {}
 
   private final Driver driver;
+  private final int slotBytes;
   private final Deque<MemorySegment> free = new ArrayDeque<>();
   private final List<Owed> owed = new ArrayList<>();
 
-  TicketSlots(Driver driver) {
+  TicketSlots(Driver driver, int slotBytes) {
     this.driver = driver;
+    this.slotBytes = slotBytes;
   }
 
   static long read(MemorySegment slot) {
@@ -35,17 +38,27 @@ final class TicketSlots {
   }
 
   /// Needs a current context.
-  synchronized MemorySegment take() {
+  MemorySegment take() {
+    MemorySegment slot;
+    while ((slot = poll()) == null) {
+      grow();
+    }
+    return slot;
+  }
+
+  private synchronized @Nullable MemorySegment poll() {
     if (free.isEmpty()) {
       owed.removeIf(each -> read(each.slot) == each.ticket && free.add(each.slot));
     }
-    if (free.isEmpty()) {
-      MemorySegment page = driver.allocatePinned(PAGE_BYTES).fill((byte) 0);
-      for (long offset = 0; offset < PAGE_BYTES; offset += SLOT_BYTES) {
-        free.add(page.asSlice(offset, Long.BYTES));
-      }
+    return free.poll();
+  }
+
+  /// Needs a current context. It may wait for a running free, and so holds no lock meanwhile.
+  void grow() {
+    MemorySegment page = driver.allocatePinned(PAGE_BYTES).fill((byte) 0);
+    for (long offset = 0; offset < PAGE_BYTES; offset += slotBytes) {
+      give(page.asSlice(offset, Long.BYTES));
     }
-    return free.remove();
   }
 
   /// Takes back a slot that no stream will write again.

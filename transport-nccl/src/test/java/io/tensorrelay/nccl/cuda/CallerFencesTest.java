@@ -26,8 +26,7 @@ class CallerFencesTest {
   private final AtomicInteger looks = new AtomicInteger();
   private final AtomicLong nowNs = new AtomicLong();
   private final CallerFences fences =
-      new CallerFences(
-          gpu.driver(), gpu.context(), new TicketSlots(gpu.driver()), gpu.gate(), this::readClock);
+      new CallerFences(gpu.driver(), gpu.context(), gpu.gate(), this::readClock);
 
   private Fence pending(long event) {
     cuda.pending.add(event);
@@ -61,6 +60,7 @@ class CallerFencesTest {
   @Test
   void aFreeWaitsForTheRetryOfAnAbandonedFence() {
     Fence first = pending(1);
+    assertThat(first.isDone()).isFalse();
     CompletableFuture<Void> free = CompletableFuture.runAsync(fences::awaitPassed);
     assertWaits(free);
     first.close();
@@ -73,6 +73,20 @@ class CallerFencesTest {
     }
     nowNs.addAndGet(300_000_000);
     assertThat(free).succeedsWithin(Duration.ofSeconds(20));
+  }
+
+  /// As those of puts that time out for want of demand, whatever the GPU does.
+  @Test
+  void fencesThatNobodyAskedDoNotKeepAFreeWaiting() {
+    Fence first = pending(1);
+    CompletableFuture<Void> free = CompletableFuture.runAsync(fences::awaitPassed);
+    assertWaits(free);
+    first.close();
+    nowNs.addAndGet(200_000_000);
+    try (Fence _ = pending(2)) {
+      nowNs.addAndGet(200_000_000);
+      assertThat(free).succeedsWithin(Duration.ofSeconds(20));
+    }
   }
 
   /// The caller may have destroyed it.
@@ -89,7 +103,6 @@ class CallerFencesTest {
   @Test
   @SuppressWarnings("restricted")
   void duringAFreeAFenceMakesNoCallThatTheDriverWouldHold() {
-    gpu.newStream().close();
     Fence earlier = gpu.fence(STREAM);
     assertThat(earlier.isDone()).isTrue();
     cuda.calls.clear();
@@ -108,15 +121,26 @@ class CallerFencesTest {
   }
 
   @Test
-  void aSlotThatIsStillToBeWrittenServesNoOtherFence() {
+  void thousandsOfFencesDuringAFreeAllocateNothing() {
+    cuda.calls.clear();
+    abandonDuringAFree(8192);
+    assertThat(cuda.callsOf("cuMemHostAlloc")).isEmpty();
+  }
+
+  private void abandonDuringAFree(int count) {
     gpu.whenIdle(() -> {
-      for (int i = 0; i < 600; i++) {
+      for (int i = 0; i < count; i++) {
         gpu.fence(STREAM).close();
       }
     });
+  }
+
+  @Test
+  void aSlotThatIsStillToBeWrittenServesNoOtherFence() {
+    abandonDuringAFree(9000);
     assertThat(cuda.callsOf("cuStreamWriteValue64_v2"))
         .map(call -> call.arguments().get(1))
-        .hasSize(600)
+        .hasSize(9000)
         .doesNotHaveDuplicates();
   }
 }
