@@ -10,6 +10,7 @@ import io.tensorrelay.RelayBuilder;
 import io.tensorrelay.RelayRetry;
 import io.tensorrelay.RelayStats;
 import io.tensorrelay.TensorSink;
+import io.tensorrelay.TensorStream;
 import io.tensorrelay.TransferOptions;
 import io.tensorrelay.Transport;
 import io.tensorrelay.error.MismatchException;
@@ -32,6 +33,7 @@ import java.util.List;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Consumer;
@@ -45,6 +47,7 @@ import org.junit.jupiter.params.provider.ValueSource;
 import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
 import reactor.core.scheduler.Schedulers;
 import reactor.test.StepVerifier;
 import reactor.util.retry.Retry;
@@ -366,6 +369,39 @@ class DeviceFaultTest {
       // The caller may destroy its event on the next line.
       pair.a().put(source, TransferOptions.after(DeviceOrder.event(8))).subscribe().dispose();
       assertThat(gpu.fenceClosers).contains(Thread.currentThread());
+    }
+  }
+
+  @Test
+  void closingAStreamFailsItsOrderedPutThoughASendEndsTheStreamFirst() {
+    try (Pair pair = connect(builder -> builder.transport(ModelGpu.MAPPED));
+        Tensor source = Numbered.tensor(pair.a(), 1, 100, GPU)) {
+      TensorStream stream = pair.a().stream(1, "s");
+      CompletableFuture<Void> received =
+          pair.b().stream(0, "s").receive().doOnNext(Tensor::close).then().toFuture();
+      stream.put(source).block();
+      Sinks.Empty<Tensor> elements = Sinks.empty();
+      stream.send(elements.asMono().flux()).subscribe(null, _ -> {});
+      CompletableFuture<Completion> ordered =
+          stream.put(source, TransferOptions.after(DeviceOrder.event(7))).toFuture();
+
+      // On the loop, so that the put is revoked before the send's end has run.
+      pair.a()
+          .snapshot()
+          .doOnNext(_ -> {
+            elements.tryEmitEmpty().orThrow();
+            stream.close();
+          })
+          .block();
+
+      assertThat(ordered)
+          .failsWithin(Duration.ofSeconds(10))
+          .withThrowableOfType(ExecutionException.class)
+          .withMessageContaining("closed without an end");
+      assertThat(received)
+          .failsWithin(Duration.ofSeconds(10))
+          .withThrowableOfType(ExecutionException.class)
+          .withMessageContaining("closed without an end");
     }
   }
 

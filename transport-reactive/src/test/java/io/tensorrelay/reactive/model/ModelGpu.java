@@ -223,15 +223,22 @@ public final class ModelGpu implements Backend, Accelerator, MappingTransport {
 
   @Override
   public Fence fence(DeviceOrder order) {
-
     return new Fence() {
+      private boolean done;
+      private boolean closed;
+
       @Override
-      public boolean isDone() {
-        return !(order instanceof DeviceOrder.CudaEvent(long event)) || firedEvents.contains(event);
+      public synchronized boolean isDone() {
+        if (!closed) {
+          done =
+              !(order instanceof DeviceOrder.CudaEvent(long event)) || firedEvents.contains(event);
+        }
+        return done;
       }
 
       @Override
-      public void close() {
+      public synchronized void close() {
+        closed = true;
         fenceClosers.add(Thread.currentThread());
       }
     };
