@@ -16,7 +16,9 @@ public sealed interface DeviceOrder {
   }
 
   /// The latest recording of this `CUevent`. Keep the event as it is until the wait is over, which
-  /// for a put or a get it also is once that has failed or is cancelled.
+  /// for a put or a get it also is once that has failed or is cancelled. A group's operation may
+  /// run despite a cancel, so keep its event until a later one has completed or the group has
+  /// ended.
   static DeviceOrder event(long handle) {
     if (handle == 0) {
       throw new IllegalArgumentException("the event handle is null");
