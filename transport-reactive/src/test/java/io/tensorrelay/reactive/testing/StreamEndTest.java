@@ -67,6 +67,26 @@ class StreamEndTest {
     assertThat(put.join().bytes()).isEqualTo(64);
   }
 
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void closingFailsAPutWithoutDemandThoughASendEndsTheStreamFirst(boolean takenUp) {
+    TensorStream stream = client.stream(1, "s");
+    if (takenUp) {
+      worker.stream(0, "s");
+    }
+    Sinks.Empty<Tensor> elements = Sinks.empty();
+    stream.send(elements.asMono()).subscribe(null, _ -> {});
+    var put = put(client, stream, 1).toFuture();
+
+    relays.pause(0);
+    elements.tryEmitEmpty().orThrow();
+    stream.close();
+    relays.resume(0);
+
+    assertThat(put).isCompletedExceptionally();
+    assertThatThrownBy(put::join).hasMessageContaining("closed without an end");
+  }
+
   @Test
   void aHandlerThatCompletesEndsItsStreamNormally() {
     worker.serve(in -> put(worker, in, 5));

@@ -290,18 +290,11 @@ public final class Put extends PutList.Node<Put>
   /// Whether its source may be read.
   boolean isReady() {
     try {
-      if (tensors.isReady()) {
-        return true;
-      }
+      return tensors.isReady();
     } catch (RuntimeException e) {
       fail(arrival -> new NativeFailureException(String.valueOf(e.getMessage()), arrival, e));
       return false;
     }
-    if (isCancelled()) {
-      // Its fence is closed, and will never pass.
-      abandon();
-    }
-    return false;
   }
 
   /// Ends a put that need not, or must not, be offered after an earlier try, and says if it has.

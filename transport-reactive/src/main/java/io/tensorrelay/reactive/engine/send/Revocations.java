@@ -124,13 +124,13 @@ public final class Revocations {
     revoke(stream, entry -> !entry.put.isPrepared(), why, true);
   }
 
-  /// Revokes the puts of a stream that no end is to follow.
-  public void revokeUnended(String stream, Revocation why) {
-    revoke(stream, entry -> !entry.put.isPrepared() && !entry.beforeEnd, why, false);
+  /// Revokes the puts of a stream that no end is to follow, and says if there were any.
+  public boolean revokeUnended(String stream, Revocation why) {
+    return revoke(stream, entry -> !entry.put.isPrepared() && !entry.beforeEnd, why, false);
   }
 
   /// The newest goes first, so that taking one back never lets a later one through.
-  private void revoke(String name, Predicate<Entry> which, Revocation why, boolean certain) {
+  private boolean revoke(String name, Predicate<Entry> which, Revocation why, boolean certain) {
     List<Put> puts = new ArrayList<>();
     synchronized (this) {
       for (Entry entry = newestOf(name); entry != null; entry = entry.older) {
@@ -143,5 +143,6 @@ public final class Revocations {
       }
     }
     puts.forEach(put -> put.revoke(why));
+    return !puts.isEmpty();
   }
 }

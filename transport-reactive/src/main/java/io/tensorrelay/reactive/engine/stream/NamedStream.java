@@ -250,10 +250,12 @@ final class NamedStream extends Timer implements Outbox.Owner, Inbox.Owner {
     }
   }
 
-  /// Only a side that has ended, or that did nothing but receive, closes without a cancel.
-  void close(Revocation unended) {
+  /// Only a side that has ended, or that did nothing but receive, closes without a cancel. An end
+  /// does not count if puts were `revoked` before it came, since those can never arrive.
+  void close(Revocation unended, boolean revoked) {
     boolean onlyReceived = !outbox.wasUsed() && (inbox.wasUsed() || receiving == Ending.ENDED);
-    if (sending == Ending.OPEN && !onlyReceived) {
+    boolean open = sending == Ending.OPEN || (isEnding() && revoked);
+    if (open && !onlyReceived) {
       onRevoked(unended);
     }
     end(Map.of());

@@ -128,10 +128,8 @@ final class StreamHandle implements TensorStream, Put.Target {
   @Override
   public void close() {
     Revocation why = NamedStream.cancellation(name, "it was closed without an end");
-    if (ownsName()) {
-      revocations.revokeUnended(name, why);
-    }
-    afterRevoking(state -> state.close(why));
+    boolean revoked = ownsName() && revocations.revokeUnended(name, why);
+    afterRevoking(state -> state.close(why, revoked));
   }
 
   /// Ends this direction behind the puts made so far, and closes.
