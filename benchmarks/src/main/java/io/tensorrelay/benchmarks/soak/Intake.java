@@ -39,6 +39,9 @@ final class Intake {
 
   private static Mono<Long> take(TensorStream stream, Consumer<Object> inbox) {
     StreamName name = StreamName.parse(stream.name());
+    if (name.elements() == StreamName.UNWANTED) {
+      return Mono.never();
+    }
     return arrivalsOn(stream, name.way())
         .map(item -> {
           inbox.accept(item);

@@ -45,6 +45,14 @@ final class Retries {
     volley.load();
     Activity.PUTS.count(volley.shots.size());
     List<Shot> shots = volley.shots;
+    if (!keyed && volley.peer != Plan.PYTHON) {
+      // Only a put that was never offered is safe, and a quick peer may leave none.
+      try (TensorStream unwanted = volley.open(StreamName.UNWANTED)) {
+        if (!new Retries(volley, unwanted, false).tryOnce(shots.subList(0, 1), false)) {
+          return;
+        }
+      }
+    }
     if (volley.random.nextBoolean()) {
       new Retries(volley, volley.sender.relay().to(volley.peer), keyed).retry(shots);
       return;
@@ -61,35 +69,45 @@ final class Retries {
   }
 
   private void retry(List<Shot> shots) throws InterruptedException {
-    List<Shot> open = shots;
-    for (int turn = 1; !open.isEmpty(); turn++) {
-      boolean last = turn == TRIES;
-      List<CompletableFuture<@Nullable Completion>> tries = new ArrayList<>();
-      List<CompletableFuture<@Nullable Completion>> doomed = new ArrayList<>();
-      for (Shot shot : open) {
-        // A cancel says nothing about arrival, so only a key makes a retry of it safe.
-        boolean cancels = keyed && !last && volley.random.nextInt(4) == 0;
-        TransferOptions options =
-            last || cancels
-                ? TransferOptions.DEFAULT
-                : TransferOptions.within(Operation.tightTimeout(volley.random));
-        tries.add(put(shot, shot.operation().label(), options));
-        if (cancels) {
-          doomed.add(tries.getLast());
-        }
-      }
-      Operation.dawdle(volley.random);
-      doomed.forEach(each -> each.cancel(false));
-      if (!volley.await(tries)) {
+    for (int turn = 1; !unsettled(shots).isEmpty(); turn++) {
+      if (!tryOnce(unsettled(shots), turn == TRIES)) {
         return;
       }
-      for (int i = 0; i < open.size(); i++) {
-        settle(open.get(i), tries.get(i), last);
-      }
-      open = open.stream().filter(shot -> !shot.outcome().isDone()).toList();
-      (keyed ? Activity.KEYED_RETRIES : Activity.SAFE_RETRIES).count(open.size());
-      Activity.KEYED_RETRIES_TO_PYTHON.count(keyed && volley.peer == Plan.PYTHON ? open.size() : 0);
     }
+  }
+
+  private static List<Shot> unsettled(List<Shot> shots) {
+    return shots.stream().filter(shot -> !shot.outcome().isDone()).toList();
+  }
+
+  /// Returns false if a put has hung.
+  private boolean tryOnce(List<Shot> open, boolean last) throws InterruptedException {
+    List<CompletableFuture<@Nullable Completion>> tries = new ArrayList<>();
+    List<CompletableFuture<@Nullable Completion>> doomed = new ArrayList<>();
+    for (Shot shot : open) {
+      // A cancel says nothing about arrival, so only a key makes a retry of it safe.
+      boolean cancels = keyed && !last && volley.random.nextInt(4) == 0;
+      TransferOptions options =
+          last || cancels
+              ? TransferOptions.DEFAULT
+              : TransferOptions.within(Operation.tightTimeout(volley.random));
+      tries.add(put(shot, shot.operation().label(), options));
+      if (cancels) {
+        doomed.add(tries.getLast());
+      }
+    }
+    Operation.dawdle(volley.random);
+    doomed.forEach(each -> each.cancel(false));
+    if (!volley.await(tries)) {
+      return false;
+    }
+    for (int i = 0; i < open.size(); i++) {
+      settle(open.get(i), tries.get(i), last);
+    }
+    int again = unsettled(open).size();
+    (keyed ? Activity.KEYED_RETRIES : Activity.SAFE_RETRIES).count(again);
+    Activity.KEYED_RETRIES_TO_PYTHON.count(keyed && volley.peer == Plan.PYTHON ? again : 0);
+    return true;
   }
 
   /// Gives a shot its outcome, unless it is to be tried again.

@@ -5,13 +5,16 @@ import java.util.Optional;
 
 /// A stream's name, which tells its receiver how to take it and how it may end.
 ///
-/// @param elements how many come before a normal end, or [#ANY] or [#CUT]
+/// @param elements how many come before a normal end, or [#ANY], [#CUT] or [#UNWANTED]
 record StreamName(Way way, int firstId, int peer, int elements) {
   /// It ends normally, and failed puts may have left gaps.
   static final int ANY = -1;
 
   /// Its sender never ends it normally.
   static final int CUT = -2;
+
+  /// Its receiver, a Java rank, asks for nothing.
+  static final int UNWANTED = -3;
 
   static StreamName parse(String name) {
     String[] words = name.split(" ", -1);
